@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test validate lint benchmark
+
+demo: $(VENV)/installed
+	$(BIN)/study run experiments/selection_bias.toml
+
+test: $(VENV)/installed
+	$(BIN)/pytest -q -n 2
+
+validate: $(VENV)/installed
+	$(BIN)/pytest -q -n 2 -m validate
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/installed
+	$(BIN)/python -m benchmarks
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@

@@ -1,0 +1,30 @@
+"""Monte Carlo simulation studies: a spec goes in; bias, coverage and interval width come out."""
+
+import importlib
+from typing import Any
+
+from study.errors import StudyError
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that `import study` and `study --help` load nothing heavy.
+_HOMES: dict[str, str] = {
+    "run": "study.api.run",
+    "load": "study.api.results",
+    "Results": "study.api.results",
+    "simulate": "study.api.simulate",
+    "fit": "study.api.fit",
+    "summarize": "study.api.summarize",
+}
+
+__all__ = ["StudyError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'study' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Tables of rows: as arrays, from DataFrames, and from files as people save them."""

@@ -1,0 +1,1 @@
+"""Each distribution's sampler, density, derivatives and support."""

@@ -1,0 +1,91 @@
+"""The one root exception, and the collector that reports every fault of an input together."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+_SOURCE_WIDTH = 100
+
+
+class StudyError(Exception):
+    """A fault that the user can mend. Its message names the place, the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One fault. `span` marks the characters of `source` that are to blame."""
+
+    message: str
+    place: str = ""
+    source: str = ""
+    span: tuple[int, int] | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{self.place}: {self.message}" if self.place else self.message]
+        if self.source:
+            first, last = self.span or (0, 0)
+            start = max(0, first - _SOURCE_WIDTH // 2) if last > _SOURCE_WIDTH else 0
+            shown = self.source[start : start + _SOURCE_WIDTH]
+            lines.append("    " + "".join(c if c.isprintable() else " " for c in shown))
+            if self.span:
+                lines.append(
+                    "    " + " " * (first - start) + "^" * max(1, min(last - start, len(shown)) - first + start)
+                )
+        return "\n".join(lines)
+
+
+class InputError(StudyError):
+    """One or more faults in a spec, a formula or a call's arguments."""
+
+    def __init__(self, problems: Sequence[Problem], subject: str = "") -> None:
+        super().__init__(problems, subject)
+        self.problems, self.subject = tuple(problems), subject
+
+    def __str__(self) -> str:
+        count = len(self.problems)
+        if count == 1 and not self.subject:
+            return str(self.problems[0])
+        lines = [f"  {line}" for problem in self.problems for line in str(problem).splitlines()]
+        return "\n".join([f"{self.subject or 'The input'} has {count} problem{'s' * (count != 1)}:", *lines])
+
+
+class Problems:
+    """Collects faults, each once, so that they are reported together."""
+
+    def __init__(self) -> None:
+        self._found: dict[Problem, None] = {}
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def add(self, place: str, message: str) -> None:
+        self._found[Problem(message, place)] = None
+
+    @contextmanager
+    def at(self, place: str) -> Iterator[None]:
+        """Record a StudyError raised in the block, with `place` before its own place, and go on after the block."""
+        try:
+            yield
+        except InputError as error:
+            for problem in error.problems:
+                self._found[replace(problem, place=".".join(filter(None, (place, problem.place))))] = None
+        except StudyError as error:
+            self.add(place, str(error))
+
+    def raise_any(self, subject: str = "") -> None:
+        if self._found:
+            raise InputError(list(self._found), subject)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown name 'x'.": the nearest known name, or else a list of them."""
+    options = list(known)
+    folded = {option.casefold(): option for option in options}
+    near = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.7)
+    near = near or sorted((key for key in folded if name.casefold().startswith(key)), key=len, reverse=True)
+    if near:
+        return f"Did you mean {folded[near[0]]!r}?"
+    if not options:
+        return "None is defined."
+    return f"Choose from {', '.join(options[:20])}{', ...' if len(options) > 20 else '.'}"

@@ -1,0 +1,1 @@
+"""What is asked: its truth from a process, its value from a fit."""

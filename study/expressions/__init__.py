@@ -1,0 +1,1 @@
+"""Parse and evaluate the small language of specs."""

@@ -1,0 +1,1 @@
+"""From replicates to performance measures and their Monte Carlo errors."""

@@ -1,0 +1,1 @@
+"""Formulas, families and priors. Each likelihood is written here once."""

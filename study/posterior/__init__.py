@@ -1,0 +1,1 @@
+"""Weighted draws: quantiles, intervals, Monte Carlo errors, decision indices."""

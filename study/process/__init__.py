@@ -1,0 +1,1 @@
+"""The DAG: generate, intervene, select."""
