@@ -1,0 +1,12 @@
+"""The limits on what a spec or a call may ask for. Each lies above what a real study needs."""
+
+SPEC_BYTES = 1_000_000  # of a spec, and of each file of code that it names
+SPEC_DEPTH = 32  # of tables and lists within each other
+SPEC_VALUES = 500_000
+RANGE_POINTS = 10_000
+CELLS = 100_000
+REPLICATIONS = 100_000_000
+RUN_DRAWS = 1_000_000
+SAMPLE_ROWS = 10_000_000
+POPULATION_ROWS = 50_000_000
+STORED_VALUES = 5_000_000_000  # cells × methods × quantities × replications

@@ -1,0 +1,85 @@
+"""From a TOML file or a dict to plain nested dicts and lists of a bounded size."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from study import limits
+from study.errors import InputError, Problem, StudyError
+
+# tomllib takes quadratic time over the parts of one dotted key, so such a key is refused before it is parsed.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{limits.SPEC_DEPTH}}}""")
+_TOO_DEEP = f"is nested more than {limits.SPEC_DEPTH} levels deep, which is the limit."
+
+
+def read_text(path: Path) -> str:
+    """The text of a spec or of a file of code."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.SPEC_BYTES + 1)
+        if len(data) > limits.SPEC_BYTES:
+            raise StudyError(f"{path} is larger than {limits.SPEC_BYTES:,} bytes, which is the limit.")
+        return data.decode("utf-8-sig")
+    except FileNotFoundError:
+        raise StudyError(f"there is no file {path}.") from None
+    except UnicodeDecodeError as error:
+        raise StudyError(f"{path} is not UTF-8 text (see byte {error.start}). Save it with that encoding.") from None
+    except (OSError, ValueError) as error:
+        raise StudyError(f"cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+
+
+def parse_toml(text: str, subject: str) -> dict[str, Any]:
+    if _DEEP_KEY.search(text):
+        raise StudyError(f"{subject} {_TOO_DEEP}")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise StudyError(f"{subject} {_TOO_DEEP}") from None
+    except ValueError as error:
+        raise InputError([_syntax_problem(str(error), text)], subject) from None
+
+
+def _syntax_problem(message: str, text: str) -> Problem:
+    found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", message, re.DOTALL)
+    if not found:
+        return Problem(f"this is not valid TOML: {message}.")
+    cause, line, column = found[1], int(found[2]), int(found[3])
+    if cause.startswith(("Cannot overwrite", "Cannot declare", "Duplicate")):
+        remedy = " A key or a section may appear only once."
+    elif cause.startswith(("Unescaped", "Invalid hex")):
+        remedy = " Write a path with / between its folders."
+    else:
+        remedy = " Expressions and other text go in straight double quotes." * cause.startswith(
+            ("Invalid", "Expected n")
+        )
+    source = text.split("\n")[line - 1]
+    return Problem(f"this is not valid TOML: {cause}.{remedy}", f"line {line}", source, (column - 1, column))
+
+
+def plain(document: Mapping[str, Any], subject: str) -> dict[str, Any]:
+    """A copy in which tuples, ranges and arrays are lists, paths and keys are text, and None is left out."""
+    left = limits.SPEC_VALUES
+
+    def copy(value: Any, place: tuple[str, ...]) -> Any:
+        nonlocal left
+        if hasattr(value, "tolist") and not callable(value) and getattr(value, "size", 0) <= left:
+            value = value.tolist()
+        left -= 1 + (len(value) // 16 if isinstance(value, str) else 0)
+        if left < 0 or (hasattr(value, "tolist") and not callable(value)):
+            raise StudyError(f"{subject} holds more than {limits.SPEC_VALUES:,} values, which is the limit.")
+        if len(place) > limits.SPEC_DEPTH:
+            raise StudyError(f"{subject} {_TOO_DEEP}")
+        if isinstance(value, Mapping):
+            if len(place) == 3 and place[::2] == ("methods", "options"):
+                return dict(value)  # A user's function gets its options just as they were given.
+            return {str(key): copy(item, (*place, str(key))) for key, item in value.items() if item is not None}
+        if isinstance(value, list | tuple | range):
+            return [copy(item, (*place, "")) for item in value]
+        if isinstance(value, int) and value.bit_length() > 1000:
+            raise StudyError(f"{subject} holds a number too large to work with, at {'.'.join(filter(None, place))}.")
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    return copy(document, ())
