@@ -1,0 +1,92 @@
+"""From a Dataset of replicates to a Dataset of measures, and to paired comparisons of methods."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from study.errors import StudyError, suggest
+from study.measures.arrays import blockwise, measure_arrays
+from study.measures.custom import OwnMeasure
+from study.measures.definitions import COLUMNS, MEASURES, Block
+from study.measures.layout import Layout
+
+OwnMeasures = Mapping[str, Callable[..., float]]
+CONTRASTS = ("difference", "ratio")
+
+
+def measure(
+    replicates: xr.Dataset,
+    *,
+    reference: Any = None,
+    complete: bool = False,
+    own: OwnMeasures | None = None,
+    resampling: str = "bootstrap",
+) -> xr.Dataset:
+    """Every measure with its Monte Carlo error, over the dimension `replicate`.
+
+    `replicates` holds any of estimate, sd, lower, upper, p, truth and status, and the attributes level, null and
+    alternative. `reference` is the method that `precision_gain` is over, by default the first. `complete` keeps only
+    the replicates in which every method succeeded. `own` adds a user's measures by name.
+    """
+    layout = _layout(replicates, reference, complete)
+    arrays = measure_arrays(layout.columns, layout.question, complete)
+    for name, function in (own or {}).items():
+        if name in arrays or name in replicates.dims:
+            raise StudyError(f"A summary already has {name!r}: give your measure another name.")
+
+        def summarise(block: Block, name: str = name, function: Any = function) -> dict[str, np.ndarray]:
+            statistic = OwnMeasure(name, function, resampling)(block)
+            return {name: statistic.value, f"{name}_mcse": statistic.error}
+
+        arrays |= blockwise(summarise, layout.columns, layout.question, complete)
+    summary = layout.dataset(arrays)
+    kept = [name for name, x in replicates.data_vars.items() if name not in COLUMNS and "replicate" not in x.dims]
+    return summary.assign({name: replicates[name] for name in kept})
+
+
+def compare(
+    replicates: xr.Dataset,
+    measures: Sequence[str] | None = None,
+    *,
+    reference: Any = None,
+    contrast: str = "difference",
+    complete: bool = False,
+    own: OwnMeasures | None = None,
+    resampling: str = "bootstrap",
+) -> xr.Dataset:
+    """Each method's measures minus, or over, the reference method's, with errors from pairing the replicates."""
+    if contrast not in CONTRASTS:
+        raise StudyError(f"Unknown contrast {contrast!r}. {suggest(contrast, CONTRASTS)}")
+    layout = _layout(replicates, reference, True)
+    question, base = layout.question, layout.question.reference
+    if base is None:
+        raise StudyError("A comparison needs at least two methods; there is one.")
+    known: dict[str, Any] = {
+        name: definition.compute
+        for name, definition in MEASURES.items()
+        if name != "precision_gain" and (definition.needs is None or getattr(question, definition.needs) is not None)
+    } | {name: OwnMeasure(name, function, resampling) for name, function in (own or {}).items()}
+    for name in measures or ():
+        if name not in known:
+            raise StudyError(f"There is no measure {name!r} to compare. {suggest(name, known)}")
+
+    def summarise(block: Block) -> dict[str, np.ndarray]:
+        found = {}
+        for name in measures or known:
+            each = known[name](block)
+            gap = each - each[base] if contrast == "difference" else each / each[base]
+            found[name], found[f"{name}_mcse"] = gap.value, gap.error
+        return found
+
+    comparison = layout.dataset(blockwise(summarise, layout.columns, question, complete))
+    others = [index for index in range(replicates.sizes[layout.method]) if index != base]
+    return comparison.isel({layout.method: others}).assign_attrs(contrast=contrast)
+
+
+def _layout(replicates: xr.Dataset, reference: Any, needs_pairs: bool) -> Layout:
+    layout = Layout(replicates, reference)
+    if needs_pairs and not layout.question.paired:
+        raise StudyError("The methods' rows are not paired: name the column that numbers the replicates, `replicate`.")
+    return layout

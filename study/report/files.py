@@ -1,0 +1,16 @@
+"""Writing a finished table, figure or page."""
+
+from pathlib import Path
+
+from study.errors import StudyError
+
+
+def write(path: str | Path, content: str | bytes) -> Path:
+    """Write `content`, text as UTF-8, making the file's folder if need be."""
+    path = Path(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    except OSError as error:
+        raise StudyError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+    return path
