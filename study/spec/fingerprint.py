@@ -1,0 +1,173 @@
+"""A hash of what a user's function does: the code and values that it reaches, without comments or layout."""
+
+import ast
+import functools
+import inspect
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from study.spec.code import UserFunction, imported_files, parse_code
+from study.streams import digest
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_REFLECTION = {"globals", "vars", "eval", "exec", "__name__"}  # With these, code may reach anything in its file.
+
+
+def fingerprint(value: Any) -> str:
+    """Of a function from a file, a function from a notebook, or any option that is passed to one."""
+    return digest(_from_source(value) if isinstance(value, UserFunction) else _from_object(value, {}))
+
+
+def _from_source(function: UserFunction) -> list[Any]:
+    script = function.script
+    statements, names = _reached(_bare(script.sources[script.file], script.file), function.name)
+    definitions = [node for node in statements if isinstance(node, ast.FunctionDef | ast.Import)]
+    texts = [ast.unparse(node) for node in statements if node not in definitions]
+    by_name = sorted(definitions, key=lambda node: sorted(_bound(node)))
+
+    neighbours: dict[str, str] = {}
+    waiting = [file for node in statements for file in imported_files(node, script.file)]
+    while waiting:
+        file = waiting.pop()
+        if file in script.sources and file not in neighbours:
+            tree = _bare(script.sources[file], file)
+            neighbours[file] = ast.unparse(tree)
+            waiting += imported_files(tree, file)
+
+    # Tables that the file reads as it is loaded count as a part of it.
+    loaded = vars(script.load())
+    tables = {name: _from_object(loaded[name], {}) for name in names if _is_table(loaded.get(name))}
+    return [function.name, texts, [ast.unparse(node) for node in by_name], neighbours, tables]
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or type(value).__module__.partition(".")[0] == "pandas"
+
+
+def _bare(text: str, file: str) -> ast.Module:
+    """The tree without docstrings, and without the part that runs only as a program."""
+    tree = parse_code(text, file)
+    for node in ast.walk(tree):
+        if isinstance(node, (*_DEFINITIONS, ast.Module)) and ast.get_docstring(node) is not None:
+            node.body = node.body[1:]
+    tree.body = [
+        node
+        for node in tree.body
+        if not (isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'")
+    ]
+    return tree
+
+
+def _mentioned(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def _bound(node: ast.stmt) -> set[str]:
+    """The names that a statement defines, if that is all that it does."""
+    if isinstance(node, _DEFINITIONS):
+        return {node.name}
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return {(alias.asname or alias.name).partition(".")[0] for alias in node.names} - {"*"}
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else []
+    names = [target.id for target in targets if isinstance(target, ast.Name)]
+    return set(names) if len(names) == len(targets) else set()
+
+
+def _reached(tree: ast.Module, name: str) -> tuple[list[ast.stmt], set[str]]:
+    """The statements on which `name` depends, among them all that may have side effects, and the names in them."""
+    own = {node.name for node in tree.body if isinstance(node, _DEFINITIONS)}
+    defining: dict[str, list[ast.stmt]] = {}
+    waiting = []
+    for node in tree.body:
+        for bound in _bound(node):
+            defining.setdefault(bound, []).append(node)
+        if not _bound(node) or any(_mentioned(part) & own for part in getattr(node, "decorator_list", ())):
+            waiting.append(node)
+    waiting += defining.get(name, [])
+    kept, names = set(), {name}
+    while waiting:
+        kept.add(node := waiting.pop())
+        for found in _mentioned(node) - names:
+            names.add(found)
+            waiting += tree.body if found in _REFLECTION else defining.get(found, [])
+    return [node for node in tree.body if node in kept], names
+
+
+@functools.cache
+def _is_installed(module: str | None) -> bool:
+    if module is None or module == "__main__" or module not in sys.modules:
+        return False
+    file = getattr(sys.modules[module], "__file__", None)
+    homes = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    return file is None or module.partition(".")[0] == "study" or any(Path(file).is_relative_to(home) for home in homes)
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _global_names(constant)
+
+
+def _from_function(function: FunctionType, seen: dict[int, Any]) -> list[Any]:
+    names = sorted(set(_global_names(function.__code__)))
+    reached = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    reached |= dict(
+        zip(function.__code__.co_freevars, (c.cell_contents for c in function.__closure__ or ()), strict=True)
+    )
+    for name, module in list(reached.items()):
+        if isinstance(module, ModuleType) and not _is_installed(module.__name__):
+            reached[name] = {attribute: vars(module)[attribute] for attribute in names if attribute in vars(module)}
+    return _from_object([function.__code__, function.__defaults__, function.__kwdefaults__, reached], seen)
+
+
+def _from_object(value: Any, seen: dict[int, Any]) -> Any:
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if id(value) in seen:
+        return "seen"
+    seen = {**seen, id(value): value}
+    if isinstance(value, list | tuple):
+        return [_from_object(item, seen) for item in value]
+    if isinstance(value, Mapping):
+        return {repr(key): _from_object(item, seen) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(digest(_from_object(item, seen)) for item in value)
+    if isinstance(value, CodeType):
+        return [value.co_code.hex(), _from_object(value.co_consts, seen), value.co_names, value.co_varnames]
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, functools.partial):
+        return _from_object([value.func, value.args, value.keywords], seen)
+    if isinstance(value, MethodType):
+        return _from_object([value.__func__, value.__self__], seen)
+    if isinstance(value, FunctionType | type) and _is_installed(value.__module__):
+        return [value.__module__, value.__qualname__]
+    if isinstance(value, FunctionType):
+        return _from_function(value, seen)
+    if isinstance(value, type):
+        members = {name: item for name, item in vars(value).items() if name[:2] != "__" or inspect.isfunction(item)}
+        return _from_object([value.__bases__, {k: v for k, v in members.items() if k != "_abc_impl"}], seen)
+    if isinstance(value, property):
+        return _from_object(value.fget, seen)
+    if callable(value) and hasattr(value, "__wrapped__"):
+        return _from_object(value.__wrapped__, seen)
+    if hasattr(value, "__dict__") and not _is_installed(type(value).__module__):
+        return _from_object([type(value), vars(value)], seen)
+    return _from_state(value)
+
+
+def _from_state(value: Any) -> str:
+    import joblib
+
+    try:
+        return joblib.hash(value)
+    except Exception:  # What cannot be pickled, such as an open file or a lock, holds no numbers.
+        return type(value).__qualname__
