@@ -14,6 +14,7 @@ _HOMES: dict[str, str] = {
     "Results": "study.api.results",
     "simulate": "study.api.simulate",
     "fit": "study.api.fit",
+    "read": "study.api.read",
     "summarize": "study.api.summarize",
 }
 

@@ -10,3 +10,5 @@ RUN_DRAWS = 1_000_000
 SAMPLE_ROWS = 10_000_000
 POPULATION_ROWS = 50_000_000
 STORED_VALUES = 5_000_000_000  # cells × methods × quantities × replications
+FILE_CELLS = 200_000_000  # of a delimited file or a sheet
+FILE_LINE = 10_000_000  # characters

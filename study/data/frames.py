@@ -1,0 +1,256 @@
+"""From a user's DataFrame to a Table, with every check that real columns need."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from study.data.numbers import MARKS, Numerals
+from study.data.read import clean_name, option
+from study.data.table import Levels, Table
+from study.errors import Problems, StudyError, suggest
+
+Values = NDArray[np.float64]
+
+_MEASURE = re.compile(r"[(<>$€£¥]?\s*[+−-]?\d[\d.,]*\s*[^\d]{0,12}")
+_FEW_LEVELS = 12
+_TRUTH = {"false": 0.0, "true": 1.0}
+
+
+def from_frame(
+    frame: pd.DataFrame,
+    columns: Iterable[str],
+    categories: Mapping[str, Sequence[Any]] | None = None,
+    *,
+    ordinal: Collection[str] = (),
+    labels: Collection[str] = (),
+) -> Table:
+    """The named columns as one replicate. Every column's fault is reported, with its row.
+
+    Text becomes a categorical whose levels are those in `categories`, or a pandas Categorical's, or else sorted.
+    Numbers stay numbers, with levels only if they are in `categories` or `ordinal`. An `ordinal` column in words must
+    come with its order. `labels` are columns such as identifiers, where numbers and words may be mixed.
+    """
+    categories = categories or {}
+    if not len(frame):
+        raise StudyError(f"{frame.attrs.get('source', 'The DataFrame')} has no rows of data.")
+    problems = Problems()
+    values, levels = {}, {}
+    for name in dict.fromkeys(columns):
+        with problems.at(f"column {name!r}"):
+            column = find_column(frame, name)
+            values[name], found = _encode(column, categories.get(name), name in ordinal, name in labels)
+            if found is not None:
+                levels[name] = found
+    problems.raise_any(frame.attrs.get("source", ""))
+    return Table(values, levels, np.array([0, len(frame)], dtype=np.int64))
+
+
+def numeric_column(frame: pd.DataFrame, name: str) -> Values:
+    """A column that must be numbers, NaN where missing. Infinities pass."""
+    problems, values = Problems(), np.empty(0)
+    with problems.at(f"column {name!r}"):
+        column = find_column(frame, name)
+        if _is_numeric(column):
+            return column.to_numpy(np.float64, na_value=np.nan)
+        codes, words = _words(column)
+        if (numbers := _as_numbers(column, codes, words)) is None:
+            raise StudyError(f"it must hold numbers, but {_first(column, codes >= 0)}.")
+        values = _spread(numbers, codes)
+    problems.raise_any(frame.attrs.get("source", ""))
+    return values
+
+
+def find_column(frame: pd.DataFrame, name: str) -> pd.Series:
+    """The column of this name, whatever spaces surround it and however its accents are stored."""
+
+    def key(text: object) -> str:
+        return unicodedata.normalize("NFKC", clean_name(text))
+
+    present = frame.columns.tolist()
+    found = [other for other in present if other == name] or [other for other in present if key(other) == key(name)]
+    if not found:
+        raise StudyError(f"there is no such column. {suggest(name, map(str, present))}")
+    if len(found) > 1:
+        raise StudyError(f"{len(found)} columns have this name. Rename all but one.")
+    return frame[found[0]]
+
+
+def name_row(data: pd.Series | pd.DataFrame, position: int) -> str:
+    """A row as its owner knows it: by its number in a file, or by its index in a DataFrame."""
+    label = data.index[position]
+    return f"row {label}" if "source" in data.attrs else f"the row with index {label}"
+
+
+def label_of(value: Any) -> str:
+    """A level's name. Whole numbers have one name however they are stored."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return unicodedata.normalize("NFC", str(value).strip())
+
+
+def _first(column: pd.Series, faulty: NDArray[np.bool_]) -> str:
+    at, count = int(faulty.argmax()), int(faulty.sum())
+    value = column.iloc[at]
+    more = f" (the first of {count:,} such rows)" if count > 1 else ""
+    return f"{name_row(column, at)} holds {repr(value[:60]) if isinstance(value, str) else label_of(value)}{more}"
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return column.dtype.kind in "biuf"
+
+
+def _spread(values: Any, codes: NDArray[np.intp]) -> Values:
+    """Each row's value from its code, where -1 is missing."""
+    return np.append(np.asarray(values, dtype=np.float64), np.nan)[codes]
+
+
+def _encode(
+    column: pd.Series, declared: Sequence[Any] | None, ordinal: bool, label: bool
+) -> tuple[Values, Levels | None]:
+    if column.dtype.kind in "mMc" and not label:
+        raise StudyError(f"it holds {column.dtype} values. Make numbers of them first, such as days since a start.")
+    given = None if declared is None else _declared(declared)
+    if _is_numeric(column):
+        values = column.to_numpy(np.float64, na_value=np.nan, copy=True)
+        distinct = column.dtype.kind == "f" or not (np.abs(values) > 2**53).any()
+        if distinct and (given is None or not isinstance(given[0], str)):
+            return _numbers(column, values, given, ordinal)
+    codes, words = _words(column)
+    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    if given is not None and isinstance(given[0], str):
+        return _positions(column, codes, words, given), given
+    if is_categorical and len(words) > _FEW_LEVELS and not label and column.cat.categories.dtype == object:
+        _as_numbers(column, codes, words)  # Stata labels single values of a number, such as 99 for "refused"
+    if not (label or _is_numeric(column) or is_categorical) or ordinal or given is not None:
+        ordered = is_categorical and column.cat.ordered and given is None
+        numbers = None if ordered and not _ascend(column) else _as_numbers(column, codes, words)
+        if numbers is not None:
+            inherited = tuple(sorted(map(float, numbers))) if is_categorical else None
+            return _numbers(column, _spread(numbers, codes), given or inherited, ordinal)
+        if given is not None:
+            raise StudyError(f"its categories are given as numbers, but {_first(column, codes >= 0)}.")
+    _refuse_near_twins(column, codes, words)
+    if ordinal and not (is_categorical and column.cat.ordered):
+        raise StudyError(
+            "an ordinal outcome in words needs its order. List these from lowest to highest: "
+            f"categories = {words[:20]!r} (on the command line, --categories {','.join(words[:20])!r})."
+        )
+    levels = tuple(words if is_categorical else sorted(words))
+    return _positions(column, codes, words, levels), levels
+
+
+def _ascend(column: pd.Series) -> bool:
+    categories = column.cat.categories
+    return categories.dtype.kind in "iuf" and categories.is_monotonic_increasing
+
+
+def _declared(categories: Sequence[Any]) -> Levels:
+    if isinstance(categories, str | set) or not isinstance(categories, Iterable):
+        raise StudyError(f"its categories must be a list, in order; they are {categories!r}.")
+    items = list(categories)
+    numeric = all(isinstance(item, int | float | np.number | np.bool_) for item in items)
+    levels: Any = tuple(map(float if numeric else label_of, items))
+    if not levels or len(set(levels)) < len(levels):
+        raise StudyError(f"its categories must be listed once each; they are {items!r}.")
+    return levels
+
+
+def _numbers(column: pd.Series, values: Values, levels: Levels | None, ordinal: bool) -> tuple[Values, Levels | None]:
+    if np.isinf(values).any():
+        raise StudyError(f"{_first(column, np.isinf(values))}. Correct infinite values, or leave them empty.")
+    present = ~np.isnan(values)
+    if not present.any():
+        raise StudyError("it has no values: every row is missing.")
+    if levels is None:
+        return values, tuple(np.unique(values[present]).tolist()) if ordinal else None
+    if (unknown := present & ~np.isin(values, levels)).any():
+        raise StudyError(
+            f"{_first(column, unknown)}, which is not among its categories ({', '.join(map(label_of, levels))}). "
+            "Correct the value, or add it to the categories."
+        )
+    return values, levels
+
+
+def _words(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
+    """Each row's code (-1 where missing or blank) and the distinct trimmed words, in a Categorical's own order."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, uniques = column.array.codes, column.cat.categories
+    else:
+        try:
+            codes, uniques = column.array.factorize()
+        except TypeError as error:
+            raise StudyError(f"each row must hold one number or word ({error}).") from error
+    names = [label_of(value) for value in uniques.tolist()]
+    words = {name: at for at, name in enumerate(dict.fromkeys(filter(None, names)))}
+    if not words:
+        raise StudyError("it has no values: every row is missing.")
+    return np.array([*(words.get(name, -1) for name in names), -1])[codes], list(words)
+
+
+def _as_numbers(column: pd.Series, codes: NDArray[np.intp], words: list[str]) -> Values | None:
+    """The number that each word spells, or None for a column of words. One that is nearly numbers is refused."""
+    if all(word.lower() in _TRUTH for word in words):
+        return np.array([_TRUTH[word.lower()] for word in words])
+    if not any(map(_MEASURE.match, words)) and not any(word[0] in ".," for word in words):
+        return None
+    numerals = Numerals(pa.array(words, pa.string()))
+    decimal = column.attrs.get("decimal")
+    if mark := numerals.mark(decimal, column.attrs.get("usual", ".")):
+        return numerals.values(mark).to_numpy(zero_copy_only=False).astype(np.float64)
+
+    def first(faulty: NDArray[np.bool_]) -> str:
+        return _first(column, np.append(faulty, False)[codes])
+
+    if len(numerals.marks) == 2:
+        raise StudyError(
+            f"{first(numerals.holding('.') | numerals.holding(','))}, where the mark may set off decimals or "
+            f"thousands. Say which is the decimal mark: {option('decimal', '.')} or ','."
+        )
+    counts = np.bincount(codes[codes >= 0], minlength=len(words))
+    mark = decimal or max(MARKS, key=lambda mark: counts[numerals.readable[mark]].sum())
+    good = numerals.readable[mark]
+    stray = numerals.present & ~good
+    if (stray & numerals.readable["," if mark == "." else "."]).sum() == stray.sum():
+        raise StudyError(f"its decimal mark is {mark!r}, but {first(stray)}. Use one mark throughout.")
+    if counts[good].sum() >= counts[stray].sum() or good.sum() > stray.sum():
+        word = words[codes[np.append(stray, False)[codes].argmax()]]
+        raise StudyError(
+            f"it holds numbers, but {first(stray)}. Correct the value. If it means a missing one, give "
+            f"{option('missing', [word[:60]])} when the file is read; if the column is categorical, list its levels."
+        )
+    measures = np.array([_MEASURE.fullmatch(word) is not None for word in words])
+    if measures.sum() > max(_FEW_LEVELS, len(words) / 2):
+        raise StudyError(
+            f"it holds numbers with a unit or a sign attached: {first(measures & stray)}. Leave only the number in "
+            "each cell or, if the column is categorical, list its levels."
+        )
+    return None
+
+
+def _refuse_near_twins(column: pd.Series, codes: NDArray[np.intp], words: list[str]) -> None:
+    seen: dict[str, int] = {}
+    for at, word in enumerate(words):
+        letters = unicodedata.normalize("NFKC", word).casefold().replace("’", "'").replace("–", "-").rstrip(".")
+        other = seen.setdefault("".join(c for c in letters if c.isprintable() and c != " "), at)
+        if other != at and (codes == at).any() and (codes == other).any():
+            raise StudyError(
+                f"{_first(column, codes == other)} and {_first(column, codes == at)}. These differ only in case, "
+                "spaces or punctuation. Spell them alike or, if they are two levels, list the column's levels."
+            )
+
+
+def _positions(column: pd.Series, codes: NDArray[np.intp], words: list[str], levels: Levels) -> Values:
+    place = {level: at for at, level in enumerate(levels)}
+    values = _spread([place.get(word, -1) for word in words], codes)
+    if (unknown := values == -1).any():
+        word = words[codes[unknown.argmax()]]
+        raise StudyError(
+            f"{_first(column, unknown)}, which is not among its categories. {suggest(word, map(str, levels))}"
+        )
+    return values
