@@ -163,7 +163,7 @@ def _sheet(path: Path, sheet: str | None) -> Iterator[Row]:
 
     with _reading(path), pd.ExcelFile(path) as book:
         if sheet is None:
-            tops = {name: book.parse(name, header=None, nrows=TOP_ROWS) for name in book.sheet_names}
+            tops = {name: pd.read_excel(book, name, header=None, nrows=TOP_ROWS) for name in book.sheet_names}
             tables = [name for name, top in tops.items() if (top.notna().sum(axis=1) > 1).sum() > 1]
             tables = tables or [name for name, top in tops.items() if top.size] or book.sheet_names[:1]
             if len(tables) > 1:
@@ -173,7 +173,7 @@ def _sheet(path: Path, sheet: str | None) -> Iterator[Row]:
             sheet = tables[0]
         if sheet not in book.sheet_names:
             raise StudyError(f"{path} has no sheet {sheet!r}. {suggest(str(sheet), book.sheet_names)}")
-        grid = book.parse(sheet, header=None, dtype=object, na_filter=False)
+        grid = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
     return ([text(value) for value in row] for row in grid.itertuples(index=False))
 
 

@@ -203,7 +203,7 @@ def test_limits(saved, monkeypatch, limit):
 
 @pytest.mark.parametrize(("name", "separator"), [("Trolley.csv", ";"), ("soup.csv", ","), ("Howell1.csv", ";")])
 def test_public_files_are_read_as_pandas_reads_them(name, separator):
-    expected = pd.read_csv(data_file(name), sep=separator, float_precision="round_trip")
+    expected = pd.read_csv(data_file(name), sep=separator)
     pd.testing.assert_frame_equal(read_table(data_file(name)).reset_index(drop=True), expected)
 
 
