@@ -125,6 +125,16 @@ def mean_estimate(block: Block) -> Statistic:
     return mean(block.estimate)
 
 
+@_measure("Mean lower limit")
+def mean_lower(block: Block) -> Statistic:
+    return mean(block.lower)
+
+
+@_measure("Mean upper limit")
+def mean_upper(block: Block) -> Statistic:
+    return mean(block.upper)
+
+
 @_measure("Bias", _zero)
 def bias(block: Block) -> Statistic:
     return mean(block.error)

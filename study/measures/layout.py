@@ -1,6 +1,6 @@
 """Between a Dataset of replicates and the arrays, (methods, quantities, replicates), that the measures work on."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,17 @@ from study.measures.definitions import COLUMNS, FAILED, OK, Question
 def method_dim(dataset: xr.Dataset) -> str:
     """The dimension whose levels are methods: `method`, unless the attribute `method_dim` names another."""
     return str(dataset.attrs.get("method_dim", "method"))
+
+
+def column_name(dims: Container[Hashable], name: str) -> str:
+    """A replicates' variable takes a trailing underscore where a factor, such as `p` or `sd`, has its name."""
+    return f"{name}_" if name in dims else name
+
+
+def columns_of(replicates: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Those of COLUMNS that the replicates hold."""
+    held = {name: column_name(replicates.coords, name) for name in COLUMNS}
+    return {name: replicates[variable] for name, variable in held.items() if variable in replicates.data_vars}
 
 
 def position(dataset: xr.Dataset, dim: Hashable, level: Any) -> int:
@@ -40,7 +51,7 @@ class Layout:
         widest = max(replicates.data_vars.values(), key=lambda variable: variable.ndim)
         self.dims = [dim for dim in widest.dims if dim != "replicate"]
         self.others = {dim: replicates.sizes[dim] for dim in self.dims if dim != self.method}
-        self.columns = {name: self._flatten(replicates[name].variable) for name in COLUMNS if name in replicates}
+        self.columns = {name: self._flatten(column.variable) for name, column in columns_of(replicates).items()}
         if "status" not in self.columns:
             self.columns["status"] = np.where(np.isnan(self.columns["estimate"]), FAILED, OK).astype(np.int8)
         attrs, methods = replicates.attrs, replicates.sizes.get(self.method, 1)
@@ -67,6 +78,8 @@ class Layout:
         held = [self.method, *self.others] if self.method in self.dims else list(self.others)
         shape, order = [self.source.sizes[dim] for dim in held], [held.index(dim) for dim in self.dims]
         variables = {name: (self.dims, values.reshape(shape).transpose(order)) for name, values in arrays.items()}
+        if "truth" in self.dims:
+            variables.pop("truth", None)  # a factor of that name stands in for it
         coords = {name: coord.variable for name, coord in self.source.coords.items() if "replicate" not in coord.dims}
         attrs = dict(self.source.attrs)
         if self.question.reference is not None:

@@ -9,8 +9,8 @@ import xarray as xr
 from study.errors import StudyError, suggest
 from study.measures.arrays import blockwise, measure_arrays
 from study.measures.custom import OwnMeasure
-from study.measures.definitions import COLUMNS, MEASURES, Block
-from study.measures.layout import Layout
+from study.measures.definitions import MEASURES, Block
+from study.measures.layout import Layout, columns_of
 
 OwnMeasures = Mapping[str, Callable[..., float]]
 CONTRASTS = ("difference", "ratio")
@@ -42,8 +42,10 @@ def measure(
 
         arrays |= blockwise(summarise, layout.columns, layout.question, complete)
     summary = layout.dataset(arrays)
-    kept = [name for name, x in replicates.data_vars.items() if name not in COLUMNS and "replicate" not in x.dims]
-    return summary.assign({name: replicates[name] for name in kept})
+    used = {column.name for column in columns_of(replicates).values()}
+    return summary.assign(
+        {k: x for k, x in replicates.data_vars.items() if k not in used and "replicate" not in x.dims}
+    )
 
 
 def compare(

@@ -1,0 +1,226 @@
+"""Tables, comparisons, plots and the report: what a run's Results and a summary's `.study` have in common."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xarray as xr
+
+from study.errors import StudyError, suggest
+from study.measures import summary as measures_of
+from study.measures.flags import flags
+from study.measures.summary import OwnMeasures
+from study.report import documents, tables
+from study.report.files import write
+from study.report.labels import Labels
+from study.report.subject import Subject
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Where = Mapping[str, Any] | None
+
+
+class Findings:
+    """A base class. `where`, as in `{"n": 1000, "T": [16, 23]}`, keeps only some levels of some dimensions."""
+
+    if TYPE_CHECKING:  # what a subclass provides, as attributes or properties
+        summary: Any  # an estimand's name to its Dataset
+        replicates: Any
+        plan: Any  # these three are None for estimates made elsewhere
+        fits: Any
+        provenance: Any
+
+    def table(self, estimand: str | None = None, *, where: Where = None) -> pd.DataFrame:
+        """Every measure at full precision, with a row for each estimand, cell, method and point."""
+        subjects = self._subjects(estimand, where)
+        table = pd.concat([tables.tidy(subject).assign(estimand=subject.name) for subject in subjects])
+        keys = dict.fromkeys(["estimand", *(dim for subject in subjects for dim in subject.dims)])
+        return table[[*keys, *(column for column in table if column not in keys)]].reset_index(drop=True)
+
+    def text(
+        self,
+        estimand: str | None = None,
+        measures: str | Sequence[str] | None = None,
+        *,
+        format: str | None = None,
+        where: Where = None,
+        across: str | None = None,
+        decimals: int | None = None,
+        width: int = 80,
+        path: str | Path | None = None,
+    ) -> str:
+        """A table of "estimate (Monte Carlo error)", as text, markdown, latex, csv or html; written to `path` if given.
+
+        Without `measures` (a list, or "all"), `across` or `decimals` it is the short table that ends a run. `across`
+        names a dimension, such as "method", whose levels become the columns.
+        """
+        form, subjects = documents.format_of(format, path), self._subjects(estimand, where)
+        if measures is None and across is None and decimals is None and form != "csv":
+            text = documents.brief(subjects, self.flags(), form, width, self.plan.spec.title if self.plan else "")
+        else:
+            text = documents.full(subjects, _listed(measures), form, across, decimals, width)
+        if path is not None:
+            write(path, ("\ufeff" if form == "html" or (form == "csv" and not text.isascii()) else "") + text)
+        return text
+
+    def flags(self) -> dict[str, xr.Dataset]:
+        """For each estimand, 1 where `bias` or `coverage` is off by more than Monte Carlo error, by Holm's test."""
+        return flags({subject.name: subject.summary for subject in self._subjects()})
+
+    def measure(
+        self,
+        estimand: str | None = None,
+        *,
+        reference: Any = None,
+        complete: bool = False,
+        own: OwnMeasures | None = None,
+        resampling: str = "bootstrap",
+    ) -> xr.Dataset:
+        """An estimand's summary, made again from its stored replicates.
+
+        `complete` keeps only the replicates in which every method succeeded. `own` adds measures by name: functions
+        of any of the arrays estimate, sd, lower, upper, p, truth and error, with a "bootstrap" or "jackknife" error.
+        """
+        subject = self._subjects(estimand)[0]
+        options: dict[str, Any] = {"reference": reference, "complete": complete, "own": own, "resampling": resampling}
+        return _attach(measures_of.measure(subject.replicates(), **options), subject)
+
+    def compare(
+        self,
+        estimand: str | None = None,
+        measures: str | Sequence[str] | None = None,
+        *,
+        reference: Any = None,
+        contrast: str = "difference",
+        complete: bool = False,
+        own: OwnMeasures | None = None,
+        resampling: str = "bootstrap",
+    ) -> xr.Dataset:
+        """Each method's measures against the reference's, as a "difference" or "ratio", paired by replicate."""
+        subject = self._subjects(estimand)[0].answered()
+        options: dict[str, Any] = {"reference": reference, "complete": complete, "own": own, "resampling": resampling}
+        comparison = measures_of.compare(subject.replicates(), _listed(measures), contrast=contrast, **options)
+        return _attach(comparison, subject)
+
+    def plot(
+        self,
+        kind: str = "overview",
+        estimand: str | None = None,
+        *,
+        where: Where = None,
+        path: str | Path | None = None,
+        **options: Any,
+    ) -> "Figure":
+        """A figure of an estimand, by default the first; saved to `path`, as PNG, SVG or PDF, if that is given.
+
+        The kinds are overview, lines, lollipop, nested_loop, heat, curve, zip, distribution, versus and dag. A
+        measure's name draws that measure as lines.
+        """
+        from study.report import style
+        from study.report.plots import kinds
+
+        options = {name: value for name, value in options.items() if value is not None}
+        subject = self._subjects(estimand, where)[0]
+        figure = kinds.draw(subject, kind, options)
+        if path is not None:
+            style.save(figure, path)
+        return figure
+
+    def report(self, path: str | Path | None = None) -> Path:
+        """Write one self-contained HTML file, by default `report.html` in a run's folder, and give its path."""
+        from study.report.page import page
+
+        path = Path(path or Path(getattr(self, "folder", ".")) / "report.html")
+        if path.suffix.lower() not in (".html", ".htm"):
+            raise StudyError(f"A report is a web page: end the name {path} with .html.")
+        return write(path, page(self._subjects(), self.flags(), self.plan, self.fits, self.provenance))
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        return self.text(format="html")
+
+    def _subjects(self, estimand: str | None = None, where: Where = None) -> list[Subject]:
+        """The named estimand or, without a name, all those that have the dimensions in `where`."""
+        if not self.summary:
+            raise StudyError("There are no results to show: the study has no estimands.")
+        if estimand is not None and estimand not in self.summary:
+            raise StudyError(f"There is no estimand {estimand!r}. {suggest(str(estimand), self.summary)}")
+        subjects = [self._subject(name) for name in ([estimand] if estimand else self.summary)]
+        fitting = [subject for subject in subjects if set(where or ()) <= set(subject.dims)]
+        return [subject.where(where or {}) for subject in fitting or subjects]
+
+    def _subject(self, name: str) -> Subject:
+        summary, spec = self.summary[name], self.plan.spec
+        categories = {dim: summary[dim].values.tolist() for dim in summary.dims}
+        words, outcome = dict(spec.labels), spec.estimands[name].probabilities
+        if outcome in words and not isinstance(words[outcome], str):
+            own = words[outcome]
+            words["category"] = {**own, "category": own.get(outcome, outcome)} if isinstance(own, dict) else own
+        if any(isinstance(words.get(variable), list) for variable in spec.estimands[name].at):
+            categories |= self.plan.process(self.plan.cells[0]).levels
+        labels = Labels.read(words, categories)
+        return Subject(
+            name, summary, partial(self.replicates.__getitem__, name), labels, self.plan.estimands[name].dims
+        )
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """What a summary keeps of where it came from. Copies of the summary share it."""
+
+    name: str
+    load: Callable[[], xr.Dataset]
+    labels: Labels
+    own: tuple[str, ...] = ()
+
+    def __deepcopy__(self, memo: dict) -> "_Origin":
+        return self
+
+
+def attach(summary: xr.Dataset, name: str, replicates: xr.Dataset, labels: Mapping[str, Any]) -> xr.Dataset:
+    """Let `summary.study` find the replicates and labels."""
+    categories = {dim: summary[dim].values.tolist() for dim in summary.dims}
+    return _attach(summary, Subject(name, summary, replicates.copy, Labels.read(labels, categories)))
+
+
+def _attach(summary: xr.Dataset, subject: Subject) -> xr.Dataset:
+    # The encoding outlives a selection, and unlike the attributes is not written to a netCDF file.
+    summary.encoding["study"] = _Origin(subject.name, subject.load, subject.labels, tuple(subject.own))
+    return summary
+
+
+def _no_replicates() -> xr.Dataset:
+    raise StudyError("This needs the replicates, which this Dataset lacks. Ask the run's Results for it instead.")
+
+
+@xr.register_dataset_accessor("study")
+class SummaryFindings(Findings):
+    """`summary.study`, on a Dataset of measures or of comparisons."""
+
+    def __init__(self, summary: xr.Dataset) -> None:
+        name = str(summary.attrs.get("estimand", "estimate"))
+        self._origin = summary.encoding.get("study", _Origin(name, _no_replicates, Labels()))
+        self.summary = {self._origin.name: summary}
+        self.plan = self.fits = self.provenance = None
+
+    @property
+    def replicates(self) -> dict[str, xr.Dataset]:  # type: ignore[override]
+        return {subject.name: subject.replicates() for subject in self._subjects()}
+
+    def _subject(self, name: str) -> Subject:
+        summary, origin = self.summary[name], self._origin
+        if not any(f"{variable}_mcse" in summary for variable in summary.data_vars):
+            raise StudyError("This Dataset holds no measure with its Monte Carlo error, such as bias and bias_mcse.")
+        selected = [dim for dim, coord in summary.coords.items() if not coord.ndim]
+        subject = Subject(name, summary.expand_dims(selected), origin.load, origin.labels)
+        return replace(subject, own=tuple(dim for dim in subject.dims[len(selected) :] if dim in origin.own))
+
+
+def _listed(names: str | Sequence[str] | None) -> list[str] | None:
+    return [names] if isinstance(names, str) else list(names) if names else None

@@ -1,0 +1,86 @@
+"""`study.summarize`: the measures, tables and plots of a run, for estimates made elsewhere."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from study.api.findings import attach
+from study.data.read import read_table
+from study.errors import Problems, StudyError, suggest
+from study.measures.estimates import as_replicates
+from study.measures.summary import OwnMeasures, measure
+
+_ALTERNATIVES = ("two_sided", "greater", "less")
+
+
+def summarize(
+    frame: pd.DataFrame | str | os.PathLike[str],
+    *,
+    estimate: str | None = None,
+    se: str | None = None,
+    df: float | str | None = None,
+    lower: str | None = None,
+    upper: str | None = None,
+    p: str | None = None,
+    truth: float | str | None = None,
+    by: str | Sequence[str] = (),
+    replicate: str | None = None,
+    method: str | None = None,
+    reference: Any = None,
+    level: float = 0.95,
+    null: float | None = 0.0,
+    alternative: str = "two_sided",
+    complete: bool = False,
+    own: OwnMeasures | None = None,
+    resampling: str = "bootstrap",
+    labels: Mapping[str, Any] | None = None,
+) -> xr.Dataset:
+    """Every performance measure of a table, or file, with a row for each fit: a Dataset like `results.summary[name]`.
+
+    `estimate`, `se`, `lower`, `upper` and `p` name columns; `df` and `truth` are columns or numbers. A row without a
+    finite estimate is a failed fit. The Dataset has a dimension for each column in `by`. `method` says which column
+    holds the methods, if it is not called "method", and `replicate` which one pairs them.
+
+    The Dataset's `.study` has a run's `table`, `text`, `compare`, `plot` and `report`.
+    """
+    if isinstance(frame, str | os.PathLike):
+        frame = read_table(frame)
+    if not isinstance(frame, pd.DataFrame):
+        raise StudyError(f"summarize takes a DataFrame or a file's path, not a {type(frame).__name__}.")
+    if estimate is None and "estimate" in frame:
+        estimate = "estimate"
+    by = list(dict.fromkeys([*([by] if isinstance(by, str) else by or ()), *filter(None, [method])]))
+    if not all(isinstance(name, str) for name in by):
+        raise StudyError(f"by must be a list of columns' names, not {by!r:.80}.")
+    given = {"estimate": estimate, "se": se, "df": df, "lower": lower, "upper": upper, "p": p, "truth": truth}
+    sources = {role: source for role, source in given.items() if source is not None}
+    attrs = {"level": level, "null": null, "alternative": alternative, "paired": int(replicate is not None)}
+    _check(sources, attrs, by, replicate)
+    attrs["method_dim"] = method or next((name for name in by if name.casefold() == "method"), None)
+    replicates = as_replicates(frame, sources, by, replicate, {k: v for k, v in attrs.items() if v is not None})
+    summary = measure(replicates, reference=reference, complete=complete, own=own, resampling=resampling)
+    return attach(summary, estimate or "estimate", replicates, labels or {})
+
+
+def _check(sources: Mapping[str, Any], attrs: Mapping[str, Any], by: Sequence[str], replicate: str | None) -> None:
+    problems = Problems()
+    if "estimate" not in sources and ("se" in sources or not {"lower", "p"} & set(sources)):
+        problems.add("estimate", "name the column that holds the estimates.")
+    if ("lower" in sources) != ("upper" in sources):
+        problems.add("lower, upper", "name both limits, or neither.")
+    if "df" in sources and "se" not in sources:
+        problems.add("df", "degrees of freedom go with standard errors: name se too.")
+    if not (isinstance(attrs["level"], Real) and 0 < float(attrs["level"]) < 1):
+        problems.add("level", f"it must lie between 0 and 1, such as 0.95; it is {attrs['level']!r}.")
+    if attrs["null"] is not None and not (isinstance(attrs["null"], Real) and math.isfinite(attrs["null"])):
+        problems.add("null", f"it must be a number; it is {attrs['null']!r}.")
+    if (alternative := attrs["alternative"]) not in _ALTERNATIVES:
+        problems.add("alternative", f"unknown value {alternative!r}. {suggest(str(alternative), _ALTERNATIVES)}")
+    if replicate in by:
+        problems.add("replicate", f"{replicate!r} is also in by. Leave it out of there.")
+    problems.raise_any()

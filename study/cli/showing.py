@@ -1,0 +1,82 @@
+"""The options that the commands share for choosing what a table or a figure shows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from study.errors import StudyError
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _settings(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
+    settings: dict[str, list[str]] = {}
+    for text in texts:
+        dim, equals, levels = text.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{text!r} is not like n=1000 or T=16,23.")
+        settings.setdefault(dim.strip(), []).extend(level.strip() for level in levels.split(","))
+    return settings
+
+
+def names(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    """Reads an option that may be repeated, or list names with commas."""
+    return [name.strip() for text in texts for name in text.split(",")]
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+where_option = click.option(
+    "--where", multiple=True, metavar="DIM=LEVELS", callback=_settings, help="Keep only these levels. Repeatable."
+)
+table_options = _together(
+    click.option("--measure", "measures", multiple=True, metavar="NAMES", callback=names, help="Measures, or 'all'."),
+    where_option,
+    click.option("--across", metavar="DIM", help="A dimension whose levels become the columns."),
+    click.option("--decimals", type=int, help="Print this many decimals, whatever the errors support."),
+    click.option("--format", "form", type=click.Choice(["text", "markdown", "latex", "csv", "html"])),
+    click.option("--out", type=click.Path(dir_okay=False), help="Write the table here: .md, .tex, .csv, .txt, .html."),
+    click.option("--reference", metavar="METHOD", help="The method that the others are compared with."),
+    click.option("--compare", type=click.Choice(["difference", "ratio"]), help="Compare methods, paired by replicate."),
+    click.option("--complete", is_flag=True, help="Use only the replicates in which every method succeeded."),
+)
+
+
+def show_table(findings: Any, estimand: str | None, options: Mapping[str, Any]) -> None:
+    """Print or write the table that `table_options` ask for."""
+    import shutil
+
+    again = {"reference": options["reference"], "complete": options["complete"]}
+    if options["compare"]:
+        measures = None if "all" in options["measures"] else options["measures"]
+        findings = findings.compare(estimand, measures, contrast=options["compare"], **again).study
+    elif any(again.values()):
+        findings = findings.measure(estimand, **again).study
+    text = findings.text(
+        estimand,
+        options["measures"] or None,
+        format=options["form"],
+        where=options["where"],
+        across=options["across"],
+        decimals=options["decimals"],
+        width=shutil.get_terminal_size().columns,
+        path=options["out"],
+    )
+    click.echo(f"Wrote {options['out']}\n" if options["out"] else text, nl=False)
+
+
+def spare(source: str, *outputs: str | None) -> None:
+    """Refuse to write over the file that was read."""
+    import os
+
+    for output in filter(None, outputs):
+        if os.path.exists(output) and os.path.samefile(source, output):
+            raise StudyError(f"{output} is the file of estimates itself. Choose another name for the output.")

@@ -1,0 +1,203 @@
+"""A table of estimates made elsewhere, a row for each fit, as a Dataset of replicates."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from study import limits
+from study.data.frames import find_column, from_frame, name_row, numeric_column
+from study.errors import Problems, StudyError
+from study.measures.definitions import FAILED, MEASURES, NOT_RUN, OK
+from study.measures.layout import column_name
+
+Factor = tuple[np.ndarray, np.ndarray]  # each row's code, and the levels
+_SPARSE = 4  # slots a row, past which a grid counts as mostly empty
+
+
+def as_replicates(
+    frame: pd.DataFrame,
+    sources: Mapping[str, Any],
+    by: Sequence[str],
+    replicate: str | None,
+    attrs: Mapping[str, Any],
+) -> xr.Dataset:
+    """`sources` gives the column, or for truth and df a number, behind any of estimate, se, df, lower, upper, p, truth.
+
+    The result does not depend on the order of the rows.
+    """
+    subject = frame.attrs.get("source", "The table")
+    if not len(frame):
+        raise StudyError(f"{subject} has no rows of estimates.")
+    problems, numbers, factors = Problems(), {}, {}
+    for role, source in sources.items():
+        with problems.at(""):
+            numbers[role] = _numbers(frame, role, source)
+    for name in (*by, *filter(None, [replicate])):
+        with problems.at(""):
+            factors[name] = _factor(frame, name)
+    for name in by:
+        if name in ("replicate", "n_ok", "n_failed") or name.removesuffix("_mcse") in MEASURES:
+            problems.add(f"column {name!r}", "a summary has its own use for this name. Rename the column.")
+    problems.raise_any(subject)
+    _check_rows(frame, numbers, sources, problems)
+    problems.raise_any(subject)
+
+    numbered = factors.pop(replicate) if replicate else None
+    if numbered is None:
+        rows, ids = _unpaired_rows(factors, numbers, len(frame))
+    else:
+        rows, ids = _paired_rows(frame, factors, numbered, attrs.get("method_dim"))
+    columns = _columns(numbers, rows, attrs)
+    dims = (*by, "replicate")
+    variables = {column_name(by, name): (dims[: x.ndim], x) for name, x in columns.items()}
+    coords = {name: levels for name, (_, levels) in factors.items()} | {"replicate": ids}
+    return xr.Dataset(variables, coords, dict(attrs))
+
+
+def _numbers(frame: pd.DataFrame, role: str, source: Any) -> np.ndarray:
+    if isinstance(source, str):
+        return numeric_column(frame, source)
+    if role in ("truth", "df") and isinstance(source, Real) and not math.isnan(source):
+        return np.array(float(source))
+    raise StudyError(f"{role} must be a column's name{' or a number' * (role in ('truth', 'df'))}, not {source!r:.60}.")
+
+
+def _factor(frame: pd.DataFrame, name: str) -> Factor:
+    problems = Problems()
+    with problems.at(f"column {name!r}"):
+        column = find_column(frame, name)
+    problems.raise_any()
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "biuf":
+        codes, found = pd.factorize(column, sort=True)
+        levels = np.array(found.tolist())
+    else:
+        table = from_frame(frame, [name], labels=[name])
+        codes, levels = np.fmax(table.columns[name], -1).astype(np.intp), np.array(table.levels[name])
+    if codes.min() < 0:
+        problems.add(f"column {name!r}", f"{name_row(frame, int(codes.argmin()))} has no value. Fill it in.")
+    problems.raise_any()
+    return codes, levels
+
+
+def _answered(numbers: Mapping[str, np.ndarray]) -> np.ndarray:
+    if "estimate" in numbers:
+        return np.isfinite(numbers["estimate"])
+    return numbers["lower"] <= numbers["upper"] if "lower" in numbers else ~np.isnan(numbers["p"])
+
+
+def _check_rows(
+    frame: pd.DataFrame, numbers: Mapping[str, np.ndarray], sources: Mapping[str, Any], problems: Problems
+) -> None:
+    rules = {
+        "se": (lambda x: x < 0, "a standard error cannot be negative"),
+        "df": (lambda x: x <= 0, "degrees of freedom must be positive"),
+        "p": (lambda x: (x < 0) | (x > 1), "a p-value lies between 0 and 1"),
+        "lower": (lambda x: x > numbers["upper"], "a lower limit cannot be above the upper one"),
+        "truth": (lambda x: ~np.isfinite(x), "every estimate needs a finite truth"),
+    }
+    for role, (breaks, rule) in rules.items():
+        if role not in numbers or not (broken := breaks(numbers[role])).any():
+            continue
+        if not broken.ndim:
+            problems.add(role, f"{rule}, but it is {numbers[role]:g}.")
+        elif (broken := broken & _answered(numbers) if "estimate" in numbers else broken).any():
+            at = int(broken.argmax())
+            found = f"{name_row(frame, at)} holds {numbers[role][at]:g}"
+            problems.add(f"column {sources[role]!r}", f"{rule}, but {found}. Correct it, or empty that row's estimate.")
+
+
+def _cells(factors: Sequence[Factor], count: int) -> tuple[np.ndarray, list[int]]:
+    """Each row's place, in C order, among the crossed levels."""
+    shape = [len(levels) for _, levels in factors]
+    _check_size(shape, 1, count)
+    cell = np.zeros(count, np.intp)
+    for codes, levels in factors:
+        cell *= len(levels)
+        cell += codes
+    return cell, shape
+
+
+def _check_size(shape: Sequence[int], replicates: int, rows: int) -> None:
+    cells = math.prod(shape)
+    if cells > limits.CELLS or cells * replicates > max(limits.SUMMARIZED_SLOTS, _SPARSE * rows):
+        raise StudyError(
+            f"The columns in `by` cross to {cells:,} cells for {rows:,} rows; the limits are {limits.CELLS:,} cells "
+            f"and {limits.SUMMARIZED_SLOTS:,} cells × replicates. Name only the columns that define the design, or "
+            "one column that names each scenario."
+        )
+
+
+def _unpaired_rows(
+    factors: Mapping[str, Factor], numbers: Mapping[str, np.ndarray], count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The row for each cell and replicate, or -1. Within a cell, rows are ordered by their numbers."""
+    cell, shape = _cells(list(factors.values()), count)
+    sizes = np.bincount(cell, minlength=math.prod(shape))
+    _check_size(shape, sizes.max(), count)
+    rows = np.full((sizes.size, sizes.max()), -1)
+    rows[np.arange(sizes.max()) < sizes[:, None]] = np.argsort(
+        cell.astype(np.min_scalar_type(sizes.size)), kind="stable"
+    )
+    # Unrelated weights, so that rows tie only if all their numbers do.
+    key = sum(np.where(np.isfinite(x), x, -1.0) / math.pi**k for k, x in enumerate(numbers.values()))
+    rows = np.take_along_axis(rows, np.argsort(np.append(key, np.finfo(float).max)[rows], axis=-1), axis=-1)
+    return rows.reshape(*shape, -1), np.arange(sizes.max())
+
+
+def _paired_rows(
+    frame: pd.DataFrame, factors: Mapping[str, Factor], numbered: Factor, method: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    count, (replicate, ids) = len(frame), numbered
+    cell, shape = _cells(list(factors.values()), count)
+    if math.prod(shape) * ids.size > _SPARSE * count:  # each scenario has numbers of its own: count within it
+        scenario, _ = _cells([factor for name, factor in factors.items() if name != method], count)
+        pairs, replicate = np.unique(scenario * ids.size + replicate, return_inverse=True)
+        replicate = replicate - np.searchsorted(pairs, scenario * ids.size)
+        ids = ids if replicate.max() + 1 == ids.size else np.arange(replicate.max() + 1)
+    _check_size(shape, ids.size, count)
+    slot, rows = cell * ids.size + replicate, np.full(math.prod(shape) * ids.size, -1)
+    rows[slot] = np.arange(count)
+    if np.count_nonzero(rows >= 0) < count:
+        first = int((rows[slot] != np.arange(count)).argmax())
+        raise StudyError(
+            f"The same replicate of the same cell is in {name_row(frame, first)} and in "
+            f"{name_row(frame, rows[slot[first]])}. Add the column that tells them apart to `by`, or remove one."
+        )
+    return rows.reshape(*shape, -1), ids
+
+
+def _columns(numbers: Mapping[str, np.ndarray], rows: np.ndarray, attrs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    absent = rows < 0
+    held = {role: x[rows] if x.ndim else x for role, x in numbers.items()}
+    for values in held.values():
+        if values.ndim:
+            values[absent] = np.nan
+    status = np.where(_answered(held), np.int8(OK), np.int8(FAILED))
+    status[absent] = NOT_RUN
+    columns = {name: held[name] for name in ("estimate", "lower", "upper", "p") if name in held} | {"status": status}
+    if "se" in held:
+        with np.errstate(all="ignore"):
+            derived = _wald(held["estimate"], held["se"], held.get("df", np.array(np.inf)), attrs)
+        columns |= {k: np.where(np.isnan(columns[k]), x, columns[k]) if k in columns else x for k, x in derived.items()}
+    if (truth := held.get("truth")) is not None:
+        low, high = (np.fmin.reduce(truth, -1), np.fmax.reduce(truth, -1)) if truth.ndim else (truth, truth)
+        columns["truth"] = truth if np.any(low < high) else np.asarray(low)
+    return columns
+
+
+def _wald(estimate: np.ndarray, se: np.ndarray, df: np.ndarray, attrs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Student's intervals, or normal ones where `df` is missing; for a one-sided test, also its p-value."""
+    df = np.where(np.isnan(df), np.inf, df)
+    codes, distinct = pd.factorize(df.ravel())
+    reach = special.stdtrit(distinct, (1 + attrs["level"]) / 2)[codes].reshape(df.shape) * se
+    derived = {"sd": se, "lower": estimate - reach, "upper": estimate + reach}
+    if "null" in attrs and attrs["alternative"] != "two_sided":
+        t = (estimate - attrs["null"]) / se
+        derived["p"] = special.stdtr(df, t if attrs["alternative"] == "less" else -t)
+    return derived

@@ -1,0 +1,59 @@
+"""The words shown for a study's names and levels, from `[labels]`."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from study.errors import StudyError
+from study.measures.definitions import MEASURES
+
+_OTHER_NAMES = {"truth": "Truth", "n_ok": "Good fits", "n_failed": "Failed fits"}
+
+
+def level_text(value: Any) -> str:
+    """A level as a spec would write it."""
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`names` gives the words for a variable, estimand, method or scheme; `levels` those for each level of a name."""
+
+    names: Mapping[str, str] = field(default_factory=dict)
+    levels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, labels: Mapping[str, Any], categories: Mapping[Any, Sequence[Any]]) -> "Labels":
+        """A text names a thing; a list names its `categories` in order; a table names levels, and itself by its key."""
+        names, levels = {}, {}
+        for key, label in labels.items():
+            if isinstance(label, str):
+                names[key] = label
+            elif isinstance(label, Mapping):
+                levels[key] = {level_text(level): str(text) for level, text in label.items()}
+                names[key] = str(label.get(key, key))
+            elif not isinstance(label, Sequence):
+                raise StudyError(f"labels.{key} must be a text, or a list or table with a text for each level.")
+            elif len(label) == len(categories.get(key, ())):
+                levels[key] = dict(zip(map(level_text, categories[key]), map(str, label), strict=True))
+        return cls(names, levels)
+
+    def name(self, key: Hashable) -> str:
+        name = str(key)
+        return self.names.get(name, MEASURES[name].label if name in MEASURES else _OTHER_NAMES.get(name, name))
+
+    def level(self, dim: Hashable, value: Any) -> str:
+        text = level_text(value)
+        if text in self.levels.get(str(dim), {}):
+            return self.levels[str(dim)][text]
+        if isinstance(value, str):
+            return self.names.get(value, value)
+        if isinstance(value, float | int) and not isinstance(value, bool):
+            return f"{value:,.0f}" if abs(value) >= 10_000 or (dim == "n" and value % 1 == 0) else f"{value:.6g}"
+        return text
+
+    def setting(self, dim: Hashable, value: Any) -> str:
+        """A level so that it can stand alone: "extremes", but "n = 1,000"."""
+        text = self.level(dim, value)
+        speaks = level_text(value) in self.levels.get(str(dim), {}) or (isinstance(value, str) and len(text) > 1)
+        return text if speaks and text[:1].isalpha() else f"{self.name(dim)} = {text}"

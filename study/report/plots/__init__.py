@@ -1,0 +1,1 @@
+"""Figures of a study's results. `study.report.plots.kinds` lists them."""

@@ -1,0 +1,141 @@
+"""A table of finished text, and its forms: terminal, Markdown, LaTeX and HTML. In each a user's text stays text."""
+
+import html
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rich.cells import cell_len
+
+_GAP = "  "
+_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a line's end, a bare [ or * would be read as its argument
+    "]": "{]}",
+    "*": "{*}",
+    "−": "$-$",
+}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The first `keys` columns say what a row is about; the rest are numbers."""
+
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    keys: int
+    note: str = ""
+
+    def without(self, column: str) -> "Sheet":
+        kept = [i for i, name in enumerate(self.header) if name != column or i < self.keys]
+        return replace(self, header=[self.header[i] for i in kept], rows=[[row[i] for i in kept] for row in self.rows])
+
+    def grouped(self) -> list[list[str]]:
+        """The rows, with a key left blank where it and all before it repeat the row above."""
+        rows, above = [], [None] * self.keys
+        for row in self.rows:
+            same = next((i for i in range(self.keys - 1) if row[i] != above[i]), max(self.keys - 1, 0))
+            rows.append([""] * same + list(row[same:]))
+            above = row  # type: ignore[assignment]
+        return rows
+
+    def columns(self) -> list[list[str]]:
+        """Each column, header first, padded to one width; numbers line up on their decimal points."""
+        columns = []
+        for index, column in enumerate(zip(self.header, *self.grouped(), strict=True)):
+            head, *cells = map(printable, column)
+            if index >= self.keys:
+                whole = [len(re.split(r"[. *]", cell)[0]) for cell in cells]
+                most = max(
+                    (n for n, cell in zip(whole, cells, strict=True) if not cell.isdigit()),
+                    default=max(whole, default=0),
+                )
+                cells = [" " * (most - digits) + cell for digits, cell in zip(whole, cells, strict=True)]
+            size = max(map(cell_len, [head, *cells]))
+            columns.append([cell + " " * (size - cell_len(cell)) for cell in (head, *cells)])
+        return columns
+
+    def width(self) -> int:
+        return sum(cell_len(column[0]) + len(_GAP) for column in self.columns()) - len(_GAP)
+
+    def text(self, width: int = 80) -> str:
+        """For a terminal. Columns that do not fit go on in a second table, and only then are long names cut."""
+        sheet, longest = self, width
+        while longest > 6 and sheet._narrowest() > width:
+            longest = longest * 3 // 4
+            rows = [[*(_cut(cell, longest) for cell in row[: self.keys]), *row[self.keys :]] for row in self.rows]
+            sheet = replace(self, header=[_cut(name, longest) for name in self.header], rows=rows)
+        columns = sheet.columns()
+        parts = [columns[: self.keys]]
+        for column in columns[self.keys :]:
+            if len(parts[-1]) > self.keys and cell_len(_GAP.join(c[0] for c in [*parts[-1], column])) > width:
+                parts.append(columns[: self.keys])
+            parts[-1].append(column)
+        tables = []
+        for part in parts:
+            ruled = [[head, "-" * cell_len(head), *cells] for head, *cells in part]
+            tables.append("\n".join(_GAP.join(row).rstrip() for row in zip(*ruled, strict=True)))
+        caption, note = (textwrap.fill(printable(text), width) for text in (self.caption, self.note))
+        return "\n".join(filter(None, (caption, "\n\n".join(tables), note)))
+
+    def _narrowest(self) -> int:
+        widths = [cell_len(column[0]) + len(_GAP) for column in self.columns()]
+        return sum(widths[: self.keys]) + max(widths[self.keys :], default=0) - len(_GAP)
+
+    def markdown(self) -> str:
+        rule = [":--" if i < self.keys else "--:" for i in range(len(self.header))]
+        header, *rows = ([_markdown(cell) for cell in row] for row in (self.header, *self.grouped()))
+        table = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+        caption = f"**{_markdown(self.caption.strip())}**" if self.caption else ""
+        return "\n\n".join(filter(None, (caption, table, _markdown(self.note))))
+
+    def latex(self) -> str:
+        """A `table` with the rules of the booktabs package."""
+        header, *rows = (
+            " & ".join(_latex(cell, i >= self.keys) for i, cell in enumerate(row)) + r" \\"
+            for row in (self.header, *self.grouped())
+        )
+        alignment = "l" * self.keys + "r" * (len(self.header) - self.keys)
+        caption = ". ".join(filter(None, (self.caption, self.note)))
+        opening = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(caption)}}}"]
+        body = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        return "\n".join([*opening, *body, r"\end{tabular}", r"\end{table}"])
+
+    def html(self) -> str:
+        def line(row: Sequence[str], tag: str) -> str:
+            sides = ("left" if i < self.keys else "right" for i in range(len(row)))
+            cells = (f'<{tag} style="text-align:{s}">{html.escape(c)}</{tag}>' for s, c in zip(sides, row, strict=True))
+            return f"<tr>{''.join(cells)}</tr>"
+
+        caption = f"<caption>{html.escape(self.caption)}</caption>" if self.caption else ""
+        body = "\n".join(line(row, "td") for row in self.grouped())
+        note = f'<p class="note">{html.escape(self.note)}</p>' if self.note else ""
+        table = f"<table>{caption}<thead>{line(self.header, 'th')}</thead><tbody>{body}</tbody></table>{note}"
+        return f'<div class="sheet tex2jax_ignore mathjax_ignore">{table}</div>'  # a notebook would typeset $...$
+
+
+def printable(text: str) -> str:
+    """Without line breaks and the control characters that a terminal obeys."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def _cut(text: str, longest: int) -> str:
+    """Names that differ tend to do so at one end, so the middle goes."""
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+
+
+def _latex(text: str, is_number: bool = False) -> str:
+    if is_number and re.match(r"-[\d.]", text):
+        text = f"−{text[1:]}"
+    return "".join(_LATEX.get(c, c) for c in printable(text))

@@ -1,0 +1,175 @@
+"""One estimand's results, or the part of them that a table or a figure shows."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from study.errors import StudyError, suggest
+from study.measures.definitions import MEASURES
+from study.measures.influence import Z95, wilson
+from study.measures.layout import method_dim, position
+from study.report.labels import Labels
+
+Place = dict[str, int]  # a position along each of some dimensions
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`own` are the estimand's own dimensions. `notes` say what has been left out. `load` gives all its replicates."""
+
+    name: str
+    summary: xr.Dataset
+    load: Callable[[], xr.Dataset]
+    labels: Labels = field(default_factory=Labels)
+    own: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def dims(self) -> list[str]:
+        return [str(dim) for dim in max(self.summary.data_vars.values(), key=lambda variable: variable.ndim).dims]
+
+    @property
+    def free(self) -> list[str]:
+        """The dimensions with more than one level."""
+        return [dim for dim in self.dims if self.size(dim) > 1]
+
+    @property
+    def method(self) -> str:
+        return method_dim(self.summary)
+
+    @property
+    def level(self) -> float:
+        return float(self.summary.attrs.get("level", 0.95))
+
+    @property
+    def measures(self) -> list[str]:
+        """The measures that have a value somewhere."""
+        return [str(name) for name in self.summary.data_vars if f"{name}_mcse" in self.summary and self.has(str(name))]
+
+    def has(self, variable: str) -> bool:
+        return variable in self.summary and not np.isnan(self.summary[variable].values).all()
+
+    def size(self, *dims: str) -> int:
+        return math.prod(self.summary.sizes[dim] for dim in dims)
+
+    def levels(self, dim: str) -> list[Any]:
+        return self.summary[dim].values.tolist()
+
+    def is_numeric(self, dim: str) -> bool:
+        """Whether the dimension is a scale, along which points may be joined."""
+        named = dim in ("category", self.method) or dim in self.labels.levels
+        return self.summary[dim].dtype.kind in "iuf" and not named
+
+    def places(self, dims: Sequence[str]) -> Iterator[Place]:
+        for positions in itertools.product(*(range(self.size(dim)) for dim in dims)):
+            yield dict(zip(dims, positions, strict=True))
+
+    def describe(self, place: Place) -> str:
+        return ", ".join(self.labels.setting(dim, self.levels(dim)[index]) for dim, index in place.items())
+
+    def fixed(self) -> str:
+        """What all that is shown has in common, leaving out what goes without saying."""
+        single = {str(dim): x.values.item() for dim, x in self.summary.coords.items() if x.size == 1}
+        return ", ".join(self.labels.setting(*x) for x in single.items() if x != ("selection", "random") or self.notes)
+
+    def check_dim(self, dim: str) -> str:
+        if dim not in self.dims:
+            raise StudyError(f"{self.name} has no dimension {dim!r}. {suggest(dim, self.dims)}")
+        return dim
+
+    def check_measure(self, name: str) -> str:
+        if name == "power" and name not in self.summary:
+            raise StudyError(f"{self.name} has no power, because it has no null.")
+        if name not in self.summary.data_vars:
+            raise StudyError(f"{self.name} has no measure {name!r}. {suggest(name, self.measures)}")
+        return name
+
+    def take(self, **positions: Sequence[int]) -> "Subject":
+        return replace(self, summary=self.summary.isel({dim: list(kept) for dim, kept in positions.items()}))
+
+    def at(self, place: Place) -> "Subject":
+        return replace(self, summary=self.summary.isel({dim: [index] for dim, index in place.items()}))
+
+    def where(self, settings: Mapping[str, Any]) -> "Subject":
+        """The part at the given level, or list of levels, of some dimensions."""
+        kept = {}
+        for dim, wanted in settings.items():
+            levels = wanted if isinstance(wanted, list | tuple | np.ndarray) else [wanted]
+            kept[dim] = list(dict.fromkeys(position(self.summary, self.check_dim(dim), level) for level in levels))
+            if not kept[dim]:
+                raise StudyError(f"No level of {dim} is given: name at least one.")
+        return replace(self, summary=self.summary.isel(kept))
+
+    def noting(self, note: str) -> "Subject":
+        return replace(self, notes=(*self.notes, note))
+
+    def thinned(self, limits: Mapping[str, int]) -> "Subject":
+        """At most so many levels of each dimension, evenly spread; a note says so."""
+        subject = self
+        for dim, most in limits.items():
+            if (size := self.size(dim)) > most:
+                kept = np.linspace(0, size - 1, most).round().astype(int) if most > 1 else [size // 2]
+                subject = replace(subject, summary=subject.summary.isel({dim: kept}))
+                subject = subject.noting(f"{most} of {size} levels of {self.labels.name(dim)}")
+        return subject
+
+    def within(self, dims: Sequence[str], most: int) -> "Subject":
+        """Thinned so that `dims` cross to at most `most` places. Scales give way first, and methods last."""
+        sizes = {dim: self.size(dim) for dim in dims}
+        sizes |= {dim: min(size, 3) for dim, size in sizes.items() if dim in self.own and self.is_numeric(dim)}
+        while math.prod(sizes.values()) > most:
+            dim = max(sizes, key=lambda d: (sizes[d] > 1, d != self.method, sizes[d] * (1 + 2 * self.is_numeric(d))))
+            sizes[dim] = min(sizes[dim] - 1, most)
+        return self.thinned(sizes) if self.size(*dims) > most else self
+
+    def answered(self) -> "Subject":
+        """Without the methods that have no good fit; a note names those that failed."""
+        if self.method not in self.dims or "n_ok" not in self.summary:
+            return self
+        others = [dim for dim in self.dims if dim != self.method]
+        good, failed = (self.summary[name].sum(others).values for name in ("n_ok", "n_failed"))
+        if not good.any():
+            return self
+        subject = replace(self, summary=self.summary.isel({self.method: good > 0}))
+        lost = [self.describe({self.method: index}) for index in np.flatnonzero((good == 0) & (failed > 0))]
+        return subject.noting(f"every fit of {', '.join(lost)} failed") if lost else subject
+
+    def replicates(self) -> xr.Dataset:
+        whole = self.load()
+        kept = {name: x.values for name, x in self.summary.coords.items() if name in whole.dims}
+        return whole.sel(kept)
+
+    def ideal(self, measure: str) -> float | None:
+        """The value that a sound method has, or that a comparison has where the methods do not differ."""
+        if contrast := self.summary.attrs.get("contrast"):
+            return float(contrast == "ratio")
+        ideal = MEASURES[measure].ideal if measure in MEASURES else None
+        return ideal(self.level) if ideal else None
+
+    def is_share(self, measure: str) -> bool:
+        return measure in MEASURES and MEASURES[measure].is_share and "contrast" not in self.summary.attrs
+
+    def band(self, measure: str) -> xr.DataArray:
+        """A measure's value and its 95% Monte Carlo interval, Wilson's for a share, along a first dimension of 3."""
+        summary, value = self.summary, self.summary[measure]
+        if f"{measure}_lower" in summary:
+            low, high = summary[f"{measure}_lower"].values, summary[f"{measure}_upper"].values
+        elif self.is_share(measure) and "n_ok" in summary:
+            failed = summary["n_failed"].values if measure in ("coverage_worst", "coverage_best") else 0
+            low, high = wilson(value.values, summary["n_ok"].values + failed)
+        else:
+            reach = Z95 * summary[f"{measure}_mcse"].values if f"{measure}_mcse" in summary else 0
+            low, high = value.values - reach, value.values + reach
+        values = np.stack([value.values, low, high]).astype(float)
+        return xr.DataArray(np.where(np.isinf(values), np.nan, values), dims=(" band", *value.dims))
+
+    def measure_name(self, measure: str) -> str:
+        name, attrs = self.labels.name(measure), self.summary.attrs
+        if "contrast" not in attrs:
+            return name
+        return f"{name} {'÷' if attrs['contrast'] == 'ratio' else '−'} {self.labels.name(attrs['reference'])}'s"
