@@ -64,6 +64,9 @@ class Units(Section):
     variables: dict[str, Variable] = {}
 
 
+READING_KEYS = ("separator", "decimal", "encoding", "sheet", "header", "missing")
+
+
 class Population(Section):
     size: Annotated[Whole, Field(ge=1, le=limits.POPULATION_ROWS)] | None = None
     file: str | None = None
@@ -72,11 +75,18 @@ class Population(Section):
     categories: dict[str, Categories] = {}
     replace: bool = False
 
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    header: Whole | None = None
+    missing: Names = []
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if self.size is not None and self.file is not None:
             raise ValueError("give size (simulated rows) or file (real rows), not both.")
-        if self.file is None and (stray := self.given("source", "filter", "categories", "replace")):
+        if self.file is None and (stray := self.given("source", "filter", "categories", "replace", *READING_KEYS)):
             raise ValueError(f"{' and '.join(stray)} can only be used with a file.")
         return self
 
