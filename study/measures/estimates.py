@@ -73,7 +73,14 @@ def _factor(frame: pd.DataFrame, name: str) -> Factor:
     with problems.at(f"column {name!r}"):
         column = find_column(frame, name)
     problems.raise_any()
-    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "biuf":
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, levels = column.array.codes, np.array(column.cat.categories.tolist())
+        if codes.min() >= 0:
+            codes, used = _rank(codes)
+            levels = levels[used]
+    elif column.dtype == np.int64 and int(column.max()) - int(column.min()) <= len(column):
+        codes, levels = _rank(column.to_numpy())
+    elif column.dtype.kind in "biuf":
         codes, found = pd.factorize(column, sort=True)
         levels = np.array(found.tolist())
     else:
@@ -83,6 +90,13 @@ def _factor(frame: pd.DataFrame, name: str) -> Factor:
         problems.add(f"column {name!r}", f"{name_row(frame, int(codes.argmin()))} has no value. Fill it in.")
     problems.raise_any()
     return codes, levels
+
+
+def _rank(values: np.ndarray) -> Factor:
+    """Whole numbers in a short range, factorized by counting: several times faster than by hashing."""
+    offsets = values - (least := values.min())
+    present = np.bincount(offsets) > 0
+    return offsets if present.all() else (present.cumsum() - 1)[offsets], np.flatnonzero(present) + least
 
 
 def _answered(numbers: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -10,6 +10,7 @@ from study.errors import StudyError, suggest
 from study.measures.arrays import blockwise, measure_arrays
 from study.measures.custom import OwnMeasure
 from study.measures.definitions import MEASURES, Block
+from study.measures.influence import Z95
 from study.measures.layout import Layout, columns_of
 
 OwnMeasures = Mapping[str, Callable[..., float]]
@@ -79,7 +80,9 @@ def compare(
         for name in measures or known:
             each = known[name](block)
             gap = each - each[base] if contrast == "difference" else each / each[base]
-            found[name], found[f"{name}_mcse"] = gap.value, gap.error
+            # Over a reference that cannot be told from zero, a ratio's interval has no bounds (Fieller).
+            unbounded = (contrast == "ratio") & (abs(each.value[base]) < Z95 * each[base].error) & ~np.isnan(gap.value)
+            found[name], found[f"{name}_mcse"] = gap.value, np.where(unbounded, np.inf, gap.error)
         return found
 
     comparison = layout.dataset(blockwise(summarise, layout.columns, question, complete))

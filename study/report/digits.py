@@ -31,6 +31,8 @@ def with_error(value: float, error: float, decimals: int | None = None) -> str:
 def _texts(value: float, error: float, decimals: int | None) -> tuple[str, str]:
     if not math.isfinite(value):
         return ("" if math.isnan(value) else f"{value}"), ""
+    if error == math.inf:
+        return f"{value:.2g}", "inf"
     known = math.isfinite(error) and error > abs(value) * 1e-12
     if decimals is not None:
         return _fixed(value, decimals), _fixed(error, decimals) if known else ""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from study.report.style import INK, MARKERS, MUTED, colours, panels, plain
 from study.report.subject import Place, Subject
@@ -81,7 +81,8 @@ def label_edges(axes: Sequence[Any], x: str, y: str) -> None:
 def finish(figure: Figure, subject: Subject, title: str, legend: Sequence[tuple[Any, str]] = ()) -> Figure:
     """Add the title, under it what is fixed or left out, and the legend."""
     detail = "; ".join(filter(None, (subject.fixed(), *subject.notes)))
-    return caption(figure, f"{title}\n({detail})" if detail else title, legend)
+    joint = " " if len(title + detail) < 0.8 * letters_in(figure.get_figwidth()) else "\n"
+    return caption(figure, f"{title}{joint}({detail})" if detail else title, legend)
 
 
 def caption(figure: Figure, title: str, legend: Sequence[tuple[Any, str]] = ()) -> Figure:
@@ -107,14 +108,13 @@ def series(subject: Subject, dims: Sequence[str]) -> list[tuple[Place, dict[str,
     split = len(dims) > 1 and subject.size(*dims[1:]) <= len(dashes)
     each = subject.size(*dims[1:]) if split else 1
     palette = colours(subject.size(*dims) // each)
-    return [
-        (
-            place,
-            {"color": palette[i // each], "marker": MARKERS[i // each % len(MARKERS)], "linestyle": dashes[i % each]},
-            subject.describe(place),
-        )
-        for i, place in enumerate(subject.places(dims))
-    ]
+    widths = np.linspace(2.3, 1.1, len(palette)) if len(palette) > 1 else [1.7]  # so that equal lines all show
+    lines = []
+    for index, place in enumerate(subject.places(dims)):
+        colour, dash = divmod(index, each)
+        look = {"color": palette[colour], "marker": MARKERS[colour % len(MARKERS)], "linestyle": dashes[dash]}
+        lines.append((place, look | {"linewidth": widths[colour]}, subject.describe(place)))
+    return lines
 
 
 def series_legend(subject: Subject, dims: Sequence[str], **look: Any) -> list[tuple[Any, str]]:
@@ -179,9 +179,12 @@ def measure_scale(axis: Any, subject: Subject, measure: str, side: str = "y") ->
     if side == "x":
         scale.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     if subject.is_share(measure):
-        exact = PercentFormatter(1)
-        exact.set_axis(scale)
-        scale.set_major_formatter(FuncFormatter(lambda value, _: exact(value) if -1e-9 <= value <= 1 + 1e-9 else ""))
+        scale.set_major_formatter(per_cent)
+
+
+def per_cent(share: float, position: Any = None) -> str:
+    """A tick's label. The margin beyond 0% and 100% has none."""
+    return f"{abs(round(100 * share, 6)):g}%" if -1e-9 <= share <= 1 + 1e-9 else ""
 
 
 def say(axis: Any, text: str) -> None:

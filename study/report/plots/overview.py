@@ -74,15 +74,15 @@ def _curves_and_coverage(subject: Subject, x: str) -> Figure:
         row, column = divmod(index, count)
         is_curve = column < len(columns)
         place = (columns[column] if is_curve else beside[column - len(columns)]) | rows[row]
+        first = 0 if is_curve else len(columns)
+        if index != first:
+            axis.sharey(axes[first])
         if is_curve and methods:
             curves.draw_curves(axis, subject.at(place), x, methods)
         elif is_curve:
             curves.draw_curves(axis, subject.at(place), x, [], f.series(subject, across)[column][1])
         else:
             performance.draw_lines(axis, subject.at(place), "coverage", x, methods or across)
-        first = 0 if is_curve else len(columns)
-        if index != first:
-            axis.sharey(axes[first])
         if column == first:
             axis.set_ylabel(plain(subject.labels.name(subject.name if is_curve else "coverage"), 24))
         if row == len(rows) - 1:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 
 from study.report.digits import number
 from study.report.plots import facets as f
@@ -35,7 +35,7 @@ def draw_lines(axis: Any, part: Subject, measure: str, x: str, by: Sequence[str]
     for index, (place, look, _) in enumerate(looks):
         value, low, high = band.isel(place).values.reshape(3, -1)[:, order]
         if part.is_numeric(x):
-            axis.fill_between(positions[order], low, high, color=look["color"], alpha=0.18, linewidth=0)
+            axis.fill_between(positions[order], low, high, color=look["color"], alpha=0.14, linewidth=0)
             axis.plot(positions[order], value, **look | ({"marker": ""} if len(order) > 12 else {}))
         else:
             dodged = positions + (index - (len(looks) - 1) / 2) * min(0.15, 0.7 / len(looks))
@@ -119,8 +119,8 @@ def draw_steps(axis: Any, subject: Subject, measure: str) -> None:
         value, low, high = band.isel(place).transpose(" band", *loops, ...).values.reshape(3, -1)
         edges = np.arange(value.size + 1)
         closed = [np.append(side, side[-1]) for side in (value, low, high)]
-        axis.fill_between(edges, *closed[1:], step="post", color=look["color"], alpha=0.18, linewidth=0)
-        axis.step(edges, closed[0], where="post", color=look["color"], linewidth=1.2)
+        axis.fill_between(edges, *closed[1:], step="post", color=look["color"], alpha=0.14, linewidth=0)
+        axis.step(edges, closed[0], where="post", color=look["color"], linewidth=0.8 * look["linewidth"])
     axis.set_ylabel(plain(subject.measure_name(measure), 24))
     axis.grid(False, axis="x")
     axis.tick_params(bottom=False, labelbottom=False)
@@ -185,7 +185,7 @@ def heat(subject: Subject, measure: str = "coverage", x: str | None = None, y: s
         if not f.explain_gap(axis, part, measure) and f.panel_width(axis) / columns > 0.45:
             _write_tiles(axis, values, tiles, subject.is_share(measure))
     axes = [axis for axis, _ in parts]
-    figure.colorbar(tiles, ax=axes, format=PercentFormatter(1) if subject.is_share(measure) else None, aspect=30)
+    figure.colorbar(tiles, ax=axes, format=FuncFormatter(f.per_cent) if subject.is_share(measure) else None, aspect=30)
     f.label_edges(axes, *(subject.labels.name(dim) if dim else "" for dim in (x, y)))
     return f.finish(figure, subject, _title(subject, measure, bands=False))
 

@@ -6,13 +6,13 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from study.errors import StudyError
 from study.measures.definitions import OK
 from study.measures.layout import columns_of, position
 from study.report.plots import facets as f
-from study.report.style import PALETTE, styled
+from study.report.style import INK, PALETTE, styled
 from study.report.subject import Subject
 
 _MOST_INTERVALS, _MOST_POINTS, _MOST_PANELS = 400, 3000, 18
@@ -47,6 +47,7 @@ def zip_plot(subject: Subject) -> Figure:
     subject, figure, parts = f.facets(_few_points(subject), [], _MOST_PANELS, (2.7, 2.4), sharey=True)
     replicates = subject.replicates()
     varies = "replicate" in columns_of(replicates)["truth"].dims
+    rivals: dict[tuple, list[Any]] = {}
     for axis, part in parts:
         if f.explain_gap(axis, part, "coverage"):
             continue
@@ -56,12 +57,18 @@ def zip_plot(subject: Subject) -> Figure:
             estimate, lower, upper, truth = (x - truth for x in (estimate, lower, upper, truth))
         _draw_zip(axis, estimate, lower, upper, truth[0])
         _, low, high = part.band("coverage").values.ravel()
-        axis.axhspan(low, high, color=PALETTE[4], alpha=0.5, linewidth=0, zorder=3)
+        axis.axhspan(low, high, color=INK, alpha=0.2, linewidth=0, zorder=3)
         axis.axhline(subject.level, **f.REFERENCE_LINE, zorder=4)
+        scenario = tuple(part.levels(dim)[0] for dim in part.dims if dim != part.method)
+        rivals.setdefault(scenario, []).append(axis)
+    for axes in rivals.values():  # a scenario's methods have one scale
+        ends = [axis.get_xlim() for axis in axes]
+        for axis in axes:
+            axis.set_xlim(np.min(ends), np.max(ends))
     axes = [axis for axis, _ in parts]
     f.label_edges(axes, "Interval minus truth" if varies else "Interval", "Centile of distance from truth")
     legend = [(Line2D([], [], color=PALETTE[5]), "Covers"), (Line2D([], [], color=PALETTE[1]), "Misses")]
-    legend += [(Line2D([], [], color=PALETTE[4], alpha=0.5, linewidth=6), "Coverage, 95% Monte Carlo interval")]
+    legend += [(Line2D([], [], color=INK, alpha=0.2, linewidth=6), "Coverage, 95% Monte Carlo interval")]
     legend += [f.reference_legend("Truth; nominal coverage")]
     return f.finish(figure, subject, f"{subject.labels.name(subject.name)}: the intervals, ranked", legend)
 
@@ -74,12 +81,13 @@ def _draw_zip(axis: Any, estimate: np.ndarray, lower: np.ndarray, upper: np.ndar
     ranks = np.linspace(0, misses.size - 1, min(misses.size, _MOST_INTERVALS)).round().astype(int)
     shown = np.lexsort((distance, misses))[ranks]
     _limit_x(axis, [lower, upper, np.full(misses.size // 10 + 1, truth)])
-    ends = (np.clip(side[shown], *axis.get_xlim()) for side in (lower, upper))
+    low, high = axis.get_xlim()
+    ends = (np.clip(side[shown], low - 1e3 * (high - low), high + 1e3 * (high - low)) for side in (lower, upper))
     colours = np.where(misses[shown], PALETTE[1], PALETTE[5])
     axis.hlines((ranks + 0.5) / misses.size, *ends, colors=colours, linewidth=min(3, max(0.5, 100 / ranks.size)))
     axis.axvline(truth, **f.REFERENCE_LINE)
     axis.set_ylim(0, 1.01)
-    axis.yaxis.set_major_formatter(PercentFormatter(1))
+    axis.yaxis.set_major_formatter(f.per_cent)
     axis.grid(False)
 
 

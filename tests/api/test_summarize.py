@@ -1,0 +1,180 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import stats
+
+import study
+from tests.reference import data_file
+from tests.replicates import estimates
+
+USUAL = {"estimate": "b", "se": "se", "truth": 1, "by": ["method"], "replicate": "rep"}
+
+# rsimsum's summary of MIsim: CC, MI_LOGT and MI_T.
+RSIMSUM = {
+    "bias": (0.0168, 0.0009, -0.0012),
+    "bias_mcse": (0.0048, 0.0042, 0.0043),
+    "empirical_se": (0.1511, 0.1320, 0.1344),
+    "precision_gain": (0, 31.0463, 26.3682),
+    "precision_gain_mcse": (0, 3.9375, 3.8424),
+    "mse": (0.0231, 0.0174, 0.0181),
+    "mse_mcse": (0.0011, 0.0009, 0.0009),
+    "model_se": (0.1471, 0.1349, 0.1338),
+    "model_se_mcse": (0.0005, 0.0006, 0.0006),
+    "model_se_error": (-2.6594, 2.2233, -0.4412),
+    "model_se_error_mcse": (2.2055, 2.3323, 2.2695),
+    "coverage": (0.9430, 0.9490, 0.9430),
+    "coverage_mcse": (0.0073, 0.0070, 0.0073),
+    "bias_eliminated_coverage": (0.9400, 0.9490, 0.9430),
+    "bias_eliminated_coverage_mcse": (0.0075, 0.0070, 0.0073),
+    "power": (0.9460, 0.9690, 0.9630),
+    "power_mcse": (0.0071, 0.0055, 0.0060),
+}
+# Morris, White and Crowther (2019), section 7: both mechanisms, with the exponential and the Weibull model.
+MORRIS = {
+    "bias": (-0.0029, -0.0032, 0.0494, 0.0048),
+    "bias_mcse": (0.0052, 0.0052, 0.0035, 0.0038),
+    "empirical_se": (0.2093, 0.2094, 0.1381, 0.1516),
+    "model_se": (0.2079, 0.2080, 0.1539, 0.1541),
+    "coverage": (0.9544, 0.9544, 0.9600, 0.9556),
+    "coverage_mcse": (0.0052, 0.0052, 0.0049, 0.0051),
+}
+
+
+def test_misim_gives_rsimsums_table():
+    summary = study.summarize(data_file("MIsim.csv"), **USUAL | {"truth": 0.5, "replicate": "dataset"})
+    for name, printed in RSIMSUM.items():
+        np.testing.assert_allclose(summary[name].sel(method=["CC", "MI_LOGT", "MI_T"]), printed, atol=5e-5, rtol=0)
+
+
+def test_morris_estimates_give_the_papers_table():
+    frame = pd.read_csv(data_file("morris2019_estimates.csv"))
+    summary = study.summarize(frame, estimate="theta", se="se", truth=-0.5, by=["dgm", "method"], replicate="idrep")
+    for name, printed in MORRIS.items():
+        np.testing.assert_allclose(summary[name].sel(method=[1, 2]).values.ravel(), printed, atol=5e-5, rtol=0)
+
+
+@pytest.mark.parametrize("replicate", ["rep", None])
+def test_shuffling_the_rows_changes_nothing(replicate):
+    frame = estimates(n=[10, 20], method=["x", "y", "z"]).round(2).sample(frac=0.9, random_state=0)
+    frame.loc[frame.index[:20], "b"] = np.nan
+    options = USUAL | {"by": ["n", "method"], "replicate": replicate, "own": {"mean_sd": lambda sd: sd.mean()}}
+    shuffled = frame.sample(frac=1, random_state=1)
+    xr.testing.assert_identical(study.summarize(shuffled, **options), study.summarize(frame, **options))
+
+
+def test_degrees_of_freedom_give_t_intervals_and_limits_alone_give_the_same():
+    frame = estimates().assign(df=lambda x: 2 + x.rep % 3)
+    reach = stats.t.ppf(0.95, frame.df) * frame.se
+    frame = frame.assign(lo=frame.b - reach, hi=frame.b + reach)
+    from_errors = study.summarize(frame, **USUAL, df="df", level=0.9)
+    from_limits = study.summarize(frame, lower="lo", upper="hi", truth=1, by="method", level=0.9)
+    np.testing.assert_allclose(from_errors.width, (2 * reach).groupby(frame.method).mean())
+    names = ["coverage", "width", "interval_score", "power", "n_ok"]
+    xr.testing.assert_allclose(from_errors[names], from_limits[names])
+    assert from_limits.model_se.isnull().all()
+
+
+def test_a_one_sided_test_uses_the_whole_of_alpha():
+    frame = pd.DataFrame({"estimate": [1.7, 1.6, -1.7, 0], "se": 1})
+    assert study.summarize(frame, se="se", alternative="greater").power == 0.25
+    assert study.summarize(frame, se="se").power == 0
+
+
+def test_a_truth_column_may_vary_by_scenario_or_by_replicate():
+    frame = estimates(theta=[1, 5], method=["a", "b"])
+    plain = study.summarize(frame, **USUAL | {"by": ["theta", "method"]})
+    for shift in (frame.theta - 1, frame.rep):
+        moved = frame.assign(b=frame.b + shift, true=1 + shift)
+        summary = study.summarize(moved, **USUAL | {"by": ["theta", "method"], "truth": "true"})
+        names = ["bias", "empirical_se", "coverage", "bias_eliminated_coverage", "precision_gain_mcse"]
+        xr.testing.assert_allclose(summary[names], plain[names])
+
+
+def test_a_missing_estimate_is_a_failure_and_a_missing_row_is_not():
+    frame = estimates().drop(index=[5, 6, 7])
+    frame.loc[[0, 1], "b"] = [np.nan, np.inf]
+    summary = study.summarize(frame, **USUAL).sel(method="a")
+    assert (summary.n_ok, summary.n_failed) == (55, 2)
+    assert summary.coverage_best - summary.coverage_worst == pytest.approx(2 / 57)
+
+
+def test_replicates_numbered_through_all_scenarios_stay_paired():
+    frame = estimates(5, scenario=range(300), method=["a", "b"])
+    options = USUAL | {"by": ["scenario", "method"]}
+    summary = study.summarize(frame.assign(rep=frame.rep + 1000 * frame.scenario), **options)
+    xr.testing.assert_identical(summary, study.summarize(frame, **options))
+    assert summary.study.replicates["b"].sizes["replicate"] == 5
+
+
+def test_a_categorical_keeps_its_order_and_sets_the_reference():
+    frame = estimates().assign(method=lambda x: pd.Categorical(x.method, ["b", "unused", "a"]))
+    gain = study.summarize(frame, **USUAL).precision_gain
+    assert gain.method.values.tolist() == ["b", "a"]
+    xr.testing.assert_allclose(
+        gain.sortby("method"), study.summarize(estimates(), **USUAL, reference="b").precision_gain
+    )
+
+
+@pytest.mark.parametrize("name", ["p", "sd", "truth", "T"])
+def test_a_factor_may_have_a_variables_name(name):
+    frame = estimates(x=[1.0, 2.0], method=["a", "b"])
+    summary = study.summarize(frame.rename(columns={"x": name}), **USUAL | {"by": [name, "method"]})
+    expected = study.summarize(frame, **USUAL | {"by": ["x", "method"]})
+    for measure in ("bias", "model_se", "power"):
+        np.testing.assert_array_equal(summary[measure], expected[measure])
+    assert "coverage" in summary.study.text()
+
+
+def test_without_pairs_there_are_no_paired_errors():
+    summary = study.summarize(estimates(), **USUAL | {"replicate": None})
+    assert np.isnan(summary.precision_gain_mcse.sel(method="b"))
+    with pytest.raises(study.StudyError, match="not paired"):
+        summary.study.compare()
+
+
+def test_the_summary_is_a_plain_dataset_whose_parts_keep_their_replicates(tmp_path):
+    summary = study.summarize(estimates(n=[10, 20], method=["a", "b"]), **USUAL | {"by": ["n", "method"]})
+    assert type(summary) is xr.Dataset
+    part = pickle.loads(pickle.dumps(summary.sel(n=20)))
+    assert part.study.compare().bias.item() == summary.study.compare().bias.sel(n=20).item()
+    summary.to_netcdf(tmp_path / "summary.nc", engine="h5netcdf")
+    saved = xr.load_dataset(tmp_path / "summary.nc", engine="h5netcdf")
+    assert saved.study.text().splitlines()[1:] == summary.study.text().splitlines()[1:]
+    with pytest.raises(study.StudyError, match="needs the replicates"):
+        saved.study.plot("zip")
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({}, {"estimate": "bb"}, "column 'bb': there is no such column"),
+        ({}, {"estimate": None}, "name the column that holds the estimates"),
+        ({}, {"lower": "b"}, "both limits"),
+        ({}, {"level": 95}, "between 0 and 1"),
+        ({}, {"df": 0}, "must be positive"),
+        ({}, {"truth": [1, 2]}, "a column's name or a number"),
+        ({}, {"alternative": "two-sided"}, "Did you mean 'two_sided'"),
+        ({}, {"by": []}, "same replicate of the same cell is in the row with index 0 and in the row with index 60"),
+        ({}, {"by": ["method", "rep"]}, "also in by"),
+        ({"se": -1.0}, {}, "cannot be negative, but the row with index 3"),
+        ({"b": "failed"}, {}, "index 3 holds 'failed'"),
+        ({"method": None}, {}, "index 3 has no value"),
+        ({"method": "A "}, {}, "differ only in case"),
+        ({"se": np.nan}, {"truth": "se"}, "needs a finite truth"),
+        ({}, {"lower": "b", "upper": "se"}, "cannot be above the upper"),
+    ],
+)
+def test_bad_input_is_named(change, options, message):
+    frame = estimates().astype(dict.fromkeys(change, object))
+    for name, value in change.items():
+        frame.loc[3, name] = value
+    with pytest.raises(study.StudyError, match=message):
+        study.summarize(frame, **USUAL | options)
+
+
+def test_grouping_by_columns_that_are_no_factors_is_refused():
+    with pytest.raises(study.StudyError, match="cross to 4,000,000 cells"):
+        study.summarize(estimates(1000), estimate="b", by=["b", "se"])

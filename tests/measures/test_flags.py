@@ -1,0 +1,39 @@
+import numpy as np
+import xarray as xr
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+from study.measures.flags import flags
+from study.measures.summary import measure
+
+
+def normal_estimates(shifts, rng, replicates=200):
+    estimate = xr.DataArray(
+        rng.normal(np.array(shifts)[:, None], size=(len(shifts), replicates)), dims=("x", "replicate")
+    )
+    return xr.Dataset({"estimate": estimate, "lower": estimate - 1.96, "upper": estimate + 1.96, "truth": 0.0})
+
+
+def test_flags_are_holms_on_t_tests_and_exact_binomial_tests():
+    replicates = normal_estimates(np.linspace(0, 1.2, 40), np.random.default_rng(0))
+    hits = (abs(replicates.estimate) <= 1.96).sum("replicate").values
+    tails = np.minimum(stats.binom.cdf(hits, 200, 0.95), stats.binom.sf(hits - 1, 200, 0.95))
+    p = np.r_[stats.ttest_1samp(replicates.estimate.values, 0, axis=1).pvalue, np.minimum(2 * tails, 1)]
+    summary = measure(replicates)
+    found = flags({"first": summary.isel(x=slice(25)), "second": summary.isel(x=slice(25, None))})
+    joined = xr.concat(found.values(), "x")
+    expected = multipletests(p, method="holm")[0]
+    assert 10 < expected.sum() < 70
+    np.testing.assert_array_equal(np.r_[joined.bias, joined.coverage], expected)
+
+
+def test_many_sound_cells_rarely_raise_a_flag():
+    rng = np.random.default_rng(1)
+    alarms = [flags({"x": measure(normal_estimates([0] * 50, rng))})["x"].to_array().any() for _ in range(60)]
+    assert sum(alarms) <= stats.binom.ppf(0.999, 60, 0.05)
+
+
+def test_the_truths_own_error_is_allowed_for():
+    summary = measure(normal_estimates([0.5], np.random.default_rng(2)))
+    assert flags({"x": summary})["x"].bias == 1
+    assert flags({"x": summary.assign(truth_error=0.5)})["x"].bias == 0
