@@ -38,6 +38,10 @@ class Table:
     def rows(self) -> int:
         return int(self.starts[-1])
 
+    def owners(self) -> NDArray[np.int64]:
+        """Each row's replicate, by its place in the block."""
+        return np.arange(self.replicates).repeat(np.diff(self.starts))
+
     def part(self, first: int, last: int) -> "Table":
         """Replicates first to last - 1, as views."""
         rows = slice(self.starts[first], self.starts[last])

@@ -135,10 +135,17 @@ def polygammas(x: float) -> tuple[float, float]:
 
 
 @inline
+def mills(x: float) -> float:
+    """exp(x² / 2) P(Z > |x|) for a standard normal Z."""
+    t = 5 / (5 + abs(x))
+    return t * horner(2 * t - 1, _MILLS)
+
+
+@inline
 def normal_tail(x: float) -> tuple[float, float]:
     """P(Z > |x|) and the density at x, for a standard normal Z."""
-    t, kernel = 5 / (5 + abs(x)), exp(-0.5 * x * x)
-    return kernel * t * horner(2 * t - 1, _MILLS), kernel * (1 / math.sqrt(2 * math.pi))
+    kernel = exp(-0.5 * x * x)
+    return kernel * mills(x), kernel * (1 / math.sqrt(2 * math.pi))
 
 
 @inline
