@@ -1,7 +1,7 @@
 """Tables, comparisons, plots and the report: what a run's Results and a summary's `.study` have in common."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,8 @@ from study.report.subject import Subject
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from study.plan.plan import Plan
+
 Where = Mapping[str, Any] | None
 
 
@@ -30,7 +32,7 @@ class Findings:
     if TYPE_CHECKING:  # what a subclass provides, as attributes or properties
         summary: Any  # an estimand's name to its Dataset
         replicates: Any
-        plan: Any  # these three are None for estimates made elsewhere
+        plan: Any  # None, like the fits, for estimates made elsewhere
         fits: Any
         provenance: Any
 
@@ -60,7 +62,7 @@ class Findings:
         """
         form, subjects = documents.format_of(format, path), self._subjects(estimand, where)
         if measures is None and across is None and decimals is None and form != "csv":
-            text = documents.brief(subjects, self.flags(), form, width, self.plan.spec.title if self.plan else "")
+            text = documents.brief(subjects, self.flags(), form, width, self.provenance.get("title", ""))
         else:
             text = documents.full(subjects, _listed(measures), form, across, decimals, width)
         if path is not None:
@@ -87,7 +89,7 @@ class Findings:
         """
         subject = self._subjects(estimand)[0]
         options: dict[str, Any] = {"reference": reference, "complete": complete, "own": own, "resampling": resampling}
-        return _attach(measures_of.measure(subject.replicates(), **options), subject)
+        return attach(measures_of.measure(subject.replicates(), **options), subject.load)
 
     def compare(
         self,
@@ -104,7 +106,7 @@ class Findings:
         subject = self._subjects(estimand)[0].answered()
         options: dict[str, Any] = {"reference": reference, "complete": complete, "own": own, "resampling": resampling}
         comparison = measures_of.compare(subject.replicates(), _listed(measures), contrast=contrast, **options)
-        return _attach(comparison, subject)
+        return attach(comparison, subject.load)
 
     def plot(
         self,
@@ -156,42 +158,37 @@ class Findings:
         return [subject.where(where or {}) for subject in fitting or subjects]
 
     def _subject(self, name: str) -> Subject:
-        summary, spec = self.summary[name], self.plan.spec
-        categories = {dim: summary[dim].values.tolist() for dim in summary.dims}
-        words, outcome = dict(spec.labels), spec.estimands[name].probabilities
-        if outcome in words and not isinstance(words[outcome], str):
-            own = words[outcome]
-            words["category"] = {**own, "category": own.get(outcome, outcome)} if isinstance(own, dict) else own
-        if any(isinstance(words.get(variable), list) for variable in spec.estimands[name].at):
-            categories |= self.plan.process(self.plan.cells[0]).levels
-        labels = Labels.read(words, categories)
-        return Subject(
-            name, summary, partial(self.replicates.__getitem__, name), labels, self.plan.estimands[name].dims
+        return Subject.of(name, self.summary[name], partial(self.replicates.__getitem__, name))
+
+
+def stored_labels(plan: "Plan", estimand: str) -> dict[str, Any]:
+    """What a summary keeps, as JSON in its attribute `labels`, so that it can be shown without its plan."""
+    words, asked = dict(plan.spec.labels), plan.spec.estimands[estimand]
+    categories = {**plan.axes, "method": list(plan.methods), **plan.estimands[estimand].coords}
+    if not isinstance(votes := words.get(asked.probabilities or "", ""), str):
+        words["category"] = (
+            {**votes, "category": votes.get(asked.probabilities, asked.probabilities)}
+            if isinstance(votes, dict)
+            else votes
         )
+    if any(isinstance(words.get(variable), list) for variable in asked.at):
+        categories |= plan.process(plan.cells[0]).levels
+    return asdict(Labels.read(words, categories))
 
 
 @dataclass(frozen=True)
-class _Origin:
-    """What a summary keeps of where it came from. Copies of the summary share it."""
+class _Source:
+    """The way from a summary back to its replicates. Copies of the summary share it."""
 
-    name: str
     load: Callable[[], xr.Dataset]
-    labels: Labels
-    own: tuple[str, ...] = ()
 
-    def __deepcopy__(self, memo: dict) -> "_Origin":
+    def __deepcopy__(self, memo: dict) -> "_Source":
         return self
 
 
-def attach(summary: xr.Dataset, name: str, replicates: xr.Dataset, labels: Mapping[str, Any]) -> xr.Dataset:
-    """Let `summary.study` find the replicates and labels."""
-    categories = {dim: summary[dim].values.tolist() for dim in summary.dims}
-    return _attach(summary, Subject(name, summary, replicates.copy, Labels.read(labels, categories)))
-
-
-def _attach(summary: xr.Dataset, subject: Subject) -> xr.Dataset:
-    # The encoding outlives a selection, and unlike the attributes is not written to a netCDF file.
-    summary.encoding["study"] = _Origin(subject.name, subject.load, subject.labels, tuple(subject.own))
+def attach(summary: xr.Dataset, load: Callable[[], xr.Dataset]) -> xr.Dataset:
+    """Let `summary.study` find the replicates."""
+    summary.encoding["study"] = _Source(load)  # it outlives a selection, and is not written to a netCDF file
     return summary
 
 
@@ -204,22 +201,20 @@ class SummaryFindings(Findings):
     """`summary.study`, on a Dataset of measures or of comparisons."""
 
     def __init__(self, summary: xr.Dataset) -> None:
-        name = str(summary.attrs.get("estimand", "estimate"))
-        self._origin = summary.encoding.get("study", _Origin(name, _no_replicates, Labels()))
-        self.summary = {self._origin.name: summary}
-        self.plan = self.fits = self.provenance = None
+        self._source = summary.encoding.get("study", _Source(_no_replicates))
+        self.summary = {str(summary.attrs.get("estimand", "estimate")): summary}
+        self.plan = self.fits = None
+        self.provenance = {}
 
     @property
     def replicates(self) -> dict[str, xr.Dataset]:  # type: ignore[override]
         return {subject.name: subject.replicates() for subject in self._subjects()}
 
     def _subject(self, name: str) -> Subject:
-        summary, origin = self.summary[name], self._origin
+        summary = self.summary[name]
         if not any(f"{variable}_mcse" in summary for variable in summary.data_vars):
             raise StudyError("This Dataset holds no measure with its Monte Carlo error, such as bias and bias_mcse.")
-        selected = [dim for dim, coord in summary.coords.items() if not coord.ndim]
-        subject = Subject(name, summary.expand_dims(selected), origin.load, origin.labels)
-        return replace(subject, own=tuple(dim for dim in subject.dims[len(selected) :] if dim in origin.own))
+        return Subject.of(name, summary, self._source.load)
 
 
 def _listed(names: str | Sequence[str] | None) -> list[str] | None:

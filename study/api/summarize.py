@@ -1,8 +1,10 @@
 """`study.summarize`: the measures, tables and plots of a run, for estimates made elsewhere."""
 
+import json
 import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from numbers import Real
 from typing import Any
 
@@ -14,6 +16,7 @@ from study.data.read import read_table
 from study.errors import Problems, StudyError, suggest
 from study.measures.estimates import as_replicates
 from study.measures.summary import OwnMeasures, measure
+from study.report.labels import Labels
 
 _ALTERNATIVES = ("two_sided", "greater", "less")
 
@@ -63,8 +66,10 @@ def summarize(
     _check(sources, attrs, by, replicate)
     attrs["method_dim"] = method or next((name for name in by if name.casefold() == "method"), None)
     replicates = as_replicates(frame, sources, by, replicate, {k: v for k, v in attrs.items() if v is not None})
+    words = Labels.read(labels or {}, {dim: replicates[dim].values.tolist() for dim in by})
+    replicates.attrs |= {"estimand": estimate or "estimate", "labels": json.dumps(asdict(words))}
     summary = measure(replicates, reference=reference, complete=complete, own=own, resampling=resampling)
-    return attach(summary, estimate or "estimate", replicates, labels or {})
+    return attach(summary, replicates.copy)
 
 
 def _check(sources: Mapping[str, Any], attrs: Mapping[str, Any], by: Sequence[str], replicate: str | None) -> None:

@@ -1,6 +1,7 @@
 """One estimand's results, or the part of them that a table or a figure shows."""
 
 import itertools
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,6 +29,14 @@ class Subject:
     labels: Labels = field(default_factory=Labels)
     own: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, summary: xr.Dataset, load: Callable[[], xr.Dataset]) -> "Subject":
+        """From a summary with the attributes `labels` and `own_dims`, each JSON. A selected level is a dimension again."""
+        labels = Labels(**json.loads(summary.attrs.get("labels", "{}")))
+        own = tuple(dim for dim in json.loads(summary.attrs.get("own_dims", "[]")) if dim in summary.dims)
+        selected = [dim for dim, coord in summary.coords.items() if not coord.ndim]
+        return cls(name, summary.expand_dims(selected).transpose(..., *own), load, labels, own)
 
     @property
     def dims(self) -> list[str]:
@@ -142,7 +151,10 @@ class Subject:
     def replicates(self) -> xr.Dataset:
         whole = self.load()
         kept = {name: x.values for name, x in self.summary.coords.items() if name in whole.dims}
-        return whole.sel(kept)
+        named = {
+            key: self.summary.attrs[key] for key in ("estimand", "labels", "own_dims") if key in self.summary.attrs
+        }
+        return whole.sel(kept).assign_attrs(named)
 
     def ideal(self, measure: str) -> float | None:
         """The value that a sound method has, or that a comparison has where the methods do not differ."""

@@ -46,14 +46,14 @@ MORRIS = {
 def test_misim_gives_rsimsums_table():
     summary = study.summarize(data_file("MIsim.csv"), **USUAL | {"truth": 0.5, "replicate": "dataset"})
     for name, printed in RSIMSUM.items():
-        np.testing.assert_allclose(summary[name].sel(method=["CC", "MI_LOGT", "MI_T"]), printed, atol=5e-5, rtol=0)
+        np.testing.assert_allclose(summary[name].sel({"method": ["CC", "MI_LOGT", "MI_T"]}), printed, atol=5e-5, rtol=0)
 
 
 def test_morris_estimates_give_the_papers_table():
     frame = pd.read_csv(data_file("morris2019_estimates.csv"))
     summary = study.summarize(frame, estimate="theta", se="se", truth=-0.5, by=["dgm", "method"], replicate="idrep")
     for name, printed in MORRIS.items():
-        np.testing.assert_allclose(summary[name].sel(method=[1, 2]).values.ravel(), printed, atol=5e-5, rtol=0)
+        np.testing.assert_allclose(summary[name].sel({"method": [1, 2]}).values.ravel(), printed, atol=5e-5, rtol=0)
 
 
 @pytest.mark.parametrize("replicate", ["rep", None])
@@ -96,7 +96,7 @@ def test_a_truth_column_may_vary_by_scenario_or_by_replicate():
 def test_a_missing_estimate_is_a_failure_and_a_missing_row_is_not():
     frame = estimates().drop(index=[5, 6, 7])
     frame.loc[[0, 1], "b"] = [np.nan, np.inf]
-    summary = study.summarize(frame, **USUAL).sel(method="a")
+    summary = study.summarize(frame, **USUAL).sel({"method": "a"})
     assert (summary.n_ok, summary.n_failed) == (55, 2)
     assert summary.coverage_best - summary.coverage_worst == pytest.approx(2 / 57)
 
@@ -130,7 +130,7 @@ def test_a_factor_may_have_a_variables_name(name):
 
 def test_without_pairs_there_are_no_paired_errors():
     summary = study.summarize(estimates(), **USUAL | {"replicate": None})
-    assert np.isnan(summary.precision_gain_mcse.sel(method="b"))
+    assert np.isnan(summary.precision_gain_mcse.sel({"method": "b"}))
     with pytest.raises(study.StudyError, match="not paired"):
         summary.study.compare()
 

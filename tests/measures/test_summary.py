@@ -30,8 +30,8 @@ def cell(status=None, truth=0.0, **columns):
 @pytest.mark.parametrize("failing", [0.0, 0.2])
 def test_each_measure_and_error_follows_its_formula(varying, failing):
     replicates = two_methods(3, 300, df=5, varying=varying, failing=failing)
-    summary = measure(replicates).sel(study=2, method="b")
-    one = replicates.sel(study=2, method="b")
+    summary = measure(replicates).sel({"study": 2, "method": "b"})
+    one = replicates.sel({"study": 2, "method": "b"})
     good = one.status.values == 1
     t, s, low, high = (one[name].values[good] for name in ("estimate", "sd", "lower", "upper"))
     truth = one.truth.values[good] if varying else 0.5
@@ -75,7 +75,7 @@ def test_the_medians_error_is_that_of_large_sample_theory():
 
 
 def test_heavy_tails_replace_the_normal_theory_error():
-    summary = measure(two_methods(200, 500, df=8)).sel(method="b")
+    summary = measure(two_methods(200, 500, df=8)).sel({"method": "b"})
     for name in ("model_se_error", "precision_gain"):
         assert summary[f"{name}_mcse"].mean() == pytest.approx(summary[name].std(), rel=0.15)
 
@@ -120,9 +120,9 @@ def test_complete_keeps_the_replicates_in_which_every_method_succeeded():
 def test_a_difference_in_means_has_the_paired_t_tests_error():
     replicates = two_methods(1, 200).isel(study=0)
     a, b = replicates.estimate.values
-    gap = compare(replicates, ["bias"]).sel(method="b")
+    gap = compare(replicates, ["bias"]).sel({"method": "b"})
     assert gap.bias / gap.bias_mcse == pytest.approx(stats.ttest_rel(b, a).statistic)
-    assert compare(replicates, ["bias"], reference="b").bias.sel(method="a") == pytest.approx(-gap.bias)
+    assert compare(replicates, ["bias"], reference="b").bias.sel({"method": "a"}) == pytest.approx(-gap.bias)
 
 
 def test_a_ratio_has_the_jackknifes_error():
