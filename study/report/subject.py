@@ -32,7 +32,7 @@ class Subject:
 
     @classmethod
     def of(cls, name: str, summary: xr.Dataset, load: Callable[[], xr.Dataset]) -> "Subject":
-        """From a summary with the attributes `labels` and `own_dims`, each JSON. A selected level is a dimension again."""
+        """The attributes `labels` and `own_dims` are JSON. A selected level becomes a dimension again."""
         labels = Labels(**json.loads(summary.attrs.get("labels", "{}")))
         own = tuple(dim for dim in json.loads(summary.attrs.get("own_dims", "[]")) if dim in summary.dims)
         selected = [dim for dim, coord in summary.coords.items() if not coord.ndim]

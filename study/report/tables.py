@@ -69,7 +69,7 @@ def sheet(
     level = subject.labels.level if labelled else lambda dim, value: level_text(value)
     texts = {dim: [level(dim, value) for value in subject.levels(dim)] for dim in subject.dims}
     shape = [subject.size(dim) for dim in subject.dims]
-    rows = np.flatnonzero(_was_run(subject)) if rows is None else rows
+    rows = np.flatnonzero(was_run(subject)) if rows is None else rows
     places = dict(zip(subject.dims, np.unravel_index(rows, shape), strict=True)) if shape else {}
     keys = [tuple(texts[dim][places[dim][i]] for dim in dims) for i in range(rows.size)]
     columns = [_entries(subject, measure, rows, decimals, flagged) for measure in measures]
@@ -93,8 +93,8 @@ def brief(subject: Subject, flagged: xr.Dataset, *, labelled: bool, width: int |
     """The main measures in few enough rows to read: of many points or many cells, the worst."""
     measures, rows = main_measures(subject), None
     scales = {dim: 3 for dim in subject.own if subject.is_numeric(dim)}
-    if _was_run(subject).sum() > _BRIEF_ROWS:
-        if _was_run(thin := subject.thinned(scales)).sum() <= _BRIEF_ROWS:
+    if was_run(subject).sum() > _BRIEF_ROWS:
+        if was_run(thin := subject.thinned(scales)).sum() <= _BRIEF_ROWS:
             subject = thin
         else:
             subject, rows = _worst_rows(subject)
@@ -107,7 +107,7 @@ def brief(subject: Subject, flagged: xr.Dataset, *, labelled: bool, width: int |
 
 def _worst_rows(subject: Subject) -> tuple[Subject, np.ndarray]:
     badness, words = badness_of(subject)
-    badness = np.where(_was_run(subject), np.nan_to_num(badness, nan=-1.0), -np.inf)
+    badness = np.where(was_run(subject), np.nan_to_num(badness, nan=-1.0), -np.inf)
     points = subject.size(*subject.own)
     rows = np.arange(0, badness.size, points) + badness.reshape(-1, points).argmax(1)
     rows = rows[badness[rows] > -np.inf]
@@ -122,9 +122,9 @@ def _worst_rows(subject: Subject) -> tuple[Subject, np.ndarray]:
 def badness_of(subject: Subject) -> tuple[np.ndarray, str]:
     """How poor each place is, in C order, and the words for the poorest."""
     if subject.has("coverage"):
-        return abs(_flat(subject, subject.summary["coverage"]) - subject.level), "worst coverage"
+        return abs(flat(subject, subject.summary["coverage"]) - subject.level), "worst coverage"
     measure = next((name for name in ("bias", "power", "n_failed") if subject.has(name)), None) or subject.measures[0]
-    return abs(_flat(subject, subject.summary[measure])), f"largest {measure}"
+    return abs(flat(subject, subject.summary[measure])), f"largest {measure}"
 
 
 def as_csv(subjects: Sequence[Subject], measures: Sequence[Sequence[str]], decimals: int | None) -> str:
@@ -168,34 +168,34 @@ def _caption(subject: Subject, labelled: bool) -> str:
     return f"{name} ({fixed})" if (fixed := shown.fixed()) else name
 
 
-def _flat(subject: Subject, variable: xr.DataArray) -> np.ndarray:
+def flat(subject: Subject, variable: xr.DataArray) -> np.ndarray:
     return variable.variable.set_dims({dim: subject.size(dim) for dim in subject.dims}).values.ravel()
 
 
-def _was_run(subject: Subject) -> np.ndarray:
+def was_run(subject: Subject) -> np.ndarray:
     if "n_ok" not in subject.summary:
         return np.ones(subject.size(*subject.dims), bool)
-    return _flat(subject, subject.summary["n_ok"] + subject.summary["n_failed"]) > 0
+    return flat(subject, subject.summary["n_ok"] + subject.summary["n_failed"]) > 0
 
 
 def _entries(
     subject: Subject, measure: str, rows: np.ndarray, decimals: int | None, flagged: xr.Dataset | None
 ) -> list[str]:
     summary = subject.summary
-    values = _flat(subject, summary[measure])[rows].tolist()
+    values = flat(subject, summary[measure])[rows].tolist()
     if measure in _COUNTS:
         return [f"{value:.0f}" for value in values]
     if f"{measure}_mcse" not in summary:
         return [number(value, decimals=decimals) for value in values]
-    errors = _flat(subject, summary[f"{measure}_mcse"])[rows].tolist()
+    errors = flat(subject, summary[f"{measure}_mcse"])[rows].tolist()
     entries = [with_error(value, error, decimals) for value, error in zip(values, errors, strict=True)]
     if subject.is_share(measure):
-        _, low, high = (_flat(subject, side)[rows] for side in subject.band(measure))
+        _, low, high = (flat(subject, side)[rows] for side in subject.band(measure))
         for i in np.flatnonzero(np.isin(values, (0, 1))):
             reach = high[i] - low[i]
             bound = f"<{number(high[i], reach, decimals)}" if values[i] == 0 else f">{number(low[i], reach, decimals)}"
             entries[i] = f"{number(values[i], reach, decimals)} ({bound})"
     if flagged is not None and measure in flagged:
-        off = _flat(subject, flagged[measure].sel({dim: summary[dim] for dim in subject.dims}))[rows] == 1
+        off = flat(subject, flagged[measure].sel({dim: summary[dim] for dim in subject.dims}))[rows] == 1
         entries = [entry + "*" * mark for entry, mark in zip(entries, off.tolist(), strict=True)]
     return entries

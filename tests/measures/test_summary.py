@@ -77,7 +77,7 @@ def test_the_medians_error_is_that_of_large_sample_theory():
 def test_heavy_tails_replace_the_normal_theory_error():
     summary = measure(two_methods(200, 500, df=8)).sel({"method": "b"})
     for name in ("model_se_error", "precision_gain"):
-        assert summary[f"{name}_mcse"].mean() == pytest.approx(summary[name].std(), rel=0.15)
+        assert summary[f"{name}_mcse"].mean() == pytest.approx(summary[name].std().item(), rel=0.15)
 
 
 def test_not_run_is_no_failure_and_a_missing_limit_is_no_miss():

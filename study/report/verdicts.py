@@ -1,0 +1,90 @@
+"""The findings in words: where each method's coverage or bias is off, and how badly."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from study.report.digits import number, with_error
+from study.report.subject import Place, Subject
+from study.report.tables import flat, was_run
+
+
+@dataclass(frozen=True)
+class Verdict:
+    method: str
+    sentences: list[str]
+    sound: bool | None  # None where there was nothing to judge by
+
+
+def verdicts(subject: Subject, flagged: xr.Dataset) -> list[Verdict]:
+    """One for each method that was run."""
+    methods = [dim for dim in subject.dims if dim == subject.method]
+    found = []
+    for place in subject.places(methods):
+        part = subject.at(place)
+        if was_run(part).any():
+            found.append(
+                _verdict(part, flagged.isel({dim: [at] for dim, at in place.items()}), subject.describe(place))
+            )
+    return found
+
+
+def _verdict(part: Subject, flagged: xr.Dataset, method: str) -> Verdict:
+    good, failed = (int(_by_cell(part, part.summary[name]).max(1).sum()) for name in ("n_ok", "n_failed"))
+    if not good:
+        return Verdict(method, [f"Every one of its {failed:,} fits failed."], False)
+    tested = [name for name in ("coverage", "bias") if name in flagged and flagged[name].notnull().any()]
+    off = [name for name in tested if (flagged[name] == 1).any()]
+    sentences = [_fault(part, name, _by_cell(part, flagged[name])) for name in off]
+    if fine := [name for name in tested if name not in off]:
+        words = {"coverage": f"coverage is within Monte Carlo error of {100 * part.level:g}%", "bias": "no bias shows"}
+        sentence = " and ".join(words[name] for name in fine)
+        sentences.append(f"{sentence[0].upper()}{sentence[1:]}.")
+    if part.has("power"):
+        power = flat(part, part.summary["power"])
+        span = dict.fromkeys(f"{share:.1%}" for share in (np.nanmin(power), np.nanmax(power)))
+        sentences.append(f"It rejects the null in {' to '.join(span)} of replicates.")
+    if failed:
+        sentences.append(f"{failed:,} of its {good + failed:,} fits failed.")
+    return Verdict(method, sentences or ["There is no truth to judge it by."], not off if tested else None)
+
+
+def _by_cell(part: Subject, variable: xr.DataArray) -> np.ndarray:
+    return flat(part, variable).reshape(-1, part.size(*part.own))
+
+
+def _fault(part: Subject, measure: str, marks: np.ndarray) -> str:
+    value, error = (flat(part, part.summary[name]) for name in (measure, f"{measure}_mcse"))
+    gap = np.where(marks.ravel() == 1, value - (part.ideal(measure) or 0), np.nan)
+    worst = int(np.nanargmax(abs(gap)))
+    if measure == "coverage":
+        side = "too low" if np.nanmax(gap) < 0 else "too high" if np.nanmin(gap) > 0 else "off"
+        opening, amount = f"Coverage is {side}", f"{number(100 * value[worst], 100 * error[worst])}%"
+    else:
+        opening, amount = "It is biased", with_error(value[worst], error[worst])
+    cells, tested = np.flatnonzero((marks == 1).any(1)), int((~np.isnan(marks)).any(1).sum())
+    common = _common(part, cells * marks.shape[1]) if cells.size < tested else {}
+    scope = (
+        ""
+        if tested == 1
+        else f" in all {tested:,} cells"
+        if cells.size == tested
+        else f" in {cells.size:,} of {tested:,} cells"
+    )
+    if common:
+        scope += f" ({'all with ' * (cells.size > 1)}{part.describe(common)})"
+    where = part.describe({dim: at for dim, at in _place(part, worst).items() if dim not in common})
+    return f"{opening}{scope}: at worst {amount}, for {where}." if where else f"{opening}{scope}: {amount}."
+
+
+def _place(part: Subject, row: int) -> Place:
+    positions = np.unravel_index(row, [part.size(dim) for dim in part.free])
+    return dict(zip(part.free, map(int, positions), strict=True))
+
+
+def _common(part: Subject, rows: np.ndarray) -> Place:
+    """The levels of the design that all these rows share."""
+    positions = np.unravel_index(rows, [part.size(dim) for dim in part.free])
+    pairs = zip(part.free, positions, strict=True)
+    return {dim: int(at[0]) for dim, at in pairs if dim not in part.own and (at == at[0]).all()}
