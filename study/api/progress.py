@@ -1,0 +1,55 @@
+"""Show a run's progress: as a bar on a terminal or in a notebook, and else as a line in the log now and then."""
+
+import logging
+import time
+from datetime import timedelta
+from typing import Any
+
+from study.runner.schedule import Progress
+
+_QUIET_SECONDS = 0.5  # a run shorter than this shows nothing
+_BAR_SECONDS, _LINE_SECONDS = 0.2, 30.0
+_log = logging.getLogger("study")
+
+
+class Display:
+    """A context manager, and the `watch` of a Runner. It has no thread of its own, so that workers can be forked."""
+
+    def __init__(self, shown: bool) -> None:
+        self._next = time.monotonic() + _QUIET_SECONDS if shown else float("inf")
+        self._next_line = time.monotonic() + _LINE_SECONDS
+        self._bar: Any = None
+
+    def __enter__(self) -> "Display":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def __call__(self, progress: Progress, workers: int) -> None:
+        now = time.monotonic()
+        if now < self._next or not progress.done:
+            return
+        self._next = now + _BAR_SECONDS
+        left = timedelta(seconds=round(max(0, progress.seconds_left) / workers))
+        text = f"{progress.done:,} of {progress.total:,} fits, {left} left"
+        self._bar = self._bar or _start_bar()
+        if not self._bar.disable:
+            self._bar.update(0, completed=progress.done, total=progress.total, description=text, refresh=True)
+        elif now > self._next_line:
+            self._next_line = now + _LINE_SECONDS
+            _log.info(text)
+
+
+def _start_bar() -> Any:
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TextColumn("{task.description}")
+    shown = console.is_jupyter or console.is_interactive
+    bar = progress.Progress(*columns, console=console, auto_refresh=False, transient=True, disable=not shown)
+    bar.add_task("")
+    bar.start()
+    return bar

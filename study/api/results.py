@@ -1,0 +1,175 @@
+"""A run's results, as they stood when they were loaded."""
+
+import json
+import os
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import h5py
+import pandas as pd
+import xarray as xr
+
+from study.api.findings import Findings
+from study.errors import StudyError, suggest
+from study.runner.export import export, published
+from study.store.folder import DATASETS, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
+from study.store.index import Index
+from study.store.record import Record
+
+if TYPE_CHECKING:
+    from study.plan.plan import Plan
+
+_IN_MEMORY = 256 << 20  # bytes of a Dataset, beyond which its values are read only as they are selected
+_TALLY = ("fits_asked", "fits_stored", "failures")
+
+
+def load(folder: str | os.PathLike[str], run: int | None = None) -> "Results":
+    """The results in a folder that `study.run` wrote, or is still writing. `run` picks an earlier run by its number."""
+    place = Folder(folder)
+    if not place.has_store() and run is None and (place.path / SUMMARY).is_file():
+        return Results(place, None, {name: path.open("rb") for name in DATASETS if (path := place.path / name).exists()})
+    if not place.path.is_dir():
+        found = "is a file" if place.path.exists() else "does not exist"
+        raise StudyError(f"{place.shown} {found}. Give the folder that `study run` wrote, such as outputs/NAME.")
+    record = place.record(run)
+    return Results(place, record, published(place, record) or {})
+
+
+class Results(Findings):
+    """`summary[estimand]`, `replicates[estimand]` and `fits` are xarray Datasets.
+
+    The files of a finished run are held open, so that a later run in the folder, which replaces them, changes nothing
+    here. Those of an unfinished one are made when first needed, from the shards that were there at the start.
+    """
+
+    def __init__(self, folder: Folder, record: Record | None, files: dict[str, IO[bytes]]) -> None:
+        self.folder: Path = folder.shown
+        self._source = _Source(folder, record, files)
+        try:
+            with h5py.File(self._source.file(SUMMARY)) as root:
+                attrs, names = dict(root.attrs), list(root)
+            check_format(attrs["format_version"], folder.shown)
+        except (OSError, KeyError):
+            raise StudyError(f"{folder.shown / SUMMARY} is damaged, or was not written by `study run`.") from None
+        attrs = {name: value if isinstance(value, str) else value.item() for name, value in attrs.items()}
+        self._tally = {name: attrs.pop(name) for name in _TALLY}
+        self.provenance: dict[str, Any] = attrs
+        self.summary: Mapping[str, xr.Dataset] = _ByEstimand(names, self._source.summary)
+        self.replicates: Mapping[str, xr.Dataset] = _ByEstimand(names, self._source.replicates)
+
+    @cached_property
+    def fits(self) -> xr.Dataset:  # type: ignore[override]
+        """Each fit's status, reason for a failure, warning, engine and diagnostics."""
+        return self._source.dataset(FITS_FILE)
+
+    @cached_property
+    def plan(self) -> "Plan":  # type: ignore[override]
+        """The study as it ran, rebuilt from the spec, code and data in the folder. That runs the study's own code."""
+        from study.plan.archive import unpack
+
+        if not self._source.plan:
+            raise StudyError(f"This needs the spec as it ran, which is missing from {self.folder / 'store'}.")
+        return unpack(self._source.plan)
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """How many fits are stored, and how many the run asks for."""
+        return self._tally["fits_stored"], self._tally["fits_asked"]
+
+    def failures(self) -> pd.DataFrame:
+        """The number of failed fits, and of fits that warned, by method and reason."""
+        return pd.DataFrame(json.loads(self._tally["failures"]), columns=["method", "kind", "reason", "count"])
+
+    def __repr__(self) -> str:
+        stored, asked = self.progress
+        return f"<Results in {self.folder}: {stored:,} of {asked:,} fits; estimands {', '.join(self.summary)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Open files cannot be pickled, so a copy holds the numbers themselves."""
+        held = {name: {e: data.load() for e, data in getattr(self, name).items()} for name in ("summary", "replicates")}
+        source = _Source(self._source.folder, None, {})
+        source.plan = self._source.plan
+        return {**vars(self), **held, "fits": self.fits.load(), "_source": source}
+
+
+class _Source:
+    """The open files behind a Results."""
+
+    def __init__(self, folder: Folder, record: Record | None, files: dict[str, IO[bytes]]) -> None:
+        self.folder, self._record = folder, record
+        self._files = {name: _held(file) for name, file in files.items()}
+        self._index = Index(folder.pieces(), record.timeout) if record and not files else None
+        self.plan = b""
+        with suppress(StudyError):
+            self.plan = folder.plan(record) if record else b""
+
+    def file(self, name: str) -> IO[bytes]:
+        if name not in self._files:
+            if not (self._record and self._index):
+                raise StudyError(f"{self.folder.shown / name} is missing.")
+            file = tempfile.TemporaryFile()  # noqa: SIM115
+            try:
+                export(self._record, self._index, {name: file})
+            except FileNotFoundError:
+                file.close()
+                raise StudyError(
+                    f"Stored replicates have been removed from {self.folder.shown} since these results were loaded."
+                ) from None
+            self._files[name] = _held(file)
+        return self._files[name]
+
+    def dataset(self, name: str, group: str | None = None) -> xr.Dataset:
+        lazy = xr.open_dataset(self.file(name), engine="h5netcdf", group=group, decode_timedelta=False)
+        # An encoding would cut longer labels to these ones' width, if the Dataset were joined with others and saved.
+        dataset = lazy.drop_encoding()
+        if lazy.nbytes > _IN_MEMORY:
+            return dataset
+        with lazy:
+            return dataset.load()
+
+    def summary(self, estimand: str) -> xr.Dataset:
+        return self.dataset(SUMMARY, estimand)
+
+    def replicates(self, estimand: str) -> xr.Dataset:
+        return self.dataset(REPLICATES, estimand)
+
+
+def _held(file: IO[bytes]) -> IO[bytes]:
+    """The same file, to be closed when the last Results or Dataset that reads from it is gone."""
+    with file:
+        descriptor = os.dup(file.fileno())
+    held = open(descriptor, "rb", closefd=False)  # noqa: SIM115
+    weakref.finalize(held, os.close, descriptor)
+    return held
+
+
+class _ByEstimand(Mapping[str, xr.Dataset]):
+    """Each Dataset is read when it is first asked for."""
+
+    def __init__(self, names: list[str], read: Callable[[str], xr.Dataset]) -> None:
+        self._read = read
+        self._datasets: dict[str, xr.Dataset | None] = dict.fromkeys(names)
+
+    def __getitem__(self, name: str) -> xr.Dataset:
+        if name not in self._datasets:
+            raise KeyError(f"There is no estimand {name!r}. {suggest(str(name), self._datasets)}")
+        if (dataset := self._datasets[name]) is None:
+            dataset = self._datasets[name] = self._read(name)
+        return dataset
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._datasets
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._datasets)
+
+    def __len__(self) -> int:
+        return len(self._datasets)
+
+    def __repr__(self) -> str:
+        return f"<A Dataset for each of {', '.join(self)}>"

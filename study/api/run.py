@@ -1,0 +1,142 @@
+"""Run a study, or go on with it."""
+
+import logging
+import numbers
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from joblib import cpu_count
+
+from study import limits
+from study.api.findings import stored_labels
+from study.api.progress import Display
+from study.api.results import Results, load
+from study.errors import StudyError
+from study.plan.plan import Plan, bind
+from study.runner import precision
+from study.runner.crew import Crew, LocalCrew
+from study.runner.describe import describe
+from study.runner.export import publish
+from study.runner.fill import Runner
+from study.store.folder import DATASETS, FIGURE, Folder
+from study.store.index import Index
+from study.store.ranges import split
+from study.store.record import Record
+
+Place = str | os.PathLike[str]
+_log = logging.getLogger("study")
+
+
+def run(
+    spec: Any,
+    out: Place | None = None,
+    replications: int | None = None,
+    jobs: int = -1,
+    *,
+    population: Place | None = None,
+    part: str | tuple[int, int] | None = None,
+    scheduler: str | None = None,
+    keep_going: bool = False,
+    progress: bool = True,
+    figure: bool = False,
+) -> Results:
+    """Compute whatever the folder `out` lacks of a spec (a TOML file or a dict), and give the results.
+
+    `out` is by default outputs/<the spec's stem>. `replications` stands in for the spec's own and for its [precision].
+    `jobs` is the number of processes: -1 for one on each core, -2 for one fewer. `population` stands in for the spec's
+    [population] file. `part`, as in "2/8", does one share of the replicates, for `study.merge` to join. `scheduler` is
+    the address of a Dask scheduler. `keep_going` records the failures of a method that never succeeds, where the run
+    would otherwise stop. `figure` also saves the results' overview as summary.png.
+    """
+    number, parts = _read_part(part)
+    plan = bind(spec, replications=replications, population_file=population)
+    if not (plan.methods and plan.estimands):
+        raise StudyError("A run needs at least one [methods.NAME] and one [estimands.NAME].")
+    default = Path("outputs", plan.name + (f".part-{number}-of-{parts}" if parts > 1 else ""))
+    folder = Folder(default if out is None else out)
+    with running(folder, plan, jobs, scheduler, progress, keep_going) as runner:
+        record, piloted = _counted(plan, runner, plan.spec.precision.targets if replications is None else {})
+        record = _begin(folder, record, plan)
+        wanted = [split(range(count), parts)[number - 1] for count in record.counts]
+        filled = runner.fill(plan, record, wanted)
+        if parts == 1 and (filled.done or not all(folder.is_published(name, record.identity) for name in DATASETS)):
+            publish(folder, record, runner.index)
+        results = load(folder.shown)
+        if figure and parts == 1 and not folder.is_published(FIGURE, record.identity):
+            with folder.publishing(FIGURE, record.identity) as file:
+                file.write(_overview(results))
+    _log.info(_account(filled.done + piloted, max(0, filled.reused - piloted)))
+    results.plan = plan
+    return results
+
+
+@contextmanager
+def running(
+    folder: Folder, plan: Plan, jobs: int, scheduler: str | None, progress: bool, keep_going: bool = False
+) -> Iterator[Runner]:
+    """A Runner on the locked folder."""
+    with closing(_crew(jobs, scheduler)) as crew, folder.locked(), Display(progress) as display:
+        yield Runner(folder, Index(folder.pieces(mend=True), plan.spec.timeout), crew, display, keep_going)
+
+
+def _crew(jobs: int, scheduler: str | None) -> Crew:
+    if isinstance(jobs, bool) or not isinstance(jobs, numbers.Integral) or not jobs or jobs > limits.JOBS:
+        raise StudyError(f"jobs must be from 1 to {limits.JOBS:,}, or -1 for all cores; it got {jobs!r}.")
+    if scheduler is None:
+        return LocalCrew(int(jobs) if jobs > 0 else max(1, cpu_count() + 1 + int(jobs)))
+    from study.runner.cluster import ClusterCrew
+
+    return ClusterCrew(scheduler)
+
+
+def _read_part(part: Any) -> tuple[int, int]:
+    if part is None:
+        return 1, 1
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "/".join(map(str, part)) if isinstance(part, tuple) else str(part))
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= limits.PARTS:
+        raise StudyError(f"part must be I/N, as in 2/8, with I from 1 to N and N at most {limits.PARTS:,}; it got {part}.")
+    return int(found[1]), int(found[2])
+
+
+def _counted(plan: Plan, runner: Runner, targets: dict[str, float]) -> tuple[Record, int]:
+    """The run's record with each cell's number of replicates, and how many fits it took to find those."""
+    count = precision.pilot_size(targets) if targets else plan.spec.replications
+    record = describe(plan, [count] * len(plan.cells), {name: stored_labels(plan, name) for name in plan.estimands})
+    if not targets:
+        return record, 0
+    pilot = replace(record, pilot=True)
+    if not runner.index.holds(pilot):
+        _begin(runner.folder, pilot, plan)
+    fitted = runner.fill(plan, pilot, [range(count)] * len(plan.cells)).done
+    counts = precision.counts_for(targets, pilot, runner.index)
+    chosen = f"{min(counts):,}" + (f" to {max(counts):,}" if max(counts) > min(counts) else "")
+    _log.info(f"From a pilot of {count:,} replicates, the precision asked for takes {chosen} in a cell.")
+    return replace(record, counts=counts), fitted
+
+
+def _begin(folder: Folder, record: Record, plan: Plan) -> Record:
+    earlier = None
+    with suppress(StudyError):
+        earlier = folder.record()
+    record = folder.begin(record, plan.pack())
+    if earlier and not earlier.pilot and earlier.all_keys() - record.all_keys():
+        number = max(folder.runs()) - 1
+        _log.info(f"The spec has changed. What it no longer asks for is kept: see `study show {folder.shown} --run {number}`.")
+    return record
+
+
+def _overview(results: Results) -> bytes:
+    from study.report.style import render
+
+    return render(results.plot(), "png", 150)
+
+
+def _account(fitted: int, reused: int) -> str:
+    if not fitted:
+        return f"Fitted nothing: all {reused:,} fits were stored."
+    return f"Made {fitted:,} fit{'s' * (fitted != 1)}" + (f" and reused {reused:,}." if reused else ".")

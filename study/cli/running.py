@@ -1,0 +1,54 @@
+"""What the commands that compute or show a run have in common."""
+
+import os
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+_REASONS_SHOWN = 5
+_REASON_WIDTH = 150
+
+
+def work_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    options = (
+        click.option("--out", metavar="DIR", help="The folder of results.  [default: outputs/<the spec's stem>]"),
+        click.option("--jobs", "-j", type=int, default=-1, help="Processes.  [default: one on each core]"),
+        click.option("--population", metavar="FILE", help="Sample from this file, in place of the spec's own."),
+        click.option("--scheduler", metavar="ADDRESS", help="Compute on the Dask cluster at this address."),
+        click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Enter before NumPy is imported, which would otherwise start a thread on each core that a run never uses."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit) as stop:
+        click.echo("Stopped. What was computed is kept: give the same command to go on.", err=True)
+        raise SystemExit(stop.code if isinstance(stop, SystemExit) else 130) from None
+
+
+def show_state(results: Any) -> None:
+    """Say how far the run has come, and why fits failed or warned."""
+    stored, asked = results.progress
+    if stored < asked:
+        click.echo(f"Unfinished: these results are from {stored:,} of {asked:,} fits.", err=True)
+    failures = results.failures()
+    for (method, kind), rows in failures.groupby(["method", "kind"], sort=False):
+        total = rows["count"].sum()
+        click.echo(f"{method}: {total:,} fit{'s' * int(total != 1)} {'failed' if kind == 'failure' else 'warned'}", err=True)
+        for reason, count in zip(rows["reason"][:_REASONS_SHOWN], rows["count"], strict=False):
+            text = "".join(c if c.isprintable() else " " for c in reason[:_REASON_WIDTH])
+            click.echo(textwrap.fill(text, 80, initial_indent=f"{count:>9,}  ", subsequent_indent=" " * 11), err=True)
+        if others := rows["count"][_REASONS_SHOWN:].sum():
+            click.echo(f"{others:>9,}  for other reasons", err=True)
+    if (failures["kind"] == "failure").any():
+        click.echo(f"To see one: study replay {results.folder} --failed", err=True)

@@ -1,0 +1,135 @@
+"""Who does the tasks on this machine: the parent itself while that is quicker and safe, or else its workers."""
+
+import time
+from multiprocessing.connection import wait
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from study.runner.schedule import Progress
+from study.runner.tasks import Done, Lost, Task, perform
+from study.runner.worker import Worker, can_fork, pickled
+
+if TYPE_CHECKING:
+    from study.plan.plan import Plan
+
+PATIENCE = 0.05  # seconds that `collect` may wait
+_FORK_SECONDS, _SPAWN_SECONDS = 0.3, 3.0  # the work that it takes for workers to repay their start
+
+
+class Crew(Protocol):
+    @property
+    def size(self) -> int:
+        """How many tasks can run at once."""
+
+    def begin(self, plan: "Plan", progress: Progress) -> None:
+        """Get ready for the tasks of another plan."""
+
+    def has_room(self) -> bool: ...
+
+    def give(self, task: Task) -> None: ...
+
+    def collect(self) -> list[tuple[Task, Done | Lost]]:
+        """The tasks that have ended, after a short wait."""
+
+    def close(self) -> None: ...
+
+
+class LocalCrew:
+    """Users' code and timed fits always run in workers, since the parent must outlive them."""
+
+    def __init__(self, jobs: int) -> None:
+        self._jobs = jobs
+        self._workers: list[Worker] = []
+        self._own: Task | None = None
+        self._limits: threadpool_limits | None = None
+
+    @property
+    def size(self) -> int:
+        return self._jobs if self._delegating else 1
+
+    def begin(self, plan: "Plan", progress: Progress) -> None:
+        self._plan, self._progress = plan, progress
+        self._limits = self._limits or threadpool_limits(1)
+        self._pickled, self._forks = b"", None  # type: bytes, bool | None
+        for worker in [worker for worker in self._workers if worker.forked]:
+            self._dismiss(worker)
+        for worker in self._workers:
+            worker.unsent = self._payload()
+        own_methods = any(method.formula is None for method in plan.spec.methods.values())
+        self._delegating = bool(self._workers or plan.spec.timeout or own_methods or _has_own_process(plan))
+        if (self._delegating or self._jobs > 1) and not self._workers:
+            _compile_kernels(plan)
+        self._began = time.monotonic()
+
+    def has_room(self) -> bool:
+        return self._own is None and sum(worker.task is not None for worker in self._workers) < self.size
+
+    def give(self, task: Task) -> None:
+        self._delegating = self._delegating or self._workers_repay()
+        if not self._delegating:
+            self._own = task
+            return
+        idle = next((worker for worker in self._workers if worker.task is None), None)
+        if idle is None:
+            idle = Worker(self._plan if self._can_fork() else self._payload())
+            self._workers.append(idle)
+        idle.give(task, self._plan.spec.timeout)
+
+    def collect(self) -> list[tuple[Task, Done | Lost]]:
+        if task := self._own:
+            self._own = None
+            return [(task, perform(self._plan, task))]
+        busy = {worker: worker.task for worker in self._workers if worker.task}
+        wait([worker.pipe for worker in busy], PATIENCE)
+        ended = []
+        for worker, task in busy.items():
+            if outcome := worker.outcome():
+                ended.append((task, outcome))
+            if isinstance(outcome, Lost):
+                self._workers.remove(worker)
+        return ended
+
+    def close(self) -> None:
+        for worker in list(self._workers):
+            self._dismiss(worker)
+        if self._limits:
+            self._limits.restore_original_limits()
+
+    def _dismiss(self, worker: Worker) -> None:
+        worker.stop()
+        self._workers.remove(worker)
+
+    def _workers_repay(self) -> bool:
+        """The first tasks overstate the time left, so the parent works for a while before it believes it."""
+        known = min(self._progress.seconds_left, 4 * (time.monotonic() - self._began))
+        return self._jobs > 1 and known > _FORK_SECONDS and (known > _SPAWN_SECONDS or self._can_fork())
+
+    def _can_fork(self) -> bool:
+        if self._forks is None:
+            self._forks = can_fork()
+        return self._forks
+
+    def _payload(self) -> bytes:
+        self._pickled = self._pickled or pickled(self._plan)
+        return self._pickled
+
+
+def _has_own_process(plan: "Plan") -> bool:
+    spec = plan.spec
+    variables = [*spec.variables.values(), *(v for units in spec.units.values() for v in units.variables.values())]
+    return spec.process is not None or not all(isinstance(variable, str) for variable in variables)
+
+
+def _compile_kernels(plan: "Plan") -> None:
+    """Do one replicate of each scheme here, so that the kernels are compiled once and not in every worker."""
+    if _has_own_process(plan):
+        return
+    methods = [name for name, method in plan.spec.methods.items() if method.formula and method.engine != "pymc"]
+    smallest = {cell.selection: cell for cell in sorted(plan.cells, key=lambda cell: -cell.n)}
+    for cell in smallest.values():
+        if methods:
+            plan.compute(cell, methods, np.arange(1))
+        else:
+            plan.simulate(cell, 0)

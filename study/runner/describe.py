@@ -1,0 +1,64 @@
+"""The record of what a plan asks for, with its provenance."""
+
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from study import __version__
+from study.store.record import FORMAT, Record
+
+if TYPE_CHECKING:
+    from study.plan.plan import Plan
+
+_PACKAGES = ("numpy", "scipy", "numba", "llvmlite", "pandas", "xarray", "formulaic", "nutpie", "pymc", "pytensor")
+
+
+def describe(plan: "Plan", counts: Sequence[int], labels: Mapping[str, Any] | None = None) -> Record:
+    """`labels[estimand]` is kept with that estimand's results, as JSON."""
+    answers = {method: plan.answers(method) for method in plan.methods}
+    return Record(
+        name=plan.name,
+        axes=_plain(plan.axes),
+        methods=list(plan.methods),
+        estimands={name: _estimand(plan, name, (labels or {}).get(name, {})) for name in plan.estimands},
+        keys=[{m: {e: plan.key(cell, m, e) for e in answers[m]} for m in answers} for cell in plan.cells],
+        truths=[{name: plan.truth_key(cell, name) for name in plan.estimands} for cell in plan.cells],
+        counts=list(counts),
+        timeout=plan.spec.timeout,
+        provenance=_provenance(plan),
+    )
+
+
+def _plain(coords: Mapping[str, Any]) -> dict[str, list[Any]]:
+    return {dim: np.asarray(levels).tolist() for dim, levels in coords.items()}
+
+
+def _estimand(plan: "Plan", name: str, labels: Any) -> dict[str, Any]:
+    estimand = plan.estimands[name]
+    attrs = {"estimand": name, "level": plan.spec.level, "own_dims": json.dumps(list(estimand.dims))}
+    if estimand.null is not None:
+        attrs |= {"null": float(estimand.null), "alternative": estimand.alternative}
+    coords = _plain({dim: estimand.coords[dim] for dim in estimand.dims})
+    return {"coords": coords, "attrs": attrs | {"labels": json.dumps(labels)}}
+
+
+def _provenance(plan: "Plan") -> dict[str, Any]:
+    versions = {"study": __version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "format_version": FORMAT,
+        "title": plan.spec.title,
+        "seed": plan.spec.seed,
+        "spec": plan.text,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "versions": ", ".join(f"{package} {version}" for package, version in versions.items()),
+    }

@@ -1,0 +1,97 @@
+"""The loop of a run: hand out tasks, take in their pieces, and write a shard every few seconds."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from study.runner.crew import Crew
+from study.runner.probation import Probation
+from study.runner.schedule import Progress, Schedule
+from study.runner.stopping import Stopping
+from study.runner.tasks import Done, Lost, Task
+from study.store.folder import Folder
+from study.store.index import Index
+from study.store.record import Record
+from study.store.shard import Piece
+
+if TYPE_CHECKING:
+    from study.plan.plan import Plan
+
+_SHARD_SECONDS = 3.0  # with the longest task, this is the work that a kill can lose
+_SHARD_BYTES = 32 << 20
+
+
+@dataclass
+class Runner:
+    """Computes what a locked folder lacks. `watch` is called often, with the progress and the number of workers."""
+
+    folder: Folder
+    index: Index
+    crew: Crew
+    watch: Callable[[Progress, int], None]
+    keep_going: bool = False
+
+    def fill(self, plan: "Plan", record: Record, wanted: Sequence[range]) -> Progress:
+        """See to it that the store has the replicates `wanted[cell]`."""
+        schedule = Schedule(record, wanted, self.index)
+        if not schedule:
+            return schedule.progress
+        probation = Probation(record, wanted, self.index, {} if self.keep_going else schedule.planned())
+        with Stopping() as stopping:
+            unwritten = _Unwritten(self.folder, self.index, stopping)
+            try:
+                self.watch(schedule.progress, 1)
+                self.crew.begin(plan, schedule.progress)
+                running = self._hand_out(schedule)
+                while running:
+                    ended = self.crew.collect()
+                    stopping.check()
+                    for task, outcome in ended:
+                        unwritten.add(_take_in(task, outcome, schedule, probation))
+                    running += self._hand_out(schedule) - len(ended)
+                    unwritten.write_if_due()
+                    self.watch(schedule.progress, self.crew.size)
+                unwritten.add(probation.release())
+            finally:
+                unwritten.write()
+        return schedule.progress
+
+    def _hand_out(self, schedule: Schedule) -> int:
+        given = 0
+        while schedule and self.crew.has_room():
+            self.crew.give(schedule.take(self.crew.size))
+            given += 1
+        return given
+
+
+def _take_in(task: Task, outcome: Done | Lost, schedule: Schedule, probation: Probation) -> list[Piece]:
+    done = schedule.lost(task, outcome) if isinstance(outcome, Lost) else outcome
+    if done is None:
+        return []
+    schedule.finished(task, done)
+    if task.truths:
+        return done.pieces
+    answers = zip(task.wanted, done.pieces, strict=True)
+    return [kept for method, piece in answers for kept in probation.judge(method, task.cell, piece)]
+
+
+class _Unwritten:
+    def __init__(self, folder: Folder, index: Index, stopping: Stopping) -> None:
+        self._folder, self._index, self._stopping = folder, index, stopping
+        self._pieces: list[Piece] = []
+        self._bytes, self._written = 0, time.monotonic()
+
+    def add(self, pieces: list[Piece]) -> None:
+        self._pieces += pieces
+        self._bytes += sum(piece.size for piece in pieces)
+
+    def write_if_due(self) -> None:
+        if self._bytes > _SHARD_BYTES or time.monotonic() - self._written > _SHARD_SECONDS:
+            self.write()
+
+    def write(self) -> None:
+        if self._pieces:
+            with self._stopping.deferred():
+                self._index.add(self._folder.add(self._pieces))
+                self._pieces, self._bytes, self._written = [], 0, time.monotonic()

@@ -1,0 +1,103 @@
+"""One estimand's stored replicates as arrays, a slab at a time, so that memory does not grow with the run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from study.measures.arrays import measure_arrays
+from study.measures.definitions import FAILED, NOT_RUN, OK, Question
+from study.store.index import Index
+from study.store.netcdf import Slab, slabs
+from study.store.record import Record
+
+SLAB_VALUES = 1 << 20
+_ALWAYS = ("estimate", "sd", "lower", "upper")
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """`columns` are (cells, methods, quantities, replicates), with axes of length 1 where they do not vary."""
+
+    cells: Slab
+    quantities: Slab
+    columns: dict[str, np.ndarray]
+    truth_error: np.ndarray  # (cells, quantities)
+    measures: dict[str, np.ndarray]  # (cells, methods, quantities)
+
+
+@dataclass(frozen=True)
+class Gatherer:
+    """`wanted[cell]` are the replicates to gather. A cell with fewer than the others is padded as not run."""
+
+    record: Record
+    index: Index
+    estimand: str
+    wanted: Sequence[range]
+
+    @cached_property
+    def replicates(self) -> int:
+        return max(map(len, self.wanted))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns, among which is `truth` only if it varies by replicate."""
+        names = dict.fromkeys(_ALWAYS)
+        for cell, span in enumerate(self.wanted):
+            for _, key in self._keys(cell):
+                names |= self.index.columns(key, span)
+        return [*_ALWAYS, *sorted(names.keys() - _ALWAYS)]
+
+    @cached_property
+    def question(self) -> Question:
+        attrs, methods = self.record.estimands[self.estimand]["attrs"], [method for method, _ in self._keys(0)]
+        reference = methods[0] if methods and len(self.record.methods) > 1 else None
+        return Question(attrs["level"], attrs.get("null"), attrs.get("alternative", "two_sided"), reference)
+
+    def __iter__(self) -> Iterator[Gathered]:
+        room = SLAB_VALUES // (len(self.record.methods) * self.replicates)
+        for cells in slabs(self.record.shape, room // self.record.size(self.estimand)):
+            status = self._status(cells.flat)
+            for quantities in slabs(self.record.own_shape(self.estimand), room):
+                columns, error = self._columns(cells.flat, quantities.flat)
+                columns["status"] = status
+                yield Gathered(cells, quantities, columns, error, self._measure(columns))
+
+    def _keys(self, cell: int) -> list[tuple[int, str]]:
+        """The position and key of each method that answers the estimand."""
+        keys = (self.record.keys[cell][method].get(self.estimand) for method in self.record.methods)
+        return [(position, key) for position, key in enumerate(keys) if key]
+
+    def _status(self, cells: range) -> np.ndarray:
+        status = np.full((len(cells), len(self.record.methods), 1, self.replicates), NOT_RUN, np.int8)
+        for i, cell in enumerate(cells):
+            for method, key in self._keys(cell):
+                tried, ok = self.index.outcomes(key, self.wanted[cell])
+                status[i, method, 0, : len(tried)] = OK * ok + FAILED * (tried & ~ok)
+        return status
+
+    def _columns(self, cells: range, rows: range) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        shape = (len(cells), len(self.record.methods), len(rows), self.replicates)
+        columns = {name: np.full(shape, np.nan) for name in self.names}
+        fixed = {name: np.full((len(cells), len(rows)), np.nan) for name in ("value", "error")}
+        for i, cell in enumerate(cells):
+            for method, key in self._keys(cell):
+                self.index.fill(key, self.wanted[cell], rows, {name: x[i, method] for name, x in columns.items()})
+            for name, values in self.index.truth(self.record.truths[cell][self.estimand]).items():
+                fixed[name][i] = values[rows.start : rows.stop]
+        truth = fixed["value"][:, None, :, None]
+        if "truth" in columns:  # Each method brings the same, but for the replicates that it lost.
+            truth = np.fmax(truth, np.fmax.reduce(columns["truth"], axis=1, keepdims=True))
+        return columns | {"truth": truth}, fixed["error"]
+
+    def _measure(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """To the measures, each cell's quantities are just more quantities."""
+        cells, methods, quantities, _ = columns["estimate"].shape
+
+        def flat(column: np.ndarray) -> np.ndarray:
+            wide = np.broadcast_to(column, (cells, column.shape[1], quantities, column.shape[3]))
+            return wide.swapaxes(0, 1).reshape(column.shape[1], cells * quantities, -1)
+
+        found = measure_arrays({name: flat(column) for name, column in columns.items()}, self.question)
+        return {name: values.reshape(methods, cells, quantities).swapaxes(0, 1) for name, values in found.items()}

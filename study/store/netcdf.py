@@ -1,0 +1,70 @@
+"""Write netCDF-4 files a slab at a time.
+
+They are HDF5 files whose dimensions are scales. Making those with h5py itself takes a tenth of h5netcdf's time, which
+would otherwise be most of a small run.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+TEXT = h5py.string_dtype()
+_NOT_A_VARIABLE = "This is a netCDF dimension but not a netCDF variable."
+_TEXT_CHUNK = 1024
+
+
+class Slab(NamedTuple):
+    """A box within an array, whose elements are consecutive in C order."""
+
+    box: tuple[slice, ...]
+    flat: range
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(side.stop - side.start for side in self.box)
+
+
+def slabs(shape: Sequence[int], most: int) -> Iterator[Slab]:
+    """Boxes of at most `most` elements (and at least one) that tile an array in C order."""
+    sides, room = [], max(1, most)
+    for size in reversed(shape):
+        sides.insert(0, [slice(start, min(start + room, size)) for start in range(0, size, room)])
+        room = max(1, room // size)
+    start = 0
+    for box in itertools.product(*sides):
+        stop = start + math.prod(side.stop - side.start for side in box)
+        yield Slab(box, range(start, stop))
+        start = stop
+
+
+class Group:
+    """A netCDF group with its coordinates. A variable that is named like a dimension gets a trailing underscore."""
+
+    def __init__(self, node: h5py.Group, coords: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
+        self._node = node
+        node.attrs.update(attrs)
+        for dim, levels in coords.items():
+            values = np.asarray(levels)
+            values = values.astype(TEXT) if values.dtype.kind == "U" else values
+            node.create_dataset(dim, data=values).make_scale(dim)
+
+    def variable(self, name: str, dims: Sequence[str], dtype: Any = float, **attrs: Any) -> h5py.Dataset:
+        """Text that is never written is empty and takes no room."""
+        scales = [self._node[dim] for dim in dims]
+        shape = tuple(map(len, scales))
+        chunks = (*(1 for _ in shape[1:]), min(shape[-1], _TEXT_CHUNK)) if dtype is TEXT else None
+        variable = self._node.create_dataset(f"{name}_" if name in self._node else name, shape, dtype, chunks=chunks)
+        variable.attrs.update(attrs)
+        for axis, scale in zip(variable.dims, scales, strict=True):
+            axis.attach_scale(scale)
+        return variable
+
+    def words(self, name: str, dims: Sequence[str], width: int) -> h5py.Dataset:
+        """Short text as an array of characters, which is many times faster to write than strings."""
+        dim = f"{name}_characters"
+        self._node.create_dataset(dim, (width,), ">f4").make_scale(f"{_NOT_A_VARIABLE}{width:10d}")
+        return self.variable(name, [*dims, dim], "S1", _Encoding="utf-8")

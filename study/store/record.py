@@ -1,0 +1,58 @@
+"""What a run asked for: all that it takes to lay its stored pieces out as labelled arrays, with no spec at hand."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from study.streams import digest
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    """Cells are numbered in C order over `axes`.
+
+    `estimands[name]` has the `coords` of its own dimensions and its `attrs`. `keys[cell][method][estimand]` and
+    `truths[cell][estimand]` are keys in the store. `counts[cell]` is the number of replicates, which is only that
+    of a pilot while `pilot` is set. `plan` is the name of the file that holds the packed plan.
+    """
+
+    name: str
+    axes: dict[str, list[Any]]
+    methods: list[str]
+    estimands: dict[str, dict[str, Any]]
+    keys: list[dict[str, dict[str, str]]]
+    truths: list[dict[str, str]]
+    counts: list[int]
+    timeout: float | None
+    provenance: dict[str, Any]
+    pilot: bool = False
+    plan: str = ""
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two runs of the same text that ask for the same numbers, whenever and wherever they ran."""
+        order = [list(self.axes), [[name, *estimand["coords"]] for name, estimand in self.estimands.items()]]
+        asked = {name: getattr(self, name) for name in ("axes", "methods", "estimands", "counts", "timeout", "pilot")}
+        return digest(order, asked, self.numbers, self.provenance["spec"])
+
+    @cached_property
+    def numbers(self) -> str:
+        """Equal for two runs whose replicates are alike, however many each has."""
+        return digest(repr((self.keys, self.truths)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(levels) for levels in self.axes.values())
+
+    def own_shape(self, estimand: str) -> tuple[int, ...]:
+        return tuple(len(levels) for levels in self.estimands[estimand]["coords"].values())
+
+    def size(self, estimand: str) -> int:
+        return math.prod(self.own_shape(estimand))
+
+    def all_keys(self) -> set[str]:
+        answers = {key for cell in self.keys for method in cell.values() for key in method.values()}
+        return answers | {key for cell in self.truths for key in cell.values()}
