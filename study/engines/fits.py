@@ -15,7 +15,18 @@ STEP = 1e-4  # of the delta method's central differences, in standard errors
 
 # `error` is the Monte Carlo error of the parameters' limits as a multiple of what `draws` allows; `points` is how
 # many draws the answer has; `shortcut_error` is the largest error found in a shortcut's log-likelihood.
-NUMBERS = ("n_used", "points", "ess", "pareto_k", "error", "shortcut_error", "rhat", "divergences", "chains", "log_likelihood")
+NUMBERS = (
+    "n_used",
+    "points",
+    "ess",
+    "pareto_k",
+    "error",
+    "shortcut_error",
+    "rhat",
+    "divergences",
+    "chains",
+    "log_likelihood",
+)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,117 @@
+"""The gate: what a set of weighted draws must show before it counts as an answer. NaN fails every test."""
+
+import math
+
+import numpy as np
+
+from study.jit import kernel
+from study.jit.special import exp, expm1, log1p
+from study.models.rows import Floats, Integers, dot
+from study.posterior.summary import quantile_errors
+
+LARGEST_PARETO_K = 0.7
+LEAST_ESS_SHARE = 0.4  # of `draws`: it guards functions of the parameters, which the errors of their limits do not
+_FLAT = 5.0  # below this multiple of the mean weight there is no tail to fit, and rounding noise would give any k
+_ALLOWANCE = 1.35  # for one parameter's error, which has 14 degrees of freedom, so is itself uncertain by 19%
+
+
+@kernel
+def normalise(log_priors: Floats, log_likelihoods: Floats, u: Floats, theta: Floats) -> tuple[Floats, float, float]:
+    """Weights that sum to 1, their effective number, and the largest as a multiple of their mean.
+
+    An impossible point has weight 0, and is overwritten with the heaviest, so that functions of it stay finite.
+    """
+    top, heaviest, weights, log_weights = -np.inf, 0, np.empty(log_priors.size), np.empty(log_priors.size)
+    for i in range(weights.size):
+        log_weights[i] = -np.inf if log_priors[i] == -np.inf else log_priors[i] + log_likelihoods[i]
+    for i in range(log_weights.size):
+        if log_weights[i] > top:
+            top, heaviest = log_weights[i], i
+    for i in range(weights.size):
+        weights[i] = 0.0 if log_weights[i] - top < -300 else exp(log_weights[i] - top)
+    total = weights.sum()
+    for i in range(weights.size):
+        weights[i] /= total
+    for i in range(weights.size):
+        if weights[i] == 0:
+            for j in range(theta.shape[0]):
+                u[j, i], theta[j, i] = u[j, heaviest], theta[j, heaviest]
+    return weights, 1 / dot(weights, weights), weights.size / total
+
+
+@kernel
+def _pareto_shape(excess: Floats) -> float:
+    """The shape of a generalised Pareto for ascending excesses (Zhang and Stephens 2009), shrunk towards 0.5 by
+    ten pseudo-observations as in Vehtari, Simpson, Gelman, Yao and Gabry (2024).
+    """
+    n = excess.size
+    candidates = 30 + int(math.sqrt(n))
+    rates, profile = np.empty(candidates), np.empty(candidates)
+    for j in range(candidates):
+        rate = rates[j] = 1 / excess[-1] + (1 - math.sqrt(candidates / (j + 0.5))) / (3 * excess[int(n / 4 + 0.5) - 1])
+        shape = 0.0
+        for i in range(n):
+            shape += log1p(-rate * excess[i]) / n
+        profile[j] = n * (math.log(-rate / shape) - shape - 1)
+    top, total, rate, shape = profile.max(), 0.0, 0.0, 0.0
+    for j in range(candidates):
+        weight = 1 + expm1(profile[j] - top)
+        total, rate = total + weight, rate + weight * rates[j]
+    for i in range(n):
+        shape += log1p(-rate / total * excess[i])
+    return (shape + 5) / (n + 10) if math.isfinite(rate) else np.nan
+
+
+def pareto_k(weights: Floats) -> float:
+    size = math.ceil(min(0.2 * weights.size, 3 * math.sqrt(weights.size)))
+    tail = np.sort(weights)[-size - 1 :]
+    return _pareto_shape((tail[1:] - tail[0]) * weights.size)
+
+
+@kernel
+def _worst(errors: Floats) -> float:
+    overall, worst = 0.0, 0.0
+    for j in range(errors.shape[0]):
+        limits = (errors[j, 0] ** 2 + errors[j, 2] ** 2) / 2
+        overall += limits / errors.shape[0]
+        worst = max(worst, limits / _ALLOWANCE**2, errors[j, 1] ** 2 / (1.2 * _ALLOWANCE) ** 2)
+    return math.sqrt(max(overall, worst)) if math.isfinite(errors.sum()) else np.nan
+
+
+def limit_error(draws: Floats, weights: Floats, wanted: int, level: float) -> float:
+    """The Monte Carlo error of the parameters' limits and medians, where 1 is that of `wanted` independent draws.
+
+    It is the root mean square over all the limits, or any one parameter's (less the allowance) if that is larger.
+    """
+    return _worst(quantile_errors(draws, weights, level)) * math.sqrt(wanted)
+
+
+def judge(
+    draws: Floats, weights: Floats, ess: float, peak: float, wanted: int, level: float
+) -> tuple[bool, dict[str, float]]:
+    """Whether importance-weighted draws pass, and their diagnostics, of which the dearer come only as needed."""
+    record = {"ess": ess}
+    if not ess >= LEAST_ESS_SHARE * wanted:
+        return False, record
+    if not peak < _FLAT:
+        record["pareto_k"] = pareto_k(weights)
+        if not record["pareto_k"] < LARGEST_PARETO_K:
+            return False, record
+    record["error"] = limit_error(draws, weights, wanted, level)
+    return record["error"] <= 1, record
+
+
+@kernel
+def outermost(weights: Floats, radii: Floats, count: int) -> tuple[Integers, Floats]:
+    """The points where a shortcut's error would count most, and how much: their weights beside the mean, up to 1.
+
+    Its error grows as the cube of the distance. One is taken from each of `count` equal runs, which needs no sort.
+    """
+    chosen, relevance, size = np.empty(count, np.int64), np.empty(count), weights.size // count
+    for c in range(count):
+        best = -1.0
+        for i in range(c * size, (c + 1) * size):
+            share = min(weights[i] * weights.size, 1.0)
+            if share * share * radii[i] ** 3 > best:
+                best, chosen[c], relevance[c] = share * share * radii[i] ** 3, i, share
+    return chosen, relevance

@@ -1,0 +1,55 @@
+"""Posteriors of one or two parameters, by evaluating the density on a grid."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from study.engines.fits import Answer
+from study.engines.gate import limit_error, normalise
+from study.engines.opening import Opening
+from study.engines.settings import Settings
+from study.engines.target import Target
+from study.models.rows import Floats
+from study.posterior.summary import GROUPS
+
+_ATTEMPTS = ((1, 4.0), (4, 8.0), (16, 14.0))  # multiples of the points, and the reach: sinh(4) is 27 SDs
+_LATTICES = {2**14: 6915, 2**16: 25015, 2**18: 99375}  # points, and a rank-1 lattice's generator near the golden ratio
+
+
+def _lattice(d: int, growth: int) -> Floats:
+    """Points in (-1, 1)ᵈ with distinct coordinates, ordered as GROUPS coarser grids that interleave."""
+    count = growth * (2**12 if d == 1 else 2**14)
+    index = np.arange(count).reshape(-1, GROUPS).T.ravel()
+    steps = [index] if d == 1 else [index, index * _LATTICES[count] % count]
+    return (np.array(steps) + 0.5) * (2 / count) - 1
+
+
+def sample_grid(target: Target, r: int, opening: Opening, settings: Settings) -> Answer:
+    """The grid is stretched by sinh about the mode. It must leave no mass at its edge, and its parts must agree."""
+    proposal, record = opening.proposal, {}
+    for growth, reach in _ATTEMPTS if target.sample.likelihood.is_exact else ():
+        square = _lattice(proposal.centre.size, growth)
+        u = proposal.centre[:, None] + proposal.root @ np.sinh(reach * square)
+        log_weights = np.log(np.cosh(reach * square)).sum(axis=0)
+        theta = target.weigh_prior(r, u, log_weights)
+        weights, ess, _ = normalise(log_weights, target.sample.likelihood.at(r, theta), u, theta)
+        draws = target.original(r, theta)
+        record = {"ess": ess, "error": limit_error(draws, weights, settings.draws, settings.level)}
+        if record["error"] <= 1 and weights[np.abs(square).max(axis=0) > 0.9].sum() < 1e-4:
+            return Answer("grid", draws, weights, record)
+    return Answer("grid", record=record, reason="no grid held the whole posterior finely enough; use engine = 'auto'")
+
+
+def weigh_values(target: Target, r: int, values: Mapping[str, Sequence[float]]) -> Answer:
+    """The posterior among listed values, each with a prior chance in proportion to the prior's density there."""
+    sample, names = target.sample, target.model.names
+    draws = np.array(np.meshgrid(*(values[name] for name in names), indexing="ij"), np.float64).reshape(len(names), -1)
+    theta, log_priors = (
+        target.model.parameters.uncentre(draws.copy(), -sample.means[r : r + 1]),
+        np.zeros(draws.shape[1]),
+    )
+    sample.priors.add_log_density(r, theta, log_priors)
+    weights, ess, _ = normalise(log_priors, sample.likelihood.at(r, theta), theta, theta)
+    if not ess >= 1 - 1e-9:
+        return Answer("grid", reason="none of the listed values is possible under these data and priors")
+    return Answer("grid", np.tile(draws, GROUPS), np.tile(weights / GROUPS, GROUPS), {"error": 0.0})

@@ -1,0 +1,141 @@
+"""Newton's method with a line search, on all the replicates of a block in step."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.engines.target import Target
+from study.jit import inline, kernel
+from study.models.rows import Floats, Integers, copy, dot
+
+SEARCHING, CONVERGED, STALLED, IMPOSSIBLE = range(4)
+_EVALUATIONS = 300
+
+
+@dataclass(frozen=True)
+class Modes:
+    """Where each search ended: the point `u` (R, d) with its log density, the next Newton `step` from it, and the
+    lower Cholesky `factor` of the negative Hessian there (damped, where the search did not converge).
+    `first_factor` is that factor at the start.
+    """
+
+    state: NDArray[np.int64]
+    u: Floats
+    value: Floats
+    step: Floats
+    factor: Floats
+    first_factor: Floats
+
+    @property
+    def centre(self) -> Floats:
+        return np.where((self.state == CONVERGED)[:, None], self.u + self.step, self.u)
+
+    @property
+    def roots(self) -> Floats:
+        """Roots of the normal approximations' covariances (R, d, d)."""
+        return _inverse_roots(self.factor)
+
+
+@inline
+def _cholesky(hessian: Floats, damping: float, factor: Floats) -> bool:
+    for j in range(hessian.shape[0]):
+        for m in range(j + 1):
+            rest = -hessian[j, m] + (damping * abs(hessian[j, j]) + 1e-100 * damping if m == j else 0.0)
+            for k in range(m):
+                rest -= factor[j, k] * factor[m, k]
+            if m == j and not rest > 1e-14 * abs(hessian[j, j]):
+                return False
+            factor[j, m] = math.sqrt(rest) if m == j else rest / factor[m, m]
+    return True
+
+
+@inline
+def _solve(factor: Floats, x: Floats) -> None:
+    for j in range(x.size):
+        for k in range(j):
+            x[j] -= factor[j, k] * x[k]
+        x[j] /= factor[j, j]
+    for j in range(x.size - 1, -1, -1):
+        for k in range(j + 1, x.size):
+            x[j] -= factor[k, j] * x[k]
+        x[j] /= factor[j, j]
+
+
+@kernel
+def _inverse_roots(factors: Floats) -> Floats:
+    """For each lower factor L of a precision, the upper triangular L⁻ᵀ: a root of the covariance."""
+    roots = np.zeros_like(factors)
+    for r in range(factors.shape[0]):
+        factor, root = factors[r], roots[r]
+        for m in range(factor.shape[0]):
+            for j in range(m, -1, -1):
+                rest = 1.0 if j == m else 0.0
+                for k in range(j + 1, m + 1):
+                    rest -= factor[k, j] * root[k, m]
+                root[j, m] = rest / factor[j, j]
+    return roots
+
+
+@kernel
+def _advance(
+    which: Integers, trial: Floats, values: Floats, gradients: Floats, hessians: Floats, tolerance: float,
+    state: Integers, u: Floats, best: Floats, step: Floats, factor: Floats, first_factor: Floats, size: Floats,
+    gain: Floats,
+) -> tuple[Integers, Floats]:  # fmt: skip
+    """Accept or shorten each trial step. Returns the replicates that go on, and their next trials."""
+    going, trials, count = np.empty_like(which), np.empty_like(trial), 0
+    for m in range(which.size):
+        r = which[m]
+        fresh = best[r] == -np.inf
+        usable = math.isfinite(values[m] + gradients[m].sum() + hessians[m].sum())
+        slack = (
+            0.01 if gain[r] < 0.01 else 0.0
+        )  # this near, the gradient is a better guide than the value's last digits
+        if usable and (fresh or values[m] >= best[r] - slack):
+            damping = 0.0
+            while not _cholesky(hessians[m], damping, factor[r]) and damping < 1e200:
+                damping = max(4 * damping, 1e-3)
+            copy(u[r], trial[m])
+            copy(step[r], gradients[m])
+            _solve(factor[r], step[r])
+            best[r], size[r] = values[m], min(4 * size[r], 1.0)
+            gain[r] = dot(step[r], gradients[m])
+            for j in range(u.shape[1] if fresh else 0):
+                copy(first_factor[r, j], factor[r, j])
+            if gain[r] < (tolerance if damping == 0 else 1e-12):
+                state[r] = CONVERGED if damping == 0 else STALLED
+        else:
+            size[r] *= 0.4 if size[r] > 0.01 else 0.1
+            if fresh or size[r] < 1e-30:
+                state[r] = IMPOSSIBLE if fresh else STALLED
+        if state[r] == SEARCHING:
+            going[count] = r
+            for j in range(u.shape[1]):
+                trials[count, j] = u[r, j] + size[r] * step[r, j]
+            count += 1
+    return going[:count], trials[:count]
+
+
+def find_modes(target: Target, which: Integers, tolerance: float, starts: list[Floats] | None = None) -> Modes:
+    """Search for the replicates `which`, from the first of `starts` (parameters, each (R, d)) that is possible.
+
+    A search ends when its next step is under √tolerance, in posterior SDs.
+    """
+    count, d = target.sample.replicates, len(target.model.names)
+    state, best, size = np.full(count, IMPOSSIBLE), np.full(count, -np.inf), np.ones(count)
+    (u, step), (factor, first_factor) = np.zeros((2, count, d)), np.zeros((2, count, d, d))
+    search = (state, u, best, step, factor, first_factor, size, np.ones(count))
+    for start in target.starts() if starts is None else starts:
+        going, state[which] = which, SEARCHING
+        trial = target.unconstrain(going, start[going])
+        for _ in range(_EVALUATIONS):
+            going, trial = _advance(going, trial, *target.derivatives(going, trial), tolerance, *search)
+            if not going.size:
+                break
+        state[going] = STALLED
+        which = which[state[which] == IMPOSSIBLE]
+        if not which.size:
+            break
+    return Modes(state, u, best, step, factor, first_factor)

@@ -1,0 +1,102 @@
+"""Sandwich covariances: robust errors for maximum likelihood, and the right spread for a weighted posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from study.engines.fits import Answer
+from study.engines.newton import CONVERGED, find_modes
+from study.engines.space import constrain, constrain_each, pull_back
+from study.engines.target import Target
+from study.jit import kernel
+from study.models.rows import WEIGHT, Floats, Integers, dot
+from study.models.sample import Sample, cluster_codes
+from study.models.weights import category_positions
+
+
+@kernel
+def _outer_sums(scores: Floats, factors: Floats, starts: Integers, which: Integers) -> Floats:
+    out = np.empty((which.size, scores.shape[0], scores.shape[0]))
+    for m in range(which.size):
+        first, last = starts[which[m]], starts[which[m] + 1]
+        scaled, own = np.empty(last - first), factors[first:last]
+        for j in range(scores.shape[0]):
+            score = scores[j, first:last]
+            for i in range(scaled.size):
+                scaled[i] = score[i] * own[i]
+            for k in range(j + 1):
+                out[m, j, k] = out[m, k, j] = dot(scaled, scores[k, first:])
+    return out
+
+
+def _remove_margins(sample: Sample, which: Integers, scores: Floats) -> None:
+    """Weights that were fitted to known shares take out the scores' variation between those categories."""
+    margins = sample.model.margins
+    codes = [sample.sorted(category_positions(sample.table, margin.variable, margin.levels)) for margin in margins]
+    for r in which:
+        own = slice(sample.table.starts[r], sample.table.starts[r + 1])
+        indicators = np.vstack(
+            [code[own] == np.arange(m.shares.size)[:, None] for m, code in zip(margins, codes, strict=True)]
+        )
+        plain = indicators.astype(np.float64)
+        weighted = plain * sample.rows[WEIGHT, own]
+        scores[:, own] -= (
+            scores[:, own] @ plain.T @ np.linalg.pinv(weighted @ plain.T, rtol=1e-10, hermitian=True) @ weighted
+        )
+
+
+def score_variance(
+    sample: Sample, which: Integers, theta: Floats, factors: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """The variance (M, d, d) of the summed scores, from the independent units, and how many units there are (M,).
+
+    The units are the clusters of `se = "cluster(...)"`, else the groups, else the rows, each times its factor.
+    """
+    model, scores = sample.model, sample.likelihood.scores(which, theta)
+    if model.margins:
+        _remove_margins(sample, which, scores)
+    if sample.clusters is None:
+        factors = np.ones(sample.table.rows) if factors is None else factors
+        factors = factors if sample.frequencies is None else factors / sample.sorted(sample.frequencies)
+        return _outer_sums(scores, factors, sample.table.starts, which), sample.n_used[which]
+    codes = cluster_codes(sample.table, (model.cluster,)) if model.cluster and model.groups else sample.clusters
+    starts = np.concatenate([[0], np.maximum.accumulate(codes) + 1])[sample.table.starts]
+    sums = np.array([np.bincount(sample.sorted(codes), score) for score in scores])
+    return _outer_sums(sums, np.ones(sums.shape[1]), starts, which), np.diff(starts)[which].astype(np.float64)
+
+
+def widen(sample: Sample, answers: list[Answer]) -> list[Answer]:
+    """Give the draws of each weighted likelihood the covariance H⁻¹ (J + P) H⁻¹ in place of H⁻¹.
+
+    H is the posterior's curvature, P the prior's part of it and J the variance of the weighted scores. The draws
+    are moved linearly about their mean in the unconstrained space, so they keep their skew and their bounds.
+    """
+    target, parameters = Target(sample), sample.model.parameters
+    which = np.array([r for r, answer in enumerate(answers) if answer.draws is not None], np.int64)
+    if not which.size:
+        return answers
+    centred, start = {}, np.zeros((len(answers), len(parameters.names)))
+    for r in which.tolist():
+        draws = centred[r] = parameters.uncentre(np.array(answers[r].draws), -sample.means[r : r + 1])
+        start[r] = np.average(draws, axis=1, weights=answers[r].weights)
+    modes = find_modes(target, which, 0.3, [start])
+    u, anchors, roots = modes.u[which], target.anchors[which], modes.roots
+    between, theta, _ = constrain_each(u, target.space, anchors)
+    variance, units = score_variance(sample, which, theta)
+    excess = variance * (units / np.maximum(units - 1, 1))[:, None, None] + target.latest[3][which]
+    pull_back(u, between, target.space, anchors, 0.0, np.zeros_like(u), excess)
+    answers = list(answers)
+    for m, r in enumerate(which.tolist()):
+        if modes.state[r] != CONVERGED or units[m] <= u.shape[1]:
+            reason = "too few rows or clusters to find the spread of a weighted fit"
+            answers[r] = Answer(answers[r].engine, record=answers[r].record, reason=reason)
+            continue
+        ratios, axes = np.linalg.eigh(np.eye(u.shape[1]) + roots[r].T @ excess[m] @ roots[r])
+        move = roots[r] @ (axes * np.sqrt(np.maximum(ratios, 0))) @ axes.T @ modes.factor[r].T
+        points = target.unconstrain(np.full(centred[r].shape[1], r), np.ascontiguousarray(centred[r].T)).T
+        mean = np.average(points, axis=1, weights=answers[r].weights)[:, None]
+        moved = constrain(
+            np.ascontiguousarray(mean + move @ (points - mean)), target.space, anchors[m], np.zeros(points.shape[1])
+        )
+        answers[r] = replace(answers[r], draws=target.original(r, moved))
+    return answers

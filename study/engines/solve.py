@@ -1,0 +1,99 @@
+"""Fit a block of samples with the engine that the settings name."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from study.engines.fits import Answer, Fits
+from study.engines.grid import sample_grid, weigh_values
+from study.engines.importance import sample_importance
+from study.engines.mle import maximise
+from study.engines.newton import CONVERGED, find_modes
+from study.engines.opening import open_ladder
+from study.engines.points import Proposal, point_count, propose
+from study.engines.sandwich import widen
+from study.engines.settings import Settings
+from study.engines.target import Target
+from study.errors import StudyError
+from study.models.rows import Integers
+from study.models.sample import Sample
+from study.streams import stream_key
+
+_IMPOSSIBLE = "no starting values make these data possible; check the priors' bounds and the link"
+
+Answers = Iterator[tuple[int, Answer]]
+
+
+def _pymc_answer(sample: Sample, r: int, settings: Settings, key: int, number: int) -> Answer:
+    from study.engines.pymc import sample_pymc
+
+    try:
+        draws, record = sample_pymc(sample.model, sample.one(r), settings.draws, stream_key(key, number))
+    except StudyError as error:
+        return Answer("pymc", reason=str(error))
+    return Answer("pymc", draws, None, record)
+
+
+def _pymc(sample: Sample, which: Integers, settings: Settings, key: int, numbers: list[int]) -> Answers:
+    for r in which.tolist():
+        yield r, _pymc_answer(sample, r, settings, key, numbers[r])
+
+
+def _auto(sample: Sample, which: Integers, settings: Settings, key: int, numbers: list[int]) -> Answers:
+    if sample.model.groups and not sample.model.has_one_intercept_term:
+        yield from _pymc(sample, which, settings, key, numbers)
+        return
+    target = Target(sample, walls=True)
+    for r, opening in open_ladder(target, which).items():
+        answer = sample_importance(target, r, opening, settings, key, numbers[r])
+        if answer.draws is None and sample.model.groups:  # NUTS samples the intercepts, so needs no quadrature
+            answer = _pymc_answer(sample, r, settings, key, numbers[r])
+        elif answer.draws is None:
+            from study.engines.nuts import sample_nuts
+
+            answer = sample_nuts(target, r, opening, settings, key, numbers[r])
+        yield r, answer
+
+
+def _laplace(sample: Sample, which: Integers, settings: Settings, key: int, numbers: list[int]) -> Answers:
+    """A normal at the mode in the unconstrained space. Nothing checks it: it is there to be compared."""
+    target = Target(sample)
+    modes = find_modes(target, which, 1e-8)
+    centres, roots = modes.centre, modes.roots
+    for r in which.tolist():
+        if modes.state[r] != CONVERGED:
+            yield r, Answer("laplace", reason="the posterior has no mode inside its range; use engine = 'auto'")
+            continue
+        u, log_weights, _ = propose(
+            Proposal(centres[r], roots[r], np.inf), point_count(settings.draws), key, numbers[r], 0
+        )
+        yield r, Answer("laplace", target.original(r, target.weigh_prior(r, u, log_weights)), None, {"ess": u.shape[1]})
+
+
+def _grid(sample: Sample, which: Integers, settings: Settings, key: int, numbers: list[int]) -> Answers:
+    target = Target(sample, walls=True)
+    if settings.values is not None:
+        return ((r, weigh_values(target, r, settings.values)) for r in which.tolist())
+    return ((r, sample_grid(target, r, opening, settings)) for r, opening in open_ladder(target, which).items())
+
+
+_BAYESIAN = {"auto": _auto, "laplace": _laplace, "grid": _grid, "pymc": _pymc}
+
+
+def solve(sample: Sample, settings: Settings, key: int, replicates: Integers) -> Fits:
+    """`replicates` numbers the block's samples; with `key` it fixes all that is random. A failed fit is only recorded."""
+    with np.errstate(all="ignore"):
+        fits = (
+            maximise(sample, settings) if settings.engine == "mle" else _posteriors(sample, settings, key, replicates)
+        )
+    fits.records["n_used"] = sample.n_used
+    return fits
+
+
+def _posteriors(sample: Sample, settings: Settings, key: int, replicates: Integers) -> Fits:
+    answers = [Answer(settings.engine, reason=sample.faults.get(r, _IMPOSSIBLE)) for r in range(sample.replicates)]
+    which = np.array([r for r in range(sample.replicates) if r not in sample.faults], np.int64)
+    if which.size:
+        for r, answer in _BAYESIAN[settings.engine](sample, which, settings, key, np.asarray(replicates).tolist()):
+            answers[r] = answer
+    return Fits.collect(widen(sample, answers) if sample.model.is_weighted else answers, len(sample.model.names))

@@ -1,0 +1,176 @@
+"""The space in which engines search and sample, and its map to a model's parameters.
+
+The map has two stages. First the thresholds are built outwards from an anchor near the median, each a positive gap
+from its neighbour, so that a rare category's uncertain gap disturbs no other. Then each parameter is bent into its
+prior's bounds. A gap is exp(u) or, where a sampler can bear a wall at 0, u³: a rare category's gap is close to a
+gamma variate, whose cube root is close to normal (Wilson and Hilferty 1931), and so is an SD that may be zero.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from study.jit import inline, kernel
+from study.jit.special import exp, log
+from study.models.rows import Floats, Integers, add_multiple, copy
+
+FREE, ABOVE, BELOW, BETWEEN, CUBE = range(5)
+
+
+class Space(NamedTuple):
+    """`kinds`, `lower` and `upper` are by parameter; the thresholds are those from `first_cut` to `last_cut` - 1."""
+
+    kinds: Integers
+    lower: Floats
+    upper: Floats
+    gap: int
+    first_cut: int
+    last_cut: int
+
+
+def make_space(lower: Floats, upper: Floats, cuts: slice, cubed: slice | None) -> Space:
+    """With `cubed`, gaps and those parameters (if bounded below only) are cubes; without, there are no walls."""
+    kinds = ABOVE * np.isfinite(lower) + BELOW * np.isfinite(upper)
+    if cubed is not None:
+        kinds[cubed][kinds[cubed] == ABOVE] = CUBE
+    return Space(kinds.astype(np.int64), lower, upper, ABOVE if cubed is None else CUBE, cuts.start, cuts.stop)
+
+
+@inline
+def _bend(kind: int, u: float, lower: float, upper: float) -> tuple[float, float, float, float, float, float]:
+    """The parameter with its two derivatives by u, then the log Jacobian with its two."""
+    if kind == CUBE:
+        return lower + u * u * u, 3 * u * u, 6 * u, (log(3 * u * u) if u > 0 else -np.inf), 2 / u, -2 / (u * u)
+    if kind == ABOVE:
+        return lower + exp(u), exp(u), exp(u), (u if abs(u) < 300 else -np.inf), 1.0, 0.0
+    if kind == BELOW:
+        return upper - exp(-u), exp(-u), -exp(-u), (-u if abs(u) < 300 else -np.inf), -1.0, 0.0
+    if kind == BETWEEN:
+        odds = exp(-abs(u))
+        near = odds / (1 + odds)
+        slope, lean = near * (1 - near), (2 * near - 1 if u > 0 else 1 - 2 * near)
+        value = upper - (upper - lower) * near if u > 0 else lower + (upper - lower) * near
+        width = (upper - lower) * slope
+        return value, width, width * lean, (log(width) if abs(u) < 300 else -np.inf), lean, -2 * slope
+    return u, 1.0, 0.0, 0.0, 0.0, 0.0
+
+
+@inline
+def _bend_all(kind: int, values: Floats, lower: float, upper: float, log_jacobian: Floats) -> None:
+    for i in range(values.size):
+        values[i], _, _, term, _, _ = _bend(kind, values[i], lower, upper)
+        log_jacobian[i] += term
+
+
+@kernel
+def _bend_row(kind: int, values: Floats, lower: float, upper: float, log_jacobian: Floats) -> None:
+    """A loop for each kind, since a loop that branches on the kind does not vectorise."""
+    if kind == CUBE:
+        _bend_all(CUBE, values, lower, upper, log_jacobian)
+    elif kind == ABOVE:
+        _bend_all(ABOVE, values, lower, upper, log_jacobian)
+    elif kind == BELOW:
+        _bend_all(BELOW, values, lower, upper, log_jacobian)
+    elif kind == BETWEEN:
+        _bend_all(BETWEEN, values, lower, upper, log_jacobian)
+
+
+@kernel
+def _build_cuts(values: Floats, space: Space, anchor: int, log_jacobian: Floats) -> None:
+    for k in range(anchor + 1, space.last_cut):
+        _bend_row(space.gap, values[k], 0.0, np.inf, log_jacobian)
+        add_multiple(values[k], 1.0, values[k - 1])
+    for k in range(anchor - 1, space.first_cut - 1, -1):
+        _bend_row(space.gap, values[k], 0.0, np.inf, log_jacobian)
+        cut, above = values[k], values[k + 1]
+        for i in range(cut.size):
+            cut[i] = above[i] - cut[i]
+
+
+@kernel
+def constrain(u: Floats, space: Space, anchor: int, log_jacobian: Floats) -> Floats:
+    """Parameters (d, N) of points (d, N). Adds the log Jacobian, which is -inf beyond a wall."""
+    theta = u.copy()
+    _build_cuts(theta, space, anchor, log_jacobian)
+    for j in range(theta.shape[0]):
+        _bend_row(space.kinds[j], theta[j], space.lower[j], space.upper[j], log_jacobian)
+    return theta
+
+
+@kernel
+def constrain_each(u: Floats, space: Space, anchors: Integers) -> tuple[Floats, Floats, Floats]:
+    """For points (M, d) with an anchor each: the values between the two stages, the parameters, the log Jacobians."""
+    between, theta, log_jacobian = u.copy(), np.empty_like(u), np.zeros(u.shape[0])
+    for m in range(u.shape[0]):
+        if space.last_cut > space.first_cut:
+            _build_cuts(between[m].reshape(-1, 1), space, anchors[m], log_jacobian[m : m + 1])
+        for j in range(u.shape[1]):
+            theta[m, j], _, _, term, _, _ = _bend(space.kinds[j], between[m, j], space.lower[j], space.upper[j])
+            log_jacobian[m] += term
+    return between, theta, log_jacobian
+
+
+@inline
+def _chain(gradient: Floats, hessian: Floats, j: int, first: float, second: float, pull: float, curve: float) -> None:
+    for m in range(gradient.size):
+        hessian[j, m] *= first
+        hessian[m, j] *= first
+    hessian[j, j] += gradient[j] * second + curve
+    gradient[j] = gradient[j] * first + pull
+
+
+@inline
+def _carry(gradient: Floats, hessian: Floats, source: int, target: int) -> None:
+    gradient[target] += gradient[source]
+    add_multiple(hessian[target], 1.0, hessian[source])
+    for m in range(gradient.size):
+        hessian[m, target] += hessian[m, source]
+
+
+@kernel
+def pull_back(
+    u: Floats, between: Floats, space: Space, anchors: Integers, jacobian: float, gradients: Floats, hessians: Floats
+) -> None:
+    """Turn derivatives by the parameters into derivatives by u, in place, adding `jacobian` times the log Jacobian's."""
+    for m in range(u.shape[0]):
+        gradient, hessian, anchor = gradients[m], hessians[m], anchors[m]
+        for j in range(u.shape[1]):
+            if space.kinds[j] != FREE:
+                _, first, second, _, pull, curve = _bend(space.kinds[j], between[m, j], space.lower[j], space.upper[j])
+                _chain(gradient, hessian, j, first, second, jacobian * pull, jacobian * curve)
+        for k in range(space.last_cut - 1, anchor, -1):
+            _carry(gradient, hessian, k, k - 1)
+        for k in range(space.first_cut, anchor):
+            _carry(gradient, hessian, k, k + 1)
+        for k in range(space.first_cut, space.last_cut):
+            if k != anchor:
+                _, first, second, _, pull, curve = _bend(space.gap, u[m, k], 0.0, np.inf)
+                sign = 1.0 if k > anchor else -1.0
+                _chain(gradient, hessian, k, sign * first, sign * second, jacobian * pull, jacobian * curve)
+
+
+@inline
+def _straighten(kind: int, value: float, lower: float, upper: float) -> float:
+    """The inverse of `_bend`. A value on or beyond a bound is first moved just inside it."""
+    margin = 1e-2 * (upper - lower if kind == BETWEEN else abs(value - (upper if kind == BELOW else lower))) + 1e-8
+    above, below = (value - lower if value > lower else margin), (upper - value if value < upper else margin)
+    if kind == CUBE:
+        return exp(log(above) / 3)
+    if kind == BETWEEN:
+        return log(min(above, upper - lower) / min(below, upper - lower))
+    return value if kind == FREE else (log(above) if kind == ABOVE else -log(below))
+
+
+@kernel
+def unconstrain(theta: Floats, space: Space, anchors: Integers) -> Floats:
+    """Points (M, d) for parameters (M, d), as starting values."""
+    u, between = np.empty_like(theta), np.empty(theta.shape[1])
+    for m in range(theta.shape[0]):
+        for j in range(theta.shape[1]):
+            between[j] = _straighten(space.kinds[j], theta[m, j], space.lower[j], space.upper[j])
+        copy(u[m], between)
+        for k in range(space.first_cut, space.last_cut):
+            if k != anchors[m]:
+                gap = between[k] - between[k - 1] if k > anchors[m] else between[k + 1] - between[k]
+                u[m, k] = _straighten(space.gap, gap if gap > 0 else 0.1, 0.0, np.inf)
+    return u

@@ -1,0 +1,109 @@
+"""The density that an engine climbs or samples, in the space of `study.engines.space`."""
+
+from functools import cached_property
+
+import numpy as np
+
+from study.engines.space import Space, constrain, constrain_each, make_space, pull_back, unconstrain
+from study.jit import kernel
+from study.models.likelihood import Derivatives
+from study.models.links import LINKS
+from study.models.rows import OFFSET, Floats, Integers
+from study.models.sample import Sample
+from study.models.scales import starting_points
+
+
+@kernel
+def _add_prior(likelihood: Derivatives, prior: Floats, power: float, log_jacobian: Floats) -> None:
+    values, gradients, hessians = likelihood
+    for m in range(values.size):
+        values[m] += log_jacobian[m]
+        for j in range(gradients.shape[1]):
+            values[m] += power * prior[0, m, j]
+            gradients[m, j] += power * prior[1, m, j]
+            hessians[m, j, j] += power * prior[2, m, j]
+
+
+class Target:
+    """The posterior of each replicate in a block, with the prior raised to `power`; with power 0, the likelihood.
+
+    `walls` allows the space that importance sampling prefers, and derivatives that are only roughly right. `latest`
+    keeps each replicate's last parameters with the likelihood's derivatives there, for shortcuts to expand about.
+    """
+
+    def __init__(self, sample: Sample, power: float = 1.0, walls: bool = False) -> None:
+        self.sample, self.model, self.power, self.walls = sample, sample.model, power, walls
+        count, d = sample.replicates, len(self.model.names)
+        self.latest = (np.empty((count, d)), np.empty(count), np.empty((count, d)), np.empty((count, d, d)))
+
+    @cached_property
+    def space(self) -> Space:
+        parameters = self.model.parameters
+        lower, upper = np.full(len(parameters.names), -np.inf), np.full(len(parameters.names), np.inf)
+        lower[parameters.auxiliary] = 0.0  # but not a group's SD: the likelihood is even in it, so may peak at 0
+        for prior in self.model.priors if self.power else ():
+            lower[prior.span], upper[prior.span] = prior.distribution.lower, prior.distribution.upper
+        return make_space(lower, upper, parameters.cuts, parameters.sds if self.walls else None)
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """The smoothed share of the rows below each threshold (R, K - 1)."""
+        running = np.cumsum(self.sample.category_weights + 0.5, axis=1)
+        return running[:, :-1] / running[:, -1:]
+
+    @cached_property
+    def anchors(self) -> Integers:
+        if self.model.family != "ordinal":
+            return np.full(self.sample.replicates, self.space.first_cut)
+        return self.space.first_cut + np.abs(self._shares - 0.5).argmin(axis=1)
+
+    def starts(self) -> list[Floats]:
+        sample, parameters = self.sample, self.model.parameters
+        if self.model.family != "ordinal":
+            starts = starting_points(self.model, sample.regression)
+        else:
+            starts = [np.zeros((sample.replicates, len(parameters.names)))]
+            starts[0][:, parameters.cuts], starts[0][:, parameters.sds] = (
+                LINKS[self.model.link].apply(self._shares),
+                0.7,
+            )
+            if self.model.formula.terms.offsets:
+                totals = np.bincount(sample.table.owners(), sample.rows[OFFSET], sample.replicates)
+                starts[0][:, parameters.cuts] += (totals / np.maximum(np.diff(sample.table.starts), 1))[:, None]
+        if self.power:
+            starts.append(self.prior_centre(starts[0]))
+        return starts
+
+    def prior_centre(self, start: Floats) -> Floats:
+        """The priors' medians, but with the thresholds of `start`, since equal ones are impossible."""
+        centre, cuts = self.sample.priors.quantiles(0.5), self.model.parameters.cuts
+        centre[:, cuts] = start[:, cuts]
+        return centre
+
+    def unconstrain(self, which: Integers, theta: Floats) -> Floats:
+        return unconstrain(theta, self.space, self.anchors[which])
+
+    def parameters(self, which: Integers, u: Floats) -> Floats:
+        """One point (M, d) for each replicate."""
+        return constrain_each(u, self.space, self.anchors[which])[1]
+
+    def derivatives(self, which: Integers, u: Floats) -> Derivatives:
+        anchors = self.anchors[which]
+        between, theta, log_jacobian = constrain_each(u, self.space, anchors)
+        found = self.sample.likelihood.derivatives(which, theta, rough=self.walls)
+        for kept, new in zip(self.latest, (theta, *found), strict=True):
+            kept[which] = new
+        if self.power:
+            _add_prior(found, self.sample.priors.derivatives(which, theta), self.power, log_jacobian)
+        pull_back(u, between, self.space, anchors, float(self.power > 0), found[1], found[2])
+        return found
+
+    def weigh_prior(self, r: int, u: Floats, log_weights: Floats) -> Floats:
+        """The parameters (d, N) of replicate r's points. Adds the log prior and the log Jacobian to `log_weights`."""
+        theta = constrain(u, self.space, self.anchors[r], log_weights)
+        self.sample.priors.add_log_density(r, theta, log_weights)
+        return theta
+
+    def original(self, r: int, theta: Floats) -> Floats:
+        """Draws moved, in place, from the centred to the original scale."""
+        return self.model.parameters.uncentre(theta, self.sample.means[r : r + 1])

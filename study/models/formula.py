@@ -1,0 +1,259 @@
+"""Parse a formula. formulaic expands its algebra; what stands inside a factor is our own expression language."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NoReturn
+
+from study import limits
+from study.errors import InputError, Problem
+from study.expressions.parse import Expression, parse
+
+_QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
+_STANDARDISED = re.compile(r"(?<![\w.])(center|scale|I)\s*\(")
+_NAME = re.compile(r"\s*(?:`([^`]+)`|([^\W\d][\w.]*))\s*")
+
+
+@dataclass(frozen=True)
+class Step:
+    """A column that an expression reads: `center(x)` or `scale(x)`, under the name `name`."""
+
+    name: str
+    kind: str
+    expression: Expression
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column by name (then `expression` is None), or an expression of columns and of its `steps`."""
+
+    label: str
+    expression: Expression | None = None
+    steps: tuple[Step, ...] = ()
+    as_categories: bool = False
+
+    @property
+    def names(self) -> frozenset[str]:
+        if self.expression is None:
+            return frozenset([self.label])
+        read = self.expression.names.union(*(step.expression.names for step in self.steps))
+        return frozenset(read - {step.name for step in self.steps})
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A right-hand side. Each term is a product of factors."""
+
+    intercept: bool
+    products: tuple[tuple[Factor, ...], ...]
+    offsets: tuple[Factor, ...]
+
+    @property
+    def factors(self) -> list[Factor]:
+        return list({factor.label: factor for product in self.products for factor in product}.values())
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """`(terms | by)`, where the groups are the combinations of the variables `by`; `||` leaves out correlations."""
+
+    terms: Terms
+    by: tuple[str, ...]
+    correlated: bool
+
+    @property
+    def label(self) -> str:
+        return ":".join(self.by)
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    outcome: Factor
+    terms: Terms
+    groups: tuple[GroupTerm, ...]
+
+    @property
+    def factors(self) -> list[Factor]:
+        sides = [self.terms, *(group.terms for group in self.groups)]
+        return [self.outcome, *(factor for side in sides for factor in (*side.factors, *side.offsets))]
+
+    @property
+    def grouping(self) -> list[str]:
+        return list(dict.fromkeys(name for group in self.groups for name in group.by))
+
+    @property
+    def names(self) -> list[str]:
+        """Every name that it reads: variables, and parameters inside expressions."""
+        return list(
+            dict.fromkeys([*(name for factor in self.factors for name in sorted(factor.names)), *self.grouping])
+        )
+
+    @property
+    def categorical(self) -> list[str]:
+        """The variables wrapped in C()."""
+        return [factor.label for factor in self.factors if factor.as_categories]
+
+
+def _refuse(message: str, text: str, span: tuple[int, int] | None = None) -> NoReturn:
+    raise InputError([Problem(message, source=text, span=span)])
+
+
+def _masked(text: str) -> str:
+    return _QUOTED.sub(lambda match: "_" * len(match[0]), text)
+
+
+def _brackets(text: str) -> dict[int, int]:
+    """Where each round bracket closes."""
+    opened: list[int] = []
+    pairs = {}
+    for i, character in enumerate(_masked(text)):
+        if character in "([{":
+            opened.append(i)
+            if len(opened) > limits.FORMULA_DEPTH:
+                _refuse(f"brackets nest at most {limits.FORMULA_DEPTH} deep; simplify the formula.", text, (i, i + 1))
+        elif character in ")]}":
+            if not opened:
+                _refuse("this bracket closes nothing; remove it.", text, (i, i + 1))
+            pairs[opened.pop()] = i
+    if opened:
+        _refuse("this bracket is never closed.", text, (opened[-1], opened[-1] + 1))
+    return pairs
+
+
+def _plain_name(text: str) -> str | None:
+    match = _NAME.fullmatch(text)
+    return (match[1] or match[2]) if match else None
+
+
+def _argument(text: str, function: str) -> str | None:
+    """What stands in the brackets, if all of `text` is one call of `function`."""
+    start = len(function)
+    whole = text.startswith(f"{function}(") and _brackets(text).get(start) == len(text) - 1
+    return text[start + 1 : -1] if whole else None
+
+
+def _expression_factor(text: str) -> Factor:
+    label, steps = text.replace("`", ""), []
+    while calls := list(_STANDARDISED.finditer(_masked(text))):
+        call = calls[-1]  # the last to open has none inside it
+        end = _brackets(text)[call.end() - 1]
+        inner, name = text[call.end() : end], text[call.start() : end + 1].replace("`", "")
+        if call[1] != "I":
+            steps.append(Step(name, call[1], parse(inner)))
+        text = text[: call.start()] + (f"({inner})" if call[1] == "I" else f"`{name}`") + text[end + 1 :]
+    factor = Factor(label, parse(text), tuple(steps))
+    if any(part.is_random for part in (factor.expression, *(step.expression for step in steps)) if part):
+        _refuse("a formula cannot draw random numbers; make this a variable of its own.", label)
+    return factor
+
+
+def _factor(factor: Any, text: str) -> Factor:
+    kind, source = factor.eval_method.value, factor.expr
+    if kind == "lookup":
+        return Factor(source)
+    if kind == "literal":
+        _refuse(f"{source} cannot be a term. For arithmetic write I(...), as in I(2*x).", text)
+    if (inner := _argument(source, "C")) is None:
+        return _expression_factor(source)
+    if (name := _plain_name(inner)) is None:
+        _refuse("C() takes one variable and nothing else; its first category is the reference.", source)
+    return Factor(name, as_categories=True)
+
+
+def _term_count(node: Any, names: int) -> float:
+    """A bound on how many terms formulaic would write out, so that `(a + b + c)**99` is refused before it tries."""
+    if not hasattr(node, "operator"):
+        return 1
+    symbol, total = node.operator.symbol, 0.0
+    while symbol in ("+", "-") and len(node.args) == 2:  # long sums lean left; walk them without recursion
+        total, node = total + _term_count(node.args[1], names), node.args[0]
+        symbol = node.operator.symbol if hasattr(node, "operator") else ""
+    sizes = [_term_count(argument, names) for argument in getattr(node, "args", ())]
+    if symbol in ("**", "^"):
+        power = str(getattr(node.args[1], "token", ""))
+        size = min(max(sizes[0], 2), 1e9) ** (min(int(power[:9]), 30) if power.isdecimal() else 30)
+    elif len(sizes) == 2 and symbol != "~":
+        size = sizes[0] * sizes[1] + (0 if symbol == ":" else sum(sizes))
+    else:
+        size = names if symbol == "." else max(sum(sizes), 1)
+    return min(total + size, 1e18)
+
+
+def _expand(text: str, shown: str, variables: tuple[str, ...]) -> Any:
+    from formulaic import Formula as Expanded
+    from formulaic.parser import DefaultFormulaParser
+
+    context, parser = (
+        {"__formulaic_variables_available__": list(variables)},
+        DefaultFormulaParser(feature_flags={"twosided"}),
+    )
+    try:
+        if _term_count(parser.get_ast(text, context=context), len(variables)) <= limits.FORMULA_TERMS:
+            return Expanded(text, _parser=parser, _context=context)
+    except Exception as error:  # formulaic lets Python's own syntax, value and recursion errors through
+        cause = str(error).partition("\n")[0].rstrip(".")
+        _refuse(f"cannot read this formula: {cause}. Write it like y ~ x + a*b.", shown)
+    _refuse(f"this formula expands to more than {limits.FORMULA_TERMS:,} terms; use fewer interactions.", shown)
+
+
+def _terms(side: Any, text: str) -> Terms:
+    intercept, products, offsets = False, [], []
+    for term in side:
+        sources = [factor.expr for factor in term.factors]
+        if sources == ["1"]:
+            intercept = True
+        elif len(sources) == 1 and (inner := _argument(sources[0], "offset")) is not None:
+            offsets.append(_expression_factor(inner))
+        else:
+            products.append(tuple(_factor(factor, text) for factor in term.factors))
+    return Terms(intercept, tuple(products), tuple(offsets))
+
+
+def _take_groups(text: str) -> tuple[str, list[GroupTerm]]:
+    """The formula with each group term cut out, and those terms."""
+    masked, pairs, groups, rest, done = _masked(text), _brackets(text), [], "", 0
+    for bar in re.finditer(r"\|+", masked):
+        around = [start for start, end in pairs.items() if start < bar.start() < end]
+        before = masked[done : around[0]].rstrip() if len(around) == 1 and around[0] >= done else ""
+        if not before.endswith(("+", "~")) or not re.match(r"\s*([+-]|$)", masked[pairs[around[0]] + 1 :]):
+            _refuse(
+                "| belongs in a group term, as in y ~ x + (1 | person). Trials and weights are options.",
+                text,
+                bar.span(),
+            )
+        start, end = around[0], pairs[around[0]]
+        marks = [bar.end() - 1, *(i for i in range(bar.end(), end) if masked[i] in ":/"), end]
+        names = [_plain_name(text[first + 1 : last]) or "" for first, last in zip(marks, marks[1:], strict=False)]
+        if not all(names):
+            _refuse("a group is a variable, as in (1 | person), or several joined by : or /.", text, (bar.end(), end))
+        terms = _terms(_expand(text[start + 1 : bar.start()], text, ()), text)
+        if terms.offsets or not (terms.intercept or terms.products):
+            _refuse("a group term needs an intercept or a slope, and takes no offset.", text, (start, end + 1))
+        ends = [k for k in range(1, len(marks)) if masked[marks[k]] != ":"]
+        groups += [GroupTerm(terms, tuple(names[:k]), bar[0] == "|") for k in ends]
+        rest, done = (
+            rest + (text[done : done + len(before) - 1] if before.endswith("+") else text[done:start] + "1"),
+            end + 1,
+        )
+    return rest + text[done:], groups
+
+
+def parse_formula(text: str, variables: Collection[str] = ()) -> Formula:
+    """`variables` are what a dot stands for, less the outcome and the groups."""
+    if not isinstance(text, str) or len(text) > limits.FORMULA_LENGTH:
+        raise InputError([Problem(f"must be text of at most {limits.FORMULA_LENGTH:,} characters, like 'y ~ x'.")])
+    return _parse(text, tuple(variables) if "." in text else ())
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str, variables: tuple[str, ...]) -> Formula:
+    if _masked(text).count("~") != 1 or not text.partition("~")[0].strip():
+        _refuse("a formula has an outcome, one ~ and predictors, as in y ~ x + z (or y ~ 1 for none).", text)
+    rest, groups = _take_groups(text)
+    expanded = _expand(rest, text, tuple(name for name in variables if all(name not in group.by for group in groups)))
+    outcomes = [factor for term in getattr(expanded, "lhs", ()) for factor in term.factors]
+    if len(outcomes) != 1:
+        _refuse("a formula has one outcome. For arithmetic on it write I(...), as in I(after - before) ~ x.", text)
+    return Formula(text, _factor(outcomes[0], text), _terms(expanded.rhs, text), tuple(groups))

@@ -1,0 +1,197 @@
+"""Links: the latent distributions of cumulative models, and the inverse links of the other families."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from study.jit import inline, named
+from study.jit.special import LOG_ROOT_2PI, TINY, exp, expm1, log, mills
+
+FAR = 1e100  # stands for an infinite threshold; its square is still finite
+
+# μ, 1 - μ, their logarithms, dμ/dη, dlog μ/dη, -dlog(1 - μ)/dη, and μ''/μ'.
+Mean = tuple[float, float, float, float, float, float, float, float]
+
+
+@dataclass(frozen=True)
+class Latent:
+    """A distribution F with density f, as a cumulative model needs it. Each function stays exact far into the tails.
+
+    `interval(a, b, shrink, log_rest)` gives log P, f(a) / P and f(b) / P for P = F(a) - F(b), where shrink is
+    exp(b - a) and log_rest is log(1 - shrink): both are the same for all rows of a category. `bend` is f' / f.
+    `tails(split(τ), split(-η))` gives F(τ - η) and 1 - F(τ - η), so that work on τ or η alone is done once.
+    """
+
+    interval: Callable[[float, float, float, float], tuple[float, float, float]]
+    bend: Callable[[float], float]
+    split: Callable[[float], float]
+    tails: Callable[[float, float], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Link:
+    """`apply` is the link on arrays. `mean(η, recorded)` is its inverse with derivatives, in the order of Mean."""
+
+    name: str
+    apply: Callable[[Any], Any]
+    mean: Callable[[float, Any], Mean]
+    latent: Latent | None = None
+
+
+@inline
+def safe_log(x: float) -> float:
+    return log(x) if x > 0 else -np.inf
+
+
+@inline
+def gap_terms(gap: float) -> tuple[float, float]:
+    """The `shrink` and `log_rest` of two thresholds that lie `gap` apart."""
+    return (exp(-gap) if gap < 700 else 0.0), safe_log(-expm1(-gap))
+
+
+@inline
+def between(below: float, above: float, last_below: float, last_above: float) -> float:
+    """A category's probability, from whichever tails are small."""
+    return max(below - last_below, 0.0) if below < 0.5 else max(last_above - above, 0.0)
+
+
+@inline
+def _logit_interval(a: float, b: float, shrink: float, log_rest: float) -> tuple[float, float, float]:
+    """P = F(a) (1 - F(b)) (1 - exp(b - a)), with one exponential: that of the threshold nearer to η."""
+    near = exp(-min(abs(a), abs(b)))
+    far = shrink / near if (a > 0) & (b < 0) else shrink * near
+    at_a, at_b = (near, far) if abs(a) < abs(b) else (far, near)
+    value = min(a, 0.0) - max(b, 0.0) + log_rest - log((1 + near) * (1 + far))
+    pull = shrink / max(1 - shrink, 1e-100)
+    return value, (at_a if a > 0 else 1.0) / (1 + at_a) + pull, (1.0 if b > 0 else at_b) / (1 + at_b) + pull
+
+
+@inline
+def _logit_bend(x: float) -> float:
+    return 2 / (1 + exp(x)) - 1
+
+
+@inline
+def _logit_tails(cut: float, eta: float) -> tuple[float, float]:
+    odds = min(cut * eta, 1e300)
+    above = 1 / (1 + odds)
+    return odds * above, above
+
+
+@inline
+def _probit_interval(a: float, b: float, shrink: float, log_rest: float) -> tuple[float, float, float]:
+    """Mirrored so that the interval leans to the left, and with exp(-high² / 2) taken out where it is in the tail."""
+    mirrored = a + b > 0
+    high, low = (-b, -a) if mirrored else (a, b)
+    power = 0.5 * (high - low) * (high + low)
+    ratio, kernel = (exp(power) if power > -700 else 0.0), exp(-0.5 * high * high)
+    near, far = mills(high), mills(low) * ratio
+    rest = max(near - far if high < 0 else 1 - kernel * (near + far), TINY)
+    density = (1.0 if high < 0 else kernel) * math.exp(-LOG_ROOT_2PI) / rest
+    value = log(rest) - (0.5 * high * high if high < 0 else 0.0)
+    return value, density * (ratio if mirrored else 1.0), density * (1.0 if mirrored else ratio)
+
+
+@inline
+def _probit_bend(x: float) -> float:
+    return -x
+
+
+@inline
+def _same(x: float) -> float:
+    return x
+
+
+@inline
+def _probit_tails(cut: float, eta: float) -> tuple[float, float]:
+    x = cut + eta
+    tail = mills(x) * exp(-0.5 * x * x)
+    return (tail, 1 - tail) if x < 0 else (1 - tail, tail)
+
+
+@inline
+def _cloglog_interval(a: float, b: float, shrink: float, log_rest: float) -> tuple[float, float, float]:
+    """P = exp(-exp(b)) (1 - exp(-(exp(a) - exp(b))))."""
+    upper, lower = exp(min(a, 50.0)), exp(min(b, 200.0))
+    rest = max(-expm1(-upper * (1 - shrink)), TINY)
+    return log(rest) - lower + min(a + 690, 0.0), upper * (1 - rest) / rest, lower / rest
+
+
+@inline
+def _cloglog_bend(x: float) -> float:
+    return 1 - exp(min(x, 200.0))
+
+
+@inline
+def _cloglog_tails(cut: float, eta: float) -> tuple[float, float]:
+    return -expm1(-cut * eta), exp(-cut * eta)
+
+
+def _distribution_link(name: str, apply: Callable[[Any], Any], latent: Latent) -> Link:
+    interval, bend, split, tails = latent.interval, latent.bend, latent.split, latent.tails
+
+    @inline
+    @named(name)
+    def mean(eta: float, recorded: Any) -> Mean:
+        log_mean, up, _ = interval(eta, -FAR, 0.0, 0.0)
+        log_rest, _, down = interval(FAR, eta, 0.0, 0.0)
+        value, rest = tails(split(eta), split(0.0))
+        return value, rest, log_mean, log_rest, value * up, up, down, bend(eta)
+
+    return Link(name, apply, mean, latent)
+
+
+@inline
+def _identity_mean(eta: float, recorded: Any) -> Mean:
+    return eta, 1 - eta, safe_log(eta), safe_log(1 - eta), 1.0, 1 / eta, 1 / (1 - eta), 0.0
+
+
+@inline
+def _log_mean(eta: float, recorded: Any) -> Mean:
+    value, rest = exp(min(eta, 300.0)), -expm1(eta)
+    return value, rest, eta, safe_log(rest), value, 1.0, value / rest, 1.0
+
+
+def misrecorded(link: Link) -> Link:
+    """The link of a rate whose outcomes pass through a 2 × 2 matrix (true by recorded) and are then renormalised."""
+    true_mean = link.mean
+
+    @inline
+    @named(f"recorded_{link.name}")
+    def mean(eta: float, recorded: Any) -> Mean:
+        rate, others, _, _, slope, _, _, bend = true_mean(eta, recorded)
+        m00, m01, m10, m11 = recorded
+        total = others * (m00 + m01) + rate * (m10 + m11)
+        possible = (rate >= 0) & (others >= 0)
+        value, rest = (others * m01 + rate * m11) / total, (others * m00 + rate * m10) / total
+        value = value if possible else -1.0
+        steepness = slope * (m00 * m11 - m01 * m10) / (total * total)
+        bend -= 2 * slope * (m10 + m11 - m00 - m01) / total
+        return value, rest, safe_log(value), safe_log(rest), steepness, steepness / value, steepness / rest, bend
+
+    return Link(f"recorded_{link.name}", link.apply, mean)
+
+
+def _normal_quantile(p: Any) -> Any:
+    from scipy.special import ndtri
+
+    return ndtri(p)
+
+
+LINKS = {
+    link.name: link
+    for link in (
+        _distribution_link(
+            "logit", lambda p: np.log(p / (1 - p)), Latent(_logit_interval, _logit_bend, exp, _logit_tails)
+        ),
+        _distribution_link("probit", _normal_quantile, Latent(_probit_interval, _probit_bend, _same, _probit_tails)),
+        _distribution_link(
+            "cloglog", lambda p: np.log(-np.log1p(-p)), Latent(_cloglog_interval, _cloglog_bend, exp, _cloglog_tails)
+        ),
+        Link("identity", np.asarray, _identity_mean),
+        Link("log", np.log, _log_mean),
+    )
+}

@@ -1,0 +1,289 @@
+"""A model: a formula, a family and priors, bound to the variables that it will see."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from study.data.table import Levels, Table, is_labelled
+from study.errors import Problems, StudyError, suggest
+from study.expressions.evaluate import evaluate
+from study.expressions.parse import parse
+from study.models import predict
+from study.models.design import Context, Design, level_name
+from study.models.families import FAMILIES
+from study.models.formula import Factor, Formula, parse_formula
+from study.models.parameters import Group, Parameters
+from study.models.priors import Prior, define_priors
+from study.models.rows import Floats
+from study.models.weights import Margin, define_margin
+
+
+@dataclass(frozen=True)
+class Model:
+    """Draws are (d, N) on the original scale, in the order of `names`. `study.models.sample.prepare` binds it to rows.
+
+    `categories` are an ordinal outcome's, or the two names of a binary one. `recorded` is a square matrix, true by
+    recorded. `weights` is "design", an expression or None. `variables` are those that a row needs to be complete.
+    """
+
+    formula: Formula
+    context: Context
+    family: str
+    link: str
+    design: Design
+    groups: tuple[Group, ...]
+    parameters: Parameters
+    priors: tuple[Prior, ...]
+    center_priors: bool
+    categories: Levels | None
+    trials: Factor | None
+    recorded: Floats | None
+    weights: Factor | str | None
+    margins: tuple[Margin, ...]
+    cluster: str | None
+    variables: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return self.parameters.names
+
+    @property
+    def outcome(self) -> str:
+        return self.formula.outcome.label
+
+    @property
+    def values(self) -> Floats:
+        """What an ordinal outcome's categories count as in a mean: themselves, or 1 to K if they are names."""
+        assert self.categories is not None
+        named = is_labelled(self.categories)
+        return np.arange(1.0, len(self.categories) + 1) if named else np.array(self.categories, np.float64)
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weights is not None or bool(self.margins)
+
+    @property
+    def has_one_intercept_term(self) -> bool:
+        """Whether the only group term is one random intercept, which our own engines integrate out."""
+        return len(self.groups) == 1 and self.groups[0].effects == ["Intercept"]
+
+    def trials_of(self, table: Table) -> Floats:
+        return np.ones(table.rows) if self.trials is None else self.context.values(self.trials, table)
+
+    def predictor(self, x: Floats, offset: Floats, draws: Floats) -> Floats:
+        """η (rows, N), with the intercept and without group effects."""
+        return predict.linear_predictor(*map(np.ascontiguousarray, (x, offset, draws)), self.parameters.slopes.start)
+
+    def mean_at(self, eta: Floats, draws: Floats) -> Floats:
+        """The true (not the recorded) outcome's mean (rows, N); a binomial's is for one trial."""
+        eta = np.ascontiguousarray(eta)
+        if self.family == "ordinal":
+            return predict.ordinal_mean(self.link)(eta, np.ascontiguousarray(draws[self.parameters.cuts]), self.values)
+        return eta if self.link == "identity" else predict.inverse_link(self.link)(eta)
+
+    def probabilities_at(self, eta: Floats, draws: Floats) -> Floats:
+        """(rows, K, N), for an ordinal or a bernoulli outcome."""
+        if self.family == "ordinal":
+            return predict.ordinal_probabilities(self.link)(
+                *map(np.ascontiguousarray, (eta, draws[self.parameters.cuts]))
+            )
+        rate = self.mean_at(eta, draws)
+        return np.stack([1 - rate, rate], axis=1)
+
+    def expected(self, x: Floats, offset: Floats, draws: Floats) -> Floats:
+        return self.mean_at(self.predictor(x, offset, draws), draws)
+
+    def probabilities(self, x: Floats, offset: Floats, draws: Floats) -> Floats:
+        return self.probabilities_at(self.predictor(x, offset, draws), draws)
+
+    def simulate_at(self, eta: Floats, draws: Floats, rng: np.random.Generator, trials: Floats | None = None) -> Floats:
+        """Outcomes (rows, N) as they would be recorded. Ordinal ones are among `values`."""
+        if self.family == "ordinal":
+            shares = self.probabilities_at(eta, draws)
+            running = np.cumsum(shares if self.recorded is None else self.recorded.T @ shares, axis=1)
+            return self.values[(running[:, :-1] < (rng.random(eta.shape) * running[:, -1])[:, None]).sum(axis=1)]
+        mean = self.mean_at(eta, draws)
+        if self.recorded is not None:
+            no, yes = (self.recorded[0, y] * (1 - mean) + self.recorded[1, y] * mean for y in range(2))
+            mean = yes / (no + yes)
+        counts = 1 if trials is None else trials[:, None]
+        return FAMILIES[self.family].draw(rng, mean, counts, draws[self.parameters.auxiliary]).astype(np.float64)
+
+
+def _categories(family: str, outcome: Factor, given: Sequence[Any] | None, context: Context) -> Levels | None:
+    declared = context.levels.get(outcome.label) if outcome.expression is None else None
+    if family not in ("ordinal", "bernoulli"):
+        if given is not None:
+            raise StudyError(f"only the ordinal and bernoulli families have categories, and this is {family}.")
+        if is_labelled(declared):
+            raise StudyError(
+                f"{outcome.label} holds names, which the {family} family cannot fit; use ordinal or bernoulli."
+            )
+        return None
+    if given is not None and not is_labelled(declared) and any(isinstance(level, str) for level in given):
+        raise StudyError(f"{outcome.label} holds numbers, so its categories must be numbers too.")
+    levels: Any = declared if given is None else tuple(map(level_name if is_labelled(declared) else float, given))
+    if family == "bernoulli":
+        if levels is not None and len(levels) != 2 and (given is not None or is_labelled(levels)):
+            raise StudyError(f"a bernoulli outcome has two categories; {outcome.label} has {len(levels)}.")
+        return levels if given is not None or is_labelled(levels) else None
+    if levels is None:
+        raise StudyError(
+            f"{outcome.label} has no fixed set of categories. Give them in order, as in categories = [1, 2, 3]."
+        )
+    if not 2 <= len(set(levels)) == len(levels):
+        raise StudyError(f"an ordinal outcome needs at least two categories, each once; got {list(levels)}.")
+    return levels
+
+
+def _recorded(given: Any, family: str, size: int, context: Context) -> Floats:
+    if family not in ("ordinal", "bernoulli", "binomial"):
+        raise StudyError(f"only ordinal, bernoulli and binomial outcomes can be misrecorded, and this is {family}.")
+    value = evaluate(parse(given), context.parameters) if isinstance(given, str) else given
+    try:
+        matrix = np.array(value, np.float64)
+    except (TypeError, ValueError):
+        matrix = np.empty(0)
+    if matrix.shape not in ((size,), (size, size)):
+        raise StudyError(f"needs {size} numbers, one for each category, or {size} lists of {size} (true by recorded).")
+    matrix = np.diag(matrix) if matrix.ndim == 1 else matrix
+    if not (np.isfinite(matrix).all() and (matrix >= 0).all()):
+        raise StudyError("holds chances, so each must be a finite number from 0 up.")
+    if not matrix.sum(axis=1).all():
+        raise StudyError("gives a category no chance of being recorded, so the data can say nothing of it.")
+    return matrix / matrix.max()
+
+
+def _option(given: Any, context: Context) -> Factor:
+    """A column's name, an expression or a number."""
+    text = str(given)
+    factor = Factor(text) if text in context.variables else Factor(text, parse(text))
+    context.check(factor)
+    if factor.expression is not None and factor.expression.is_random:
+        raise StudyError("cannot draw random numbers; make this a variable of its own.")
+    if is_labelled(context.levels.get(text)):
+        raise StudyError(f"{text} holds names, and numbers are needed.")
+    return factor
+
+
+def _designs(formula: Formula, family: str, context: Context) -> tuple[Design, tuple[Group, ...]]:
+    problems = Problems()
+    for factor in formula.factors:
+        with problems.at(""):
+            context.check(factor)
+    for name in formula.grouping:
+        with problems.at(""):
+            context.require(name)
+    problems.raise_any()
+    if family == "ordinal" and not formula.terms.intercept:
+        raise StudyError(
+            "an ordinal model's thresholds are its intercepts, so it cannot do without; remove the 0 or -1."
+        )
+    groups = tuple(Group(term.label, term.by, Design(term.terms, context), term.correlated) for term in formula.groups)
+    design = Design(formula.terms, context)
+    if (formula.outcome.label,) in {tuple(factor.label for factor in product) for product in formula.terms.products}:
+        raise StudyError(f"{formula.outcome.label} is both the outcome and a predictor; remove it from the right.")
+    return design, groups
+
+
+def _link(family: str, link: str | None) -> str:
+    links = FAMILIES[family].links
+    if link is not None and link not in links:
+        raise StudyError(f"the {family} family has no link {link!r}. Choose from {', '.join(links)}.")
+    return link or links[0]
+
+
+def define_model(
+    formula: str,
+    *,
+    levels: Mapping[str, Levels],
+    variables: Collection[str],
+    parameters: Mapping[str, Any] | None = None,
+    family: str = "gaussian",
+    link: str | None = None,
+    trials: str | float | None = None,
+    categories: Sequence[Any] | None = None,
+    priors: Mapping[str, str] | None = None,
+    center_priors: bool = True,
+    recorded: Any = None,
+    weights: str | None = None,
+    margins: Mapping[str, Any] | None = None,
+    frequencies: str | None = None,
+    cluster: str | None = None,
+) -> Model:
+    """Raises one InputError with every fault that can be found, each at its option's name."""
+    context, problems = Context(variables, levels, parameters or {}, frequencies), Problems()
+    found: dict[str, Any] = dict.fromkeys(("design", "link", "trials", "recorded", "weights"))
+    if family not in FAMILIES:
+        problems.add("family", f"unknown family {family!r}. {suggest(str(family), FAMILIES)}")
+    else:
+        with problems.at("link"):
+            found["link"] = _link(family, link)
+    with problems.at("formula"):
+        parsed = parse_formula(
+            formula, [name for name in variables if name not in (frequencies, cluster, weights, trials)]
+        )
+        found["design"], groups = _designs(parsed, family, context)
+    if found["design"] is not None and found["link"] is not None:
+        with problems.at("formula" if categories is None else "categories"):
+            outcomes = found["categories"] = _categories(family, parsed.outcome, categories, context)
+            cut_count = len(outcomes or ()) - 1 if family == "ordinal" else 0
+            found["parameters"] = Parameters(found["design"], cut_count, FAMILIES[family].auxiliary, groups)
+    if named := found.get("parameters"):
+        with problems.at("priors"):
+            found["priors"] = define_priors(priors or {}, named, context.parameters, FAMILIES[family], found["link"])
+        with problems.at("recorded"):
+            found["recorded"] = (
+                None if recorded is None else _recorded(recorded, family, max(cut_count + 1, 2), context)
+            )
+        if groups and (weights is not None or margins):
+            problems.add(
+                "weights", "cannot be combined with group terms. Drop the group term and use se = 'cluster(...)'."
+            )
+    if (trials is None) == (family == "binomial"):
+        problems.add(
+            "trials", "the binomial family needs trials (a column or a number), and no other family takes them."
+        )
+    found |= _row_options(problems, context, trials, weights, margins or {}, cluster)
+    problems.raise_any()
+    model = Model(
+        parsed, context, family, groups=groups, center_priors=center_priors, cluster=cluster, variables=(), **found
+    )
+    return replace(model, variables=_variables(model))
+
+
+def _row_options(
+    problems: Problems,
+    context: Context,
+    trials: Any,
+    weights: str | None,
+    margins: Mapping[str, Any],
+    cluster: str | None,
+) -> dict[str, Any]:
+    found: dict[str, Any] = {"weights": weights, "margins": ()}
+    with problems.at("trials"):
+        found["trials"] = None if trials is None else _option(trials, context)
+    with problems.at("weights"):
+        if weights is not None and (weights != "design" or "design" in context.variables):
+            found["weights"] = _option(weights, context)
+    for name, shares in margins.items():
+        with problems.at(f"margins.{name}"):
+            found["margins"] += (define_margin(name, shares, context),)
+    for place, column in (("frequencies", context.frequencies), ("se", cluster)):
+        with problems.at(place):
+            if column is not None:
+                context.require(column)
+    return found
+
+
+def _variables(model: Model) -> tuple[str, ...]:
+    read = {
+        *model.formula.names,
+        model.cluster,
+        model.context.frequencies,
+        *(margin.variable for margin in model.margins),
+    }
+    read = read.union(*(option.names for option in (model.trials, model.weights) if isinstance(option, Factor)))
+    return tuple(name for name in model.context.variables if name in read)

@@ -1,0 +1,99 @@
+"""From a linear predictor to an outcome's mean and category probabilities, for many draws at once."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from study.jit import kernel, named
+from study.models.links import LINKS, between
+from study.models.rows import TILE, Floats, add_multiple, copy, fill
+
+
+@kernel
+def linear_predictor(x: Floats, offset: Floats, draws: Floats, slope: int) -> Floats:
+    """offset + Intercept + xᵀβ as (rows, N), for x (p, rows). An intercept is the draws' row 0 where `slope` is 1."""
+    eta = np.empty((offset.size, draws.shape[1]))
+    for first in range(0, draws.shape[1], TILE):
+        for i in range(offset.size):
+            part = eta[i, first : first + TILE]
+            fill(part, offset[i])
+            for j in range(slope + x.shape[0]):
+                add_multiple(part, 1.0 if j < slope else x[j - slope, i], draws[j, first:])
+    return eta
+
+
+@cache
+def inverse_link(link: str) -> Callable[[Floats], Floats]:
+    mean = LINKS[link].mean
+
+    @kernel
+    @named(link)
+    def apply(eta: Floats) -> Floats:
+        out = np.empty_like(eta)
+        for i in range(eta.shape[0]):
+            source, target = eta[i], out[i]
+            for r in range(source.size):
+                target[r] = mean(source[r], 0.0)[0]
+        return out
+
+    return apply
+
+
+@cache
+def ordinal_mean(link: str) -> Callable[[Floats, Floats, Floats], Floats]:
+    latent = LINKS[link].latent
+    assert latent is not None
+    split, tails = latent.split, latent.tails
+
+    @kernel
+    @named(link)
+    def mean(eta: Floats, cuts: Floats, values: Floats) -> Floats:
+        """values[0] + Σₖ (values[k + 1] - values[k]) P(Y > k), for η (rows, N) and cuts (K - 1, N)."""
+        out, ready, shifted = np.empty_like(eta), np.empty((cuts.shape[0], TILE)), np.empty(TILE)
+        for first in range(0, eta.shape[1], TILE):
+            lowest = cuts[0, first : first + TILE]
+            for k in range(cuts.shape[0]):
+                source, target = cuts[k, first:], ready[k]
+                for r in range(lowest.size):
+                    target[r] = split(source[r] - lowest[r])
+            for i in range(eta.shape[0]):
+                source, total = eta[i, first:], out[i, first : first + TILE]
+                for r in range(lowest.size):
+                    shifted[r], total[r] = split(lowest[r] - source[r]), values[0]
+                for k in range(cuts.shape[0]):
+                    cut, rise = ready[k], values[k + 1] - values[k]
+                    for r in range(lowest.size):
+                        total[r] += rise * tails(cut[r], shifted[r])[1]
+        return out
+
+    return mean
+
+
+@cache
+def ordinal_probabilities(link: str) -> Callable[[Floats, Floats], Floats]:
+    latent = LINKS[link].latent
+    assert latent is not None
+    split, tails = latent.split, latent.tails
+
+    @kernel
+    @named(link)
+    def probabilities(eta: Floats, cuts: Floats) -> Floats:
+        """(rows, K, N), each a difference of whichever tails are small."""
+        out, work = np.empty((eta.shape[0], cuts.shape[0] + 1, eta.shape[1])), np.empty(3 * TILE)
+        for first in range(0, eta.shape[1], TILE):
+            lowest = cuts[0, first : first + TILE]
+            for i in range(eta.shape[0]):
+                source = eta[i, first:]
+                for r in range(lowest.size):
+                    work[r], work[TILE + r], work[2 * TILE + r] = split(lowest[r] - source[r]), 0.0, 1.0
+                for k in range(cuts.shape[0]):
+                    cut, share = cuts[k, first:], out[i, k, first:]
+                    for r in range(lowest.size):
+                        below, above = tails(split(cut[r] - lowest[r]), work[r])
+                        share[r] = between(below, above, work[TILE + r], work[2 * TILE + r])
+                        work[TILE + r], work[2 * TILE + r] = below, above
+                copy(out[i, -1, first : first + TILE], work[2 * TILE :])
+        return out
+
+    return probabilities

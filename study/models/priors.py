@@ -1,0 +1,159 @@
+"""A model's priors: those given, and weakly informative defaults that follow the data's units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from study.distributions.univariate import Univariate
+from study.errors import Problems, StudyError, suggest
+from study.expressions.priors import parse_prior
+from study.models.families import Family
+from study.models.parameters import Parameters
+from study.models.rows import Floats
+
+SPREAD = 2.5  # a default's SD, in units of the outcome's spread
+
+_OTHER_NAMES = {"Intercept": "intercept", "cut": "cuts", "beta": "b"}
+_FIXED_DEFAULTS = {
+    "cuts": "normal(0, 5)",
+    "shape": "lognormal(1, 1.5)",
+    "phi": "lognormal(2.5, 2)",
+    "cor": "uniform(-1, 1)",
+}
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The prior of the parameters in `span`. If `rule` is set, it is a default for (θ - location) / scale, where
+    those two come from each sample and `rule` says how.
+    """
+
+    key: str
+    span: slice
+    distribution: Univariate
+    is_default: bool
+    rule: str = ""
+
+    def __str__(self) -> str:
+        return self.rule or str(self.distribution)
+
+    def resolved(self, location: float, scale: float) -> Univariate:
+        if not self.rule:
+            return self.distribution
+        arguments = f"{location!r}, {scale!r}" if self.distribution.name == "normal" else repr(1 / scale)
+        return parse_prior(f"{self.distribution.name}({arguments})", {})
+
+
+def _default(key: str, family: Family, link: str, has_intercept: bool) -> tuple[str, str]:
+    """A default's text and its rule."""
+    direct = (
+        link == "identity" and family.name != "gaussian" and (key == "intercept" or (key == "b" and not has_intercept))
+    )
+    if key in _FIXED_DEFAULTS:
+        return _FIXED_DEFAULTS[key], ""
+    if direct:
+        return ("uniform(0, 1)", "") if family.is_rate else ("exponential(1)", f"exponential(1 / ({SPREAD} mean(y)))")
+    unit = "sd(y)" if link == "identity" else "1"
+    scale = f"{SPREAD} sd(y)" if link == "identity" else str(SPREAD)
+    if key == "b":
+        return "normal(0, 1)", f"normal(0, {scale} / sd(x given the other columns))"
+    if key == "intercept" and link in ("identity", "log"):
+        return "normal(0, 1)", f"normal({'mean(y)' if link == 'identity' else 'log(mean(y))'}, {scale})"
+    if key == "intercept":
+        return "normal(0, 1)", f"normal(0, {scale})"
+    return "exponential(1)", "exponential(1 / sd(y))" if key == "sigma" or unit != "1" else "exponential(1)"
+
+
+def _keys(parameters: Parameters) -> list[tuple[str, str]]:
+    """Each parameter's own key and the key of its kind."""
+    names, keys = parameters.names, []
+    for kind, span in (("intercept", parameters.intercept), ("b", parameters.slopes), ("cuts", parameters.cuts)):
+        keys += [(f"b[{name}]" if kind == "b" else kind, kind) for name in names[span]]
+    keys += [(name, name) for name in names[parameters.auxiliary]]
+    return keys + [(name, "sd") for name in names[parameters.sds]] + [("", "cor")] * len(names[parameters.correlations])
+
+
+def _given(text: Any, values: Mapping[str, Any], positive: bool, within: tuple[float, float]) -> Univariate:
+    if not isinstance(text, str):
+        raise StudyError("a prior is text, such as 'normal(0, 1)'.")
+    prior = parse_prior(text, values)
+    lower, upper = (0.0, np.inf) if positive else within
+    if prior.upper <= lower or prior.lower >= upper:
+        raise StudyError(f"{prior} leaves nothing of this parameter's range, which is {lower:g} to {upper:g}.")
+    return prior.truncated(lower, upper) if prior.lower < lower or prior.upper > upper else prior
+
+
+def define_priors(
+    given: Mapping[str, Any], parameters: Parameters, values: Mapping[str, Any], family: Family, link: str
+) -> tuple[Prior, ...]:
+    """Priors in the parameters' order. One that reaches beyond its parameter's range is cut to it, as in brms."""
+    keys, problems, priors = _keys(parameters), Problems(), []
+    known = list(dict.fromkeys(key for pair in keys for key in reversed(pair) if key not in ("", "cor")))
+    for key in given:
+        if key not in known and key != "b":
+            near = _OTHER_NAMES.get(key, f"b[{key}]")
+            hint = f"Did you mean {near!r}?" if near in known else suggest(str(key), known)
+            problems.add(str(key), f"this model has no such parameter. {hint}")
+    alone = len(parameters.names[: parameters.slopes.stop]) == 1 and link == "identity" and family.name != "gaussian"
+    chosen = [own if own in given else kind for own, kind in keys]
+    starts = [j for j, key in enumerate(chosen) if j == 0 or key != chosen[j - 1]]
+    for start, stop in zip(starts, [*starts[1:], len(keys)], strict=True):
+        key, kind = chosen[start], keys[start][1]
+        with problems.at(key):
+            if key in given:
+                within = (
+                    (0.0, 1.0 if family.is_rate else np.inf) if alone and kind == "intercept" else (-np.inf, np.inf)
+                )
+                prior = _given(given[key], values, start >= parameters.auxiliary.start, within)
+                priors.append(Prior(key, slice(start, stop), prior, False))
+            else:
+                text, rule = _default(kind, family, link, parameters.intercept.stop > 0)
+                priors.append(Prior(key, slice(start, stop), parse_prior(text, {}), True, rule))
+    problems.raise_any()
+    return tuple(priors)
+
+
+@dataclass(frozen=True)
+class ScaledPriors:
+    """Priors with the locations and scales (R, d) that a block's samples give the defaults; 0 and 1 for the rest."""
+
+    priors: tuple[Prior, ...]
+    locations: Floats
+    scales: Floats
+
+    def resolved(self, r: int) -> list[Univariate]:
+        """Replicate r's prior for each parameter, on the centred scale."""
+        return [
+            prior.resolved(float(self.locations[r, j]), float(self.scales[r, j]))
+            for prior in self.priors
+            for j in range(prior.span.start, prior.span.stop)
+        ]
+
+    def add_log_density(self, r: int, draws: Floats, total: Floats) -> None:
+        """Add the log density of draws (d, N), up to a constant."""
+        for prior in self.priors:
+            values = draws[prior.span]
+            if prior.rule:
+                values = (values - self.locations[r, prior.span, None]) / self.scales[r, prior.span, None]
+            total += prior.distribution.log_density(values).sum(axis=0)
+
+    def derivatives(self, which: Any, theta: Floats) -> Floats:
+        """Each parameter's log density and its two derivatives (3, M, d), at theta (M, d)."""
+        scales = self.scales[which]
+        values, out = ((theta - self.locations[which]) / scales).T.copy(), np.empty((3, *theta.shape))
+        for prior in self.priors:
+            own, target = values[prior.span], out[:, :, prior.span]
+            target[0] = prior.distribution.log_density(own).T
+            target[1], target[2] = (each.T for each in prior.distribution.derivatives(own))
+        out[1:] /= scales
+        out[2] /= scales
+        return out
+
+    def quantiles(self, share: float) -> Floats:
+        """(R, d)."""
+        standard = np.empty(self.scales.shape[1])
+        for prior in self.priors:
+            standard[prior.span] = prior.distribution.quantile(np.array([share]))
+        return self.locations + self.scales * standard

@@ -1,0 +1,193 @@
+"""Rows as the likelihood's kernels read them, and the kernels that arrange and thin them.
+
+`rows` is (X + p, total): outcome, trials, offset and weight, then the centred predictors. A segment is a replicate,
+or a cluster within one. Its rows are sorted into strata (an ordinal outcome's categories; else there is one), and
+stratum k of segment s has the rows bounds[s, k] to bounds[s, k + 1].
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.jit import inline, kernel
+from study.streams import uniform_pair
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+Y, TRIALS, OFFSET, WEIGHT, X = range(5)
+TILE = 256  # rows or draws at a time: a dozen arrays of this length stay in the first-level cache
+
+
+@inline
+def dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for i in range(a.size):
+        total += a[i] * b[i]
+    return total
+
+
+@inline
+def add_multiple(target: Floats, factor: float, source: Floats) -> None:
+    for i in range(target.size):
+        target[i] += factor * source[i]
+
+
+@inline
+def fill(target: Floats, value: float) -> None:
+    for i in range(target.size):
+        target[i] = value
+
+
+@inline
+def copy(target: Floats, source: Floats) -> None:
+    for i in range(target.size):
+        target[i] = source[i]
+
+
+@kernel
+def positions(values: Floats, categories: Floats) -> Integers:
+    """Each value's position among the categories, or -1."""
+    found = np.full(values.size, -1, np.int64)
+    for k in range(categories.size):
+        category = categories[k]
+        for i in range(values.size):
+            found[i] = k if values[i] == category else found[i]
+    return found
+
+
+@kernel
+def sort_into_strata(strata: Integers, starts: Integers, count: int) -> tuple[Integers, Integers]:
+    """A stable counting sort within each segment: the source of each sorted row, and the bounds."""
+    order, bounds = np.empty(strata.size, np.int64), np.zeros((starts.size - 1, count + 1), np.int64)
+    place = np.empty(count, np.int64)
+    for s in range(starts.size - 1):
+        edges, own = bounds[s], strata[starts[s] : starts[s + 1]]
+        for k in own:
+            edges[np.uint64(k + 1)] += 1
+        edges[0] = starts[s]
+        for k in range(count):
+            place[k] = edges[k]
+            edges[k + 1] += edges[k]
+        first = starts[s]
+        for i in range(own.size):
+            k = np.uint64(own[i])
+            order[np.uint64(place[k])] = first + i
+            place[k] += 1
+    return order, bounds
+
+
+@kernel
+def gather(target: Floats, source: Floats, order: Integers) -> None:
+    for i in range(order.size):
+        target[i] = source[np.uint64(order[i])]
+
+
+@kernel
+def centre(rows: Floats, starts: Integers) -> Floats:
+    """Subtract from each replicate's predictors their weighted means, and return those (replicates, p)."""
+    means = np.zeros((starts.size - 1, rows.shape[0] - X))
+    for r in range(starts.size - 1):
+        weight = rows[WEIGHT, starts[r] : starts[r + 1]]
+        total = weight.sum()
+        for j in range(means.shape[1] if total > 0 else 0):
+            column = rows[X + j, starts[r] : starts[r + 1]]
+            mean = means[r, j] = dot(column, weight) / total
+            for i in range(column.size):
+                column[i] -= mean
+    return means
+
+
+@kernel
+def moments(rows: Floats, extra: Floats, starts: Integers, centred: bool) -> tuple[Floats, Floats]:
+    """Weighted means (replicates, p + 1) and second moments of the predictors and one more column."""
+    replicates, p = starts.size - 1, rows.shape[0] - X
+    means, products = np.zeros((replicates, p + 1)), np.zeros((replicates, p + 1, p + 1))
+    columns, weighted = np.empty((p + 1, TILE)), np.empty(TILE)
+    for r in range(replicates):
+        start, stop = starts[r], starts[r + 1]
+        total = rows[WEIGHT, start:stop].sum()
+        for j in range(p + 1 if centred and total > 0 else 0):
+            means[r, j] = dot(rows[X + j, start:stop] if j < p else extra[start:stop], rows[WEIGHT, start:stop]) / total
+        for first in range(start, stop, TILE):
+            size = min(TILE, stop - first)
+            weight = rows[WEIGHT, first : first + size]
+            for j in range(p + 1):
+                source, column, mean = rows[X + j, first:] if j < p else extra[first:], columns[j], means[r, j]
+                for i in range(size):
+                    column[i] = source[i] - mean
+                    weighted[i] = column[i] * weight[i]
+                for m in range(j + 1):
+                    products[r, j, m] += dot(weighted[:size], columns[m]) / total
+                    products[r, m, j] = products[r, j, m]
+    return means, products
+
+
+@kernel
+def sweep(products: Floats, count: int, means: Floats) -> Integers:
+    """Sweep the first `count` columns of each matrix in place (Goodnight 1979), which regresses the rest on them.
+
+    Afterwards a swept diagonal entry is -1 over that column's variance given the others. A column that the earlier
+    ones determine, or that is constant but for rounding beside its mean, is zeroed. Returns the first such, or -1.
+    """
+    size, dependent = products.shape[1], np.full(products.shape[0], -1, np.int64)
+    least = np.empty(size)
+    for r in range(products.shape[0]):
+        a = products[r]
+        for k in range(count):
+            least[k] = 1e-11 * a[k, k] + 1e-24 * means[r, k] ** 2
+        for k in range(count):
+            inverse = 1 / a[k, k] if a[k, k] > least[k] else 0.0
+            if inverse == 0 and dependent[r] < 0:
+                dependent[r] = k
+            for i in range(size):
+                for j in range(size):
+                    if i != k and j != k:
+                        a[i, j] -= a[i, k] * a[k, j] * inverse
+            for i in range(size):
+                a[i, k] = a[k, i] = a[i, k] * inverse
+            a[k, k] = -inverse
+    return dependent
+
+
+@kernel
+def thin(rows: Floats, bounds: Integers, size: int, key: int, replicate: int) -> tuple[Floats, Integers]:
+    """About `size` rows of one segment, weighted to stand for all of it; each stratum keeps its total weight.
+
+    A systematic sample with chances in proportion to weight × (1 + squared distance from the centre)^1.5, the size
+    of a row's third derivatives. A row that is hit more than once is kept once, for all its hits.
+    """
+    start, stop, strata, p = bounds[0], bounds[-1], bounds.size - 1, rows.shape[0] - X
+    weight, reach = rows[WEIGHT, start:stop], np.ones(stop - start)
+    for j in range(p):
+        column = rows[X + j, start:stop]
+        mean = column.sum() / column.size
+        spread = dot(column, column) / column.size - mean * mean
+        factor = 1 / spread if spread > 0 else 0.0
+        for i in range(column.size):
+            reach[i] += factor * (column[i] - mean) ** 2
+    for i in range(reach.size):
+        reach[i] *= math.sqrt(reach[i]) * weight[i]
+    kept, edges = np.empty((rows.shape[0], size + 3 * strata)), np.zeros((1, strata + 1), np.int64)
+    whole, count = reach.sum(), 0
+    for k in range(strata):
+        first, last = bounds[k] - start, bounds[k + 1] - start
+        total = reach[first:last].sum()
+        step = total / max(round(size * total / whole), 2)
+        left = step * uniform_pair(key, replicate, k, size)[0]
+        for i in range(first, last if total > 0 else first):
+            left -= reach[i]
+            if left < 0:
+                hits = math.ceil(-left / step)
+                left += hits * step
+                for j in range(rows.shape[0]):
+                    kept[j, count] = rows[j, start + i]
+                kept[WEIGHT, count] *= 1.0 if reach[i] > step else hits * step / reach[i]
+                count += 1
+        edges[0, k + 1] = count
+        scaled = kept[WEIGHT, edges[0, k] : count]
+        factor = weight[first:last].sum() / scaled.sum()
+        for i in range(scaled.size):
+            scaled[i] *= factor
+    return kept, edges

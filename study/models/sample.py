@@ -1,0 +1,255 @@
+"""A block of samples made ready for one model: complete rows, weights, the centred design, the likelihood."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.data.table import Table, is_labelled
+from study.errors import StudyError
+from study.models.design import level_name
+from study.models.families import FAMILIES
+from study.models.intercepts import InterceptLikelihood
+from study.models.likelihood import Likelihood, RowLikelihood, family_sums
+from study.models.model import Model
+from study.models.priors import ScaledPriors
+from study.models.rows import OFFSET, TRIALS, WEIGHT, Floats, Integers, X, Y, centre, gather, sort_into_strata
+from study.models.scales import Regression, regress, scale_priors
+from study.models.weights import category_positions, rake
+
+INCLUSION = "(inclusion)"  # the column of the design's inclusion probabilities
+ROW = "(row)"  # the column, in real data, of each row's number in its file
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`table` holds the rows used, and `y`, `weights`, `frequencies` and `clusters` follow its order.
+
+    A replicate with an entry in `faults` cannot be fitted, and has no rows. Sampling weights have a mean of 1 in each
+    replicate. `y` holds an ordinal outcome's positions. `clusters` numbers the clusters through the whole block.
+    `rows` and `bounds` are as in `study.models.rows`; sorted row i is row order[i] of the table. `means` (R, p) are
+    where the priors on the intercept and the thresholds apply.
+    """
+
+    model: Model
+    table: Table
+    faults: dict[int, str]
+    y: Floats
+    weights: Floats | None
+    frequencies: Floats | None
+    clusters: Integers | None
+    rows: Floats
+    bounds: Integers
+    order: Integers | None
+    means: Floats
+
+    @property
+    def replicates(self) -> int:
+        return self.table.replicates
+
+    @cached_property
+    def n_used(self) -> Floats:
+        if self.frequencies is None:
+            return np.diff(self.table.starts).astype(np.float64)
+        return np.bincount(self.table.owners(), self.frequencies, self.replicates)
+
+    @cached_property
+    def cluster_starts(self) -> Integers:
+        assert self.clusters is not None
+        highest = np.concatenate([[0], np.maximum.accumulate(self.clusters) + 1])
+        return highest[self.table.starts]
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        model, slopes = self.model, self.model.parameters.slopes
+        sums = family_sums(model.family, model.link, model.recorded is not None)
+        recorded = np.eye(2) if model.recorded is None else model.recorded
+        if not model.groups:
+            return RowLikelihood(sums, self.rows, self.bounds, (slopes.start, *model.parameters.slots(), recorded))
+        rows = np.vstack([self.rows, np.ones(self.table.rows)])
+        inner = RowLikelihood(sums, rows, self.bounds, (slopes.start, *model.parameters.slots(1), recorded))
+        places = np.array([*range(slopes.stop), *range(slopes.stop + 1, len(model.names)), slopes.stop])
+        return InterceptLikelihood(inner, self.cluster_starts, places)
+
+    @cached_property
+    def regression(self) -> Regression:
+        return regress(self.model, self.rows, self.table.starts)
+
+    @cached_property
+    def priors(self) -> ScaledPriors:
+        if any(prior.rule for prior in self.model.priors):
+            return scale_priors(self.model, self.regression)
+        shape = (self.replicates, len(self.model.names))
+        return ScaledPriors(self.model.priors, np.zeros(shape), np.ones(shape))
+
+    @cached_property
+    def category_weights(self) -> Floats:
+        """The weight in each category of an ordinal outcome (R, K)."""
+        count = self.bounds.shape[1] - 1
+        if self.weights is None and self.frequencies is None and not self.model.groups:
+            return np.diff(self.bounds).astype(np.float64)
+        cells = self.table.owners() * count + self.rows[Y].astype(np.int64)
+        return np.bincount(cells, self.rows[WEIGHT], self.replicates * count).reshape(-1, count)
+
+    def one(self, r: int) -> "Sample":
+        return self if self.replicates == 1 else prepare(self.model, self.table.part(r, r + 1))
+
+    def sorted(self, column: NDArray) -> NDArray:
+        return column if self.order is None else column[self.order]
+
+    def pointwise(self, draws: Floats) -> Floats:
+        """The first replicate's weighted log-likelihood (rows, N) at original-scale draws; by cluster if it has groups."""
+        values = self.likelihood.pointwise(0, self.model.parameters.uncentre(draws.copy(), -self.means))
+        return values if self.order is None or self.model.groups else values[np.argsort(self.order[: len(values)])]
+
+    def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """(d, count) on the original scale, from the first replicate's priors. Thresholds are sorted."""
+        draws = np.array([prior.quantile(rng.uniform(2.0**-53, 1, count)) for prior in self.priors.resolved(0)])
+        draws[self.model.parameters.cuts].sort(axis=0)
+        return self.model.parameters.uncentre(draws, self.means)
+
+
+class _Faults:
+    """The first fault of each replicate."""
+
+    def __init__(self) -> None:
+        self.found: dict[int, str] = {}
+
+    def require(self, table: Table, good: NDArray[np.bool_], reason: Callable[[int], str]) -> None:
+        if not good.all():
+            bad = np.flatnonzero(~good)
+            owners, firsts = np.unique(np.searchsorted(table.starts, bad, side="right") - 1, return_index=True)
+            for r, i in zip(owners.tolist(), bad[firsts].tolist(), strict=True):
+                place = f" (row {table.columns[ROW][i]:.0f})" if ROW in table.columns else ""
+                self.found.setdefault(r, reason(i) + place)
+
+    def require_finite(self, table: Table, name: str, column: Floats) -> None:
+        if not np.isfinite(column.sum()):
+            self.require(table, np.isfinite(column), lambda i: f"{name} is {column[i]} in some row; it must be finite")
+
+
+def _complete(model: Model, table: Table) -> Table:
+    gaps = [np.isnan(table.columns[name]) for name in model.variables if np.isnan(table.columns[name].sum())]
+    if model.context.frequencies is not None:
+        gaps.append(table.columns[model.context.frequencies] == 0)
+    if gaps:
+        table = table.where(~np.logical_or.reduce(gaps))
+    if model.weights is not None and not isinstance(model.weights, str):
+        weights = model.context.values(model.weights, table)
+        table = table if weights.all() else table.where(weights != 0)
+    return table
+
+
+def _outcome(model: Model, table: Table, trials: Floats | float, faults: _Faults) -> NDArray:
+    """The outcome's values, or its positions if it has categories."""
+    values, name, family = model.context.values(model.formula.outcome, table), model.outcome, FAMILIES[model.family]
+    y: NDArray = values
+    support, own = family.support, table.levels.get(name)
+    if model.categories is not None:
+        y = category_positions(Table({name: values}, table.levels, table.starts), name, model.categories)
+        support = "one of the categories " + ", ".join(map(level_name, model.categories))
+
+    def reason(i: int) -> str:
+        shown = own[int(values[i])] if own is not None and is_labelled(own) else level_name(values[i])
+        return f"the outcome {name} must be {support} for the {family.name} family; it holds {shown}"
+
+    faults.require(table, family.holds(y, trials), reason)
+    return y
+
+
+def _sampling_weights(model: Model, table: Table, frequencies: Floats | None, faults: _Faults) -> Floats | None:
+    if not model.is_weighted:
+        return None
+    if isinstance(model.weights, str):
+        if INCLUSION not in table.columns:
+            raise StudyError("weights = 'design' needs a selection scheme. For real data, name the column of weights.")
+        weights = 1 / table.columns[INCLUSION]
+    else:
+        weights = np.ones(table.rows) if model.weights is None else model.context.values(model.weights, table).copy()
+    faults.require(
+        table,
+        (weights > 0) & (weights < np.inf),
+        lambda i: f"a weight is {weights[i]:g}; none may be negative or infinite",
+    )
+    counts = np.ones(table.rows) if frequencies is None else frequencies
+    codes = [category_positions(table, margin.variable, margin.levels) for margin in model.margins]
+    for r in range(table.replicates):
+        own = slice(table.starts[r], table.starts[r + 1])
+        if r in faults.found or own.start == own.stop:
+            continue
+        if codes and (reason := rake(weights[own], counts[own], model.margins, [code[own] for code in codes])):
+            faults.found[r] = reason
+        weights[own] *= counts[own].sum() / (weights[own] * counts[own]).sum()
+    return weights
+
+
+def cluster_codes(table: Table, names: tuple[str, ...]) -> Integers:
+    """Number the combinations of these variables in sorted order, and on through the replicates."""
+    codes = table.owners()
+    for name in names:
+        distinct, own = np.unique(table.columns[name], return_inverse=True)
+        codes = np.unique(codes * distinct.size + own, return_inverse=True)[1]
+    return codes
+
+
+def _arrange(model: Model, table: Table, y: NDArray, clusters: Integers | None) -> tuple[Integers | None, Integers]:
+    """The order of the rows, and the bounds of their strata."""
+    starts, order = table.starts, None
+    if model.groups and clusters is not None:
+        order = np.argsort(clusters, kind="stable")
+        starts, y = np.concatenate([[0], np.cumsum(np.bincount(clusters))]).astype(np.int64), y[order]
+    if model.family != "ordinal":
+        return order, np.column_stack([starts[:-1], starts[1:]])
+    within, bounds = sort_into_strata(y, starts, len(model.categories or ()))
+    return within if order is None else order[within], bounds
+
+
+def prepare(model: Model, table: Table, inclusion: Floats | None = None) -> Sample:
+    """Drop incomplete rows, and set aside with its reason each replicate whose rows the model cannot take."""
+    if inclusion is not None:
+        table = Table({**table.columns, INCLUSION: inclusion}, table.levels, table.starts)
+    with np.errstate(all="ignore"):
+        return _prepare(model, _complete(model, table), {})
+
+
+def _prepare(model: Model, table: Table, earlier: dict[int, str]) -> Sample:
+    faults, name = _Faults(), model.context.frequencies
+    frequencies = None if name is None else table.columns[name]
+    if frequencies is not None:
+        whole = (frequencies > 0) & (frequencies < np.inf) & (frequencies == np.floor(frequencies))
+        faults.require(
+            table, whole, lambda i: f"the frequencies {name} must be whole numbers from 0 up; one is {frequencies[i]:g}"
+        )
+    trials = 1.0 if model.trials is None else model.trials_of(table)
+    y, weights = _outcome(model, table, trials, faults), _sampling_weights(model, table, frequencies, faults)
+    columns, offset = model.design.columns(table), model.design.offset(table)
+    for label, column in zip([*model.design.names, "the offset"], [*columns, offset], strict=True):
+        if column is not None:
+            faults.require_finite(table, label, column)
+    if faults.found:
+        return _prepare(model, table.where(~np.isin(table.owners(), list(faults.found))), earlier | faults.found)
+
+    by = model.groups[0].by if model.groups else (model.cluster,) if model.cluster else ()
+    clusters = cluster_codes(table, by) if by else None
+    order, bounds = _arrange(model, table, y, clusters)
+    weight = weights if frequencies is None else frequencies if weights is None else weights * frequencies
+    rows, y = np.empty((X + len(columns), table.rows)), y.astype(np.float64, copy=False)
+    sources = {
+        Y: y,
+        TRIALS: trials,
+        OFFSET: 0.0 if offset is None else offset,
+        WEIGHT: 1.0 if weight is None else weight,
+    }
+    for j, source in (sources | dict(enumerate(columns, X))).items():
+        if order is None or isinstance(source, float):
+            rows[j] = source
+        else:
+            gather(rows[j], np.ascontiguousarray(source), order)
+    centred = model.center_priors and model.design.has_intercept
+    means = centre(rows, table.starts) if centred else np.zeros((table.replicates, len(columns)))
+    empty = dict.fromkeys(
+        np.flatnonzero(np.diff(table.starts) == 0).tolist(), "no row is complete, so there is nothing to fit"
+    )
+    return Sample(model, table, empty | earlier, y, weights, frequencies, clusters, rows, bounds, order, means)
