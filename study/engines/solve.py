@@ -14,7 +14,6 @@ from study.engines.points import Proposal, point_count, propose
 from study.engines.sandwich import widen
 from study.engines.settings import Settings
 from study.engines.target import Target
-from study.errors import StudyError
 from study.models.rows import Integers
 from study.models.sample import Sample
 from study.streams import stream_key
@@ -27,11 +26,7 @@ Answers = Iterator[tuple[int, Answer]]
 def _pymc_answer(sample: Sample, r: int, settings: Settings, key: int, number: int) -> Answer:
     from study.engines.pymc import sample_pymc
 
-    try:
-        draws, record = sample_pymc(sample.model, sample.one(r), settings.draws, stream_key(key, number))
-    except StudyError as error:
-        return Answer("pymc", reason=str(error))
-    return Answer("pymc", draws, None, record)
+    return sample_pymc(sample.one(r), settings, stream_key(key, number))
 
 
 def _pymc(sample: Sample, which: Integers, settings: Settings, key: int, numbers: list[int]) -> Answers:
