@@ -18,3 +18,5 @@ FORMULA_DEPTH = 30  # of brackets
 FORMULA_TERMS = 20_000  # before repeated ones are merged
 MODEL_PARAMETERS = 500
 FIT_VALUES = 200_000_000  # parameters × points of one fit
+JOBS = 4096
+PARTS = 100_000

@@ -6,7 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -14,10 +14,10 @@ import h5py
 import pandas as pd
 import xarray as xr
 
-from study.api.findings import Findings
+from study.api.findings import Findings, attach
 from study.errors import StudyError, suggest
 from study.runner.export import export, published
-from study.store.folder import DATASETS, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
+from study.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
 from study.store.index import Index
 from study.store.record import Record
 
@@ -38,6 +38,15 @@ def load(folder: str | os.PathLike[str], run: int | None = None) -> "Results":
         raise StudyError(f"{place.shown} {found}. Give the folder that `study run` wrote, such as outputs/NAME.")
     record = place.record(run)
     return Results(place, record, published(place, record) or {})
+
+
+def save_figure(results: "Results", folder: Folder, record: Record) -> None:
+    """Put the overview in a locked folder, unless it is there."""
+    if not folder.is_published(FIGURE, record.identity):
+        from study.report.style import render
+
+        with folder.publishing(FIGURE, record.identity) as file:
+            file.write(render(results.plot(), "png", 150))
 
 
 class Results(Findings):
@@ -133,7 +142,7 @@ class _Source:
             return dataset.load()
 
     def summary(self, estimand: str) -> xr.Dataset:
-        return self.dataset(SUMMARY, estimand)
+        return attach(self.dataset(SUMMARY, estimand), partial(self.replicates, estimand))
 
     def replicates(self, estimand: str) -> xr.Dataset:
         return self.dataset(REPLICATES, estimand)

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from joblib import cpu_count
+from threadpoolctl import threadpool_limits
 
 from study import limits
 from study.api.findings import stored_labels
 from study.api.progress import Display
-from study.api.results import Results, load
+from study.api.results import Results, load, save_figure
 from study.errors import StudyError
 from study.plan.plan import Plan, bind
 from study.runner import precision
@@ -23,7 +24,7 @@ from study.runner.crew import Crew, LocalCrew
 from study.runner.describe import describe
 from study.runner.export import publish
 from study.runner.fill import Runner
-from study.store.folder import DATASETS, FIGURE, Folder
+from study.store.folder import DATASETS, Folder
 from study.store.index import Index
 from study.store.ranges import split
 from study.store.record import Record
@@ -67,9 +68,8 @@ def run(
         if parts == 1 and (filled.done or not all(folder.is_published(name, record.identity) for name in DATASETS)):
             publish(folder, record, runner.index)
         results = load(folder.shown)
-        if figure and parts == 1 and not folder.is_published(FIGURE, record.identity):
-            with folder.publishing(FIGURE, record.identity) as file:
-                file.write(_overview(results))
+        if figure and parts == 1:
+            save_figure(results, folder, record)
     _log.info(_account(filled.done + piloted, max(0, filled.reused - piloted)))
     results.plan = plan
     return results
@@ -79,8 +79,8 @@ def run(
 def running(
     folder: Folder, plan: Plan, jobs: int, scheduler: str | None, progress: bool, keep_going: bool = False
 ) -> Iterator[Runner]:
-    """A Runner on the locked folder."""
-    with closing(_crew(jobs, scheduler)) as crew, folder.locked(), Display(progress) as display:
+    """A Runner on the locked folder. BLAS is held to one thread here as in workers, so that its sums are the same."""
+    with closing(_crew(jobs, scheduler)) as crew, folder.locked(), threadpool_limits(1), Display(progress) as display:
         yield Runner(folder, Index(folder.pieces(mend=True), plan.spec.timeout), crew, display, keep_going)
 
 
@@ -128,12 +128,6 @@ def _begin(folder: Folder, record: Record, plan: Plan) -> Record:
         number = max(folder.runs()) - 1
         _log.info(f"The spec has changed. What it no longer asks for is kept: see `study show {folder.shown} --run {number}`.")
     return record
-
-
-def _overview(results: Results) -> bytes:
-    from study.report.style import render
-
-    return render(results.plot(), "png", 150)
 
 
 def _account(fitted: int, reused: int) -> str:

@@ -1,11 +1,10 @@
 """`study run`."""
 
-import shutil
 from typing import Any
 
 import click
 
-from study.cli.running import interruptible, show_state, work_options
+from study.cli.running import interruptible, show_results, work_options
 
 
 @click.command()
@@ -23,8 +22,5 @@ def command(spec: str, quiet: bool, **options: Any) -> None:
     stored, asked = results.progress
     if stored < asked:
         click.echo(f"Part {options['part']} is in {results.folder}. Join the parts with `study merge`.")
-        return
-    click.echo(results.text(width=shutil.get_terminal_size().columns))
-    show_state(results)
-    if (results.folder / "summary.png").exists():
-        click.echo(f"The results are in {results.folder}, with a figure in summary.png.")
+    else:
+        show_results(results)

@@ -1,6 +1,7 @@
 """What the commands that compute or show a run have in common."""
 
 import os
+import shutil
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,6 +35,14 @@ def interruptible() -> Iterator[None]:
     except (KeyboardInterrupt, SystemExit) as stop:
         click.echo("Stopped. What was computed is kept: give the same command to go on.", err=True)
         raise SystemExit(stop.code if isinstance(stop, SystemExit) else 130) from None
+
+
+def show_results(results: Any) -> None:
+    """The table that ends a run."""
+    click.echo(results.text(width=shutil.get_terminal_size().columns))
+    show_state(results)
+    stored, asked = results.progress
+    click.echo(f"The results are in {results.folder}{', with a figure in summary.png' * (stored == asked)}.")
 
 
 def show_state(results: Any) -> None:

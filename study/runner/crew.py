@@ -5,7 +5,6 @@ from multiprocessing.connection import wait
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from study.runner.schedule import Progress
 from study.runner.tasks import Done, Lost, Task, perform
@@ -43,7 +42,6 @@ class LocalCrew:
         self._jobs = jobs
         self._workers: list[Worker] = []
         self._own: Task | None = None
-        self._limits: threadpool_limits | None = None
 
     @property
     def size(self) -> int:
@@ -51,7 +49,6 @@ class LocalCrew:
 
     def begin(self, plan: "Plan", progress: Progress) -> None:
         self._plan, self._progress = plan, progress
-        self._limits = self._limits or threadpool_limits(1)
         self._pickled, self._forks = b"", None  # type: bytes, bool | None
         for worker in [worker for worker in self._workers if worker.forked]:
             self._dismiss(worker)
@@ -94,8 +91,6 @@ class LocalCrew:
     def close(self) -> None:
         for worker in list(self._workers):
             self._dismiss(worker)
-        if self._limits:
-            self._limits.restore_original_limits()
 
     def _dismiss(self, worker: Worker) -> None:
         worker.stop()

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import h5py
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from study.measures.definitions import FAILED, NOT_RUN, OK
 from study.runner.gather import SLAB_VALUES, Gathered, Gatherer
@@ -48,7 +49,7 @@ def publish(folder: Folder, record: Record, index: Index) -> None:
 def export(record: Record, index: Index, files: Mapping[str, IO[bytes]]) -> None:
     """Write any of the three, each to its open file."""
     wanted = [range(count) for count in record.counts]
-    with ExitStack() as stack:
+    with threadpool_limits(1), ExitStack() as stack:
         roots = {name: stack.enter_context(_root(file, record)) for name, file in files.items()}
         for estimand in record.estimands if roots.keys() - {FITS_FILE} else ():
             gatherer = Gatherer(record, index, estimand, wanted)
