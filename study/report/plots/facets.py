@@ -92,8 +92,8 @@ def caption(figure: Figure, title: str, legend: Sequence[tuple[Any, str]] = ()) 
     extra = 0.2 * heading.count("\n")
     if legend:
         texts = [plain(text, letters - 12, lines=2) for _, text in legend]
-        widths = sorted((min(len(text), letters - 12) + 6 for text in texts), reverse=True)
-        rows = math.ceil(len(texts) / max(1, int((np.cumsum(widths) <= letters * 1.1).sum())))
+        widths = sorted((min(len(text), letters - 12) + 7 for text in texts), reverse=True)
+        rows = math.ceil(len(texts) / max(1, int((np.cumsum(widths) <= letters * 1.05).sum())))
         figure.legend(
             [mark for mark, _ in legend], texts, loc="outside lower center", ncols=math.ceil(len(texts) / rows)
         )
