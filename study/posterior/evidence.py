@@ -1,0 +1,57 @@
+"""Bayes factors against a point and against an interval, and the words for their size."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from study.errors import StudyError, suggest
+from study.posterior.density import Density, density_at
+from study.posterior.draws import Exact, Weighted
+from study.posterior.summary import Floats
+
+# Each word holds up to its bound. Jeffreys (1961, appendix B), in the words now usual; Raftery (1995, table 6).
+SCALES = {
+    "jeffreys": ((3, "anecdotal"), (10, "moderate"), (30, "strong"), (100, "very strong"), (math.inf, "extreme")),
+    "raftery": ((3, "weak"), (20, "positive"), (150, "strong"), (math.inf, "very strong")),
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The log of a Bayes factor against a null, with its Monte Carlo error, and what must be said beside it."""
+
+    log: float
+    error: float
+    note: str = ""
+
+    def wording(self, scale: str) -> str:
+        if scale not in SCALES:
+            raise StudyError(f"unknown scale {scale!r}. {suggest(str(scale), SCALES)}")
+        word = next(word for bound, word in SCALES[scale] if abs(self.log) <= math.log(bound))
+        return f"{word} evidence {'against' if self.log > 0 else 'for'} the null"
+
+
+def against_point(x: Floats, posterior: Weighted, prior: Density, point: float) -> Evidence:
+    """Savage and Dickey's ratio of the prior's density at the point to the posterior's."""
+    if not math.isfinite(prior.log) or prior.extrapolated:
+        raise StudyError(f"the prior has next to no density at {point:g}, or an infinite one. Test an interval instead.")
+    density = density_at(x, posterior, point)
+    note = "extrapolated beyond the draws: only its direction is sure" if density.extrapolated else ""
+    return Evidence(prior.log - density.log, math.hypot(prior.error, density.error), note)
+
+
+def against_region(inside: np.ndarray, posterior: Weighted, prior_share: float, prior_error: float) -> Evidence:
+    """The posterior odds of lying outside a region over the prior odds. `inside` marks the posterior's draws."""
+    if not 0 < prior_share < 1:
+        raise StudyError(f"the prior puts {'all' if prior_share else 'none'} of its mass in the null. Choose another.")
+    share, note = posterior.mean(inside), ""
+    least = 0.0 if isinstance(posterior, Exact) else 3 * float(posterior.weights @ posterior.weights)  # rule of three
+    if not least <= share <= 1 - least:
+        note = f"{'at least' if share < 0.5 else 'at most'} this: too few draws lie on one side to say more"
+        share = min(max(share, least), 1 - least)
+    with np.errstate(divide="ignore"):
+        log = np.log(max(1 - share, 0)) - np.log(share) - math.log((1 - prior_share) / prior_share)
+    own = posterior.mean_error(inside) / (share * (1 - share)) if 0 < share < 1 else 0.0
+    error = math.hypot(own, prior_error / (prior_share * (1 - prior_share)))
+    return Evidence(float(log), math.nan if note else error, note)
