@@ -16,8 +16,7 @@ import numpy as np
 from study import limits
 from study.data.table import Levels, Table, is_labelled
 from study.errors import StudyError, suggest
-from study.expressions.check import check
-from study.expressions.evaluate import evaluate
+from study.expressions.evaluate import check, evaluate
 from study.models.formula import Factor, Terms
 from study.models.rows import Floats
 
