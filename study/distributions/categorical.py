@@ -1,0 +1,103 @@
+"""Draws among K categories, as positions 0 to K − 1. A list of cuts or shares has shape (K,) or (K, rows)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from study.distributions.normal import normal
+from study.distributions.rowwise import Array, Value, at, over_rows
+from study.jit import kernel
+from study.jit.special import log
+
+SHARE_TOLERANCE = 1e-6
+_FEW_CUTS = 48  # up to here, comparing with every cut is faster than bisection
+
+
+@kernel
+def _logistic(out: Array, u: Array, eta: Value) -> None:
+    for i in range(u.size):
+        out[i] = at(eta, i) + log(u[i] / (1 - u[i]))
+
+
+@dataclass(frozen=True)
+class Link:
+    cdf: Callable[[Array], Array]
+    latent: Callable[[Array, Value], Array]  # (u, η): η + F⁻¹(u)
+
+
+LINKS = {
+    "logit": Link(lambda x: 1 / (1 + np.exp(-x)), lambda u, eta: over_rows(_logistic, u, eta)),
+    "probit": Link(lambda x: scipy.special.ndtr(x), lambda u, eta: normal(u, eta, 1.0)),
+    "cloglog": Link(lambda x: -np.expm1(-np.exp(x)), lambda u, eta: eta + np.log(-np.log1p(-u))),
+}
+
+
+@kernel
+def _count_below(z: Array, cuts: Array, first: float) -> Array:
+    """first + the number of cuts below each z, three cuts to a pass."""
+    out = np.empty(z.size)
+    for i in range(z.size):
+        out[i] = first if z[i] == z[i] else np.nan
+    for k in range(0, cuts.size, 3):
+        a = cuts[k]
+        b = cuts[k + 1] if k + 1 < cuts.size else np.inf
+        c = cuts[k + 2] if k + 2 < cuts.size else np.inf
+        for i in range(z.size):
+            out[i] += (1.0 if z[i] > a else 0.0) + (1.0 if z[i] > b else 0.0) + (1.0 if z[i] > c else 0.0)
+    return out
+
+
+def _classify(z: Array, cuts: Array, first: float) -> Array:
+    if cuts.ndim == 2:
+        return np.where(np.isnan(z), np.nan, first + (z > cuts).sum(axis=0))
+    if cuts.size > _FEW_CUTS:
+        return np.where(np.isnan(z), np.nan, first + np.searchsorted(cuts, z))
+    return _count_below(z, cuts, first)
+
+
+def are_ordered(cuts: Array) -> Value:
+    return (cuts[1:] >= cuts[:-1]).all(axis=0) & ~np.isnan(cuts[0])
+
+
+def are_shares(shares: Array) -> Value:
+    return (shares >= 0).all(axis=0) & (np.abs(shares.sum(axis=0) - 1) <= SHARE_TOLERANCE)
+
+
+def draw_ordinal(u: Array, eta: Value, cuts: Array, link: str, first: float = 0.0) -> Array:
+    """Positions from `first`, with P(position ≤ k) = F(cuts[k] − η). NaN where a row's own cuts cross."""
+    out = _classify(LINKS[link].latent(u, eta), cuts, first)
+    return np.where(are_ordered(cuts), out, np.nan) if cuts.ndim == 2 else out
+
+
+def ordinal_shares(eta: Value, cuts: Array, link: str) -> Array:
+    """Each category's probability, (K, rows) or (K, 1)."""
+    cuts = cuts.reshape(len(cuts), -1)
+    shares = np.diff(LINKS[link].cdf(cuts - eta), axis=0, prepend=0.0, append=1.0)
+    return np.where(are_ordered(cuts), shares, np.nan)
+
+
+def draw_category(u: Array, shares: Array, first: float = 0.0) -> Array:
+    """Positions from `first`. NaN where a row's own shares do not add up to 1."""
+    total = shares.cumsum(axis=0)
+    out = _classify(u, total[:-1] / total[-1], first)
+    return np.where(are_shares(shares), out, np.nan) if shares.ndim == 2 else out
+
+
+@kernel
+def stratify(u: Array, starts: NDArray[np.int64]) -> Array:
+    """Uniforms (rank + offset) / size, with the ranks of each block of rows in random order.
+
+    Cutting them at cumulative shares gives groups of fixed size. Where a size is not whole, the block's random offset
+    rounds it so that each row's chances stay exact. The shuffle leaves a block's first uniform over for that offset.
+    """
+    out = np.empty(u.size)
+    for block in range(starts.size - 1):
+        first, size = starts[block], starts[block + 1] - starts[block]
+        for rank in range(size):
+            other = first + int(u[first + rank] * (rank + 1))
+            out[first + rank] = out[other]
+            out[other] = (rank + (int(u[first] * 2**20) + 0.5) / 2**20) / size
+    return out

@@ -1,0 +1,49 @@
+"""Running a kernel over rows, with arguments that are one number or one a row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Value = Any  # a float or an Array
+
+LANES = 64  # a multiple of the rows that any vectorised loop takes at once
+
+
+def at(value: Value, row: int) -> float:
+    """Inside a kernel, an argument's value in a row."""
+    return value[row] if isinstance(value, np.ndarray) else value
+
+
+@overload(at, inline="always")
+def _compile_at(value, row):  # type: ignore[no-untyped-def]
+    if isinstance(value, types.Array):
+        return lambda value, row: value[row]
+    return lambda value, row: value
+
+
+def over_rows(loop: Callable[..., None], x: Array, *arguments: Value) -> Array:
+    """The output of `loop(out, x, *arguments)`, in which a row's bits do not depend on its position.
+
+    The scalar end of a vectorised loop may round differently from its body, so the last rows are run again as a
+    whole number of vectors.
+    """
+    if x.size < LANES:
+        if not x.size:
+            return x.copy()
+        rows = np.minimum(np.arange(LANES), x.size - 1)
+        return over_rows(loop, *(a[rows] if isinstance(a, np.ndarray) else a for a in (x, *arguments)))[: x.size]
+    out = np.empty(x.size)
+    loop(out, x, *arguments)
+    if x.size % LANES:
+        loop(*(a[-LANES:] if isinstance(a, np.ndarray) else a for a in (out, x, *arguments)))
+    return out
+
+
+def pick(rows: NDArray[Any], *values: Value) -> list[Value]:
+    """Each value in the given rows."""
+    return [value[rows] if isinstance(value, np.ndarray) else value for value in values]

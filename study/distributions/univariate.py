@@ -1,0 +1,112 @@
+"""A continuous distribution with fixed arguments, as a prior."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from study.distributions.continuous import CONTINUOUS
+from study.distributions.definition import POSITIVE, SPREAD
+from study.distributions.rowwise import Array, over_rows
+from study.errors import StudyError
+from study.jit import kernel, named
+
+
+@cache
+def _loop(name: str, order: int) -> Callable[..., None]:
+    """The kernel of a log density (order 0), or of its first or second derivative, which is 0 outside the limits."""
+    terms = CONTINUOUS[name].terms
+    outside = 0.0 if order else -math.inf
+
+    @kernel
+    @named(f"{name}_{order}")
+    def log_density(out: Array, x: Array, own: tuple[float, ...], low: float, high: float, constant: float) -> None:
+        for i in range(x.size):
+            value = terms(x[i], *own)[order] + constant
+            value = outside if (x[i] < low) | (x[i] > high) | (abs(x[i]) == np.inf) else value
+            out[i] = value if x[i] == x[i] else np.nan
+
+    return log_density
+
+
+@dataclass(frozen=True)
+class Univariate:
+    """`min` and `max` truncate it; `lower` and `upper` are the ends of what is left of its support."""
+
+    name: str
+    arguments: Mapping[str, float]
+    min: float = -math.inf
+    max: float = math.inf
+
+    def __post_init__(self) -> None:
+        for key, domain in CONTINUOUS[self.name].domains.items():
+            domain = POSITIVE if domain is SPREAD else domain
+            if not domain.holds(self.arguments[key]):
+                raise StudyError(f"{self.name}'s {key} must be {domain.wording}; it is {self.arguments[key]:g}.")
+        if not self.lower < self.upper or not math.isfinite(self.log_mass):
+            raise StudyError(f"{self} has no probability between its limits. Check their order, or widen them.")
+
+    def __hash__(self) -> int:
+        return hash((self.name, self._own, self.min, self.max))
+
+    def __str__(self) -> str:
+        limits = [f"{key}={value:g}" for key, value in (("min", self.min), ("max", self.max)) if math.isfinite(value)]
+        return f"{self.name}({', '.join([*(f'{value:g}' for value in self._own), *limits])})"
+
+    @cached_property
+    def _own(self) -> tuple[float, ...]:
+        return tuple(float(self.arguments[key]) for key in CONTINUOUS[self.name].domains)
+
+    @cached_property
+    def lower(self) -> float:
+        return float(max(self.min, CONTINUOUS[self.name].support(*self._own)[0]))
+
+    @cached_property
+    def upper(self) -> float:
+        return float(min(self.max, CONTINUOUS[self.name].support(*self._own)[1]))
+
+    @property
+    def is_truncated(self) -> bool:
+        return (self.lower, self.upper) != CONTINUOUS[self.name].support(*self._own)
+
+    @cached_property
+    def log_mass(self) -> float:
+        """The log of the probability that truncation leaves."""
+        return float(CONTINUOUS[self.name].log_mass(*self._own, self.min, self.max)) if self.is_truncated else 0.0
+
+    @cached_property
+    def _constant(self) -> float:
+        return CONTINUOUS[self.name].log_constant(*self._own) - self.log_mass
+
+    def within(self, lower: float = -math.inf, upper: float = math.inf) -> "Univariate":
+        """Truncated further, as a prior is to the range of its parameter."""
+        low, high = lower if lower > self.lower else self.min, upper if upper < self.upper else self.max
+        return Univariate(self.name, self.arguments, low, high)
+
+    def _terms(self, x: ArrayLike, order: int, constant: float) -> Array:
+        x = np.asarray(x, np.float64)
+        out = over_rows(_loop(self.name, order), x.ravel(), self._own, self.lower, self.upper, constant)
+        return out.reshape(x.shape)
+
+    def log_density(self, x: ArrayLike) -> Array:
+        return self._terms(x, 0, self._constant)
+
+    def derivatives(self, x: ArrayLike) -> tuple[Array, Array]:
+        """The first and second derivatives of the log density."""
+        return self._terms(x, 1, 0.0), self._terms(x, 2, 0.0)
+
+    def quantile(self, u: ArrayLike) -> Array:
+        u = np.asarray(u, np.float64)
+        limits = (self.lower, self.upper) if self.is_truncated else ()
+        with np.errstate(all="ignore"):
+            inside = CONTINUOUS[self.name].draw(np.where((u > 0) & (u < 1), u, 0.5).ravel(), *self._own, *limits)
+        return np.select([u <= 0, u < 1, u >= 1], [self.lower, inside.reshape(u.shape), self.upper], np.nan)
+
+    def cdf(self, x: ArrayLike) -> Array:
+        x = np.asarray(x, np.float64)
+        below = CONTINUOUS[self.name].log_mass(*self._own, self.lower, np.clip(x, self.lower, self.upper))
+        share = np.minimum(np.exp(np.where(np.isnan(below), -np.inf, below) - self.log_mass), 1.0)
+        return np.where(np.isnan(x), np.nan, share)
