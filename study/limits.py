@@ -27,3 +27,5 @@ VARIABLES = 2_000
 UNIT_ROWS = 100_000
 CANDIDATE_ROWS = 1_000_000_000  # generated to fill one sample
 SELECTION_RATE = 1e-6  # the least share of candidates that a scheme may keep
+QUANTITIES = 100_000  # of one estimand
+ESTIMAND_DEPTH = 10  # of expressions that read other expressions
