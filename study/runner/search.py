@@ -16,7 +16,7 @@ from study.errors import StudyError
 _FIRST = 200  # replicates of each point until the crossing is near
 _CLEAR = 2.5  # standard errors from the target at which a point is known to lie on one side
 _WIDENINGS = 10
-_REACH = 4  # the distance of new points from the estimate, in half-widths of its interval
+_REACH = 2.5  # the distance of new points from the estimate, in half-widths of its interval
 _NORMAL = NormalDist()
 
 
@@ -74,7 +74,7 @@ class Search:
             if fitted and fitted.upper >= low and fitted.lower <= high:
                 found = Crossing(min(max(fitted.x, low), high), fitted.lower, fitted.upper, rising)
                 half = (found.upper - found.lower) / 2
-                if half <= wanted and reach <= 2 * _REACH * wanted:
+                if half <= wanted and reach <= 1.3 * _REACH * wanted:
                     return found, True
                 reach = max(min(reach, _REACH * half), min(reach, _REACH * wanted), self.step)
             else:
@@ -151,7 +151,8 @@ class Search:
         """
         if len({point.x for point in points}) < 2:
             return None
-        x = np.array([point.x for point in points])
+        root = 0.5 if self.is_share and self.name == "n" else 1  # a test statistic grows as √n
+        x = np.array([point.x for point in points]) ** root
         y, variance = np.array([self._straightened(point) for point in points]).T
         weight = 1 / np.maximum(variance, 1e-24 * np.ptp(y) ** 2 + 1e-300)
         centre = np.average(x, weights=weight)
@@ -163,7 +164,10 @@ class Search:
             return None
         half = math.sqrt(z2 * (var_b * a**2 + var_a * steep)) / steep
         middle = centre - a * b / steep
-        return Crossing(float(centre - a / b), float(middle - half), float(middle + half), rising)
+        best, lower, upper = (
+            math.copysign(abs(at) ** (1 / root), at) for at in (centre - a / b, middle - half, middle + half)
+        )
+        return Crossing(best, lower, upper, rising)
 
     def _straightened(self, point: Point) -> tuple[float, float]:
         """The distance from the target and its variance, on a scale on which the measure is nearly linear in x."""
