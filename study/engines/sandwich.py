@@ -9,9 +9,8 @@ from study.engines.newton import CONVERGED, find_modes
 from study.engines.space import constrain, constrain_each, pull_back
 from study.engines.target import Target
 from study.jit import kernel
-from study.models.rows import WEIGHT, Floats, Integers, dot
+from study.models.rows import Floats, Integers, dot
 from study.models.sample import Sample, cluster_codes
-from study.models.weights import category_positions
 
 
 @kernel
@@ -29,22 +28,6 @@ def _outer_sums(scores: Floats, factors: Floats, starts: Integers, which: Intege
     return out
 
 
-def _remove_margins(sample: Sample, which: Integers, scores: Floats) -> None:
-    """Weights that were fitted to known shares take out the scores' variation between those categories."""
-    margins = sample.model.margins
-    codes = [sample.sorted(category_positions(sample.table, margin.variable, margin.levels)) for margin in margins]
-    for r in which:
-        own = slice(sample.table.starts[r], sample.table.starts[r + 1])
-        indicators = np.vstack(
-            [code[own] == np.arange(m.shares.size)[:, None] for m, code in zip(margins, codes, strict=True)]
-        )
-        plain = indicators.astype(np.float64)
-        weighted = plain * sample.rows[WEIGHT, own]
-        scores[:, own] -= (
-            scores[:, own] @ plain.T @ np.linalg.pinv(weighted @ plain.T, rtol=1e-10, hermitian=True) @ weighted
-        )
-
-
 def score_variance(
     sample: Sample, which: Integers, theta: Floats, factors: Floats | None = None
 ) -> tuple[Floats, Floats]:
@@ -54,7 +37,7 @@ def score_variance(
     """
     model, scores = sample.model, sample.likelihood.scores(which, theta)
     if model.margins:
-        _remove_margins(sample, which, scores)
+        sample.remove_margins(which, scores)
     if sample.clusters is None:
         factors = np.ones(sample.table.rows) if factors is None else factors
         factors = factors if sample.frequencies is None else factors / sample.sorted(sample.frequencies)

@@ -99,6 +99,20 @@ class Sample:
     def sorted(self, column: NDArray) -> NDArray:
         return column if self.order is None else column[self.order]
 
+    def remove_margins(self, which: Integers, scores: Floats) -> None:
+        """Take from weighted scores (k, sorted rows), in place, their variation between the margins' categories.
+
+        Weights that were fitted to known shares leave none of it in an estimate.
+        """
+        margins = self.model.margins
+        codes = [self.sorted(category_positions(self.table, margin.variable, margin.levels)) for margin in margins]
+        for r in which:
+            own = slice(self.table.starts[r], self.table.starts[r + 1])
+            plain = np.vstack([np.eye(m.shares.size)[:, code[own]] for m, code in zip(margins, codes, strict=True)])
+            weighted = plain * self.rows[WEIGHT, own]
+            inverse = np.linalg.pinv(weighted @ plain.T, rtol=1e-10, hermitian=True)
+            scores[:, own] -= scores[:, own] @ plain.T @ inverse @ weighted
+
     def pointwise(self, draws: Floats) -> Floats:
         """The first replicate's weighted log-likelihood (rows, N) at original-scale draws; by cluster if it has groups."""
         values = self.likelihood.pointwise(0, self.model.parameters.uncentre(draws.copy(), -self.means))

@@ -1,0 +1,154 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from study.engines import importance
+from study.engines.gate import judge, pareto_k
+from study.engines.points import Proposal, propose
+from study.engines.target import Target
+from study.models.families import FAMILIES
+from tests.blocks import fits_of, sample_of, simulated, summary_of
+from tests.reference import POSTERIORS, case_data
+
+LIMIT_ERROR = 0.085  # of a 95% limit from 1,000 independent draws, in posterior SDs
+
+
+def reference_gaps(name, **options):
+    case = POSTERIORS[name]
+    arguments = {key: case[key] for key in ("family", "link", "priors", "categories") if key in case}
+    fits = fits_of(case["formula"], case_data(case), **arguments, **options)
+    found, expected = summary_of(fits), pd.DataFrame(case["posterior"]).T
+    return fits, np.array([(found[side] - expected[side]) / expected.sd for side in ("lower", "upper")])
+
+
+def quantiles_on_grid(grid, log_density):
+    mass = np.cumsum(np.exp(log_density - log_density.max()))
+    return grid[np.searchsorted(mass / mass[-1], [0.025, 0.5, 0.975])]
+
+
+@pytest.mark.parametrize("walls", [False, True])
+@pytest.mark.parametrize("cuts", ["normal(0, 3)", "uniform(-6, 8)"])
+def test_the_derivatives_follow_the_density_through_every_transform(walls, cuts):
+    frame, options = simulated("ordinal", 50, seed=1)
+    priors = {"b[x]": "normal(0, 1, min=0)", "b[z]": "student_t(3, 0, 1, max=2)", "cuts": cuts}
+    target = Target(sample_of("y ~ x + z", frame, priors=priors, **options), walls=walls)
+    u, steps, first = np.array([-0.5, -0.8, 0.6, 0.5, 0.2, 0.7]), 1e-5 * np.eye(6), np.zeros(6, np.int64)
+    _, gradient, hessian = target.derivatives(first[:1], u[None])
+    above, below = target.derivatives(first, u + steps), target.derivatives(first, u - steps)
+    np.testing.assert_allclose(gradient[0], (above[0] - below[0]) / 2e-5, rtol=1e-6)
+    np.testing.assert_allclose(hessian[0], (above[1] - below[1]) / 2e-5, rtol=1e-6, atol=1e-6)
+    log_weights = np.zeros(6)
+    theta = target.weigh_prior(0, (u + steps).T.copy(), log_weights)
+    np.testing.assert_allclose(log_weights + target.sample.likelihood.at(0, theta), above[0])
+
+
+@pytest.mark.parametrize("df", [3.0, 5.0, 40.0, np.inf])
+def test_weighted_points_recover_a_known_normal(df):
+    u, log_weights, _ = propose(Proposal(np.array([0.3, 0.0]), np.array([[1.2, 0.2], [0, 1.2]]), df), 2**15, 1, 0, 0)
+    weights = np.exp(log_weights - (u**2).sum(axis=0) / 2)
+    np.testing.assert_allclose(np.cov(u, aweights=weights), np.eye(2), atol=4 * np.sqrt(2 / 2**15) / 3)
+
+
+@pytest.mark.parametrize("shape", [0.2, 0.9])
+def test_pareto_k_is_that_of_arviz(shape):
+    from arviz_stats.base import array_stats
+
+    weights = stats.genpareto(shape).rvs(4096, random_state=1)
+    tail = np.sort(weights)[-193:]
+    assert pareto_k(weights / weights.sum()) == pytest.approx(array_stats._gpdfit(tail[1:] - tail[0])[0], abs=1e-6)
+
+
+def test_the_gate_refuses_nan_wherever_it_stands():
+    draws, weights = stats.norm.ppf(np.tile(np.linspace(0.001, 0.999, 512), (2, 8))), np.full(4096, 1 / 4096)
+    assert judge(draws, weights, 4096, 1, 1000, 0.95)[0]
+    assert not judge(draws, weights, np.nan, 1, 1000, 0.95)[0]
+    assert not judge(draws, weights * np.nan, 4096, np.nan, 1000, 0.95)[0]
+    draws[1, 7] = np.nan
+    assert not judge(draws, weights, 4096, 1, 1000, 0.95)[0]
+
+
+def test_the_last_rung_answers_when_the_others_cannot(monkeypatch):
+    monkeypatch.setattr(importance, "judge", lambda *_: (False, {}))
+    monkeypatch.setattr(importance, "_GROWTH", (1,))
+    fits, gaps = reference_gaps("separated_24", categories=[1, 2, 3], draws=500)
+    assert fits.records["engine"][0] == "nuts"
+    assert np.abs(gaps).max() < 4 * LIMIT_ERROR * np.sqrt(2)
+
+
+def test_a_wrong_shortcut_is_caught(monkeypatch):
+    from study.models.likelihood import RowLikelihood
+
+    monkeypatch.setattr(
+        RowLikelihood, "shortcuts", lambda self, *_: iter([lambda draws: self.at(0, draws) + 3 * draws[0]])
+    )
+    fits, gaps = reference_gaps("thermal_biased_1000")
+    assert fits.records["shortcut_error"][0] == 0
+    assert np.abs(gaps).max() < 4 * LIMIT_ERROR
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("engine", ["auto", "mle"])
+def test_a_replicate_has_the_same_numbers_in_any_block(family, engine):
+    frames, options = zip(*(simulated(family, 150 + 37 * (seed % 5), seed) for seed in range(35)), strict=True)
+    together = fits_of("y ~ x + z", list(frames), engine, **options[0])
+    assert together.ok.all()
+    for r in (0, 9, 34):
+        alone = fits_of("y ~ x + z", frames[r], engine, first=r, **options[0])
+        np.testing.assert_equal(summary_of(alone), summary_of(together, r))
+
+
+@pytest.mark.parametrize("engine", ["auto", "grid"])
+@pytest.mark.parametrize(("successes", "trials"), [(6, 9), (0, 9), (9, 9), (3, 100_000)])
+def test_a_rate_has_its_beta_posterior(engine, successes, trials):
+    frame, exact = pd.DataFrame({"w": [successes]}), stats.beta(successes + 1, trials - successes + 1)
+    found = summary_of(fits_of("w ~ 1", frame, engine, family="binomial", trials=trials, link="identity"))
+    np.testing.assert_allclose(
+        [found["lower"][0], found["upper"][0]], exact.interval(0.95), atol=LIMIT_ERROR * exact.std()
+    )
+
+
+@pytest.mark.parametrize(("scale", "successes"), [(0.001, 77), (0.01, 74), (0.05, 70)])
+def test_both_modes_count_when_a_narrow_heavy_prior_meets_the_data(scale, successes):
+    grid = np.linspace(-1, 3, 400_001)
+    log_density = stats.binom.logpmf(successes, 110, stats.logistic.cdf(grid)) + stats.cauchy.logpdf(grid, 0, scale)
+    priors = {"intercept": f"cauchy(0, {scale})"}
+    fits = fits_of("w ~ 1", pd.DataFrame({"w": [successes]}), family="binomial", trials=110, priors=priors)
+    share = np.exp(log_density)[grid < 0.2].sum() / np.exp(log_density).sum()
+    assert 0.02 < share < 0.98
+    assert fits.weights[fits.draws[0] < 0.2].sum() == pytest.approx(share, abs=4 * np.sqrt(share * (1 - share) / 1000))
+
+
+@pytest.mark.parametrize("mean", [8.0, 30.0])
+def test_the_greater_mode_wins_when_the_prior_conflicts_with_the_data(mean):
+    y = stats.norm.ppf(np.linspace(0.03, 0.97, 20), mean)
+    grid, sigma = np.linspace(-6, 36, 4201), np.geomspace(0.3, 300, 400)
+    squares = ((y[:, None] - grid) ** 2).sum(axis=0)[:, None]
+    joint = -squares / 2 / sigma**2 - 19 * np.log(sigma) - sigma / 20 - grid[:, None] ** 2 / 2
+    expected = quantiles_on_grid(grid, np.log(np.exp(joint - joint.max()).sum(axis=1) + 1e-300))
+    fits = fits_of("y ~ 1", pd.DataFrame({"y": y}), priors={"intercept": "normal(0, 1)", "sigma": "exponential(0.05)"})
+    found = summary_of(fits)
+    np.testing.assert_allclose(
+        [found["lower"][0], found["upper"][0]], expected[::2], atol=3 * LIMIT_ERROR * found["sd"][0]
+    )
+
+
+def test_listed_values_count_the_ways():
+    frame, values = pd.DataFrame({"w": [1, 0, 1]}), {"Intercept": [0, 0.25, 0.5, 0.75, 1]}
+    fits = fits_of("w ~ 1", frame, "grid", values=values, family="bernoulli", link="identity")
+    np.testing.assert_allclose(fits.weights.reshape(8, 5).sum(axis=0), np.array([0, 3, 8, 9, 0]) / 20)
+
+
+def test_laplace_is_close_in_a_large_sample():
+    assert np.abs(reference_gaps("thermal_biased_10000", engine="laplace")[1]).max() < 4 * LIMIT_ERROR
+
+
+@pytest.mark.parametrize("family", ["ordinal", "poisson"])
+def test_a_weighted_posterior_has_the_sandwich_spread(family):
+    frame, options = simulated(family, 3000, seed=5)
+    frame["w"] = np.exp(frame.x / 2) * (1 + frame.y % 2)
+    posterior, robust = (
+        summary_of(fits_of("y ~ x + z", frame, engine, weights="w", **options)) for engine in ("auto", "mle")
+    )
+    np.testing.assert_allclose(posterior["sd"], robust["sd"], rtol=4 / np.sqrt(2000))
+    assert np.abs((posterior["estimate"] - robust["estimate"]) / robust["sd"]).max() < 0.2

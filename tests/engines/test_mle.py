@@ -1,0 +1,120 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+
+from tests.blocks import fits_of, simulated, summary_of
+from tests.reference import data_file
+
+
+def assert_same(found, expected, rtol=1e-6):
+    size = expected.params.size
+    np.testing.assert_allclose(found["estimate"][:size], expected.params, rtol=rtol)
+    np.testing.assert_allclose(found["sd"][:size], expected.bse, rtol=rtol)
+    np.testing.assert_allclose(np.c_[found["lower"], found["upper"]][:size], expected.conf_int(), rtol=10 * rtol)
+
+
+@pytest.mark.parametrize(("se", "kind"), [("model", "nonrobust"), ("robust", "HC2"), ("cluster(g)", "cluster")])
+def test_least_squares(se, kind):
+    frame, _ = simulated("gaussian", 40, seed=1, groups=8)
+    frame["x"] = 101_325 + 300 * frame.x
+    expected = smf.ols("y ~ x + z", frame).fit(
+        cov_type=kind, cov_kwds={"groups": frame.g} if "cl" in kind else None, use_t=True
+    )
+    fits = fits_of("y ~ x + z", frame, "mle", se=se)
+    assert_same(summary_of(fits), expected)
+    np.testing.assert_allclose(fits.summarise(fits.draws, null=0.0)["p"][0, :3], expected.pvalues, rtol=1e-5)
+    np.testing.assert_allclose(fits.covariance(fits.draws)[0, :3, :3], expected.cov_params(), rtol=1e-5)
+
+
+def test_weighted_least_squares():
+    frame, _ = simulated("gaussian", 40, seed=1)
+    expected = smf.wls("y ~ x + z", frame, weights=frame.m).fit(cov_type="HC2", use_t=True)
+    assert_same(summary_of(fits_of("y ~ x + z", frame, "mle", weights="m")), expected)
+
+
+def test_poisson_with_an_offset_and_robust_errors():
+    frame, options = simulated("poisson", 80, seed=2)
+    expected = smf.glm("y ~ x + z", frame, family=sm.families.Poisson(), offset=np.log(frame.m)).fit(
+        cov_type="HC0", tol=1e-12
+    )
+    assert_same(summary_of(fits_of("y ~ x + z + offset(log(m))", frame, "mle", se="robust", **options)), expected)
+
+
+def test_gaussian_random_intercepts():
+    frame, _ = simulated("gaussian", 200, seed=3, groups=25)
+    expected = smf.mixedlm("y ~ x + z", frame, groups=frame.g).fit(reml=False)
+    fits = fits_of("y ~ x + z + (1 | g)", frame, "mle")
+    np.testing.assert_allclose(
+        summary_of(fits)["estimate"],
+        np.r_[expected.fe_params, np.sqrt([expected.scale, expected.cov_re.iloc[0, 0]])],
+        rtol=1e-4,
+    )
+    assert fits.records["log_likelihood"][0] == pytest.approx(expected.llf)
+
+
+def test_a_group_sd_may_be_estimated_as_zero():
+    frame = pd.DataFrame({"y": [0, 1, 1, 0, 1] * 12, "g": np.arange(60) // 5})
+    np.testing.assert_allclose(
+        summary_of(fits_of("y ~ (1 | g)", frame, "mle", family="bernoulli"))["estimate"], [np.log(1.5), 0], atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("family", ["ordinal", "gaussian"])
+@pytest.mark.parametrize("se", ["model", "robust"])
+def test_frequencies_equal_repeated_rows(family, se):
+    frame, options = simulated(family, 60, seed=4)
+    short = fits_of("y ~ scale(x) + z", frame, "mle", se=se, frequencies="m", **options)
+    long = fits_of("y ~ scale(x) + z", frame.loc[frame.index.repeat(frame.m)], "mle", se=se, **options)
+    for name, values in summary_of(long).items():
+        np.testing.assert_allclose(summary_of(short)[name], values, rtol=1e-6)
+
+
+def test_known_margins_give_the_post_stratified_error():
+    frame, _ = simulated("gaussian", 2000, seed=5)
+    frame["y"] += 4 * frame.z
+    strata, shares = frame.groupby("z").y, np.array([0.8, 0.2])
+    found = summary_of(fits_of("y ~ 1", frame, "mle", levels={"z": (0.0, 1.0)}, margins={"z": shares}))
+    assert found["estimate"][0] == pytest.approx(shares @ strata.mean())
+    assert found["sd"][0] == pytest.approx(np.sqrt(shares**2 @ (strata.var() / strata.size())), rel=1e-3)
+
+
+X = np.arange(12.0)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "reason"),
+    [
+        *(
+            ({"y": X > 5, "x": X}, {"family": "bernoulli", "link": link}, "separation")
+            for link in ("logit", "probit", "cloglog")
+        ),
+        ({"y": [0, 1, 0, 1, 0, 1] + [1] * 6, "x": X > 5}, {"family": "bernoulli"}, "separation"),
+        ({"y": [0] * 6 + [1, 3, 2, 0, 1, 4], "x": X > 5}, {"family": "poisson"}, "separation"),
+        ({"y": X % 2 + 3, "x": X}, {"family": "negative_binomial"}, "not overdispersed"),
+        ({"y": X % 2, "x": X}, {"family": "ordinal", "categories": [0, 1, 2]}, "no row has y = 2"),
+        ({"y": X, "x": np.full(12, 0.1)}, {}, "column x is constant or collinear"),
+        ({"y": 0.3 * X + 1, "x": X}, {}, "fits the outcome exactly"),
+        ({"y": X[:2], "x": X[:2]}, {}, "no more rows"),
+        ({"y": X, "x": X == 0}, {"se": "robust"}, "robust errors are undefined"),
+    ],
+)
+def test_a_missing_maximum_is_a_failure_with_its_reason(columns, options, reason):
+    fits = fits_of("y ~ x", pd.DataFrame(columns).astype(float), "mle", **options)
+    assert reason in fits.records["reason"][0]
+    assert np.isnan(summary_of(fits)["estimate"]).all()
+
+
+def test_ordinal_separation_is_found():
+    fits = fits_of("y ~ x", pd.read_csv(data_file("separated_24.csv")), "mle", family="ordinal", categories=[1, 2, 3])
+    assert "separation" in fits.records["reason"][0]
+
+
+def test_separation_is_found_exactly_when_it_is_there():
+    rng = np.random.default_rng(6)
+    frames = [
+        pd.DataFrame({"x": x, "y": 1.0 * (3 * x + rng.logistic(size=12) > 0)}) for x in rng.normal(size=(300, 12))
+    ]
+    overlap = [f.x[f.y == 0].max() > f.x[f.y == 1].min() and f.x[f.y == 1].max() > f.x[f.y == 0].min() for f in frames]
+    np.testing.assert_array_equal(fits_of("y ~ x", frames, "mle", family="bernoulli").ok, overlap)
