@@ -18,6 +18,8 @@ _HOMES: dict[str, str] = {
     "clean": "study.api.upkeep",
     "simulate": "study.api.simulate",
     "fit": "study.api.fit",
+    "load_fit": "study.api.fit",
+    "Fit": "study.api.fitting.result",
     "read": "study.api.read",
     "summarize": "study.api.summarize",
 }

@@ -13,10 +13,10 @@ A page's blocks run in order, in one process and one scratch folder, which start
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from study.cli import main
 from tests.reference import data_file
@@ -31,14 +31,6 @@ def commands(block):
     start = "$ study " if block.startswith("$ ") else "study "
     lines = block.replace("\\\n", " ").splitlines()
     return [shlex.split(line.removeprefix(start), comments=True) for line in lines if line.startswith(start)]
-
-
-def exit_code(arguments, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["study", *arguments])
-    try:
-        return main() or 0
-    except SystemExit as stop:
-        return stop.code or 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -62,7 +54,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(compile(above + body, str(page), "exec"), names)
         elif language in ("console", "sh"):
             for arguments in commands(body):
-                assert bool(exit_code(arguments, monkeypatch)) == (mark == "fails"), shlex.join(arguments)
+                result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+                assert bool(result.exit_code) == (mark == "fails"), f"study {shlex.join(arguments)}\n{result.output}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,5 +1,6 @@
 """From a user's DataFrame to a Table, with every check that real columns need."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from study.data.numbers import MARKS, Numerals
-from study.data.read import clean_name, option
+from study.data.read import clean_name, option, read_table
 from study.data.table import Levels, Table
 from study.errors import Problems, StudyError, suggest
 
@@ -20,6 +21,23 @@ Values = NDArray[np.float64]
 _MEASURE = re.compile(r"[(<>$€£¥]?\s*[+−-]?\d[\d.,]*\s*[^\d]{0,12}")
 _FEW_LEVELS = 12
 _TRUTH = {"false": 0.0, "true": 1.0}
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A DataFrame as it is, a file read, or a dict of columns, in which a single value stands for every row."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return read_table(data)
+    try:
+        if isinstance(data, Mapping):
+            return pd.DataFrame([data] if all(map(np.isscalar, data.values())) else dict(data))
+        return data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame.from_records(data)
+    except (TypeError, ValueError) as error:
+        raise StudyError(
+            f"Data are a DataFrame, a dict of columns of one length, or a file's path; got {type(data).__name__} "
+            f"({error})."
+        ) from error
 
 
 def from_frame(

@@ -33,8 +33,24 @@ class Weighted:
     def mean(self, x: NDArray[Any]) -> float:
         return float(self.weights @ x)
 
+    def share(self, holds: NDArray[np.bool_]) -> float:
+        """Exactly 1 where it holds for every draw, though the weights' sum may not be."""
+        inside = self.mean(holds)
+        return inside / (inside + self.mean(~holds))
+
+    @property
+    def resolution(self) -> float:
+        """The smallest share that the draws can tell from none, by the rule of three."""
+        return 3 * float(self.weights @ self.weights)
+
+    def correlation(self, x: Floats, y: Floats) -> float:
+        x, y = x - self.mean(x), y - self.mean(y)
+        return self.mean(x * y) / (math.sqrt(self.mean(x * x) * self.mean(y * y)) or math.nan)
+
     def mean_error(self, x: NDArray[Any]) -> float:
         """That of a ratio of sums: with eᵦ the sum of w (x - mean) in group b of B, √(B / (B - 1) Σ eᵦ²)."""
+        if x.min() == x.max():
+            return 0.0
         sums = (self.weights * (x - self.mean(x))).reshape(GROUPS, -1).sum(axis=1)
         return math.sqrt(GROUPS / (GROUPS - 1) * (sums @ sums))
 
@@ -91,6 +107,10 @@ class Weighted:
 
 @dataclass(frozen=True)
 class Exact(Weighted):
+    @property
+    def resolution(self) -> float:
+        return 0.0
+
     def mean_error(self, x: NDArray[Any]) -> float:
         return 0.0
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from study.errors import StudyError, suggest
 from study.posterior.density import Density, density_at
-from study.posterior.draws import Exact, Weighted
+from study.posterior.draws import Weighted
 from study.posterior.summary import Floats
 
 # Each word holds up to its bound. Jeffreys (1961, appendix B), in the words now usual; Raftery (1995, table 6).
@@ -45,8 +45,7 @@ def against_region(inside: np.ndarray, posterior: Weighted, prior_share: float, 
     """The posterior odds of lying outside a region over the prior odds. `inside` marks the posterior's draws."""
     if not 0 < prior_share < 1:
         raise StudyError(f"the prior puts {'all' if prior_share else 'none'} of its mass in the null. Choose another.")
-    share, note = posterior.mean(inside), ""
-    least = 0.0 if isinstance(posterior, Exact) else 3 * float(posterior.weights @ posterior.weights)  # rule of three
+    share, least, note = posterior.share(inside), posterior.resolution, ""
     if not least <= share <= 1 - least:
         note = f"{'at least' if share < 0.5 else 'at most'} this: too few draws lie on one side to say more"
         share = min(max(share, least), 1 - least)

@@ -1,0 +1,90 @@
+"""What a fit holds of its parameters, before or after the data, and any quantity that is a function of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from study.api.fitting.request import Analysis, quote
+from study.data.table import Table
+from study.engines.fits import Fits
+from study.errors import Problems, StudyError
+from study.expressions.check import check
+from study.expressions.evaluate import evaluate
+from study.expressions.parse import parse
+from study.models.rows import Floats
+from study.posterior.draws import Chains, Exact, Weighted
+from study.streams import generator, stream_key
+
+Quantities = str | Sequence[str] | Mapping[str, str] | None
+"""Parameters or expressions of them; a dict gives each a name."""
+
+_PRIOR_DRAWS = 2**16
+
+
+@dataclass(frozen=True)
+class Belief:
+    """Points (d, N) in the parameters' space, and how they are weighted."""
+
+    analysis: Analysis
+    points: Floats
+    draws: Weighted
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return generator(stream_key(self.analysis.request.seed, purpose), 0)
+
+    def equally_weighted(self, count: int) -> Floats:
+        return np.ascontiguousarray(self.points[:, self.draws.resample(count, self.rng("resample"))])
+
+    def values(self, quantities: Quantities) -> dict[str, Floats]:
+        """Each quantity at each point. None stands for every parameter."""
+        columns = dict(zip(self.analysis.model.names, self.points, strict=True))
+        if quantities is None:
+            return columns
+        listed = [quantities] if isinstance(quantities, str) else quantities
+        texts = listed if isinstance(listed, Mapping) else {text: text for text in listed}
+        found, problems = dict[str, Floats](), Problems()
+        for name, text in texts.items():
+            with problems.at(name if name != text else ""):
+                found[name] = self._evaluate(str(text), found | columns)
+        problems.raise_any()
+        if not found:
+            raise StudyError("No quantity was named. Give a parameter, or an expression of parameters.")
+        return found
+
+    def _evaluate(self, text: str, columns: Mapping[str, Floats]) -> Floats:
+        if text in columns:
+            return columns[text]
+        size, constants = self.points.shape[1], self.analysis.request.parameters or {}
+        expression = parse(quote(text, columns))
+        check(expression, constants, {}, list(columns))
+        if expression.is_random:
+            raise StudyError(f"{text} draws random numbers. A quantity is a function of the parameters alone.")
+        with np.errstate(all="ignore"):
+            values = np.asarray(evaluate(expression, constants, Table(columns, {}, np.array([0, size]))), np.float64)
+        if values.shape not in ((), (size,)):
+            raise StudyError(f"{text} must be one number, not a list.")
+        if not np.isfinite(values).all():
+            raise StudyError(f"{text} is undefined or infinite for some values that its parameters can take.")
+        return np.broadcast_to(values, size).copy()
+
+
+def posterior_of(analysis: Analysis, fits: Fits) -> Belief:
+    chains = fits.records["chains"][0]
+    kind: Callable[[Floats], Any] = Exact if fits.records["engine"][0] == "grid" else Weighted
+    return Belief(analysis, fits.draws, Chains(fits.weights, int(chains)) if chains > 0 else kind(fits.weights))
+
+
+def prior_of(posterior: Belief) -> Belief:
+    """Independent draws from the priors or, for a grid over listed values, those values with their prior chances."""
+    analysis, sample = posterior.analysis, posterior.analysis.sample
+    if analysis.request.values is None:
+        points = sample.prior_draws(_PRIOR_DRAWS, posterior.rng("prior"))
+        return Belief(analysis, points, Weighted(np.full(_PRIOR_DRAWS, 1 / _PRIOR_DRAWS)))
+    names = analysis.model.names
+    points = np.array(np.meshgrid(*(analysis.request.values[name] for name in names)), float).reshape(len(names), -1)
+    log_chances = np.zeros(points.shape[1])
+    sample.priors.add_log_density(0, analysis.model.parameters.uncentre(points.copy(), -sample.means), log_chances)
+    chances = np.exp(log_chances - log_chances.max())
+    return Belief(analysis, points, Exact(chances / chances.sum()))

@@ -1,0 +1,125 @@
+"""Indices that bear on a decision: a statement's probability, direction, practical equivalence, Bayes factors."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from study.api.fitting.belief import Belief, Quantities
+from study.errors import StudyError
+from study.models.rows import Floats
+from study.posterior.density import Density, density_at
+from study.posterior.evidence import Evidence, against_point, against_region
+from study.report.fit_text import share_text
+
+_STRONG_CORRELATION = 0.7
+
+
+class Probability(float):
+    """A posterior probability, which also has its Monte Carlo error as `mcse` and prints to what that supports."""
+
+    mcse: float
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def frame_of(rows: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="parameter"))
+
+
+def _effects(belief: Belief, quantities: Quantities) -> Quantities:
+    """By default an index is for the slopes, or for every parameter of a model without any."""
+    model = belief.analysis.model
+    return quantities if quantities is not None else model.names[model.parameters.slopes] or model.names
+
+
+def _region(region: Any) -> tuple[float, float]:
+    try:
+        lower, upper = map(float, region)
+    except (TypeError, ValueError):
+        lower = upper = math.nan
+    if not lower < upper:
+        raise StudyError(f"A region is two numbers, the lower first, as in (-0.1, 0.1); got {region!r}.")
+    return lower, upper
+
+
+def _point(null: Any) -> float:
+    if not (isinstance(null, int | float | np.number) and math.isfinite(null)):
+        raise StudyError(f"null must be a number; got {null!r}.")
+    return float(null)
+
+
+def probability(belief: Belief, statement: str) -> Probability:
+    (holds,) = belief.values(statement).values()
+    if not np.isin(holds, (0, 1)).all():
+        raise StudyError(f"{statement} is a number, not a statement. Compare it with something: {statement} > 0.")
+    share = Probability(belief.draws.share(holds == 1))
+    share.mcse = belief.draws.mean_error(holds)
+    share.text = share_text(share, share.mcse, belief.draws.resolution)
+    return share
+
+
+def direction(belief: Belief, quantities: Quantities, null: float) -> pd.DataFrame:
+    rows, null = {}, _point(null)
+    for name, x in belief.values(_effects(belief, quantities)).items():
+        side = max(x > null, x < null, key=belief.draws.share)
+        share = belief.draws.share(side)
+        rows[name] = {"pd": share, "p": min(2 * (1 - share), 1.0), "mcse_pd": belief.draws.mean_error(side)}
+    return frame_of(rows)
+
+
+def rope(belief: Belief, quantities: Quantities, region: Sequence[float]) -> pd.DataFrame:
+    (lower, upper), rows = _region(region), {}
+    model = belief.analysis.model
+    slopes = belief.values(model.names[model.parameters.slopes] or None)
+    for name, x in belief.values(_effects(belief, quantities)).items():
+        inside = (lower <= x) & (x <= upper)
+        others = [other for other in slopes if other != name and name in slopes]
+        tied = [other for other in others if abs(belief.draws.correlation(x, slopes[other])) > _STRONG_CORRELATION]
+        note = f"strongly correlated with {', '.join(tied)}, so its own share can mislead" if tied else ""
+        rows[name] = {"share": belief.draws.share(inside), "mcse_share": belief.draws.mean_error(inside), "note": note}
+    return frame_of(rows)
+
+
+def bayes_factor(posterior: Belief, prior: Belief, quantities: Quantities, null: Any, scale: str) -> pd.DataFrame:
+    model, rows = posterior.analysis.model, {}
+    if model.is_weighted:
+        raise StudyError("A weighted likelihood is no probability of the data, so it gives no Bayes factor.")
+    quantities = _effects(posterior, quantities)
+    defaults = {name for each in model.priors if each.is_default for name in model.names[each.span]}
+    before = prior.values(quantities)
+    for name, x in posterior.values(quantities).items():
+        evidence = _evidence(posterior, prior, name, x, before[name], null)
+        caution = "rests on a default prior, whose width sets its size" if name in defaults else ""
+        rows[name] = {
+            "bayes_factor": math.exp(evidence.log) if evidence.log < 700 else math.inf,
+            "log": evidence.log,
+            "mcse_log": evidence.error,
+            "evidence": evidence.wording(scale),
+            "note": "; ".join(filter(None, (evidence.note, caution))),
+        }
+    return frame_of(rows)
+
+
+def _evidence(posterior: Belief, prior: Belief, name: str, x: Floats, before: Floats, null: Any) -> Evidence:
+    analysis = posterior.analysis
+    model, listed = analysis.model, analysis.request.values is not None
+    own = None  # the quantity's prior in closed form: centring shifts intercepts, and sorting changes thresholds
+    if name in model.names and not listed:
+        j, shifted = model.names.index(name), model.parameters.locations
+        if not (shifted.start <= j < shifted.stop and (model.family == "ordinal" or analysis.sample.means.any())):
+            own = analysis.sample.priors.resolved(0)[j]
+    if not np.ndim(null) and not listed:
+        point = _point(null)
+        exact = own and Density(float(own.log_density(np.array([point]))[0]), 0.0, False)
+        return against_point(x, posterior.draws, exact or density_at(before, prior.draws, point), point)
+    lower, upper = _region(null) if np.ndim(null) else (_point(null) - 1e-12, _point(null) + 1e-12)
+    inside = (lower <= before) & (before <= upper)
+    share, error = prior.draws.share(inside), prior.draws.mean_error(inside)
+    if own is not None:
+        share, error = float(np.diff(own.cdf(np.array([lower, upper])))[0]), 0.0
+    return against_region((lower <= x) & (x <= upper), posterior.draws, share, error)

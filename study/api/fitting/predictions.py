@@ -1,0 +1,175 @@
+"""What a fitted model says of given rows: the outcome's mean, its categories' chances, and new outcomes."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from study import limits
+from study.api.fitting.request import Analysis
+from study.data.frames import from_frame, numeric_column
+from study.data.read import clean_name
+from study.data.table import Table, is_labelled
+from study.engines.fits import Fits
+from study.errors import StudyError
+from study.estimands.response import Response
+from study.models.model import Model
+from study.models.rows import Floats
+from study.models.sample import ROW, cluster_codes
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+UNITS = ("average", "typical")
+
+_CHUNK_VALUES = 2_000_000
+
+
+def encode_rows(analysis: Analysis, frame: pd.DataFrame) -> Table:
+    """New rows with the fit's own levels. They need its predictors, and may have its grouping columns."""
+    model, levels = analysis.model, analysis.table.levels
+    needed = {*model.design.variables, *(name for group in model.groups for name in group.design.variables)}
+    needed |= set(model.variables).intersection(model.trials.names if model.trials else ())
+    grouping = [name for name in model.formula.grouping if name in set(map(clean_name, frame.columns)) - needed]
+    known = {name: levels[name] for name in needed if name in levels}
+    table = from_frame(frame, [name for name in model.variables if name in needed] + grouping, known, labels=grouping)
+    for name in needed - known.keys():
+        numeric_column(frame, name)
+    return table
+
+
+def category_names(model: Model) -> list[Any] | None:
+    """The labels of `probability`'s categories, for the families that have it."""
+    if model.categories is None:
+        return [0, 1] if model.family in ("bernoulli", "binomial") else None
+    return [int(c) if not isinstance(c, str) and c.is_integer() else c for c in model.categories]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For the rows of `table` at the parameters `points` (d, N). Each result has rows first and points last."""
+
+    analysis: Analysis
+    table: Table
+    points: Floats
+    unit: str = "average"
+
+    def _parts(self) -> Iterator[tuple[slice, Floats]]:
+        """η for a few rows at a time."""
+        model = self.analysis.model
+        x, offset = model.design.matrix(self.table, self.analysis.sample.table)
+        step = max(_CHUNK_VALUES // (self.points.shape[1] * len(model.categories or [0])), 1)
+        for first in range(0, self.table.rows, step):
+            rows = slice(first, first + step)
+            yield rows, model.predictor(x[:, rows], offset[rows], self.points)
+
+    def _response(self, by_category: bool) -> Floats:
+        model = self.analysis.model
+        response = Response(model, by_category, self.unit == "average")
+        effects = response.effects(self.table, self.analysis.sample.table)
+        size = len(category_names(model) or ()) if by_category else 1
+        out = np.empty((self.table.rows, size, self.points.shape[1]))
+        for rows, eta in self._parts():
+            out[rows] = response.at(eta, self.points, [column[rows, None] for column in effects])
+            out[rows][np.isnan(eta[:, 0])] = np.nan
+        return out
+
+    def mean(self) -> Floats:
+        """For one trial, if the outcome is binomial."""
+        return self._response(False)[:, 0]
+
+    def expected(self) -> Floats:
+        out = self.mean()
+        out *= self.analysis.model.trials_of(self.table)[:, None]
+        return out
+
+    def probabilities(self) -> Floats:
+        return self._response(True)
+
+    def outcomes(self, rng: np.random.Generator) -> Floats:
+        """As they would be recorded, in new groups: rows that share a group share its effects."""
+        model, out = self.analysis.model, np.empty((self.table.rows, self.points.shape[1]))
+        trials = model.trials_of(self.table)
+        effects = list(self._group_effects(rng)) if self.unit == "average" else []
+        for rows, eta in self._parts():
+            for column, codes, drawn in effects:
+                eta += column[rows, None] * drawn[codes[rows]]
+            good = np.isfinite(eta).all(axis=1) & (trials[rows] >= 0)
+            out[rows] = np.nan
+            out[rows][good] = model.simulate_at(eta[good], self.points, rng, trials[rows][good])
+        return out
+
+    def _group_effects(self, rng: np.random.Generator) -> Iterator[tuple[Floats, Any, Floats]]:
+        """For each effect of each group term: its column, each row's group, and the groups' effects (G, N)."""
+        model, table, count = self.analysis.model, self.table, self.points.shape[1]
+        sds, correlations = iter(self.points[model.parameters.sds]), iter(self.points[model.parameters.correlations])
+        for group in model.groups:
+            size, named = len(group.effects), all(name in table.columns for name in group.by)
+            codes = cluster_codes(table, group.by) if named else np.arange(table.rows)
+            matrix = np.tile(np.eye(size), (count, 1, 1))
+            for j, k in itertools.combinations(range(size) if group.correlated else (), 2):
+                matrix[:, j, k] = matrix[:, k, j] = next(correlations)
+            lengths, axes = np.linalg.eigh(matrix)
+            roots = axes * np.sqrt(np.maximum(lengths, 0))[:, None]
+            standard = np.einsum("njk,gkn->jgn", roots, rng.standard_normal((codes.max() + 1, size, count)))
+            slopes = group.design.columns(table, self.analysis.sample.table)
+            for column, own in zip([np.ones(table.rows)] * group.design.has_intercept + slopes, standard, strict=True):
+                yield column, codes, own * next(sds)
+
+
+def check_size(prediction: Prediction) -> None:
+    if prediction.unit not in UNITS:
+        raise StudyError(f"unit must be 'average' (over groups) or 'typical'; got {prediction.unit!r}.")
+    rows, count = prediction.table.rows, prediction.points.shape[1]
+    if rows * count * (2 + len(category_names(prediction.analysis.model) or ())) > limits.PREDICTED_VALUES:
+        raise StudyError(
+            f"{rows:,} rows at {count:,} draws make more than {limits.PREDICTED_VALUES:,} values, the limit. "
+            "Predict fewer rows at a time, or give a smaller number as draws."
+        )
+
+
+def used_rows(analysis: Analysis) -> Any:
+    return analysis.sample.table.columns[ROW].astype(np.int64)
+
+
+def draws_dataset(prediction: Prediction, labels: Any, rng: np.random.Generator) -> "xr.Dataset":
+    import xarray as xr
+
+    model = prediction.analysis.model
+    variables: dict[str, Any] = {"expected": (("draw", "row"), prediction.expected().T)}
+    coords = {"draw": np.arange(prediction.points.shape[1]), "row": labels}
+    if categories := category_names(model):
+        variables["probability"] = (("draw", "row", "category"), prediction.probabilities().transpose(2, 0, 1))
+        coords["category"] = categories
+    variables["outcome"] = (("draw", "row"), prediction.outcomes(rng).T)
+    counted = {"ordinal_values": "1 for the first category, and so on"} if is_labelled(model.categories) else {}
+    return xr.Dataset(variables, coords, counted if model.family == "ordinal" else {})
+
+
+def estimates_dataset(prediction: Prediction, labels: Any, fits: Fits, level: float) -> "xr.Dataset":
+    """Maximum likelihood has no draws: each prediction comes with the delta method's error and limits."""
+    import xarray as xr
+
+    parts, coords = {"expected": prediction.expected()}, {"row": labels}
+    if categories := category_names(prediction.analysis.model):
+        parts["probability"], coords["category"] = prediction.probabilities(), categories
+    variables = {}
+    for name, values in parts.items():
+        found = fits.summarise(values.reshape(-1, values.shape[-1]), level)
+        for key, suffix in (("estimate", ""), ("sd", "_se"), ("lower", "_lower"), ("upper", "_upper")):
+            variables[name + suffix] = (("row", "category")[: values.ndim - 1], found[key].reshape(values.shape[:-1]))
+    return xr.Dataset(variables, coords)
+
+
+def take(table: Table, rows: Any) -> Table:
+    """These rows of one replicate, repeats and all."""
+    return Table({name: own[rows] for name, own in table.columns.items()}, table.levels, np.array([0, len(rows)]))
+
+
+def observed(analysis: Analysis) -> Floats:
+    """The outcomes fitted, on the scale of predicted ones."""
+    model, y = analysis.model, analysis.sample.y
+    return model.values[y.astype(np.intp)] if model.family == "ordinal" else y

@@ -1,0 +1,224 @@
+"""What was asked of `study.fit`, and how it binds to a DataFrame as a model and its rows."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from study.data.frames import from_frame
+from study.data.read import clean_name
+from study.data.table import Table, is_labelled
+from study.engines.settings import Settings, check_settings, cluster_of
+from study.errors import Problems, StudyError
+from study.expressions.parse import parse
+from study.models.formula import Formula, parse_formula
+from study.models.model import Model, define_model
+from study.models.sample import ROW, Sample, prepare
+from study.streams import digest
+
+INTERVALS = ("equal_tailed", "hdi")
+
+_TABLES = ("priors", "margins", "values", "parameters")
+_OPERATORS = re.compile(r"[-+*/:~|^`<>=]|\w\(|^[\d.,\s]*$")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `study.fit` but for the data, as plain values that JSON can hold."""
+
+    formula: str
+    family: str
+    link: str | None
+    trials: str | float | None
+    categories: list[Any] | dict[str, list[Any]] | None
+    priors: dict[str, str] | None
+    center_priors: bool
+    recorded: Any
+    weights: str | None
+    margins: dict[str, Any] | None
+    frequencies: str | None
+    parameters: dict[str, Any] | None
+    engine: str
+    draws: int
+    se: str | None
+    values: dict[str, list[float]] | None
+    level: float
+    interval: str
+    seed: int
+
+    def __post_init__(self) -> None:
+        problems = Problems()
+        kinds: dict[str, Any] = dict.fromkeys(("formula", "family", "engine"), (str, "text"))
+        kinds |= dict.fromkeys(("link", "weights", "frequencies"), (str | None, "text"))
+        kinds |= dict.fromkeys(_TABLES, (dict | None, "a dict"))
+        kinds |= {"categories": (list | dict | None, "a list, in order"), "seed": (int, "a whole number")}
+        kinds |= {"center_priors": (bool, "True or False")}
+        for name, (kind, words) in kinds.items():
+            if not isinstance(getattr(self, name), kind):
+                problems.add(name, f"must be {words}; got {getattr(self, name)!r:.60}.")
+        if self.interval not in INTERVALS:
+            problems.add("interval", f"must be 'equal_tailed' or 'hdi'; got {self.interval!r}.")
+        for name, value in self.parameters.items() if isinstance(self.parameters, dict) else ():
+            try:
+                np.array(value, np.float64)
+            except (TypeError, ValueError):
+                problems.add(f"parameters.{name}", f"must be a number or a list of numbers; got {value!r:.60}.")
+        problems.raise_any()
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.engine, self.draws, self.level, self.se, self.values)
+
+    def levels(self, outcome: str) -> dict[str, list[Any]]:
+        """The categories that were given, by column."""
+        return {outcome: self.categories} if isinstance(self.categories, list) else self.categories or {}
+
+
+def plain(value: Any) -> Any:
+    """Tuples, ranges, arrays and NumPy's scalars as Python's lists and numbers."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return [plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+
+
+def quote(text: str, names: Collection[str]) -> str:
+    """Put backticks around each of `names` that is not an identifier, wherever it stands outside quotes."""
+    text = unicodedata.normalize("NFC", text)
+    odd = [name for name in names if name in text and not (name.isidentifier() and name.isascii())]
+    if not odd:
+        return text
+    choices = "|".join(map(re.escape, sorted(odd, key=len, reverse=True)))
+    pattern = rf"""`[^`]*`|'[^']*'|"[^"]*"|(?<![\w.])({choices})(?![\w.])"""
+    return re.sub(pattern, lambda match: f"`{match[1]}`" if match[1] else match[0], text)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A request with the columns that it reads. `table` has every row of the data, complete or not."""
+
+    request: Request
+    table: Table
+    variables: list[str]
+    source: str = ""
+    unused: dict[str, list[str]] = field(default_factory=dict)
+
+    @cached_property
+    def model(self) -> Model:
+        request = _quoted(self.request, self.variables)
+        outcome = parse_formula(request.formula, self.variables).outcome
+        given = request.levels(outcome.label).get(outcome.label)
+        model = define_model(
+            request.formula,
+            levels=self.table.levels,
+            variables=self.variables,
+            parameters=request.parameters,
+            family=request.family,
+            link=request.link,
+            trials=request.trials,
+            categories=given and list(self.table.levels.get(outcome.label, given)),
+            priors=request.priors,
+            center_priors=request.center_priors,
+            recorded=request.recorded,
+            weights=request.weights,
+            margins=request.margins,
+            frequencies=request.frequencies,
+            cluster=cluster_of(request.se),
+        )
+        check_settings(model, request.settings)
+        return model
+
+    @cached_property
+    def sample(self) -> Sample:
+        return prepare(self.model, self.table)
+
+    @cached_property
+    def gaps(self) -> dict[str, int]:
+        """How many values each column lacks."""
+        counts = {name: int(np.isnan(self.table.columns[name]).sum()) for name in self.model.variables}
+        return {name: count for name, count in counts.items() if count}
+
+    @cached_property
+    def data_key(self) -> str:
+        columns = {name: self.table.columns[name] for name in self.model.variables}
+        hashes = {name: hashlib.sha256(column.tobytes()).hexdigest() for name, column in columns.items()}
+        return digest(hashes, dict(self.table.levels))
+
+    @cached_property
+    def model_key(self) -> str:
+        """Covers the priors as resolved, so that a default that changes with the package changes it too."""
+        priors = [str(prior) for prior in self.sample.priors.resolved(0)]
+        return digest(asdict(self.request), self.model.names, priors)
+
+
+def _quoted(request: Request, variables: Collection[str]) -> Request:
+    """Let a column be named as it is, spaces and all, unless its name could be read as part of a formula."""
+    names = [name for name in variables if not _OPERATORS.search(name)]
+    texts = {"formula": request.formula, "weights": request.weights, "trials": request.trials}
+    quoted: dict[str, Any] = {k: quote(t, names) for k, t in texts.items() if isinstance(t, str) and t not in variables}
+    return replace(request, **quoted)
+
+
+def bind(request: Request, frame: pd.DataFrame) -> Analysis:
+    """Check and encode the columns that the request reads."""
+    variables = list(dict.fromkeys(map(clean_name, frame.columns)))
+    quoted, cluster, problems = _quoted(request, variables), cluster_of(request.se), Problems()
+    options = [quoted.weights, quoted.trials, quoted.frequencies, cluster]
+    with problems.at("formula"):
+        formula = parse_formula(quoted.formula, [name for name in variables if name not in options])
+    problems.raise_any()
+    read = [*formula.names, *options, *(request.margins or ())]
+    for text in (quoted.weights, quoted.trials):
+        with suppress(StudyError):  # defining the model reports it, with the other faults
+            read += sorted(parse(text).names) if isinstance(text, str) and text not in variables else []
+    outcome, declared = formula.outcome.label, request.levels(formula.outcome.label)
+    for name in declared.keys() - {outcome, *variables}:
+        problems.add("categories", f"there is no column {name!r}.")
+    problems.raise_any()
+    table = from_frame(
+        frame,
+        [name for name in variables if name in read],
+        declared,
+        ordinal=[outcome] if request.family == "ordinal" else [],
+        labels=[*formula.grouping, *filter(None, [cluster])],
+    )
+    table, unused = _settle_levels(table, formula, request, {outcome, *declared})
+    numbers = frame.index.to_numpy(np.float64) if frame.index.dtype.kind in "iu" else np.arange(float(len(frame)))
+    table = Table({**table.columns, ROW: numbers}, table.levels, table.starts)
+    return Analysis(request, table, variables, frame.attrs.get("source", ""), unused)
+
+
+def _settle_levels(
+    table: Table, formula: Formula, request: Request, fixed: Collection[str]
+) -> tuple[Table, dict[str, list[str]]]:
+    """Give levels to numbers that are used as categories, and take from a predictor those that no complete row has."""
+    columns, levels, unused = dict(table.columns), dict(table.levels), {}
+    complete = ~np.isnan(sum(columns.values(), np.zeros(table.rows)))
+    if request.frequencies in columns:
+        complete &= columns[request.frequencies] != 0
+    if not complete.any():
+        gaps = ", ".join(f"{name} in {count:,}" for name, c in columns.items() if (count := np.isnan(c).sum()))
+        raise StudyError(f"No row is complete, so there is nothing to fit. Values are missing for {gaps or 'none'}.")
+    margins = request.margins or {}
+    for name in {*formula.categorical, *margins} & columns.keys() - levels.keys():
+        levels[name] = tuple(np.unique(columns[name][complete]).tolist())
+    for factor in formula.terms.factors:
+        name, own = factor.label, levels.get(factor.label, ())
+        if is_labelled(own) and name not in fixed and name not in margins:
+            held = np.bincount(columns[name][complete].astype(np.intp), minlength=len(own)) > 0
+            if not held.all():
+                unused[name] = [str(level) for level, kept in zip(own, held, strict=True) if not kept]
+                levels[name] = tuple(str(level) for level, kept in zip(own, held, strict=True) if kept)
+                places = np.append(np.maximum(np.cumsum(held) - 1.0, 0), np.nan)
+                columns[name] = places[np.nan_to_num(columns[name], nan=-1).astype(np.intp)]
+        if len(levels.get(name, ())) == 1:
+            raise StudyError(f"column {name!r}: all rows used hold {levels[name][0]!r}. Take it out of the formula.")
+    return Table(columns, levels, table.starts), unused
