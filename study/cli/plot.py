@@ -1,14 +1,15 @@
 """`study plot`."""
 
+import re
 from typing import Any
 
 import click
 
-from study.cli.showing import where_option
+from study.cli.showing import results_folder, where_option
 
 
 @click.command("plot")
-@click.argument("results", type=click.Path())
+@click.argument("results", type=click.Path(), required=False)
 @click.argument("kind", default="overview")
 @click.option("--estimand", metavar="NAME", help="By default the first.")
 @click.option("--measure", metavar="NAME", help="For lines, lollipop, nested_loop and heat.")
@@ -23,16 +24,14 @@ from study.cli.showing import where_option
 @click.option(
     "--out", type=click.Path(dir_okay=False), help="A .png, .svg or .pdf file. By default in the run's folder."
 )
-def command(results: str, kind: str, estimand: str | None, out: str | None, **options: Any) -> None:
+def command(results: str | None, kind: str, estimand: str | None, out: str | None, **options: Any) -> None:
     """Draw the results in the folder RESULTS.
 
     KIND is overview, lines, lollipop, nested_loop, heat, curve, zip, distribution, versus, dag or a measure's name.
     """
-    import re
-
     from study.api.results import load
 
-    loaded = load(results)
+    loaded = load(results_folder(results))
     name = "_".join(filter(None, (kind, estimand, options["measure"])))
     path = out or loaded.folder / (re.sub(r"[^\w-]", "_", name) + ".png")
     loaded.plot(kind, estimand, path=path, **options)

@@ -1,6 +1,9 @@
 """The options that the commands share for choosing what a table or a figure shows."""
 
+import os
+import shutil
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -52,8 +55,6 @@ table_options = _together(
 
 def show_table(findings: Any, estimand: str | None, options: Mapping[str, Any]) -> None:
     """Print or write the table that `table_options` ask for."""
-    import shutil
-
     again = {"reference": options["reference"], "complete": options["complete"]}
     if options["compare"]:
         measures = None if "all" in options["measures"] else options["measures"]
@@ -75,8 +76,18 @@ def show_table(findings: Any, estimand: str | None, options: Mapping[str, Any]) 
 
 def spare(source: str, *outputs: str | None) -> None:
     """Refuse to write over the file that was read."""
-    import os
-
     for output in filter(None, outputs):
         if os.path.exists(output) and os.path.samefile(source, output):
             raise StudyError(f"{output} is the file of estimates itself. Choose another name for the output.")
+
+
+def results_folder(given: str | None) -> Path:
+    """The folder that was named; for a spec, the one that its run wrote; for nothing, the only one in outputs/."""
+    if given:
+        path = Path(given)
+        return Path("outputs", path.stem) if path.suffix == ".toml" and not path.is_dir() else path
+    runs = sorted(path for path in Path("outputs").glob("*") if (path / "store").is_dir() or (path / "summary.nc").exists())
+    if len(runs) != 1:
+        found = f"There are several: {', '.join(map(str, runs[:10]))}." if runs else "There is none in outputs/."
+        raise StudyError(f"Name the folder that `study run` wrote. {found}")
+    return runs[0]

@@ -41,7 +41,7 @@ def command(file: str, plots: tuple[tuple[str, str], ...], report: str | None, *
 
     frame = read(file, **{name: options[name] for name in READING})
     spare(file, options["out"], report, *(path for _, path in plots))
-    numbers = {name: _column_or_number(options[name], frame) for name in ("truth", "df")}
+    numbers: dict[str, Any] = {name: _column_or_number(options[name], frame) for name in ("truth", "df")}
     again = {"reference": options["reference"], "complete": options["complete"]}
     summary = summarize(frame, **{name: options[name] for name in _COLUMNS}, **numbers, **again)
     if not (options["measures"] or options["across"]) and summary["n_ok"].size <= _MOST_IN_FULL and summary.dims:

@@ -28,7 +28,7 @@ def _p_values(summary: xr.Dataset) -> xr.Dataset:
     found = {}
     if "bias_mcse" in summary and "n_ok" in summary:
         truth_error = summary["truth_error"].fillna(0.0) if "truth_error" in summary else 0.0
-        error = np.hypot(summary["bias_mcse"], truth_error) + _ROUNDING * abs(summary["truth"])
+        error = (summary["bias_mcse"] ** 2 + truth_error**2) ** 0.5 + _ROUNDING * abs(summary["truth"])
         t = (abs(summary["bias"]) / error).where(summary["bias"] != 0, 0.0).where(error.notnull())
         found["bias"] = 2 * special.stdtr(summary["n_ok"] - 1.0, -t)
     if "coverage_mcse" in summary and "n_ok" in summary:

@@ -90,7 +90,7 @@ def _estimand(subject: Subject, flagged: xr.Dataset, in_full: bool) -> dict[str,
     shown = [tables.brief(subject, flagged, labelled=True)] if tables.was_run(subject).any() else []
     answered = subject.answered()
     light = _few_points(answered)
-    readable = 0 < light.summary["n_ok"].sum() <= _MOST_VALUES
+    readable = 0 < int(light.summary["n_ok"].sum()) <= _MOST_VALUES
     if in_full and readable and light.method in light.free and light.summary.attrs.get("paired", True):
         shown += _comparisons(light)
     further = list(filter(light.has, _FURTHER))

@@ -3,6 +3,7 @@
 import html
 import re
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -20,7 +21,11 @@ _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "]": "{]}",
     "*": "{*}",
     "−": "$-$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
 }
+# pdfLaTeX knows Greek letters only by name.
+_LATEX |= {c: f"$\\{unicodedata.name(c).split()[-1].lower().replace('lamda', 'lambda')}$" for c in "αβγδεζηθικλμνξπρστυφχψω"}
 
 
 @dataclass(frozen=True)

@@ -145,7 +145,7 @@ class Subject:
         if not good.any():
             return self
         subject = replace(self, summary=self.summary.isel({self.method: good > 0}))
-        lost = [self.describe({self.method: index}) for index in np.flatnonzero((good == 0) & (failed > 0))]
+        lost = [self.describe({self.method: int(at)}) for at in np.flatnonzero((good == 0) & (failed > 0))]
         return subject.noting(f"every fit of {', '.join(lost)} failed") if lost else subject
 
     def replicates(self) -> xr.Dataset:

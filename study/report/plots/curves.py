@@ -46,7 +46,7 @@ def draw_curves(axis: Any, part: Subject, x: str, by: Sequence[str], only: dict[
 
 
 def curve_legend(subject: Subject, by: Sequence[str], average: bool = True) -> list[tuple[Any, str]]:
-    only = f.series(subject, [])[0][1] | {"marker": ""}
+    only: dict[str, Any] = f.series(subject, [])[0][1] | {"marker": ""}
     lines = f.series_legend(subject, by, marker="") or [
         (Line2D([], [], **only), "Mean estimate" if average else "Estimate")
     ]

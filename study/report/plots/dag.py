@@ -34,13 +34,13 @@ def dag(
     width, height = max(np.ptp(xs) + _COLUMN, 5.0), np.ptp(ys) + _NODE
     shrink = min(1.0, _LARGEST / max(width, height))
     figure = canvas(width * shrink, height * shrink + 0.6)
-    axis = figure.add_subplot()
+    axis: Any = figure.add_subplot()
     middle = (xs.min() + xs.max()) / 2
     axis.set(xlim=(middle - width / 2, middle + width / 2), ylim=(ys.max() + _NODE / 2, ys.min() - _NODE / 2))
     axis.set_axis_off()
     texts = {}
     for node in nodes:
-        frame = {"boxstyle": "round,pad=0.5,rounding_size=0.9", "facecolor": "#E5F1F8", "edgecolor": "#E5F1F8"}
+        frame: dict[str, Any] = {"boxstyle": "round,pad=0.5,rounding_size=0.9", "facecolor": "#E5F1F8", "edgecolor": "#E5F1F8"}
         if node in hidden:
             frame |= {"facecolor": "white", "edgecolor": MUTED, "linestyle": "--"}
         if node in boxed:

@@ -108,7 +108,8 @@ def distribution(subject: Subject, colour: str | None = None) -> Figure:
         values = [estimate - truth if varies else estimate for estimate, truth in pairs]
         truths = np.zeros(1) if varies else np.unique(part.summary["truth"].values)
         _limit_x(axis, [*values, np.repeat(truths, values[0].size // 10 + 1)])
-        edges = np.linspace(*axis.get_xlim(), int(np.clip(1.3 * np.sqrt(values[0].size), 12, 60)))
+        low, high = axis.get_xlim()
+        edges = np.linspace(low, high, int(np.clip(1.3 * np.sqrt(values[0].size), 12, 60)))
         for x, (_, look, _) in zip(values, looks, strict=True):
             heights = np.histogram(x[np.isfinite(x)], edges)[0] / max(np.isfinite(x).sum(), 1)
             axis.stairs(heights, edges, fill=True, color=look["color"], alpha=0.2)
