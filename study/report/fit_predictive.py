@@ -32,7 +32,6 @@ class Sweep:
     def label(self, axis: Any) -> None:
         axis.set_xlabel(plain(self.name, 50))
         if self.ticks:
-            axis.set_xticks(range(len(self.ticks)))
             level_ticks(axis, self.ticks)
 
     def title(self, text: str) -> str:
@@ -115,9 +114,7 @@ def bar_check(
     axis.bar(places, heights(observed), color=_OBSERVED)
     axis.vlines(places, lower, upper, color=POSTERIOR)
     axis.plot(places, median, "o", color=POSTERIOR)
-    every = 1 if named else math.ceil(sum(len(name) + 2 for name in names) / 60)
-    axis.set_xticks(places[::-every][::-1])
-    level_ticks(axis, names[::-every][::-1])
+    level_ticks(axis, names)
     axis.grid(axis="x", visible=False)
     axis.set(xlabel=plain(outcome, 60), ylabel="Count" if (weights == 1).all() else "Weighted count")
     simulations = Line2D([], [], color=POSTERIOR, marker="o"), f"Simulated: median and {100 * level:g}% interval"

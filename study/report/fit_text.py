@@ -82,6 +82,12 @@ def summary_sheet(summary: pd.DataFrame, level: float, interval: str, draws: int
     return Sheet("", header, rows, 1, " ".join(notes))
 
 
+def summary_csv(summary: pd.DataFrame) -> str:
+    from study.report.tables import inert
+
+    return summary.rename(index=inert).to_csv(lineterminator="\n")
+
+
 def share_text(share: float, error: float, resolution: float) -> str:
     """A share with its error. Draws cannot show that one is 0 or 1, only that it is within `resolution` of that."""
     if min(share, 1 - share) >= resolution:

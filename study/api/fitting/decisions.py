@@ -31,12 +31,6 @@ def frame_of(rows: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="parameter"))
 
 
-def _effects(belief: Belief, quantities: Quantities) -> Quantities:
-    """By default an index is for the slopes, or for every parameter of a model without any."""
-    model = belief.analysis.model
-    return quantities if quantities is not None else model.names[model.parameters.slopes] or model.names
-
-
 def _region(region: Any) -> tuple[float, float]:
     try:
         lower, upper = map(float, region)
@@ -53,8 +47,8 @@ def _point(null: Any) -> float:
     return float(null)
 
 
-def probability(belief: Belief, statement: str) -> Probability:
-    (holds,) = belief.values(statement).values()
+def probability(belief: Belief, statement: str, derived: Mapping[str, str]) -> Probability:
+    holds = belief.values({**derived, statement: statement})[statement]
     if not np.isin(holds, (0, 1)).all():
         raise StudyError(f"{statement} is a number, not a statement. Compare it with something: {statement} > 0.")
     share = Probability(belief.draws.share(holds == 1))
@@ -65,7 +59,7 @@ def probability(belief: Belief, statement: str) -> Probability:
 
 def direction(belief: Belief, quantities: Quantities, null: float) -> pd.DataFrame:
     rows, null = {}, _point(null)
-    for name, x in belief.values(_effects(belief, quantities)).items():
+    for name, x in belief.values(quantities).items():
         side = max(x > null, x < null, key=belief.draws.share)
         share = belief.draws.share(side)
         rows[name] = {"pd": share, "p": min(2 * (1 - share), 1.0), "mcse_pd": belief.draws.mean_error(side)}
@@ -76,7 +70,7 @@ def rope(belief: Belief, quantities: Quantities, region: Sequence[float]) -> pd.
     (lower, upper), rows = _region(region), {}
     model = belief.analysis.model
     slopes = belief.values(model.names[model.parameters.slopes] or None)
-    for name, x in belief.values(_effects(belief, quantities)).items():
+    for name, x in belief.values(quantities).items():
         inside = (lower <= x) & (x <= upper)
         others = [other for other in slopes if other != name and name in slopes]
         tied = [other for other in others if abs(belief.draws.correlation(x, slopes[other])) > _STRONG_CORRELATION]
@@ -89,7 +83,6 @@ def bayes_factor(posterior: Belief, prior: Belief, quantities: Quantities, null:
     model, rows = posterior.analysis.model, {}
     if model.is_weighted:
         raise StudyError("A weighted likelihood is no probability of the data, so it gives no Bayes factor.")
-    quantities = _effects(posterior, quantities)
     defaults = {name for each in model.priors if each.is_default for name in model.names[each.span]}
     before = prior.values(quantities)
     for name, x in posterior.values(quantities).items():

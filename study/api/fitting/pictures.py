@@ -74,8 +74,6 @@ class Pictures:
         return fit_plots.densities(after, self.belief.draws, before, prior.draws, listed, title)
 
     def intervals(self, quantities: Quantities = None) -> Figure:
-        model = self.analysis.model
-        quantities = quantities or model.names[model.parameters.slopes] or None
         return fit_plots.intervals(
             self.summary(quantities), self.summary(quantities, level=0.5), self.analysis.request.level
         )

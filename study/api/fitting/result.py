@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,7 @@ from study.errors import StudyError
 from study.models.rows import Floats
 from study.posterior.draws import Chains
 from study.report import fit_text
+from study.report.files import write
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -49,6 +50,11 @@ class Fit:
     def names(self) -> list[str]:
         """The parameters."""
         return list(self._analysis.model.names)
+
+    @property
+    def effects(self) -> list[str]:
+        """What the indices and the intervals plot are for by default: the slopes, or all parameters without any."""
+        return self.names[self._analysis.model.parameters.slopes] or self.names
 
     @property
     def is_bayesian(self) -> bool:
@@ -118,23 +124,26 @@ class Fit:
         chosen = belief.draws.resample(self._request.draws, belief.rng("resample"))
         return pd.DataFrame({name: x[chosen] for name, x in belief.values(quantities).items()}).rename_axis("draw")
 
-    def probability(self, statement: str, *, prior: bool = False) -> Probability:
-        """The probability of a statement such as "T > 0.3 and C < 1": a float, with its error as `.mcse`."""
-        return decisions.probability(self._prior if prior else self._posterior, statement)
+    def probability(self, statement: str, *, prior: bool = False, derived: Mapping[str, str] | None = None) -> Probability:
+        """The probability of a statement such as "T > 0.3 and C < 1": a float, with its error as `.mcse`.
+
+        `derived` names expressions for the statement to use.
+        """
+        return decisions.probability(self._prior if prior else self._posterior, statement, derived or {})
 
     def direction(self, quantities: Quantities = None, *, null: float = 0.0) -> pd.DataFrame:
         """The probability of direction, pd = max(P(θ < null), P(θ > null)), and its two-sided p-value 2 (1 - pd)."""
-        return decisions.direction(self._posterior, quantities, null)
+        return decisions.direction(self._posterior, quantities or self.effects, null)
 
     def rope(self, quantities: Quantities = None, *, region: Sequence[float]) -> pd.DataFrame:
         """The share of the whole posterior in a region of practical equivalence, such as (-0.1, 0.1)."""
-        return decisions.rope(self._posterior, quantities, region)
+        return decisions.rope(self._posterior, quantities or self.effects, region)
 
     def bayes_factor(
         self, quantities: Quantities = None, *, null: float | Sequence[float] = 0.0, scale: str = "jeffreys"
     ) -> pd.DataFrame:
         """The Bayes factor against a point (Savage–Dickey) or an interval, worded as by "jeffreys" or "raftery"."""
-        return decisions.bayes_factor(self._posterior, self._prior, quantities, null, scale)
+        return decisions.bayes_factor(self._posterior, self._prior, quantities or self.effects, null, scale)
 
     def group_effects(self, *, level: float | None = None) -> pd.DataFrame:
         """Each group's random intercept. For maximum likelihood it is conditional on the estimates."""
@@ -220,11 +229,16 @@ class Fit:
         from study.api.fitting.pictures import Pictures
 
         pictures = Pictures(self._points, self._fits, lambda: self._prior, self.summary)
+        quantities = quantities or (self.effects if kind == "intervals" else None)
         return pictures.draw(kind, options | ({} if quantities is None else {"quantities": quantities}), path)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the draws, the model and the columns used, for `study.load_fit`."""
         return write_fit(Path(path), self._analysis, self._fits)
+
+    def to_csv(self, path: str | os.PathLike[str], quantities: Quantities = None) -> Path:
+        """Write the summary with all its digits. A name that a spreadsheet would run as a formula stays text."""
+        return write(Path(path), fit_text.summary_csv(self.summary(quantities)))
 
     def text(
         self, quantities: Quantities = None, *, level: float | None = None, interval: str | None = None, width: int = 88

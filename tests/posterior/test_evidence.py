@@ -1,0 +1,53 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from study.posterior.density import density_at
+from study.posterior.draws import Weighted
+from study.posterior.evidence import Evidence
+
+SIZE = 8192
+EQUAL = Weighted(np.full(SIZE, 1 / SIZE))
+
+
+@pytest.mark.parametrize(
+    ("distribution", "point"),
+    [
+        (stats.norm(1e6, 1e-3), 1e6),
+        (stats.norm(), 3),
+        (stats.expon(), 0),
+        (stats.uniform(), 1),
+        (stats.beta(8, 4), 0.5),
+        (stats.cauchy(), 0),
+        (stats.cauchy(), 4),
+        (stats.gamma(3), 7),
+    ],
+)
+def test_the_density_at_a_point(distribution, point):
+    found = [density_at(distribution.rvs(SIZE, random_state=seed), EQUAL, point) for seed in range(30)]
+    logs, errors = np.array([each.log for each in found]), np.array([each.error for each in found])
+    assert logs.mean() == pytest.approx(distribution.logpdf(point), abs=0.03 + 3 * logs.std() / np.sqrt(30))
+    assert np.sqrt(np.mean(errors**2)) / logs.std() == pytest.approx(1, abs=0.45)  # 30 values: ±13%
+    assert not any(each.extrapolated for each in found)
+
+
+def test_a_point_beyond_the_draws_is_marked():
+    found = density_at(np.random.default_rng(0).normal(size=SIZE), EQUAL, 8)
+    assert found.extrapolated
+    assert found.log == pytest.approx(stats.norm.logpdf(8), abs=4 * found.error)
+
+
+@pytest.mark.parametrize(
+    ("factor", "scale", "words"),
+    [
+        (2, "jeffreys", "anecdotal evidence against"),
+        (1 / 15, "jeffreys", "strong evidence for"),
+        (15, "raftery", "positive evidence against"),
+        (120, "jeffreys", "extreme evidence against"),
+        (120, "raftery", "strong evidence against"),
+    ],
+)
+def test_wording(factor, scale, words):
+    assert Evidence(math.log(factor), 0).wording(scale) == f"{words} the null"
