@@ -36,6 +36,8 @@ class Findings:
         fits: Any
         provenance: Any
 
+        def failures(self) -> pd.DataFrame: ...
+
     def table(self, estimand: str | None = None, *, where: Where = None) -> pd.DataFrame:
         """Every measure at full precision, with a row for each estimand, cell, method and point."""
         subjects = self._subjects(estimand, where)
@@ -87,9 +89,10 @@ class Findings:
         `complete` keeps only the replicates in which every method succeeded. `own` adds measures by name: functions
         of any of the arrays estimate, sd, lower, upper, p, truth and error, with a "bootstrap" or "jackknife" error.
         """
-        subject = self._subjects(estimand)[0]
-        options: dict[str, Any] = {"reference": reference, "complete": complete, "own": own, "resampling": resampling}
-        return attach(measures_of.measure(subject.replicates(), **options), subject.load)
+        replicates = self._subjects(estimand)[0].replicates()
+        replicates = measures_of.complete_cases(replicates) if complete else replicates
+        summary = measures_of.measure(replicates, reference=reference, own=own, resampling=resampling)
+        return attach(summary, replicates.copy)
 
     def compare(
         self,
@@ -139,7 +142,17 @@ class Findings:
         path = Path(path or Path(getattr(self, "folder", ".")) / "report.html")
         if path.suffix.lower() not in (".html", ".htm"):
             raise StudyError(f"A report is a web page: end the name {path} with .html.")
-        return write(path, page(self._subjects(), self.flags(), self.plan, self.fits, self.provenance))
+        subjects = self._subjects()
+        if not all(subject.is_whole for subject in subjects):
+            raise StudyError("A report needs a whole summary, and this is a comparison or a part of one.")
+        title = self.provenance.get("title") or f"A simulation study of {subjects[0].labels.name(subjects[0].name)}"
+        return write(path, page(subjects, self.flags(), title, **self._about_the_run(subjects[0].labels)))
+
+    def _about_the_run(self, labels: Labels) -> dict[str, Any]:
+        from study.report.engines import engines_sheet, failures_sheet
+
+        about = {"engines": engines_sheet(self.fits, labels), "failures": failures_sheet(self.failures(), labels)}
+        return about | {"provenance": self.provenance}
 
     def __str__(self) -> str:
         return self.text()
@@ -209,6 +222,9 @@ class SummaryFindings(Findings):
     @property
     def replicates(self) -> dict[str, xr.Dataset]:  # type: ignore[override]
         return {subject.name: subject.replicates() for subject in self._subjects()}
+
+    def _about_the_run(self, labels: Labels) -> dict[str, Any]:
+        return {}
 
     def _subject(self, name: str) -> Subject:
         summary = self.summary[name]

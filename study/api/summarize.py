@@ -15,7 +15,7 @@ from study.api.findings import attach
 from study.data.read import read_table
 from study.errors import Problems, StudyError, suggest
 from study.measures.estimates import as_replicates
-from study.measures.summary import OwnMeasures, measure
+from study.measures.summary import OwnMeasures, complete_cases, measure
 from study.report.labels import Labels
 
 _ALTERNATIVES = ("two_sided", "greater", "less")
@@ -68,8 +68,8 @@ def summarize(
     replicates = as_replicates(frame, sources, by, replicate, {k: v for k, v in attrs.items() if v is not None})
     words = Labels.read(labels or {}, {dim: replicates[dim].values.tolist() for dim in by})
     replicates.attrs |= {"estimand": estimate or "estimate", "labels": json.dumps(asdict(words))}
-    summary = measure(replicates, reference=reference, complete=complete, own=own, resampling=resampling)
-    return attach(summary, replicates.copy)
+    replicates = complete_cases(replicates) if complete else replicates
+    return attach(measure(replicates, reference=reference, own=own, resampling=resampling), replicates.copy)
 
 
 def _check(sources: Mapping[str, Any], attrs: Mapping[str, Any], by: Sequence[str], replicate: str | None) -> None:

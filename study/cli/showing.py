@@ -86,7 +86,9 @@ def results_folder(given: str | None) -> Path:
     if given:
         path = Path(given)
         return Path("outputs", path.stem) if path.suffix == ".toml" and not path.is_dir() else path
-    runs = sorted(path for path in Path("outputs").glob("*") if (path / "store").is_dir() or (path / "summary.nc").exists())
+    runs = sorted(
+        path for path in Path("outputs").glob("*") if (path / "store").is_dir() or (path / "summary.nc").exists()
+    )
     if len(runs) != 1:
         found = f"There are several: {', '.join(map(str, runs[:10]))}." if runs else "There is none in outputs/."
         raise StudyError(f"Name the folder that `study run` wrote. {found}")

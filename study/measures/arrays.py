@@ -10,26 +10,23 @@ from study.measures.influence import mean, wilson
 _BLOCK_VALUES = 1 << 15  # a block's arrays then stay in the processor's cache
 
 
-def measure_arrays(
-    columns: Mapping[str, np.ndarray], question: Question, complete: bool = False
-) -> dict[str, np.ndarray]:
+def measure_arrays(columns: Mapping[str, np.ndarray], question: Question) -> dict[str, np.ndarray]:
     """Each variable of a summary, of shape (methods, quantities).
 
     `columns` holds `status` and any of estimate, sd, lower, upper, p and truth, each with three axes and broadcastable
     to (methods, quantities, replicates). A truth that is the same in every replicate has a last axis of length 1.
     """
-    return blockwise(_summarise, columns, question, complete)
+    return blockwise(_summarise, columns, question)
 
 
 def blockwise(
     summarise: Callable[[Block], dict[str, np.ndarray]],
     columns: Mapping[str, np.ndarray],
     question: Question,
-    complete: bool,
 ) -> dict[str, np.ndarray]:
     """Apply `summarise` to a few quantities at a time, and join its arrays along that axis."""
     with np.errstate(all="ignore"):
-        parts = [summarise(Block(part, question, complete)) for part in _split(columns)]
+        parts = [summarise(Block(part, question)) for part in _split(columns)]
     return {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
 
 

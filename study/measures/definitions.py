@@ -26,18 +26,14 @@ class Question:
 class Block:
     """Replicates as arrays of shape (methods, quantities, replicates), NaN wherever a fit gave no answer.
 
-    `columns` holds any of COLUMNS, each broadcastable to that shape. With `complete`, a replicate counts only if no
-    method that ran any is without an answer to it.
+    `columns` holds any of COLUMNS, each broadcastable to that shape.
     """
 
-    def __init__(self, columns: Mapping[str, np.ndarray], question: Question, complete: bool = False) -> None:
+    def __init__(self, columns: Mapping[str, np.ndarray], question: Question) -> None:
         self.question = question
         shape = np.broadcast_shapes(*(column.shape for column in columns.values()))
         status = np.broadcast_to(columns["status"], shape)
         self.ok, self.tried = status == OK, status != NOT_RUN
-        if complete:
-            self.ok &= (self.ok | ~self.tried.any(-1, keepdims=True)).all(0)
-            self.tried = self.ok
         everywhere = self.ok.all()
 
         def answers(name: str) -> np.ndarray:

@@ -86,6 +86,8 @@ def _factor(frame: pd.DataFrame, name: str) -> Factor:
     else:
         table = from_frame(frame, [name], labels=[name])
         codes, levels = np.fmax(table.columns[name], -1).astype(np.intp), np.array(table.levels[name])
+    if levels.dtype == bool:
+        levels = levels.astype(str)  # xarray would take True and False for a mask
     if codes.min() < 0:
         problems.add(f"column {name!r}", f"{name_row(frame, int(codes.argmin()))} has no value. Fill it in.")
     problems.raise_any()

@@ -55,10 +55,11 @@ class Layout:
         if "status" not in self.columns:
             self.columns["status"] = np.where(np.isnan(self.columns["estimate"]), FAILED, OK).astype(np.int8)
         attrs, methods = replicates.attrs, replicates.sizes.get(self.method, 1)
-        reference = attrs.get("reference") if reference is None else reference
+        if reference is None and methods > 1 and attrs.get("reference") in map(str, replicates[self.method].values):
+            reference = attrs["reference"]
         if reference is not None and self.method not in replicates.coords:
             raise StudyError(f"There are no methods among which to find the reference {reference!r}.")
-        first = 0 if reference is None or methods == 1 else position(replicates, self.method, reference)
+        first = 0 if reference is None else position(replicates, self.method, reference)
         self.question = Question(
             level=float(attrs.get("level", 0.95)),
             null=attrs.get("null"),

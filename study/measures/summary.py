@@ -9,9 +9,9 @@ import xarray as xr
 from study.errors import StudyError, suggest
 from study.measures.arrays import blockwise, measure_arrays
 from study.measures.custom import OwnMeasure
-from study.measures.definitions import MEASURES, Block
+from study.measures.definitions import MEASURES, NOT_RUN, OK, Block
 from study.measures.influence import Z95
-from study.measures.layout import Layout, columns_of
+from study.measures.layout import Layout, columns_of, method_dim
 
 OwnMeasures = Mapping[str, Callable[..., float]]
 CONTRASTS = ("difference", "ratio")
@@ -31,8 +31,8 @@ def measure(
     alternative. `reference` is the method that `precision_gain` is over, by default the first. `complete` keeps only
     the replicates in which every method succeeded. `own` adds a user's measures by name.
     """
-    layout = _layout(replicates, reference, complete)
-    arrays = measure_arrays(layout.columns, layout.question, complete)
+    layout = Layout(complete_cases(replicates) if complete else replicates, reference)
+    arrays = measure_arrays(layout.columns, layout.question)
     for name, function in (own or {}).items():
         if name in arrays or name in replicates.dims:
             raise StudyError(f"A summary already has {name!r}: give your measure another name.")
@@ -41,7 +41,7 @@ def measure(
             statistic = OwnMeasure(name, function, resampling)(block)
             return {name: statistic.value, f"{name}_mcse": statistic.error}
 
-        arrays |= blockwise(summarise, layout.columns, layout.question, complete)
+        arrays |= blockwise(summarise, layout.columns, layout.question)
     summary = layout.dataset(arrays)
     used = {column.name for column in columns_of(replicates).values()}
     return summary.assign(
@@ -62,7 +62,8 @@ def compare(
     """Each method's measures minus, or over, the reference method's, with errors from pairing the replicates."""
     if contrast not in CONTRASTS:
         raise StudyError(f"Unknown contrast {contrast!r}. {suggest(contrast, CONTRASTS)}")
-    layout = _layout(replicates, reference, True)
+    check_paired(replicates)
+    layout = Layout(complete_cases(replicates) if complete else replicates, reference)
     question, base = layout.question, layout.question.reference
     if base is None:
         raise StudyError("A comparison needs at least two methods; there is one.")
@@ -85,13 +86,21 @@ def compare(
             found[name], found[f"{name}_mcse"] = gap.value, np.where(unbounded, np.inf, gap.error)
         return found
 
-    comparison = layout.dataset(blockwise(summarise, layout.columns, question, complete))
+    comparison = layout.dataset(blockwise(summarise, layout.columns, question))
     others = [index for index in range(replicates.sizes[layout.method]) if index != base]
     return comparison.isel({layout.method: others}).assign_attrs(contrast=contrast)
 
 
-def _layout(replicates: xr.Dataset, reference: Any, needs_pairs: bool) -> Layout:
-    layout = Layout(replicates, reference)
-    if needs_pairs and not layout.question.paired:
+def complete_cases(replicates: xr.Dataset) -> xr.Dataset:
+    """With the replicates in which any method has no answer counted as not run. A method that ran none has no say."""
+    if (method := method_dim(replicates)) not in replicates.dims:
+        return replicates
+    check_paired(replicates)
+    status = columns_of(replicates)["status"]
+    kept = ((status == OK) | (status == NOT_RUN).all("replicate")).all(method)
+    return replicates.assign({status.name: status.where(kept, NOT_RUN)})
+
+
+def check_paired(dataset: xr.Dataset) -> None:
+    if not dataset.attrs.get("paired", True):
         raise StudyError("The methods' rows are not paired: name the column that numbers the replicates, `replicate`.")
-    return layout

@@ -41,5 +41,7 @@ def failures_sheet(failures: pd.DataFrame, labels: Labels) -> Sheet:
     for (method, kind), group in failures.groupby(["method", "kind"], sort=False):
         common, rest = group.head(_MOST_REASONS), group["count"].iloc[_MOST_REASONS:].sum()
         reasons = [*zip(common["reason"], common["count"], strict=True), *[("other reasons", rest)] * bool(rest)]
-        rows += [[labels.level("method", method), kind, text[:_REASON_LETTERS], f"{count:,}"] for text, count in reasons]
+        rows += [
+            [labels.level("method", method), kind, text[:_REASON_LETTERS], f"{count:,}"] for text, count in reasons
+        ]
     return Sheet("Failures and warnings", [labels.name("method"), "kind", "reason", "fits"], rows, 3)

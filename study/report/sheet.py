@@ -25,7 +25,9 @@ _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "≥": r"$\ge$",
 }
 # pdfLaTeX knows Greek letters only by name.
-_LATEX |= {c: f"$\\{unicodedata.name(c).split()[-1].lower().replace('lamda', 'lambda')}$" for c in "αβγδεζηθικλμνξπρστυφχψω"}
+_LATEX |= {
+    c: f"$\\{unicodedata.name(c).split()[-1].lower().replace('lamda', 'lambda')}$" for c in "αβγδεζηθικλμνξπρστυφχψω"
+}
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,11 @@ class Subject:
         """The measures that have a value somewhere."""
         return [str(name) for name in self.summary.data_vars if f"{name}_mcse" in self.summary and self.has(str(name))]
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a summary with all its variables, rather than a comparison or a choice of measures."""
+        return all(name in self.summary for name in ("truth", "mean_estimate", "mean_lower", "mean_upper", "n_ok"))
+
     def has(self, variable: str) -> bool:
         return variable in self.summary and not np.isnan(self.summary[variable].values).all()
 
@@ -152,7 +157,9 @@ class Subject:
         whole = self.load()
         kept = {name: x.values for name, x in self.summary.coords.items() if name in whole.dims}
         named = {
-            key: self.summary.attrs[key] for key in ("estimand", "labels", "own_dims") if key in self.summary.attrs
+            key: self.summary.attrs[key]
+            for key in ("estimand", "labels", "own_dims", "reference")
+            if key in self.summary.attrs
         }
         return whole.sel(kept).assign_attrs(named)
 

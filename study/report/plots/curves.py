@@ -60,7 +60,7 @@ def curve(subject: Subject, x: str | None = None, colour: str | None = None, rep
     """The estimate, its interval and the truth along the estimand's own dimension, averaged or in one `replicate`."""
     x = x or curve_dim(subject) or next((dim for dim in reversed(subject.free) if dim != subject.method), None)
     x = x or (subject.method if subject.method in subject.dims else None)
-    if x is None or "mean_estimate" not in subject.summary:
+    if x is None:
         raise StudyError(f"{subject.name} has no estimates along a dimension, so there is no curve to draw.")
     if colour is None and subject.method in subject.free:
         colour = subject.method

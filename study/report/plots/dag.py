@@ -40,7 +40,11 @@ def dag(
     axis.set_axis_off()
     texts = {}
     for node in nodes:
-        frame: dict[str, Any] = {"boxstyle": "round,pad=0.5,rounding_size=0.9", "facecolor": "#E5F1F8", "edgecolor": "#E5F1F8"}
+        frame: dict[str, Any] = {
+            "boxstyle": "round,pad=0.5,rounding_size=0.9",
+            "facecolor": "#E5F1F8",
+            "edgecolor": "#E5F1F8",
+        }
         if node in hidden:
             frame |= {"facecolor": "white", "edgecolor": MUTED, "linestyle": "--"}
         if node in boxed:

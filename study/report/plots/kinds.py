@@ -35,6 +35,8 @@ def draw(subject: Subject, kind: str, options: dict[str, Any]) -> Figure:
             raise StudyError(f"A plot of kind {kind} has no option {name!r}. It takes {', '.join(['where', *takes])}.")
         if name in ("x", "y", "colour"):
             subject.check_dim(value)
+    if kind != "overview" and "measure" not in takes and not subject.is_whole:
+        raise StudyError(f"A plot of kind {kind} needs a whole summary, and this is a comparison or a part of one.")
     if "measure" in takes:
         usual = next((name for name in ("coverage", "bias", "power", *subject.measures) if subject.has(name)), None)
         options = options | {"measure": subject.check_measure(options.get("measure", usual or "n_failed"))}

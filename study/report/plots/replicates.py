@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from study.errors import StudyError
 from study.measures.definitions import OK
 from study.measures.layout import columns_of, position
+from study.measures.summary import check_paired
 from study.report.plots import facets as f
 from study.report.style import INK, PALETTE, styled
 from study.report.subject import Subject
@@ -127,8 +128,7 @@ def versus(subject: Subject, reference: Any = None, value: str = "estimate", dif
     method = subject.method
     if method not in subject.free:
         raise StudyError(f"Method against method needs two methods with good fits, and {subject.name} has fewer.")
-    if not subject.summary.attrs.get("paired", True):
-        raise StudyError("The methods' rows are not paired: name the column that numbers the replicates, `replicate`.")
+    check_paired(subject.summary)
     if value not in ("estimate", "sd", "lower", "upper"):
         raise StudyError(f"value is {value!r}: it must be estimate, sd, lower or upper.")
     first = 0 if reference is None else position(subject.summary, method, reference)
