@@ -35,7 +35,7 @@ def density_at(x: Floats, draws: Weighted, point: float) -> Density:
     low, high = held.min(), held.max()
     nearest = min(max(point, low), high)
     first, third = draws.quantiles(x, [0.25, 0.75])
-    width = 0.4 * (third - first or high - low)
+    width = 0.2 * (third - first or high - low)
     while True:
         kernel = np.exp(-0.5 * ((x - nearest) / width) ** 2)
         local = draws.weights * kernel

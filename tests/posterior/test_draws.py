@@ -50,8 +50,8 @@ def test_weighted_summaries_are_right_and_their_errors_are_the_real_spread():
     assert table.mcse_mean.mean() < 0.2 * 2 / np.sqrt(2048)  # far below the formula for independent draws
 
     shortest = pd.DataFrame([draws.summarise(x, 0.95, "hdi") for x, draws in samples])
-    assert shortest[["lower", "upper"]].mean().tolist() == pytest.approx([0.7125, 7.948], abs=0.04)
-    assert 0.7 < shortest.mcse_upper.mean() / shortest.upper.std() < 2
+    for name, truth in (("lower", 0.7125), ("upper", 7.948)):
+        assert 0.7 < shortest[f"mcse_{name}"].mean() / np.sqrt(((shortest[name] - truth) ** 2).mean()) < 2
 
 
 def test_resampling_keeps_the_weights():
