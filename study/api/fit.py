@@ -54,6 +54,8 @@ def fit(
     With `file`, the fit is saved there, and is read back instead for as long as data and options stay the same.
     A fit that cannot prove its answer raises StudyError with the reason.
     """
+    if not isinstance(formula, str):
+        raise StudyError("The formula comes first, as text: study.fit('y ~ x', data).")
     frame = as_frame(data)
     by_row = {"trials": trials, "weights": weights, "frequencies": frequencies}
     for name, given in by_row.items():

@@ -97,7 +97,7 @@ def quote(text: str, names: Collection[str]) -> str:
     if not odd:
         return text
     choices = "|".join(map(re.escape, sorted(odd, key=len, reverse=True)))
-    pattern = rf"""`[^`]*`|'[^']*'|"[^"]*"|(?<![\w.])({choices})(?![\w.])"""
+    pattern = rf"""`[^`]*`|(?<![\w.])({choices})(?![\w.])|'[^']*'|"[^"]*\""""
     return re.sub(pattern, lambda match: f"`{match[1]}`" if match[1] else match[0], text)
 
 
