@@ -64,7 +64,8 @@ class Weighted:
         """From the groups' own intervals. The ends of a shortest interval converge only as the cube root of N."""
         groups = zip(np.array_split(x, GROUPS), np.array_split(self.weights, GROUPS), strict=True)
         ends = [highest_density(part, weights / weights.sum(), level) for part, weights in groups]
-        return np.std(ends, axis=0, ddof=1) / GROUPS ** (1 / 3)
+        gaps = np.subtract(ends, highest_density(x, self.weights, level))  # a small sample's bias shows in these too
+        return np.sqrt((gaps**2).sum(axis=0) / (GROUPS - 1)) / GROUPS ** (1 / 3)
 
     def diagnostics(self, x: Floats) -> dict[str, float]:
         """How many independent draws would give the mean, and the 5% and 95% quantiles, as precisely."""
