@@ -10,8 +10,7 @@ from study.api.fitting.request import Analysis, quote
 from study.data.table import Table
 from study.engines.fits import Fits
 from study.errors import Problems, StudyError
-from study.expressions.check import check
-from study.expressions.evaluate import evaluate
+from study.expressions.evaluate import check, evaluate
 from study.expressions.parse import parse
 from study.models.rows import Floats
 from study.posterior.draws import Chains, Exact, Weighted
