@@ -1,0 +1,247 @@
+"""From a spec's `[estimands]` to Estimands, with every fault that shows without data."""
+
+import graphlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from study import limits
+from study.data.table import is_labelled
+from study.errors import InputError, Problem, Problems, StudyError, suggest
+from study.estimands.estimand import Estimand
+from study.estimands.settings import lay_out, require_variable
+from study.expressions.evaluate import PerReplicate, check
+from study.expressions.parse import Expression, parse
+from study.process.process import Process
+
+_KINDS = ("mean", "probabilities", "coefficient", "parameter", "expression")
+_OF_MEANS = ("at", "versus", "contrast", "hold", "over", "unit")
+_CHOICES = {
+    "contrast": ("difference", "ratio"),
+    "over": ("process", "population", "sample"),
+    "unit": ("average", "typical"),
+    "alternative": ("two_sided", "greater", "less"),
+}
+_KEYS = (*_KINDS, *_OF_MEANS, "truth", "null", "alternative")
+
+Entry = Mapping[str, Any]
+
+
+def _kind(table: Entry, problems: Problems) -> str:
+    for key, value in table.items():
+        if key not in _KEYS:
+            problems.add(key, f"unknown key. {suggest(key, _KEYS)}")
+        elif key in _CHOICES and value not in _CHOICES[key]:
+            problems.add(key, f"cannot be {value!r}. {suggest(str(value), _CHOICES[key])}")
+    kinds = [kind for kind in _KINDS if kind in table]
+    if len(kinds) > 1 or not (kinds or "truth" in table or "null" in table):
+        found = f"it has {' and '.join(kinds)}" if kinds else "it has none"
+        problems.add("", f"needs one of {', '.join(_KINDS)}, or else a truth or a null for a function; {found}.")
+    elif not set(kinds) & {"mean", "probabilities"}:
+        for key in (key for key in _OF_MEANS if key in table):
+            problems.add(key, "belongs to a mean or to probabilities; remove it.")
+    if "alternative" in table and "null" not in table:
+        problems.add("alternative", "needs a null to be the alternative to, as in null = 0.")
+    problems.raise_any()
+    return kinds[0] if kinds else "stated"
+
+
+def _formula(text: Any) -> Expression:
+    expression = parse(str(text).replace("'", "") if isinstance(text, list) else str(text))
+    if expression.is_random:
+        raise StudyError("cannot draw random numbers. For a value that varies, declare a parameter with draw.")
+    return expression
+
+
+def _with_truth(estimand: Estimand, given: Any, process: Process) -> Estimand:
+    if isinstance(given, Mapping):
+        if estimand.kind == "stated":
+            raise StudyError("a method's value needs something to estimate; add a coefficient, a mean or the like.")
+        return replace(estimand, truth_method=given["method"])
+    truth = _formula(given)
+    if variables := truth.names & set(process.names):
+        raise StudyError(f"{min(variables)} is a variable, and a truth is a number or an expression of parameters.")
+    drawn = process.generate(1, 0).parameters if truth.names & set(process.drawn) else {}
+    shape = check(truth, {**process.parameters, **{name: PerReplicate(each) for name, each in drawn.items()}}).shape
+    if len(shape) == 1 and estimand.kind in ("parameter", "stated"):
+        estimand = replace(estimand, coords={"element": list(range(1, shape[0] + 1))})
+    if shape not in ((), estimand.shape, (estimand.size,)):
+        wanted = f"one number or a list of {estimand.size}" if estimand.dims else "one number"
+        raise StudyError(f"must be {wanted}; it has {' × '.join(map(str, shape))} values.")
+    return replace(estimand, truth=truth)
+
+
+def unit_effects(process: Process, target: str) -> set[str]:
+    """The hidden variables of a unit that reach the target through no visible one: what group terms stand for."""
+    reached = process.ancestors([target], set(process.visible) - {target})
+    return {name for name in reached & set(process.unit_level) if name not in process.visible}
+
+
+def _check_target(kind: str, target: str, process: Process) -> None:
+    require_variable(target, process)
+    levels = process.levels.get(target)
+    if kind == "probabilities" and levels is None:
+        raise StudyError(f"{target} has no fixed set of categories. Ask for its mean, or declare its categories.")
+    if kind == "mean" and is_labelled(levels) and len(levels or ()) <= 2:
+        raise StudyError(f'{target} holds names, which have no mean. Ask for probabilities = "{target}".')
+
+
+def _check_sides(estimand: Estimand, table: Entry, process: Process, problems: Problems) -> None:
+    target, sides = estimand.target, estimand.sides
+    for key, side in zip(("at", "versus"), sides, strict=False):
+        if target in table.get(key, {}):
+            problems.add(f"{key}.{target}", "is the outcome itself; set its causes instead.")
+        elif side and process.opaque and "truth" not in table:
+            problems.add(key, "cannot set a variable inside a process that is one function. State the truth.")
+    if len(sides) == 2 and all(np.array_equal(sides[0].get(name, ()), sides[1][name]) for name in sides[1]):
+        problems.add("versus", "is the same setting as at, so the contrast is fixed. Give a variable another value.")
+    if "contrast" in table and len(sides) < 2:
+        problems.add("contrast", "needs a second setting to compare with, as in versus = { Z = 0 }.")
+    for name in estimand.hold:
+        with problems.at("hold"):
+            require_variable(name, process)
+            if name == target or name in sides[-1] or not sides[-1]:
+                raise StudyError(
+                    f"cannot hold {name}: hold keeps a variable between those that at sets and the outcome."
+                )
+
+
+def _check_derivable(estimand: Estimand, table: Entry, process: Process, problems: Problems) -> None:
+    target, named = estimand.target, set(estimand.sides[-1])
+    if process.file is not None and not process.sites([target]) and (idle := named - process.ancestors([target])):
+        problems.add(
+            "truth",
+            f"a file cannot say how {target} would respond to setting {min(idle)}. For a model's value in the whole "
+            'file, write truth = { method = "NAME" } with the name of a method.',
+        )
+    if table.get("unit") == "typical":
+        effects = unit_effects(process, target)
+        if not effects and not named & set(process.unit_level):
+            problems.add(
+                "unit", f"no hidden variable of a unit, such as _u, acts on {target}. Set the unit's effect in at."
+            )
+        elif estimand.over != "process" and effects - named:
+            problems.add("unit", f"with over = {estimand.over!r}, say what is typical: at = {{ {min(effects)} = 0 }}.")
+
+
+def _mean(name: str, kind: str, table: Entry, process: Process, problems: Problems) -> Estimand:
+    target = table[kind]
+    with problems.at(kind):
+        _check_target(kind, target, process)
+    coords, sides = lay_out(table, process, problems)
+    problems.raise_any()
+    if kind == "probabilities":
+        if "category" in coords:
+            problems.add("at.category", "cannot be a list here, since the categories' dimension has that name.")
+        levels = process.levels[target]
+        coords["category"] = [each if isinstance(each, str) or each % 1 else int(each) for each in levels]
+    effects = unit_effects(process, target)
+    options = {
+        "contrast": table.get("contrast", "difference"),
+        "over": table.get("over", "process"),
+        "unit": table.get("unit", "typical" if effects and effects <= set(sides[0]) else "average"),
+    }
+    identity = {
+        "kind": kind,
+        "target": target,
+        "sides": sides,
+        "shape": [len(each) for each in coords.values()],
+        **options,
+    }
+    estimand = Estimand(
+        name, kind, target, identity, coords, sides, hold=tuple(sorted(set(table.get("hold", ())))), **options
+    )
+    _check_sides(estimand, table, process, problems)
+    if "truth" not in table and not problems:
+        _check_derivable(estimand, table, process, problems)
+    return estimand
+
+
+def _expression(name: str, table: Entry, process: Process, known: Mapping[str, Estimand]) -> Estimand:
+    expression = _formula(table["expression"])
+    parts = {each: known[each] for each in sorted(expression.names) if each in known}
+    rest = expression.names - set(parts)
+    constants = {each: process.parameters[each] for each in rest if each in process.parameters}
+    if check(expression, constants, {}, expression.names - set(constants)).shape or rest == set() == set(parts):
+        raise StudyError("must give one number from other estimands or from a model's parameters.")
+    coords: dict[str, list[Any]] = {}
+    for part in parts.values():
+        for dim, values in part.coords.items():
+            if coords.setdefault(dim, values) != values:
+                raise StudyError(f"reads estimands with different values of {dim}; give them the same.")
+    coords = dict(sorted(coords.items(), key=lambda item: item[0] == "category"))
+    identity = {"expression": expression.canonical, "constants": constants, "dims": list(coords)}
+    identity["parts"] = {each: part.identity for each, part in parts.items()}
+    estimand = Estimand(name, "expression", name, identity, coords, expression=expression, parts=parts)
+    if estimand.size > limits.QUANTITIES or estimand.terms > limits.ESTIMAND_TERMS:
+        raise StudyError(
+            f"may have at most {limits.QUANTITIES:,} quantities, and read at most {limits.ESTIMAND_TERMS} estimands "
+            "directly or through others. Simplify it."
+        )
+    return estimand
+
+
+def _lacks_truth(estimand: Estimand, process: Process) -> str:
+    """What the process has no value of, if anything."""
+    if estimand.truth is not None or estimand.truth_method is not None or estimand.sides:
+        return ""
+    if estimand.expression is None:
+        return estimand.target
+    unknown = estimand.expression.names - {*estimand.parts, *process.parameters, *process.drawn}
+    return min(unknown, default="") or next(
+        (n for n, part in estimand.parts.items() if _lacks_truth(part, process)), ""
+    )
+
+
+def _define(name: str, table: Entry, process: Process, known: Mapping[str, Estimand]) -> Estimand:
+    problems = Problems()
+    kind = _kind(table, problems)
+    if kind in ("mean", "probabilities"):
+        estimand = _mean(name, kind, table, process, problems)
+    elif kind == "expression":
+        with problems.at(kind):
+            estimand = _expression(name, table, process, known)
+        problems.raise_any()
+    else:
+        kind, target = kind.replace("coefficient", "parameter"), table.get(kind, name)
+        estimand = Estimand(name, kind, target, {"kind": kind, "target": target})
+    if "truth" in table:
+        with problems.at("truth"):
+            estimand = _with_truth(estimand, table["truth"], process)
+    elif missing := _lacks_truth(estimand, process):
+        if "null" not in table:
+            hint = f" {suggest(missing, [*known, *process.parameters])}" if kind == "expression" else ""
+            problems.add(
+                "truth",
+                f"is needed, since the process does not say what {missing} is.{hint} Give a number, an expression of "
+                'parameters, or { method = "NAME" } for that method\'s value in the whole population.',
+            )
+        estimand = replace(estimand, has_truth=False)
+    problems.raise_any()
+    test = {"null": table.get("null"), "alternative": table.get("alternative", "two_sided")}
+    return replace(estimand, identity={**estimand.identity, **test, "size": estimand.size}, **test)
+
+
+def define_estimands(tables: Mapping[str, Entry], process: Process) -> dict[str, Estimand]:
+    """`tables` hold only the keys that the spec sets. Raises one InputError with all faults, as in `NAME.at.T`."""
+    problems, found, reads = Problems(), dict[str, Estimand](), dict[str, list[str]]()
+    tables = {name: {key: value for key, value in table.items() if value is not None} for name, table in tables.items()}
+    for name, table in tables.items():
+        with problems.at(f"{name}.expression"):
+            names = parse(table["expression"]).names if "expression" in table else ()
+            reads[name] = sorted(each for each in names if each in tables and each != name)
+    try:
+        order = list(graphlib.TopologicalSorter(reads).static_order())
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        raise InputError(
+            [Problem(f"reads itself, by {' → '.join(cycle)}; break the cycle.", f"{cycle[0]}.expression")]
+        ) from None
+    for name in order:
+        if name in reads and all(each in found for each in reads[name]):
+            with problems.at(name):
+                found[name] = _define(name, tables[name], process, found)
+    problems.raise_any()
+    return {name: found[name] for name in tables}

@@ -1,0 +1,178 @@
+"""An estimand's value at each draw of a model's fits, and so its estimate and interval."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from study.errors import suggest
+from study.estimands.averages import VALUES_AT_ONCE, Average, SetRows, average, nudge
+from study.estimands.estimand import Estimand
+from study.estimands.response import Response
+from study.estimands.rows import Block, Draws, Rows
+from study.models.design import level_name
+from study.models.model import Model
+from study.models.rows import Floats, Integers
+from study.models.sample import Sample
+
+Side = Callable[[Estimand, int, Integers], Floats]  # the values of one side of a mean, for some of its quantities
+
+
+class Summarised(Draws, Protocol):
+    def summarise(self, values: Floats, *args: Any, **options: Any) -> dict[str, Floats]: ...
+
+
+def _parameter_names(estimand: Estimand) -> list[str]:
+    return [f"{estimand.target}[{k}]" for k in estimand.coords["element"]] if estimand.dims else [estimand.target]
+
+
+def _outcome_obstacle(estimand: Estimand, model: Model) -> str | None:
+    target, levels = estimand.target, model.context.levels.get(estimand.target)
+    if model.outcome != target:
+        return f"its outcome is {model.outcome}, not {target}."
+    if estimand.kind == "mean":
+        reordered = model.categories is not None and isinstance(model.categories[0], str) and model.categories != levels
+        recoded = model.family == "bernoulli" and model.categories not in (None, levels, (0, 1))
+        return f"its categories would give {target} other scores than the truth has." if reordered or recoded else None
+    if model.family not in ("ordinal", "bernoulli"):
+        return f"the {model.family} family gives no probabilities of categories; the ordinal and bernoulli do."
+    own, wanted = (list(map(level_name, each)) for each in (model.categories or (0, 1), estimand.coords["category"]))
+    return None if own == wanted else f"its categories are {', '.join(own)}, and {target} has {', '.join(wanted)}."
+
+
+def obstacle(estimand: Estimand, model: Model) -> str | None:
+    """Why a model cannot answer an estimand, if it cannot."""
+    if estimand.kind == "stated":
+        return "only a function or a PyMC model can answer an estimand that has no more than a truth or a null."
+    if estimand.kind in ("mean", "probabilities"):
+        return _outcome_obstacle(estimand, model)
+    if estimand.expression is None:
+        wanted = _parameter_names(estimand)
+    else:
+        wanted = sorted(estimand.expression.names - set(estimand.parts))
+        estimated = [name for name in wanted if name in model.names or name not in estimand.identity["constants"]]
+        wanted = estimated if estimated or estimand.parts else wanted
+    for name in wanted:
+        if name not in model.names:
+            return f"it has no parameter {name!r}. {suggest(name, model.names)}"
+    return next(filter(None, (obstacle(part, model) for part in estimand.parts.values())), None)
+
+
+class Estimator:
+    """Answers estimands from one model's fits. None of them may have an `obstacle`."""
+
+    def __init__(
+        self,
+        estimands: Sequence[Estimand],
+        model: Model,
+        level: float = 0.95,
+        estimate: str = "median",
+        interval: str = "equal_tailed",
+    ) -> None:
+        self._estimands, self._model, self._options = list(estimands), model, (level, estimate, interval)
+        self._responses: dict[Estimand, Response] = {}
+        self._set_rows: dict[tuple[Estimand, int], SetRows] = {}
+        for root in (root for estimand in estimands for root in estimand.roots() if root.sides):
+            response = self._responses[root] = Response(model, root.kind == "probabilities", root.unit == "average")
+            for side, setting in enumerate(root.sides):
+                if response.variables <= set(setting):
+                    with np.errstate(all="ignore"):
+                        self._set_rows[root, side] = SetRows(response, setting, root.size // root.width)
+
+    def estimate(
+        self, sample: Sample, fits: Summarised, key: int, replicates: Integers
+    ) -> dict[str, dict[str, Floats]]:
+        """For each estimand, its estimate, sd, lower and upper (R, Q), with p and df where the fits have them."""
+        answers = {}
+        block = Block(sample, fits, key, replicates)
+        rows = {sampled: Rows(block, sampled) for sampled in (False, True)}
+        for estimand in self._estimands:
+            test = {"null": estimand.null, "alternative": estimand.alternative}
+            parts = [
+                fits.summarise(values, *self._options, extra_variance=extra, **test)
+                for values, extra in self._chunks(estimand, rows)
+            ]
+            joined = (
+                parts[0] if len(parts) == 1 else {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
+            )
+            answers[estimand.name] = joined
+        return answers
+
+    def _chunks(self, estimand: Estimand, rows: dict[bool, Rows]) -> Iterator[tuple[Floats, Floats | None]]:
+        """Values (Q, total) of a few quantities at a time and, for the delta method, the rows' variance (R, Q)."""
+        block = rows[True].block
+        if not block.starts[-1]:
+            yield np.empty((estimand.size, 0)), None
+            return
+        roots = list(estimand.roots())
+        averages = any((root, side) not in self._set_rows for root in roots for side in range(len(root.sides)))
+        length, width = (
+            max(block.starts[-1], block.sample.table.rows * averages),
+            max((r.width for r in roots), default=1),
+        )
+        step = max(VALUES_AT_ONCE // (length * width), 1) * width
+        for first in range(0, estimand.size, step):
+            with np.errstate(all="ignore"):
+                chunk = self._values(estimand, np.arange(first, min(first + step, estimand.size)), rows)
+            yield chunk
+
+    def _evaluate(self, estimand: Estimand, quantities: Integers, draws: Floats, side: Side) -> Floats:
+        names = self._model.names
+        if estimand.sides:
+            return estimand.compare([side(estimand, k, quantities) for k in range(len(estimand.sides))])
+        if estimand.expression is None:
+            return draws[np.array([names.index(name) for name in _parameter_names(estimand)])[quantities]]
+
+        def part(each: Estimand, own: Integers) -> Floats:
+            return self._evaluate(each, own, draws, side)
+
+        return estimand.combine(quantities, part, dict(zip(names, draws, strict=True)), estimand.identity["constants"])
+
+    def _side(self, root: Estimand, side: int, quantities: Integers, rows: dict[bool, Rows]) -> Average:
+        points, picks = root.points_of(quantities)
+        if (root, side) in self._set_rows:
+            return Average(self._set_rows[root, side].values(points, rows[True].block)[picks])
+        settings = [{name: values[point] for name, values in root.sides[side].items()} for point in points]
+        parts = [average(self._responses[root], setting, rows[root.over != "sample"]) for setting in settings]
+        fields = zip(*((part.values, part.centre, part.influence) for part in parts), strict=True)
+        return Average(*(None if each[0] is None else np.concatenate(each)[picks] for each in fields))  # type: ignore[arg-type]
+
+    def _values(self, estimand: Estimand, quantities: Integers, rows: dict[bool, Rows]) -> tuple[Floats, Floats | None]:
+        sampled, found = rows[True], list[tuple[Response, Average]]()
+
+        def record(root: Estimand, side: int, own: Integers) -> Floats:
+            found.append((self._responses[root], self._side(root, side, own, rows)))
+            return found[-1][1].values
+
+        def again(sides: Sequence[Floats], draws: Floats) -> Floats:
+            remaining = iter(sides)
+            return self._evaluate(estimand, quantities, draws, lambda *_: next(remaining))
+
+        block, values = sampled.block, self._evaluate(estimand, quantities, sampled.block.draws, record)
+        if all(each.influence is None for _, each in found):
+            return values, None
+        influence = _influence([each for _, each in found], lambda sides: again(sides, block.centre), sampled)
+        squares = sampled.moment(influence**2, 2)
+        if not block.is_bayesian:
+            return values, (squares * sampled.count / np.maximum(sampled.count - 1, 1)).T
+        noise, sides = sampled.bootstrap(influence, squares), []
+        for response, each in found:  # each moves as far as it does on average when the whole moves by `noise`
+            if each.influence is None or each.centre is None:
+                sides.append(each.values)
+                continue
+            loading = np.where(squares > 0, sampled.moment(each.influence * influence, 2) / np.sqrt(squares), 0)
+            sides.append(nudge(response, each.values, each.centre, block.by_draw(loading) * noise, block))
+        return again(sides, block.draws), None
+
+
+def _influence(sides: list[Average], function: Callable[[list[Floats]], Floats], rows: Rows) -> Floats:
+    """Each unit's influence on a function of several averages (Q, units), by the chain rule at the centre."""
+    centres = [rows.block.middle(side.values) if side.centre is None else side.centre for side in sides]
+    total: Any = 0.0
+    for k, side in enumerate(sides):
+        if side.influence is not None:
+            step = 1e-4 * np.sqrt(rows.moment(side.influence**2, 2)) + 1e-9 * abs(centres[k])
+            up, down = (function([*centres[:k], centres[k] + move, *centres[k + 1 :]]) for move in (step, -step))
+            slope = np.where(step > 0, (up - down) / (2 * step), 0)
+            total = total + np.repeat(slope, np.diff(rows.starts), axis=1) * side.influence
+    return total

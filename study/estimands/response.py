@@ -1,0 +1,97 @@
+"""A model's mean or category probabilities for given rows: in a typical unit, or averaged over units."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from study.data.table import Table
+from study.models.model import Model
+from study.models.rows import Floats
+
+# The trapezoidal rule over a standard normal. It keeps 4 digits of a logistic mean up to an SD of 4 between units,
+# where Gauss-Hermite with as many nodes keeps 2.
+_NODES = np.linspace(-4.8, 4.8, 25)
+_WEIGHTS = np.exp(-0.5 * _NODES**2) / np.exp(-0.5 * _NODES**2).sum()
+
+
+@dataclass(frozen=True)
+class Response:
+    """Its values are (rows, C, N), where C is the number of categories, or 1 for a mean."""
+
+    model: Model
+    by_category: bool
+    over_units: bool
+
+    @property
+    def is_linear(self) -> bool:
+        return self.model.link == "identity"
+
+    @property
+    def integrates(self) -> bool:
+        return self.over_units and bool(self.model.groups) and not self.is_linear
+
+    @cached_property
+    def has_random_slopes(self) -> bool:
+        """If so, a row matters through more than its η."""
+        return self.integrates and any(group.design.names for group in self.model.groups)
+
+    @cached_property
+    def variables(self) -> set[str]:
+        """Those that its value depends on."""
+        model = self.model
+        read = {*model.design.variables, *(model.trials.names if model.trials else ())}
+        read.update(name for group in model.groups if self.integrates for name in group.design.variables)
+        return read.intersection(model.variables)
+
+    def room(self, values: Floats, trials: bool) -> Floats | float:
+        """How freely a value can move within its bounds: the slope of the inverse of its natural link, but for scale."""
+        if self.is_linear:
+            return 1.0
+        if self.model.family == "ordinal" and not self.by_category:
+            return (values - self.model.values.min()) * (self.model.values.max() - values)
+        return values if self.model.link == "log" or trials else values * (1 - values)
+
+    def effects(self, table: Table, reference: Table | None) -> list[Floats]:
+        """The columns of the groups' effects, in the order of their SDs; none unless there are random slopes."""
+        groups = self.model.groups if self.has_random_slopes else ()
+        ones = [np.ones(table.rows)]
+        return [each for g in groups for each in ones * g.design.has_intercept + g.design.columns(table, reference)]
+
+    def _spread(self, draws: Floats, effects: list[Floats]) -> Floats:
+        """The SD of η between units: √(zᵀΣz), summed over the group terms."""
+        sds = draws[self.model.parameters.sds]
+        parts = [column * sd for column, sd in zip(effects, sds, strict=True)] if effects else list(sds)
+        variance, correlations, first = (
+            sum(part**2 for part in parts),
+            iter(draws[self.model.parameters.correlations]),
+            0,
+        )
+        for group in self.model.groups:
+            own, first = parts[first : first + len(group.effects)], first + len(group.effects)
+            for one, other in itertools.combinations(own if group.correlated else (), 2):
+                variance = variance + 2 * next(correlations) * one * other
+        return np.sqrt(np.maximum(variance, 0))
+
+    def _typical(self, eta: Floats, draws: Floats) -> Floats:
+        return self.model.probabilities_at(eta, draws) if self.by_category else self.model.mean_at(eta, draws)[:, None]
+
+    def at(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
+        """For η (rows, N), and `effects` that broadcast to that shape."""
+        if not self.integrates:
+            return self._typical(eta, draws)
+        spread = self._spread(draws, effects)
+        if self.model.link == "log":
+            return self._typical(eta + 0.5 * spread**2, draws)
+        total = _WEIGHTS[0] * self._typical(eta + _NODES[0] * spread, draws)
+        for node, weight in zip(_NODES[1:], _WEIGHTS[1:], strict=True):
+            total += weight * self._typical(eta + node * spread, draws)
+        return total
+
+    def along_rows(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
+        """(C, M, rows) for η (M, rows) at a few draws (d, M). The kernels vectorise along their last axis."""
+        needs_draws = self.integrates or self.model.family == "ordinal"
+        wide = np.repeat(draws, eta.shape[1], axis=1) if needs_draws else draws
+        columns = [np.tile(column, eta.shape[0]) for column in effects]
+        return self.at(eta.reshape(1, -1), wide, columns)[0].reshape(-1, *eta.shape)

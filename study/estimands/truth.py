@@ -1,0 +1,144 @@
+"""Each estimand's true value in one cell: stated, exact, integrated, or that of the rows at hand."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from study.errors import StudyError
+from study.estimands.define import unit_effects
+from study.estimands.estimand import Estimand, Floats, Integers
+from study.estimands.integration import SHIFTS, Integral, jackknife
+from study.estimands.interventions import Outcome
+from study.expressions.evaluate import PerReplicate, TableSource, check
+from study.expressions.nodes import Constant
+from study.process.process import Process
+from study.process.sampler import Drawn
+
+
+@dataclass(frozen=True)
+class Truth:
+    """A value for each quantity, and its standard error, which is 0 where it is exact."""
+
+    value: Floats
+    error: Floats
+
+
+class Truths:
+    """`whole(method, estimand)` gives a method's value in the whole population."""
+
+    def __init__(
+        self,
+        estimands: Mapping[str, Estimand],
+        process: Process,
+        key: int,
+        whole: Callable[[str, str], Truth] | None = None,
+    ) -> None:
+        self._estimands, self._process, self._key, self._whole = estimands, process, key, whole
+        self._fixed: dict[Estimand, Floats] = {}
+        self._integrals: dict[Estimand, Integral] = {}
+        self._populations: dict[Estimand, tuple[int, Floats]] = {}
+        self._stated: dict[Estimand, Any] = {}
+
+    def varies(self, name: str) -> bool:
+        """Whether each replicate has a truth of its own."""
+        estimand, process = self._estimands[name], self._process
+        if not estimand.has_truth or estimand.truth_method is not None:
+            return False
+        if estimand.truth is not None:
+            return bool(estimand.truth.names & set(process.drawn))
+        if estimand.expression is not None:
+            drawn = (estimand.expression.names - set(estimand.parts)) & set(process.drawn)
+            return bool(drawn) or any(map(self.varies, estimand.parts))
+        return estimand.over == "sample" or self._is_of_population(estimand) or process.follows_drawn([estimand.target])
+
+    def fixed(self, name: str) -> Truth | None:
+        """None if it varies by replicate; NaN for an estimand that has only a null."""
+        if self.varies(name):
+            return None
+        estimand = self._estimands[name]
+        values = self._with_error(estimand)
+        if estimand.has_truth and not np.isfinite(values[:, 0]).all():
+            raise StudyError(
+                f"the truth of {name} is not a finite number. Look for a ratio to 0, or a setting at which "
+                "the process is not defined."
+            )
+        return Truth(values[:, 0].copy(), np.nan_to_num(jackknife(values)))
+
+    def varying(self, name: str, drawn: Drawn, replicates: Integers) -> Floats:
+        """(R, Q), for the replicates that `drawn` holds."""
+        estimand = self._estimands[name]
+        with np.errstate(all="ignore"):
+            values = self._by_replicate(estimand, drawn, np.asarray(replicates, np.int64))
+        return np.array(np.broadcast_to(values, (estimand.size, len(replicates))).T)
+
+    def _is_of_population(self, estimand: Estimand) -> bool:
+        """A file's simulated variables are drawn anew in each replicate, so there the population is the process."""
+        return estimand.over == "population" and self._process.finite and self._process.file is None
+
+    def _integral(self, estimand: Estimand) -> Integral:
+        if estimand not in self._integrals:
+            typical = unit_effects(self._process, estimand.target) if estimand.unit == "typical" else set()
+            self._integrals[estimand] = Integral(Outcome(estimand, self._process), self._key, typical)
+        return self._integrals[estimand]
+
+    def _with_error(self, estimand: Estimand) -> Floats:
+        """(Q, 1) if it is exact, else (Q, 1 + SHIFTS) as `jackknife` reads it, so that expressions carry errors on."""
+        if estimand not in self._fixed:
+            with np.errstate(all="ignore"):
+                self._fixed[estimand] = self._compute(estimand)
+        return self._fixed[estimand]
+
+    def _compute(self, estimand: Estimand) -> Floats:
+        if not estimand.has_truth:
+            return np.full((estimand.size, 1), np.nan)
+        if estimand.truth is not None:
+            return self._evaluate_stated(estimand, {})
+        if estimand.truth_method is not None:
+            assert self._whole is not None
+            found = self._whole(estimand.truth_method, estimand.name)
+            return found.value[:, None] + np.outer(found.error, [0, *[-1, 1] * (SHIFTS // 2)]) / np.sqrt(SHIFTS - 1)
+        if estimand.expression is not None:
+            quantities, constants = np.arange(estimand.size), self._process.parameters
+            return estimand.combine(quantities, lambda part, own: self._with_error(part)[own], {}, constants)
+        exact = Outcome(estimand, self._process).exactly({}, 1)
+        return estimand.compare(list(self._integral(estimand).fixed() if exact is None else exact))
+
+    def _evaluate_stated(self, estimand: Estimand, drawn: Mapping[str, Floats]) -> Floats:
+        assert estimand.truth is not None
+        parameters = {**self._process.parameters, **{name: PerReplicate(each) for name, each in drawn.items()}}
+        node = self._stated[estimand] = self._stated.get(estimand) or check(estimand.truth, parameters)
+        values = np.asarray(node.value if isinstance(node, Constant) else node.evaluate(TableSource(parameters, None)))
+        values = values.reshape(estimand.size if node.shape else 1, -1)
+        return np.broadcast_to(values, (estimand.size, values.shape[1]))
+
+    def _by_replicate(self, estimand: Estimand, drawn: Drawn, replicates: Integers) -> Floats:
+        """(Q, R), or (Q, 1) if it is the same in all."""
+        if not self.varies(estimand.name):
+            return self._with_error(estimand)[:, :1]
+        if estimand.truth is not None:
+            return self._evaluate_stated(estimand, drawn.parameters)
+        if estimand.expression is not None:
+
+            def part(each: Estimand, own: Integers) -> Floats:
+                return self._by_replicate(each, drawn, replicates)[own]
+
+            return estimand.combine(np.arange(estimand.size), part, drawn.parameters, self._process.parameters)
+        outcome = Outcome(estimand, self._process)
+        if estimand.over == "sample":
+            return estimand.compare(list(outcome.totals(drawn.rows, conditional=False).means))
+        if self._is_of_population(estimand):
+            return np.hstack([self._of_population(outcome, drawn, r) for r in range(replicates.size)])
+        exact = outcome.exactly(drawn.parameters, replicates.size)
+        sides = self._integral(estimand).varying(drawn.parameters, replicates) if exact is None else exact
+        return estimand.compare(list(sides))
+
+    def _of_population(self, outcome: Outcome, drawn: Drawn, r: int) -> Floats:
+        """(Q, 1). Neighbouring replicates share a population, so the last one's value is kept."""
+        assert drawn.populations is not None
+        estimand, number = outcome.estimand, int(drawn.populations[r])
+        if self._populations.get(estimand, (None,))[0] != number:
+            rows = self._process.population(number, {name: each[r : r + 1] for name, each in drawn.parameters.items()})
+            self._populations[estimand] = number, estimand.compare(list(outcome.totals(rows, conditional=False).means))
+        return self._populations[estimand][1]
