@@ -78,7 +78,7 @@ def spare(source: str, *outputs: str | None) -> None:
     """Refuse to write over the file that was read."""
     for output in filter(None, outputs):
         if os.path.exists(output) and os.path.samefile(source, output):
-            raise StudyError(f"{output} is the file of estimates itself. Choose another name for the output.")
+            raise StudyError(f"{output} is the data file itself. Choose another name for the output.")
 
 
 def results_folder(given: str | None) -> Path:

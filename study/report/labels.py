@@ -55,5 +55,7 @@ class Labels:
     def setting(self, dim: Hashable, value: Any) -> str:
         """A level so that it can stand alone: "extremes", but "n = 1,000"."""
         text = self.level(dim, value)
-        speaks = level_text(value) in self.levels.get(str(dim), {}) or (isinstance(value, str) and len(text) > 1)
+        speaks = level_text(value) in self.levels.get(str(dim), {}) or (
+            isinstance(value, str) and (len(text) > 1 or dim == "method")
+        )
         return text if speaks and text[:1].isalpha() else f"{self.name(dim)} = {text}"

@@ -88,6 +88,7 @@ def _extent(subjects: Sequence[Subject]) -> str:
 
 def _estimand(subject: Subject, flagged: xr.Dataset, in_full: bool) -> dict[str, Any]:
     shown = [tables.brief(subject, flagged, labelled=True)] if tables.was_run(subject).any() else []
+    shown = [replace(table, caption=subject.fixed()) for table in shown]
     answered = subject.answered()
     light = _few_points(answered)
     readable = 0 < int(light.summary["n_ok"].sum()) <= _MOST_VALUES
@@ -98,6 +99,7 @@ def _estimand(subject: Subject, flagged: xr.Dataset, in_full: bool) -> dict[str,
     return {
         "title": subject.labels.name(subject.name),
         "verdicts": verdicts(subject, flagged),
+        "faults": tables.faults(subject, flagged),
         "tables": shown,
         "more": tables.sheet(light, further, flagged=flagged) if fits else None,
         "figures": _figures(subject, in_full and readable) if subject.summary["n_ok"].any() else [],
@@ -125,7 +127,8 @@ def _comparisons(subject: Subject) -> list[Sheet]:
         rows = [[*left, *right[part.keys :]] for left, right in zip(first.rows, part.rows, strict=True)]
         first = replace(first, header=[*first.header, *part.header[part.keys :]], rows=rows)
     others = "Each method" if subject.size(subject.method) > 2 else subject.describe({subject.method: 1})
-    return [replace(first, caption=f"{others} against {subject.describe({subject.method: 0})}, paired by replicate")]
+    caption = f"{others} against {subject.describe({subject.method: 0})}, paired by replicate"
+    return [replace(first, caption=f"{caption} ({fixed})" if (fixed := subject.fixed()) else caption)]
 
 
 def _header(gaps: Subject, measures: Sequence[str], contrast: str) -> list[str]:

@@ -77,8 +77,8 @@ class Sheet:
         sheet, longest = self, width
         while longest > 6 and sheet._narrowest() > width:
             longest = longest * 3 // 4
-            rows = [[*(_cut(cell, longest) for cell in row[: self.keys]), *row[self.keys :]] for row in self.rows]
-            sheet = replace(self, header=[_cut(name, longest) for name in self.header], rows=rows)
+            rows = [[*(shorten(cell, longest) for cell in row[: self.keys]), *row[self.keys :]] for row in self.rows]
+            sheet = replace(self, header=[shorten(name, longest) for name in self.header], rows=rows)
         columns = sheet.columns()
         parts = [columns[: self.keys]]
         for column in columns[self.keys :]:
@@ -133,7 +133,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
-def _cut(text: str, longest: int) -> str:
+def shorten(text: str, longest: int) -> str:
     """Names that differ tend to do so at one end, so the middle goes."""
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
 

@@ -16,10 +16,11 @@ from matplotlib.rcsetup import cycler
 
 from study.errors import StudyError
 from study.report.files import write
+from study.report.sheet import shorten
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6B6B6B")
-MARKERS = "os^DvPX"
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6B6B6B", "#000000")
+MARKERS = "os^DvPX*"
 INK, MUTED, FAINT = "#222222", "#777777", "#E6E6E6"
 FORMATS = ("png", "svg", "pdf")
 
@@ -65,7 +66,9 @@ def styled() -> Iterator[None]:
 def plain(text: object, width: int | None = None, lines: int = 3) -> str:
     """A user's text as matplotlib must be given it: never read as mathematics, and wrapped to `width` characters."""
     shown = "".join(c if c.isprintable() or c == "\n" else " " for c in str(text))
-    if width:
+    if width and lines == 1:
+        shown = shorten(shown.replace("\n", " "), width)
+    elif width:
         shown = "\n".join(
             textwrap.fill(line, max(width, 4), max_lines=lines, placeholder="…") for line in shown.splitlines()
         )
@@ -86,11 +89,15 @@ def canvas(width: float, height: float) -> Figure:
     return figure
 
 
+def usual_columns(count: int) -> int:
+    return count if count <= 3 else min(4, math.ceil(math.sqrt(count)))
+
+
 def panels(
     count: int, columns: int | None = None, size: tuple[float, float] = (3.2, 2.5), **shared: Any
 ) -> tuple[Figure, list[Any]]:
     """A figure with `count` axes of `size` inches each, row by row. `shared` takes `sharex` and `sharey`."""
-    columns = min(count, columns or (count if count <= 3 else min(4, math.ceil(math.sqrt(count)))))
+    columns = min(count, columns or usual_columns(count))
     rows = math.ceil(count / columns)
     figure = canvas(max(size[0] * columns + 0.6, 5.2), max(size[1] * rows + 0.7, 3.4))
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)

@@ -22,7 +22,7 @@ _KEYS = {
     "*": f"* Off by more than Monte Carlo error (the chance of any false mark is under {FALSE_ALARM:.0%}).",
 }
 _COUNTS = ("n_ok", "n_failed")
-_BRIEF_ROWS, _WORST_ROWS = 40, 20
+_BRIEF_ROWS, _WORST_ROWS, _FAULT_ROWS = 40, 20, 200
 
 
 def main_measures(subject: Subject) -> list[str]:
@@ -97,7 +97,7 @@ def brief(subject: Subject, flagged: xr.Dataset, *, labelled: bool, width: int |
         if was_run(thin := subject.thinned(scales)).sum() <= _BRIEF_ROWS:
             subject = thin
         else:
-            subject, rows = _worst_rows(subject)
+            subject, rows = _worst_rows(subject, was_run(subject), _BRIEF_ROWS, _WORST_ROWS)
     table = sheet(subject, measures, labelled=labelled, flagged=flagged, rows=rows)
     for spare in ("rmse", "coverage_worst", "truth", "width"):
         if width and table.width() > width:
@@ -105,21 +105,31 @@ def brief(subject: Subject, flagged: xr.Dataset, *, labelled: bool, width: int |
     return table
 
 
-def _worst_rows(subject: Subject) -> tuple[Subject, np.ndarray]:
-    badness, words = badness_of(subject)
-    badness = np.where(was_run(subject), np.nan_to_num(badness, nan=-1.0), -np.inf)
+def faults(subject: Subject, flagged: xr.Dataset) -> Sheet | None:
+    """The cells with a bias or coverage that is off, if there are any."""
+    off = np.any([flat(subject, marks) == 1 for marks in flagged.values()], axis=0)
+    if not off.any():
+        return None
+    subject, rows = _worst_rows(subject, off, _FAULT_ROWS, _FAULT_ROWS)
+    return sheet(subject, list(filter(subject.has, ("truth", "bias", "coverage"))), flagged=flagged, rows=rows)
+
+
+def _worst_rows(subject: Subject, among: np.ndarray, most: int, kept: int) -> tuple[Subject, np.ndarray]:
+    """Each cell's worst point; past `most` of those, the `kept` worst."""
+    badness, words = _badness(subject)
+    badness = np.where(among, np.nan_to_num(badness, nan=-1.0), -np.inf)
     points = subject.size(*subject.own)
     rows = np.arange(0, badness.size, points) + badness.reshape(-1, points).argmax(1)
     rows = rows[badness[rows] > -np.inf]
     if points > 1:
         subject = subject.noting(f"of each cell's {points} points, that with the {words}")
-    if rows.size > _BRIEF_ROWS:
-        subject = subject.noting(f"of {rows.size:,} rows, the {_WORST_ROWS} with the {words}")
-        rows = np.sort(rows[np.argsort(-badness[rows], kind="stable")[:_WORST_ROWS]])
+    if rows.size > most:
+        subject = subject.noting(f"of {rows.size:,} rows, the {kept} with the {words}")
+        rows = np.sort(rows[np.argsort(-badness[rows], kind="stable")[:kept]])
     return subject, rows
 
 
-def badness_of(subject: Subject) -> tuple[np.ndarray, str]:
+def _badness(subject: Subject) -> tuple[np.ndarray, str]:
     """How poor each place is, in C order, and the words for the poorest."""
     if subject.has("coverage"):
         return abs(flat(subject, subject.summary["coverage"]) - subject.level), "worst coverage"
@@ -132,18 +142,18 @@ def as_csv(subjects: Sequence[Subject], measures: Sequence[Sequence[str]], decim
     parts = []
     for subject, names in zip(subjects, measures, strict=True):
         frame = tidy(subject)
-        part = {"estimand": subject.name} | {dim: frame[dim].map(_inert) for dim in subject.dims}
+        part = {"estimand": subject.name} | {dim: frame[dim].map(inert) for dim in subject.dims}
         for name in names:
             errors = frame.get(f"{name}_mcse", pd.Series(math.nan, frame.index))
             places = list(map(supported_decimals, frame[name], errors)) if decimals is None else [decimals] * len(frame)
             for column in filter(frame.__contains__, (name, f"{name}_mcse")):
                 part[column] = frame[column] if name in _COUNTS else list(map(_rounded, frame[column], places))
-        parts.append(pd.DataFrame(part | {"estimand": _inert(subject.name)}, frame.index, dtype=object))
+        parts.append(pd.DataFrame(part | {"estimand": inert(subject.name)}, frame.index, dtype=object))
     keys = dict.fromkeys(["estimand", *(dim for subject in subjects for dim in subject.dims)])
     table = pd.concat(parts).fillna("")
     table = table[[*keys, *(column for column in table if column not in keys)]]
     buffer = io.StringIO()
-    csv.writer(buffer, lineterminator="\n").writerows([map(_inert, table.columns), *table.itertuples(index=False)])
+    csv.writer(buffer, lineterminator="\n").writerows([map(inert, table.columns), *table.itertuples(index=False)])
     return buffer.getvalue()
 
 
@@ -151,7 +161,7 @@ def _rounded(value: float, places: int) -> str:
     return number(value, decimals=places)
 
 
-def _inert(value: object) -> str:
+def inert(value: object) -> str:
     """A spreadsheet runs a text that starts like a formula; after an apostrophe it does not."""
     text = level_text(value)
     if not isinstance(value, str):

@@ -44,7 +44,7 @@ def test_table_plot_and_report_are_written(tmp_path):
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        ("--out e.csv", "the file of estimates itself"),
+        ("--out e.csv", "the data file itself"),
         ("--truth theta", "no such column"),
         ("--where method", "not like n=1000"),
         ("--reference c", "no level 'c'"),

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from study.report.style import INK, MARKERS, MUTED, colours, panels, plain
+from study.report.style import INK, MARKERS, MUTED, colours, panels, plain, usual_columns
 from study.report.subject import Place, Subject
 
-MOST_PANELS, MOST_SERIES, _MOST_ROWS = 24, 10, 7
-_LETTERS_PER_INCH = 13
+MOST_PANELS, MOST_SERIES, _MOST_ROWS = 24, 8, 7
+_LETTERS_PER_INCH, _WIDEST = 13, 12.0
 REFERENCE_LINE: dict[str, Any] = {"color": INK, "linewidth": 1.0, "linestyle": (0, (4, 2))}
 
 
@@ -35,8 +35,9 @@ def facets(
     if len(dims) > 1 and fitting:
         across = max(fitting, key=lambda dim: (subject.size(dim), dim == subject.method))
         dims, columns = [*(dim for dim in dims if dim != across), across], subject.size(across)
-    if columns and columns > 4:
-        size = (max(12 / columns, 1.7), size[1] * 0.9)
+    columns = columns or usual_columns(count)
+    if columns * size[0] > _WIDEST:
+        size = (_WIDEST / columns, size[1] * 0.9)
     if count == 1:
         size = (max(size[0], 6.0), max(size[1], 3.4))
     figure, axes = panels(count, columns, size, **shared)
@@ -129,7 +130,7 @@ def colour_dim(subject: Subject, taken: Sequence[str | None] = ()) -> str | None
     """The dimension that colours tell apart: the methods or, for a single method, the next best."""
     free = [dim for dim in subject.free if dim not in taken]
     few = [dim for dim in free if subject.size(dim) <= MOST_SERIES]
-    return subject.method if subject.method in free else min(few, key=subject.is_numeric, default=None)
+    return subject.method if subject.method in few else min(few, key=subject.is_numeric, default=None)
 
 
 def x_positions(axis: Any, subject: Subject, dim: str) -> np.ndarray:

@@ -19,13 +19,19 @@ def overview(subject: Subject) -> Figure:
             return _curves_and_coverage(subject, x)
         return curves.curve(subject)
     usual = ("bias", "coverage", "power", "width", "rmse")
-    measures = [name for name in usual if subject.has(name)][:3] or subject.measures[:2] or ["n_failed"]
-    title = f"{subject.labels.name(subject.name)}, with 95% Monte Carlo intervals"
+    measures = [name for name in usual if subject.has(name)][:3]
+    if not measures:
+        measures = subject.measures[:1] if subject.has("mean_estimate") or not subject.is_whole else ["n_failed"]
+    title = subject.labels.name(subject.name) + ", with 95% Monte Carlo intervals" * (measures != ["n_failed"])
     x = performance.main_factor(subject)
     if x and subject.is_numeric(x) and subject.size(*subject.free) <= subject.size(x) * _most_lines(subject, x):
         return _lines(subject, measures, x, title)
     rows, by = performance.lollipop_rows(subject)
-    if subject.size(*rows) > 24 or subject.size(*rows, *by) > 2 * performance.MOST_LOLLIPOPS:
+    if subject.method in rows and subject.size(*rows) > performance.MOST_LOLLIPOPS:
+        return performance.heat(subject, "coverage" if "coverage" in measures else measures[0], y=subject.method)
+    if (subject.size(*rows) > 24 and subject.method not in rows) or subject.size(
+        *rows, *by
+    ) > 2 * performance.MOST_LOLLIPOPS:
         subject, figure = performance.loop_figure(subject, measures)
         return f.finish(figure, subject, title, f.series_legend(subject, by, marker=""))
     figure, axes = panels(len(measures), 3, (2.8, performance.lollipop_height(subject)), sharey=True)

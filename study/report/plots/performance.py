@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import Normalize, TwoSlopeNorm
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
@@ -71,7 +71,7 @@ def draw_lollipops(axis: Any, part: Subject, measure: str, rows: Sequence[str], 
             axis.hlines(y, ideal, value, color=look["color"], linewidth=0.7)
         axis.hlines(y, low, high, color=look["color"], linewidth=4, alpha=0.35)
         axis.plot(value, y, **look | {"linestyle": ""})
-    axis.set_yticks(range(len(names)), [plain(name, 34, lines=2) for name in names])
+    axis.set_yticks(range(len(names)), [plain(name, 40, lines=2) for name in names])
     axis.set_ylim(len(names) - 0.5, -0.5)
     axis.grid(False, axis="y")
     f.measure_scale(axis, part, measure, "x")
@@ -79,10 +79,10 @@ def draw_lollipops(axis: Any, part: Subject, measure: str, rows: Sequence[str], 
 
 
 def lollipop_rows(subject: Subject) -> tuple[list[str], list[str]]:
-    """The dimensions of the rows and of the colours: methods are colours, unless there is nothing else to be rows."""
+    """The dimensions of the rows and of the colours: a few methods are colours, if something else can be rows."""
     rows = [dim for dim in subject.free if dim != subject.method]
     methods = [dim for dim in subject.free if dim == subject.method]
-    return (rows, methods) if rows else (methods, [])
+    return (rows, methods) if rows and subject.size(*methods) <= f.MOST_SERIES else ([*rows, *methods], [])
 
 
 def lollipop_height(subject: Subject) -> float:
@@ -96,7 +96,7 @@ def lollipop(subject: Subject, measure: str = "coverage") -> Figure:
     subject = subject.within([dim for dim in subject.free if dim in subject.own], 7)
     cells = [dim for dim in subject.free if dim not in subject.own]
     subject = subject.within(cells, 3 * MOST_LOLLIPOPS)
-    subject = subject.within([dim for dim in cells if dim != subject.method], MOST_LOLLIPOPS)
+    subject = subject.within(lollipop_rows(subject.at(dict.fromkeys(subject.own, 0)))[0], MOST_LOLLIPOPS)
     first = subject.at(dict.fromkeys(subject.own, 0))
     rows, by = lollipop_rows(first)
     subject, figure, parts = f.facets(subject, cells, size=(3.0, lollipop_height(first)), sharex=True, sharey=True)
@@ -172,20 +172,24 @@ def heat(subject: Subject, measure: str = "coverage", x: str | None = None, y: s
     rows, columns = (subject.size(dim) if dim else 1 for dim in (y, x))
     size = (min(max(3.0, 0.55 * columns + 0.6), 6.0), max(1.5, 0.8 + 0.24 * rows))
     subject, figure, parts = f.facets(subject, dims, 12, size, sharex=True, sharey=True)
-    figure.set_figwidth(figure.get_figwidth() + 1.5)
+    figure.set_figwidth(figure.get_figwidth() + 1.0)
     colouring = _colouring(subject, measure)
     for axis, part in parts:
         values = part.band(measure)[0].transpose(*dims, ...).values.reshape(rows, columns)
         tiles = axis.pcolormesh(np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5, values, **colouring)
         names = [[part.labels.level(d, level) for level in part.levels(d)] if d else [""] for d in (x, y)]
         f.level_ticks(axis, names[0])
-        axis.set_yticks(range(rows), [plain(name, 24, lines=1) for name in names[1]])
+        axis.set_yticks(range(rows), [plain(name, 30, lines=1) for name in names[1]])
         axis.set(facecolor=FAINT, ylim=(rows - 0.5, -0.5))
         axis.grid(False)
         if not f.explain_gap(axis, part, measure) and f.panel_width(axis) / columns > 0.45:
             _write_tiles(axis, values, tiles, subject.is_share(measure))
     axes = [axis for axis, _ in parts]
-    figure.colorbar(tiles, ax=axes, format=FuncFormatter(f.per_cent) if subject.is_share(measure) else None, aspect=30)
+    key = figure.colorbar(
+        tiles, ax=axes, format=FuncFormatter(f.per_cent) if subject.is_share(measure) else None, aspect=30
+    )
+    if subject.is_share(measure):
+        key.ax.set_ylim(*np.clip(key.ax.get_ylim(), 0, 1))
     f.label_edges(axes, *(subject.labels.name(dim) if dim else "" for dim in (x, y)))
     return f.finish(figure, subject, _title(subject, measure, bands=False))
 
@@ -196,11 +200,9 @@ def _colouring(subject: Subject, measure: str) -> dict[str, Any]:
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
     if ideal is None:
         return {"cmap": "viridis", "norm": Normalize(low, high)}
-    reach = max(high - ideal, ideal - low) or 1.0
-    if not subject.is_share(measure):
-        return {"cmap": "RdBu", "norm": Normalize(ideal - reach, ideal + reach)}
-    reach = max(reach, 0.05)  # so that Monte Carlo noise about the nominal level stays pale
-    return {"cmap": "RdBu", "norm": TwoSlopeNorm(ideal, max(ideal - reach, 0), min(ideal + reach, 1))}
+    least = 0.1 if subject.is_share(measure) else 0.0  # so that Monte Carlo noise about the nominal level stays pale
+    reach = max(high - ideal, ideal - low, least) or 1.0
+    return {"cmap": "RdBu", "norm": Normalize(ideal - reach, ideal + reach)}
 
 
 def _write_tiles(axis: Any, values: np.ndarray, tiles: Any, is_share: bool) -> None:
