@@ -1,13 +1,14 @@
 """The gate: what a set of weighted draws must show before it counts as an answer. NaN fails every test."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from study.jit import kernel
 from study.jit.special import exp, expm1, log1p
-from study.models.rows import Floats, Integers, dot
-from study.posterior.summary import quantile_errors
+from study.models.rows import Floats, dot
+from study.posterior.summary import GROUPS, quantile_errors
 
 LARGEST_PARETO_K = 0.7
 LEAST_ESS_SHARE = 0.4  # of `draws`: it guards functions of the parameters, which the errors of their limits do not
@@ -15,28 +16,43 @@ _FLAT = 5.0  # below this multiple of the mean weight there is no tail to fit, a
 _ALLOWANCE = 1.35  # for one parameter's error, which has 14 degrees of freedom, so is itself uncertain by 19%
 
 
-@kernel
-def normalise(log_priors: Floats, log_likelihoods: Floats, u: Floats, theta: Floats) -> tuple[Floats, float, float]:
-    """Weights that sum to 1, their effective number, and the largest as a multiple of their mean.
+class Weighed(NamedTuple):
+    """Draws (d, N) on the original scale, with the results of `normalise` and the error found in a shortcut."""
 
-    An impossible point has weight 0, and is overwritten with the heaviest, so that functions of it stay finite.
-    """
-    top, heaviest, weights, log_weights = -np.inf, 0, np.empty(log_priors.size), np.empty(log_priors.size)
+    draws: Floats
+    weights: Floats
+    ess: float
+    peak: float
+    shortcut_error: float = 0.0
+
+
+@kernel
+def normalise(log_priors: Floats, log_likelihoods: Floats) -> tuple[Floats, float, float]:
+    """Weights that sum to 1, their effective number, and the largest as a multiple of their mean."""
+    top, weights = -np.inf, np.empty(log_priors.size)
     for i in range(weights.size):
-        log_weights[i] = -np.inf if log_priors[i] == -np.inf else log_priors[i] + log_likelihoods[i]
-    for i in range(log_weights.size):
-        if log_weights[i] > top:
-            top, heaviest = log_weights[i], i
+        weights[i] = -np.inf if log_priors[i] == -np.inf else log_priors[i] + log_likelihoods[i]
+    for value in weights:
+        top = value if value > top else top
     for i in range(weights.size):
-        weights[i] = 0.0 if log_weights[i] - top < -300 else exp(log_weights[i] - top)
+        weights[i] = 0.0 if weights[i] - top < -300 else exp(weights[i] - top)
     total = weights.sum()
     for i in range(weights.size):
         weights[i] /= total
+    return weights, 1 / dot(weights, weights), weights.size / total
+
+
+@kernel
+def bury(weights: Floats, points: Floats) -> Floats:
+    """Overwrite each point of weight 0 with a possible one, so that functions of the points stay finite."""
+    possible = 0
+    while possible < weights.size - 1 and weights[possible] == 0:
+        possible += 1
     for i in range(weights.size):
         if weights[i] == 0:
-            for j in range(theta.shape[0]):
-                u[j, i], theta[j, i] = u[j, heaviest], theta[j, heaviest]
-    return weights, 1 / dot(weights, weights), weights.size / total
+            for j in range(points.shape[0]):
+                points[j, i] = points[j, possible]
+    return points
 
 
 @kernel
@@ -86,32 +102,42 @@ def limit_error(draws: Floats, weights: Floats, wanted: int, level: float) -> fl
     return _worst(quantile_errors(draws, weights, level)) * math.sqrt(wanted)
 
 
-def judge(
-    draws: Floats, weights: Floats, ess: float, peak: float, wanted: int, level: float
-) -> tuple[bool, dict[str, float]]:
+def judge(weighed: Weighed, wanted: int, level: float) -> tuple[bool, dict[str, float]]:
     """Whether importance-weighted draws pass, and their diagnostics, of which the dearer come only as needed."""
-    record = {"ess": ess}
-    if not ess >= LEAST_ESS_SHARE * wanted:
+    record = {"ess": weighed.ess, "shortcut_error": weighed.shortcut_error}
+    if not weighed.ess >= LEAST_ESS_SHARE * wanted:
         return False, record
-    if not peak < _FLAT:
-        record["pareto_k"] = pareto_k(weights)
+    if not weighed.peak < _FLAT:
+        record["pareto_k"] = pareto_k(weighed.weights)
         if not record["pareto_k"] < LARGEST_PARETO_K:
             return False, record
-    record["error"] = limit_error(draws, weights, wanted, level)
+    error = limit_error(weighed.draws, weighed.weights, wanted, level)
+    record["error"] = math.hypot(error, shortcut_share(weighed.shortcut_error, wanted))
     return record["error"] <= 1, record
 
 
-@kernel
-def outermost(weights: Floats, radii: Floats, count: int) -> tuple[Integers, Floats]:
-    """The points where a shortcut's error would count most, and how much: their weights beside the mean, up to 1.
+def shortcut_share(error: float, wanted: int) -> float:
+    """How much of the allowed error a shortcut takes up, given its largest error at the outermost points.
 
-    Its error grows as the cube of the distance. One is taken from each of `count` equal runs, which needs no sort.
+    Limits move by about 0.13 posterior SDs for each unit of that error, and may be off by 2.67 / √draws.
     """
-    chosen, relevance, size = np.empty(count, np.int64), np.empty(count), weights.size // count
-    for c in range(count):
-        best = -1.0
-        for i in range(c * size, (c + 1) * size):
-            share = min(weights[i] * weights.size, 1.0)
-            if share * share * radii[i] ** 3 > best:
-                best, chosen[c], relevance[c] = share * share * radii[i] ** 3, i, share
-    return chosen, relevance
+    return 0.13 * error * math.sqrt(wanted) / 2.67
+
+
+@kernel
+def outermost(weights: Floats, radii: Floats, theta: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
+    """The points where a shortcut's error would count most, its values there, and their weights beside the mean
+    (at most 1). Its error grows as the cube of the distance. One is taken from each group, which needs no sort.
+    """
+    points, found, relevance = np.empty((theta.shape[0], GROUPS)), np.empty(GROUPS), np.empty(GROUPS)
+    size = weights.size // GROUPS
+    for g in range(GROUPS):
+        best, chosen = -1.0, g * size
+        for i in range(g * size, (g + 1) * size):
+            reach = min(weights[i] * weights.size, 1.0) ** 2 * radii[i] ** 3
+            if reach > best:
+                best, chosen = reach, i
+        for j in range(theta.shape[0]):
+            points[j, g] = theta[j, chosen]
+        found[g], relevance[g] = values[chosen], min(weights[chosen] * weights.size, 1.0)
+    return points, found, relevance

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from study.engines.fits import Answer
-from study.engines.gate import limit_error, normalise
+from study.engines.gate import bury, limit_error, normalise
 from study.engines.opening import Opening
 from study.engines.settings import Settings
 from study.engines.target import Target
@@ -32,8 +32,8 @@ def sample_grid(target: Target, r: int, opening: Opening, settings: Settings) ->
         u = proposal.centre[:, None] + proposal.root @ np.sinh(reach * square)
         log_weights = np.log(np.cosh(reach * square)).sum(axis=0)
         theta = target.weigh_prior(r, u, log_weights)
-        weights, ess, _ = normalise(log_weights, target.sample.likelihood.at(r, theta), u, theta)
-        draws = target.original(r, theta)
+        weights, ess, _ = normalise(log_weights, target.sample.likelihood.at(r, theta))
+        draws = target.original(r, bury(weights, theta))
         record = {"ess": ess, "error": limit_error(draws, weights, settings.draws, settings.level)}
         if record["error"] <= 1 and weights[np.abs(square).max(axis=0) > 0.9].sum() < 1e-4:
             return Answer("grid", draws, weights, record)
@@ -49,7 +49,7 @@ def weigh_values(target: Target, r: int, values: Mapping[str, Sequence[float]]) 
         np.zeros(draws.shape[1]),
     )
     sample.priors.add_log_density(r, theta, log_priors)
-    weights, ess, _ = normalise(log_priors, sample.likelihood.at(r, theta), theta, theta)
+    weights, ess, _ = normalise(log_priors, sample.likelihood.at(r, theta))
     if not ess >= 1 - 1e-9:
         return Answer("grid", reason="none of the listed values is possible under these data and priors")
     return Answer("grid", np.tile(draws, GROUPS), np.tile(weights / GROUPS, GROUPS), {"error": 0.0})

@@ -1,12 +1,10 @@
 """The ladder's first two rungs: importance sampling from the mode, then from proposals refitted to the draws."""
 
-import math
-
 import numpy as np
 
 from study import limits
 from study.engines.fits import Answer
-from study.engines.gate import judge, normalise, outermost
+from study.engines.gate import Weighed, bury, judge, normalise, outermost, shortcut_share
 from study.engines.opening import HEAVY_DF, Opening
 from study.engines.points import Proposal, point_count, propose
 from study.engines.settings import Settings
@@ -15,8 +13,7 @@ from study.models.rows import Floats
 
 _GROWTH = (1, 2, 4, 8, 16, 64, 256)  # of the number of points, attempt by attempt
 _MOST_WORK = 2e10  # rows × points in one attempt; beyond it NUTS is the quicker
-_CHECKED = 8
-_SHORTCUT_ERROR = 3.0  # over √draws, at the outermost points; it moves a limit by under a fifth of its allowed error
+_SHORTCUT_SHARE = 0.4  # of the allowed error; errors add in squares, so it leaves 0.92 for the points
 
 
 class Weigher:
@@ -28,25 +25,23 @@ class Weigher:
         known = (values[r : r + 1], gradients[r : r + 1], hessians[r : r + 1])
         self._shortcuts = self._likelihood.shortcuts(r, centre[r], known, draws, key, number)
         self._shortcut = next(self._shortcuts, None)
-        self._tolerance, self.error = _SHORTCUT_ERROR / math.sqrt(draws), 0.0
+        self._draws = draws
 
-    def weigh(self, u: Floats, log_weights: Floats, radii: Floats) -> tuple[Floats, Floats, float, float]:
-        """Centred parameters, then the results of `normalise`. The weights are NaN if nothing proves itself."""
-        theta = self._target.weigh_prior(self._r, u, log_weights)
+    def weigh(self, u: Floats, log_weights: Floats, radii: Floats) -> Weighed:
+        """The weights are NaN if nothing proves itself."""
+        theta, error = self._target.weigh_prior(self._r, u, log_weights), 0.0
         while self._shortcut is not None:
-            values, moved, tried = self._shortcut(theta), u.copy(), theta.copy()
-            weights, ess, peak = normalise(log_weights, values, moved, tried)
-            chosen, relevance = outermost(weights, radii, _CHECKED)
-            exact = self._likelihood.at(self._r, tried.take(chosen, axis=1))
-            self.error = float((np.abs(exact - values[chosen]) * relevance).max())
-            if self.error <= self._tolerance:
-                u[:] = moved
-                return tried, weights, ess, peak
+            values = self._shortcut(theta)
+            weights, ess, peak = normalise(log_weights, values)
+            points, found, relevance = outermost(weights, radii, theta, values)
+            error = float((np.abs(self._likelihood.at(self._r, points) - found) * relevance).max())
+            if shortcut_share(error, self._draws) <= _SHORTCUT_SHARE:
+                break
             self._shortcut = next(self._shortcuts, None)
-        if not self._likelihood.is_exact:
-            return theta, np.full(radii.size, np.nan), np.nan, np.nan
-        self.error = 0.0
-        return theta, *normalise(log_weights, self._likelihood.at(self._r, theta), u, theta)
+        else:
+            values = self._likelihood.at(self._r, theta) if self._likelihood.is_exact else np.full(radii.size, np.nan)
+            (weights, ess, peak), error = normalise(log_weights, values), 0.0
+        return Weighed(self._target.original(self._r, bury(weights, theta)), weights, ess, peak, error)
 
 
 def _refit(proposal: Proposal, u: Floats, weights: Floats, ess: float) -> Proposal:
@@ -85,17 +80,16 @@ def sample_importance(target: Target, r: int, opening: Opening, settings: Settin
         if attempt and (count * d > limits.FIT_VALUES / 4 or (attempt > 3 and count * rows > _MOST_WORK)):
             break
         u, log_weights, radii = propose(proposal, count, key, number, attempt)
-        theta, weights, ess, peak = weigher.weigh(u, log_weights, radii)
-        draws = target.original(r, theta)
-        passed, record = judge(draws, weights, ess, peak, settings.draws, settings.level)
-        record["shortcut_error"] = weigher.error
+        weighed = weigher.weigh(u, log_weights, radii)
+        passed, record = judge(weighed, settings.draws, settings.level)
+        draws, weights, ess = weighed[:3]
         if passed and _visits_all(opening.modes, u):
             return Answer("importance" if opening.is_easy and not attempt else "adaptive", draws, weights, record)
         if not ess >= 1:
             break
         if not opening.modes:  # a refit could lose one of them
             try:
-                proposal = _refit(proposal, u, weights, ess)
+                proposal = _refit(proposal, bury(weights, u), weights, ess)
             except np.linalg.LinAlgError:
                 break
     return Answer("adaptive", record=record, reason="importance sampling could not prove its answer")

@@ -28,6 +28,13 @@ _MILLS = (
 _EXP = tuple(1 / math.factorial(k) for k in range(1, 13))
 _ATANH = tuple(2 / (2 * k + 1) for k in range(9))
 
+# Chebyshev interpolants of 2ˣ on [-½, ½] and of log₂(1 + x) on [√½ - 1, √2 - 1]; errors 1e-7 and 6e-8.
+_EXP2 = tuple(np.float32([1.00000008, 0.693147188, 0.240221075, 0.0555035711, 0.00967603192, 0.00133908634]))
+_LOG2 = tuple(np.float32([
+    4.15020192e-08, 1.44269498, -0.721361318, 0.480919913, -0.359966494, 0.287122716, -0.251563972, 0.234394776,
+    -0.138651189,
+]))  # fmt: skip
+
 
 def _bitcast(source: Any, target: Any) -> Any:
     def cast(_: Any, value: Any) -> Any:
@@ -41,20 +48,24 @@ def _bitcast(source: Any, target: Any) -> Any:
 
 as_float = _bitcast(types.int64, types.float64)
 as_bits = _bitcast(types.float64, types.int64)
+_as_single = _bitcast(types.int32, types.float32)
+_single_bits = _bitcast(types.float32, types.int32)
 
 
 @intrinsic
-def horner(_: Any, x: Any, coefficients: Any) -> Any:
-    """Σ coefficients[k] xᵏ for a tuple of constants, unrolled into fused multiply-adds."""
+def polynomial(_: Any, x: Any, coefficients: Any) -> Any:
+    """Σ coefficients[k] xᵏ for a tuple of constants of x's type, by Estrin's scheme: its short chains beat Horner's."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total = builder.extract_value(args[1], coefficients.count - 1)
-        for k in reversed(range(coefficients.count - 1)):
-            product = builder.fmul(total, args[0], flags=["contract"])
-            total = builder.fadd(product, builder.extract_value(args[1], k), flags=["contract"])
-        return total
+        power, terms = args[0], [builder.extract_value(args[1], k) for k in range(coefficients.count)]
+        fuse = ["contract"]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            fused = [builder.fadd(builder.fmul(high, power, flags=fuse), low, flags=fuse) for low, high in pairs]
+            terms, power = fused + terms[2 * len(fused) :], builder.fmul(power, power)
+        return terms[0]
 
-    return types.float64(types.float64, coefficients), emit
+    return coefficients.dtype(coefficients.dtype, coefficients), emit
 
 
 @inline
@@ -70,7 +81,7 @@ def _split_exp(x: float) -> tuple[float, float]:
     x = clamp(x, -700.0, 700.0)
     k = np.floor(x * (1 / LOG_2) + 0.5)
     r = x - k * LOG_2
-    return as_float((as_bits(k + _ROUNDER) + 1023) << 52), r * horner(r, _EXP)
+    return as_float((as_bits(k + _ROUNDER) + 1023) << 52), r * polynomial(r, _EXP)
 
 
 @inline
@@ -89,7 +100,7 @@ def expm1(x: float) -> float:
 @inline
 def _log_ratio(s: float) -> float:
     """log((1 + s) / (1 - s)) for |s| < 0.172."""
-    return s * horner(s * s, _ATANH)
+    return s * polynomial(s * s, _ATANH)
 
 
 @inline
@@ -107,6 +118,20 @@ def log1p(x: float) -> float:
 
 
 @inline
+def single_exp2(x: np.float32) -> np.float32:
+    """In single precision, for |x| < 126 only."""
+    k = np.rint(x)
+    return polynomial(x - k, _EXP2) * _as_single(np.int32((_single_bits(k + np.float32(1.5 * 2**23)) + 127) << 23))
+
+
+@inline
+def single_log2(x: np.float32) -> np.float32:
+    """In single precision, for positive normal numbers only."""
+    k = np.int32(np.int32(_single_bits(x) - 0x3F3504F3) >> 23)
+    return np.float32(k) + polynomial(_as_single(np.int32(_single_bits(x) - (k << 23))) - np.float32(1), _LOG2)
+
+
+@inline
 def _shifted_product(x: float) -> float:
     return x * (x + 1) * (x + 2) * (x + 3) * (x + 4) * (x + 5) * (x + 6) * (x + 7)
 
@@ -116,7 +141,7 @@ def lgamma(x: float) -> float:
     """log Γ(x) for x > 0: Stirling's series, at x + 8 where x is small."""
     z = x + 8 if x < 8 else x
     r = 1 / z
-    series = r * horner(r * r, (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360))
+    series = r * polynomial(r * r, (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360))
     return (z - 0.5) * log(z) - z + LOG_ROOT_2PI + series - log(_shifted_product(x) if x < 8 else 1.0)
 
 
@@ -129,8 +154,8 @@ def polygammas(x: float) -> tuple[float, float]:
         first, second = first - term, second + term * term
     r = 1 / (x + 8)
     r2 = r * r
-    first += log(x + 8) - r / 2 - r2 * horner(r2, (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760))
-    second += r + r2 / 2 + r * r2 * horner(r2, (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730))
+    first += log(x + 8) - r / 2 - r2 * polynomial(r2, (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760))
+    second += r + r2 / 2 + r * r2 * polynomial(r2, (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730))
     return first, second
 
 
@@ -138,7 +163,7 @@ def polygammas(x: float) -> tuple[float, float]:
 def mills(x: float) -> float:
     """exp(x² / 2) P(Z > |x|) for a standard normal Z."""
     t = 5 / (5 + abs(x))
-    return t * horner(2 * t - 1, _MILLS)
+    return t * polynomial(2 * t - 1, _MILLS)
 
 
 @inline
@@ -153,15 +178,15 @@ def normal_quantile(u: float) -> float:
     """Acklam's rational approximation for 0 < u < 1; relative error 1.2e-9."""
     q, edge = u - 0.5, min(u, 1 - u)
     r, t = q * q, math.sqrt(-2 * log(edge))
-    centre = q * horner(
+    centre = q * polynomial(
         r, (2.506628277459239, -30.66479806614716, 138.357751867269, -275.9285104469687, 220.9460984245205,
             -39.69683028665376))  # fmt: skip
-    centre_divisor = horner(
+    centre_divisor = polynomial(
         r, (1.0, -13.28068155288572, 66.80131188771972, -155.6989798598866, 161.5858368580409, -54.47609879822406)
     )
-    tail = horner(
+    tail = polynomial(
         t, (2.938163982698783, 4.374664141464968, -2.549732539343734, -2.400758277161838, -0.3223964580411365,
             -7.784894002430293e-3))  # fmt: skip
-    tail_divisor = horner(t, (1.0, 3.754408661907416, 2.445134137142996, 0.3224671290700398, 7.784695709041462e-3))
+    tail_divisor = polynomial(t, (1.0, 3.754408661907416, 2.445134137142996, 0.3224671290700398, 7.784695709041462e-3))
     tail = tail if q < 0 else -tail
     return (centre if edge > 0.02425 else tail) / (centre_divisor if edge > 0.02425 else tail_divisor)

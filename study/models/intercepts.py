@@ -207,5 +207,5 @@ class InterceptLikelihood:
             wide, z = self._widen(some, count), np.empty((count + 1, some.shape[1]))
             for cluster, line, curvature in guides:
                 _place_nodes(some, line, curvature, nodes, self.places, wide, z)
-                _integrate(self.inner.at(cluster, wide), z, log_weights, out[first : first + 1024])
+                _integrate(self.inner.quickly_at(cluster, wide), z, log_weights, out[first : first + 1024])
         return out

@@ -1,7 +1,7 @@
 """A block's rows bound to their family: what the engines evaluate."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Protocol
 
@@ -10,6 +10,7 @@ import numpy as np
 from study.jit import kernel
 from study.models.families import FAMILIES
 from study.models.links import LINKS, misrecorded
+from study.models.logistic import logistic_over_draws
 from study.models.recorded import sum_recorded
 from study.models.rows import TILE, Floats, Integers, X, add_multiple, fill, thin
 from study.models.sums import Layout, Sums, sum_terms
@@ -18,6 +19,7 @@ Derivatives = tuple[Floats, Floats, Floats]  # values (M,), gradients (M, d), He
 Density = Callable[[Floats], Floats]  # draws (d, N) to log-likelihoods (N,)
 
 _NO_SCORES = np.empty((0, 0))
+_SINGLE_PRECISION = 2e5  # the largest log-likelihood whose rounding in single precision stays near 0.01
 _FIRST = np.zeros(1, np.int64)
 
 
@@ -77,12 +79,13 @@ def _add_quadratic(out: Floats, draws: Floats, centre: Floats, known: Derivative
 
 @dataclass(frozen=True)
 class RowLikelihood:
-    """Independent rows, with a segment for each replicate."""
+    """Independent rows, with a segment for each replicate. `is_logistic` allows `study.models.logistic`."""
 
     sums: Sums
     rows: Floats
     bounds: Integers
     layout: Layout
+    is_logistic: bool = False
     is_exact: bool = True
 
     def derivatives(self, which: Integers, theta: Floats, rough: bool = False) -> Derivatives:
@@ -111,12 +114,23 @@ class RowLikelihood:
         """
         edges = self.bounds[r]
         n, p = int(edges[-1] - edges[0]), self.rows.shape[0] - X
-        size = max(2 * edges.size, int(0.5 * (p + 1) ** 2.5 * draws / n))
+        quick = self.is_logistic and -known[0][0] < _SINGLE_PRECISION
+        size = max(3 * edges.size, int((2.5 if quick else 1.0) * (p + 1) ** 2.5 * draws / n))
         while size < 0.6 * n:
-            rows, bounds = thin(self.rows, edges, size, key, number)
-            few = replace(self, rows=rows, bounds=bounds)
+            few = RowLikelihood(self.sums, *thin(self.rows, edges, size, key, number), self.layout, quick)
             yield partial(few._corrected, centre, known, few.derivatives(_FIRST, centre[None]))
             size *= 3
+        if quick:
+            yield partial(self.quickly_at, r)
+
+    def quickly_at(self, r: int, draws: Floats) -> Floats:
+        """`at`, in single precision where the model and the draws' range allow it."""
+        if not self.is_logistic:
+            return self.at(r, draws)
+        values, beyond = logistic_over_draws(self.rows, self.bounds[r], self.layout, draws)
+        if beyond.size:
+            values[beyond] = self.sums.over_draws(self.rows, self.bounds[r], self.layout, draws.take(beyond, axis=1))
+        return values
 
     def _corrected(self, centre: Floats, known: Derivatives, own: Derivatives, draws: Floats) -> Floats:
-        return _add_quadratic(self.at(0, draws), draws, centre, known, own)
+        return _add_quadratic(self.quickly_at(0, draws), draws, centre, known, own)

@@ -66,10 +66,11 @@ class Sample:
         model, slopes = self.model, self.model.parameters.slopes
         sums = family_sums(model.family, model.link, model.recorded is not None)
         recorded = np.eye(2) if model.recorded is None else model.recorded
+        layout = (slopes.start, *model.parameters.slots(len(model.groups)), recorded)
+        logistic = (model.family, model.link) == ("ordinal", "logit") and model.recorded is None
         if not model.groups:
-            return RowLikelihood(sums, self.rows, self.bounds, (slopes.start, *model.parameters.slots(), recorded))
-        rows = np.vstack([self.rows, np.ones(self.table.rows)])
-        inner = RowLikelihood(sums, rows, self.bounds, (slopes.start, *model.parameters.slots(1), recorded))
+            return RowLikelihood(sums, self.rows, self.bounds, layout, logistic)
+        inner = RowLikelihood(sums, np.vstack([self.rows, np.ones(self.table.rows)]), self.bounds, layout, logistic)
         places = np.array([*range(slopes.stop), *range(slopes.stop + 1, len(model.names)), slopes.stop])
         return InterceptLikelihood(inner, self.cluster_starts, places)
 

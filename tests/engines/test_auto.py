@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from study.engines import importance
-from study.engines.gate import judge, pareto_k
+from study.engines.gate import Weighed, judge, pareto_k
 from study.engines.points import Proposal, propose
 from study.engines.target import Target
 from study.models.families import FAMILIES
@@ -61,11 +61,12 @@ def test_pareto_k_is_that_of_arviz(shape):
 
 def test_the_gate_refuses_nan_wherever_it_stands():
     draws, weights = stats.norm.ppf(np.tile(np.linspace(0.001, 0.999, 512), (2, 8))), np.full(4096, 1 / 4096)
-    assert judge(draws, weights, 4096, 1, 1000, 0.95)[0]
-    assert not judge(draws, weights, np.nan, 1, 1000, 0.95)[0]
-    assert not judge(draws, weights * np.nan, 4096, np.nan, 1000, 0.95)[0]
+    assert judge(Weighed(draws, weights, 4096, 1), 1000, 0.95)[0]
+    assert not judge(Weighed(draws, weights, np.nan, 1), 1000, 0.95)[0]
+    assert not judge(Weighed(draws, weights * np.nan, 4096, np.nan), 1000, 0.95)[0]
+    assert not judge(Weighed(draws, weights, 4096, 1, np.nan), 1000, 0.95)[0]
     draws[1, 7] = np.nan
-    assert not judge(draws, weights, 4096, 1, 1000, 0.95)[0]
+    assert not judge(Weighed(draws, weights, 4096, 1), 1000, 0.95)[0]
 
 
 def test_the_last_rung_answers_when_the_others_cannot(monkeypatch):

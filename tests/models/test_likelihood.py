@@ -95,9 +95,16 @@ def test_a_mean_outside_its_range_is_impossible(family, intercept):
     assert bound(family, "identity", False)[1].likelihood.at(0, theta[:, None])[0] == -np.inf
 
 
-@pytest.mark.parametrize("family", ["ordinal", "poisson"])
-def test_shortcuts_grow_finer_and_are_exact_to_second_order(family):
-    link = FAMILIES[family].links[0]
+@pytest.mark.parametrize("spread", [0.1, 3.0, 100.0])
+def test_single_precision_agrees_at_any_distance(spread):
+    likelihood = bound("ordinal", "logit", False)[1].likelihood
+    draws = point("ordinal", "logit")[:, None] + spread * np.random.default_rng(0).normal(size=(6, 300))
+    draws[2:].sort(axis=0)
+    np.testing.assert_allclose(likelihood.quickly_at(0, draws), likelihood.at(0, draws), rtol=2e-6)
+
+
+@pytest.mark.parametrize(("family", "link"), [("ordinal", "probit"), ("poisson", "log")])
+def test_shortcuts_grow_finer_and_are_exact_to_second_order(family, link):
     likelihood, theta = bound(family, link, False, n=4000)[1].likelihood, point(family, link)
     direction = np.random.default_rng(0).normal(size=(theta.size, 64))
     errors = np.array([
