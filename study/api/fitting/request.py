@@ -26,6 +26,7 @@ from study.streams import digest
 INTERVALS = ("equal_tailed", "hdi")
 
 _TABLES = ("priors", "margins", "values", "parameters")
+_LOOKED_UP = re.compile(r"lookup\(\s*`?([^,`]+?)`?\s*,")
 _OPERATORS = re.compile(r"[-+*/:~|^`<>=]|\w\(|^[\d.,\s]*$")
 
 
@@ -208,7 +209,8 @@ def _settle_levels(
         gaps = ", ".join(f"{name} in {count:,}" for name, c in columns.items() if (count := np.isnan(c).sum()))
         raise StudyError(f"No row is complete, so there is nothing to fit. Values are missing for {gaps or 'none'}.")
     margins = request.margins or {}
-    for name in {*formula.categorical, *margins} & columns.keys() - levels.keys():
+    looked_up = _LOOKED_UP.findall(f"{request.formula} {request.weights} {request.trials}")
+    for name in {*formula.categorical, *margins, *looked_up} & columns.keys() - levels.keys():
         levels[name] = tuple(np.unique(columns[name][complete]).tolist())
     for factor in formula.terms.factors:
         name, own = factor.label, levels.get(factor.label, ())
