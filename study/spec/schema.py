@@ -8,7 +8,6 @@ from study import limits
 from study.spec.values import (
     Categories,
     Code,
-    Constant,
     Expression,
     Factor,
     Label,
@@ -17,6 +16,7 @@ from study.spec.values import (
     Parameter,
     Positive,
     Setting,
+    Shares,
     Truth,
     Whole,
     as_expression,
@@ -121,7 +121,7 @@ class Method(Section):
     center_priors: bool = True
     recorded: Expression | None = None
     weights: Expression | None = None
-    margins: dict[str, Constant] | None = None
+    margins: dict[str, Shares] | None = None
     frequencies: str | None = None
 
     engine: Literal["auto", "pymc", "laplace", "grid", "mle"] = "auto"

@@ -149,6 +149,10 @@ def _categories(value: Any) -> list[Any]:
     return _distinct(_constant(value))
 
 
+def _shares(value: Any) -> Any:
+    return {level: _constant(each) for level, each in value.items()} if isinstance(value, Mapping) else _constant(value)
+
+
 def _truth(value: Any) -> Any:
     if not isinstance(value, Mapping):
         return _constant(value)
@@ -174,7 +178,7 @@ Whole = Annotated[int, BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0)]
 Expression = Annotated[str, PlainValidator(as_expression)]  # an expression; a number or a list is turned into its text
 Code = Annotated[Any, PlainValidator(_code)]  # "file.py:name" or a callable
-Constant = Annotated[Any, PlainValidator(_constant)]
+Shares = Annotated[Any, PlainValidator(_shares)]  # a constant, or {category: constant}
 Parameter = Annotated[Any, PlainValidator(_parameter)]  # a constant, or {"draw": expression}
 Setting = Annotated[Any, PlainValidator(_setting)]  # a constant or a list of them; a range is turned into its list
 Factor = Annotated[Any, PlainValidator(_factor)]  # a list of parameters, or {scenario: {name: parameter}}

@@ -1,0 +1,41 @@
+"""What a method is given: the samples of a block of replicates."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.data.table import Table
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Block:
+    """`parameters` are the drawn ones, (R, ...). `inclusion` computes each row's chance of being sampled."""
+
+    table: Table
+    replicates: NDArray[np.int64]
+    parameters: Mapping[str, Floats]
+    inclusion: Callable[[], Floats]
+
+    def __len__(self) -> int:
+        return len(self.replicates)
+
+    def parameters_of(self, position: int) -> dict[str, Any]:
+        return {name: values[position].tolist() for name, values in self.parameters.items()}
+
+    def split(self, size: int) -> Iterator["Block"]:
+        if size >= len(self):
+            yield self
+        else:
+            yield from (self._part(first, min(first + size, len(self))) for first in range(0, len(self), size))
+
+    def _part(self, first: int, last: int) -> "Block":
+        rows = slice(self.table.starts[first], self.table.starts[last])
+        parameters = {name: values[first:last] for name, values in self.parameters.items()}
+        return Block(
+            self.table.part(first, last), self.replicates[first:last], parameters, lambda: self.inclusion()[rows]
+        )

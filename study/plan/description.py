@@ -1,0 +1,169 @@
+"""A study in words and as a graph, for `study check` and the report."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from study.expressions.parse import parse
+from study.plan import grid, mentions
+from study.plan.formula import FormulaMethod
+from study.plan.plan import Plan
+from study.spec.schema import Estimand, Selection, Spec
+from study.spec.values import as_text
+
+
+@dataclass(frozen=True)
+class MethodDescription:
+    """`analysis` is a formula or a function's name. `priors` says each one as it is run, and whether it is a default."""
+
+    analysis: str
+    settings: dict[str, str]
+    priors: dict[str, str]
+    answers: list[str]
+
+
+@dataclass(frozen=True)
+class Description:
+    """`hidden` nodes are those that no method sees; the sample is conditional on the `boxed` ones."""
+
+    nodes: list[str]
+    edges: list[tuple[str, str]]
+    hidden: list[str]
+    boxed: list[str]
+    population: str
+    parameters: dict[str, str]
+    grid: dict[str, str]
+    equations: dict[str, str]
+    selection: dict[str, str]
+    methods: dict[str, MethodDescription]
+    estimands: dict[str, str]
+
+
+def describe(plan: Plan) -> Description:
+    spec, process = plan.spec, plan.process(plan.cells[0])
+    known = set(process.names)
+    causes = {name: list(process.parents.get(name, ())) for name in process.names}
+    causes |= {f"{name} observed": sorted(parse(text).names & known) for name, text in spec.observed.items()}
+    selecting = {name for scheme in spec.selection.values() for name in _selected_on(scheme)} & known
+    selected = "selected" if "selected" not in known else "in the sample"
+    causes |= {selected: sorted(selecting)} if selecting else {}
+    varied = {name for dim, factor in spec.grid.items() for name in grid.set_by(dim, factor)}
+    return Description(
+        nodes=list(causes),
+        edges=[(cause, name) for name, own in causes.items() for cause in own if cause != name],
+        hidden=[name for name in process.names if name not in process.visible],
+        boxed=[name for name in causes if name not in known],
+        population=_population(plan),
+        parameters={name: _value(value) for name, value in spec.parameters.items() if name not in spec.grid},
+        grid={dim: _factor(factor) for dim, factor in spec.grid.items()},
+        equations=dict(_equations(spec)),
+        selection={name: _scheme(scheme) for name, scheme in grid.schemes(spec).items()},
+        methods={name: _method(plan, name, varied) for name in plan.methods},
+        estimands={name: _estimand(asked) for name, asked in spec.estimands.items()},
+    )
+
+
+def _selected_on(scheme: Selection) -> set[str]:
+    return {*(parse(scheme.weight).names if scheme.weight else ()), *filter(None, [scheme.by])}
+
+
+def _value(value: Any) -> str:
+    return f"drawn from {value['draw']}" if isinstance(value, Mapping) else as_text(value)
+
+
+def _listed(values: list[Any]) -> str:
+    texts = [f"{value:.10g}" if isinstance(value, float) else _value(value) for value in values]
+    return ", ".join(texts) if len(texts) <= 12 else f"{texts[0]}, {texts[1]}, …, {texts[-1]} ({len(texts)} values)"
+
+
+def _settings(table: Mapping[str, Any]) -> str:
+    return "; ".join(
+        f"{k} = {_listed(value) if isinstance(value, list) else _value(value)}" for k, value in table.items()
+    )
+
+
+def _factor(factor: Any) -> str:
+    return (
+        ", ".join(f"{k} ({_settings(level)})" for k, level in factor.items())
+        if isinstance(factor, dict)
+        else _listed(factor)
+    )
+
+
+def _code(given: Any) -> str:
+    return given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
+
+
+def _equations(spec: Spec) -> Iterator[tuple[str, str]]:
+    if spec.process:
+        yield "rows", f"from the function {_code(spec.process.function)}"
+    each_unit = {name: f", for each {unit}" for unit, units in spec.units.items() for name in units.variables}
+    for unit, units in spec.units.items():
+        yield f"rows of a {unit}", units.rows
+    for name, given in mentions.definitions(spec).items():
+        yield (
+            name,
+            (given if isinstance(given, str) else f"the function {_code(given.function)}") + each_unit.get(name, ""),
+        )
+    for name, text in spec.observed.items():
+        yield f"{name} observed", text
+
+
+def _population(plan: Plan) -> str:
+    population, file = plan.spec.population, plan.inputs.file
+    if file is not None:
+        where = f" where {population.filter}" if population.filter else ""
+        return f"{file.rows:,} rows of a file{where}, sampled with{'' if population.replace else 'out'} replacement"
+    if population.size:
+        return f"finite, of size {population.size:,}, sampled without replacement"
+    return "infinite, with fresh rows for each replicate"
+
+
+def _scheme(scheme: Selection) -> str:
+    parts = [f"with weight {scheme.weight}"] * bool(scheme.weight)
+    parts += [f"in quotas of {scheme.by}, with shares {scheme.shares}"] * bool(scheme.by)
+    return ", ".join(parts) or "a simple random sample"
+
+
+def _method(plan: Plan, name: str, varied: set[str]) -> MethodDescription:
+    method, setting = plan.spec.methods[name], plan.setting(plan.cells[0])
+    if not isinstance(bound := setting.method(name), FormulaMethod):
+        settings = {"kind": "PyMC model" if method.model else "function"}
+        settings |= {key: repr(value)[:80] for key, value in method.options.items()}
+        return MethodDescription(_code(method.model or method.function), settings, {}, plan.answers(name))
+    model, is_bayesian = bound.model, method.engine != "mle"
+    keys = method.given("trials", "categories", "recorded", "weights", "frequencies", "se")
+    keys += ["draws", "estimate", "interval"] * is_bayesian
+    settings = {"family": model.family, "link": model.link, "engine": method.engine}
+    settings |= {key: as_text(getattr(method, key)) for key in keys}
+    settings |= {
+        key: _settings({k: str(v) for k, v in getattr(method, key).items()})
+        for key in method.given("margins", "values")
+    }
+    priors = {}
+    for prior in model.priors if is_bayesian else ():
+        written = method.priors.get(prior.key, "")
+        changes = written and parse(written).names and (bound.follows_draws or varied - {"n"})
+        centred = model.center_priors and prior.key in ("intercept", "cuts") and len(model.design.names) > 0
+        notes = ["default"] * prior.is_default + ["at the predictors' means"] * centred
+        priors[prior.key] = (written if changes else str(prior)) + (f" ({', '.join(notes)})" if notes else "")
+    return MethodDescription(method.formula or "", settings, priors, plan.answers(name))
+
+
+def _estimand(asked: Estimand) -> str:
+    kinds = {"mean": "the mean of", "probabilities": "the probabilities of", "coefficient": "the coefficient of"}
+    kinds |= {"parameter": "the parameter", "expression": "the value of"}
+    text = "".join(f"{kinds[key]} {getattr(asked, key)}" for key in asked.given(*kinds)) or "what a function returns"
+    text += f" at {_settings(asked.at)}" * bool(asked.at)
+    if asked.versus is not None:
+        text += f", {'minus' if asked.contrast == 'difference' else 'divided by'} that at {_settings(asked.versus)}"
+    text += f", holding {', '.join(asked.hold)}" * bool(asked.hold)
+    text += f", over the {asked.over}'s own rows" * (asked.over != "process")
+    text += ", for a typical unit" * (asked.unit == "typical")
+    if isinstance(asked.truth, Mapping):
+        text += f"; its truth is the value of the method {asked.truth['method']} in the whole population"
+    elif asked.truth is not None:
+        text += f"; its truth is {as_text(asked.truth)}"
+    if asked.null is not None:
+        text += f"; tested against {asked.null:g}" + f" ({asked.alternative})" * (asked.alternative != "two_sided")
+    return text

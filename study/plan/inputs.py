@@ -1,0 +1,120 @@
+"""All that a study is made from, read once: its spec, its users' code and its population's rows."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from study.data.table import Table
+from study.errors import Problems, StudyError
+from study.plan import grid, mentions
+from study.plan.parameters import resolve
+from study.spec.code import Script, UserFunction
+from study.spec.document import parse_toml, plain, read_text
+from study.spec.fingerprint import fingerprint
+from study.spec.read import Place, validate
+from study.spec.schema import Spec
+from study.spec.values import shown
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`functions` and `fingerprints` are keyed by place in the spec, such as methods.mine.function."""
+
+    name: str
+    text: str
+    spec: Spec
+    functions: Mapping[str, Callable[..., Any]]
+    fingerprints: Mapping[str, str]
+    file: Table | None
+
+    @cached_property
+    def column_digests(self) -> dict[str, Any]:
+        import hashlib
+
+        if self.file is None:
+            return {}
+        hashes = {name: hashlib.sha256(column.tobytes()).hexdigest() for name, column in self.file.columns.items()}
+        return {name: [value, self.file.levels.get(name)] for name, value in hashes.items()}
+
+
+def subject_of(source: Source) -> str:
+    return "The spec" if isinstance(source, Mapping) else os.fspath(source)
+
+
+def read_inputs(
+    source: Source, problems: Problems, replications: int | None, population_file: str | os.PathLike[str] | None
+) -> tuple[Inputs, set[Place]]:
+    """What is sound of the inputs, and the places of what was faulty and is left out."""
+    if isinstance(source, Mapping):
+        name, folder, document = "study", Path(), plain(source, "The spec")
+        text = json.dumps(document, indent=1, ensure_ascii=False, default=_describe, skipkeys=True)
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source)
+        if path.is_dir():
+            raise StudyError(f"{path} is a folder, and a spec is a TOML file.")
+        try:
+            text = read_text(path)
+        except StudyError as error:
+            hint = "" if os.path.lexists(path) else " Start a spec with `study new FILE`."
+            raise StudyError(f"{error}{hint}".replace("there", "There", 1).replace("cannot", "Cannot", 1)) from None
+        name, folder, document = path.stem, path.parent, plain(parse_toml(text, str(path)), str(path))
+    else:
+        raise StudyError(f"A spec is the path of a TOML file, or a dict; it got {shown(source)}.")
+    overrides = {} if replications is None else plain({"replications": replications}, "replications")
+    spec, dropped = validate(document | overrides, problems)
+    functions, fingerprints = _load_code(spec, folder, problems, dropped)
+    file = None
+    if spec.population.file is not None:
+        path = (
+            Path(population_file).expanduser() if population_file else folder / os.path.expanduser(spec.population.file)
+        )
+        file = _load_file(spec, path, problems)
+        dropped |= {("population",)} if file is None else set()
+    elif population_file and ("population",) not in dropped:
+        problems.add("population.file", "the spec names no file, so there is none for another to replace.")
+    return Inputs(name, text, spec, functions, fingerprints, file), dropped
+
+
+def _describe(value: Any) -> str:
+    return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
+
+
+def _load_code(
+    spec: Spec, folder: Path, problems: Problems, dropped: set[Place]
+) -> tuple[dict[str, Any], dict[str, str]]:
+    if any(method.model for method in spec.methods.values()):
+        from study.engines.pymc_folder import claim_compile_folder
+
+        claim_compile_folder()
+    functions, fingerprints, scripts = {}, {}, dict[str, Script]()
+    for place, given in mentions.code(spec).items():
+        with problems.at(place):
+            if isinstance(given, str):
+                file, _, name = given.rpartition(":")
+                if file not in scripts:
+                    scripts[file] = Script.read(folder / os.path.expanduser(file))
+                    scripts[file].unload()
+                given = UserFunction(scripts[file], name)
+                given.target  # noqa: B018
+            functions[place], fingerprints[place] = given, fingerprint(given)
+    for name, method in spec.methods.items():
+        fingerprints[f"methods.{name}.options"] = fingerprint(method.options)
+    if spec.process and "process.function" not in functions:
+        dropped.add(("process",))
+    return functions, fingerprints
+
+
+def _load_file(spec: Spec, path: Path, problems: Problems) -> Table | None:
+    from study.plan.population import read_population
+
+    varied = {name for dim, factor in spec.grid.items() for name in grid.set_by(dim, factor)}
+    shared = {name: value for name, value in spec.parameters.items() if name not in varied}
+    with problems.at("population"):
+        return read_population(spec, path, resolve(shared, grid.places(spec), Problems()).fixed)
+    return None

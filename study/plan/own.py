@@ -1,0 +1,218 @@
+"""Users' own methods: a function of a DataFrame that returns answers, or one that builds a PyMC model."""
+
+import copy
+import inspect
+import random
+import traceback
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from study.data.table import Table
+from study.engines.fits import blank_records
+from study.errors import Problems, StudyError, suggest
+from study.estimands.estimand import Estimand
+from study.estimands.variables import from_variables
+from study.plan.answers import Answers, texts
+from study.plan.block import Block
+from study.plan.reply import FIELDS, MalformedAnswer, complete, read_reply
+from study.spec.schema import Method
+from study.streams import generator
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MESSAGE = 500  # characters kept of an exception or a warning
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function with what its signature asks for. `parameters` are all that it gets, singly or as one dict."""
+
+    function: Callable[..., Any]
+    options: Mapping[str, Any]
+    named: tuple[str, ...]
+    parameters: frozenset[str]
+
+
+def inspect_call(function: Callable[..., Any], options: Mapping[str, Any], parameters: Collection[str]) -> Call:
+    try:
+        data, *rest = inspect.signature(function).parameters.values()
+    except (ValueError, TypeError):
+        raise StudyError("the function must take the sample as its first argument, as in f(data).") from None
+    problems = Problems()
+    if data.kind in (data.KEYWORD_ONLY, data.VAR_KEYWORD):
+        problems.add("", "the function must take the sample as its first argument, as in f(data).")
+    keywords = [each for each in rest if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    offered = [*options, *parameters, "rng", "level", "options", "parameters"]
+    named = tuple(each.name for each in keywords if each.name in offered)
+    for each in rest:
+        if (
+            each.default is each.empty
+            and each.name not in named
+            and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        ):
+            problems.add(
+                "", f"the function needs {each.name!r}, which is no option or parameter. {suggest(each.name, offered)}"
+            )
+    if any(each.kind == each.VAR_KEYWORD for each in rest):
+        named = tuple(dict.fromkeys([*named, *options]))
+    for name in () if "options" in named else sorted(options.keys() - named):
+        problems.add("", f"the function takes no option {name!r}. {suggest(name, [each.name for each in keywords])}")
+    problems.raise_any()
+    wanted = set(parameters) if "parameters" in named else set(named).intersection(parameters) - options.keys()
+    return Call(function, options, named, frozenset(wanted))
+
+
+@dataclass(frozen=True)
+class OwnMethod:
+    """A user's method in one cell. `parameters` holds the fixed values of those that the call names."""
+
+    method: Method
+    call: Call
+    parameters: Mapping[str, Any]
+    estimands: Mapping[str, Estimand]
+    level: float
+    key: int
+
+    def answer(self, block: Block, wanted: Mapping[str, Estimand], strict: bool = False) -> Answers:
+        """All of its estimands are read, so that whether a fit fails does not depend on which are wanted."""
+        estimands = {**self.estimands, **wanted}
+        count = len(block)
+        fits = blank_records(count, "pymc" if self.method.model else "function")
+        fits |= {"warning": texts(count), "traceback": texts(count)}
+        values = {name: {f: np.full((count, each.size), np.nan) for f in FIELDS} for name, each in estimands.items()}
+        shapes = {name: each.shape for name, each in estimands.items()}
+        with _isolated() as caught:
+            for i, (replicate, frame) in enumerate(zip(block.replicates.tolist(), _frames(block.table), strict=True)):
+                try:
+                    reply, record = self._reply(frame, block.parameters_of(i), replicate, estimands)
+                    found = self._read(reply, shapes)
+                except (Exception, SystemExit) as error:
+                    if strict:
+                        raise
+                    fits["status"][i], (fits["reason"][i], fits["traceback"][i]) = "failed", _blame(error)
+                else:
+                    for name, number in record.items():
+                        fits[name][i] = number
+                    for name, fields in found.items():
+                        for field, value in fields.items():
+                            values[name][field][i] = value
+                if caught:
+                    notes = (f"{each.category.__name__}: {each.message}"[:_MESSAGE] for each in caught)
+                    fits["warning"][i] = "; ".join(list(dict.fromkeys(notes))[:3])
+                    caught.clear()
+        return Answers(fits, {name: complete(values[name], self.level) for name in wanted})
+
+    def _reply(
+        self, frame: "pd.DataFrame", drawn: Mapping[str, Any], replicate: int, estimands: Mapping[str, Estimand]
+    ) -> tuple[Any, Mapping[str, float]]:
+        # Libraries that fall back on the global generators then repeat themselves too, on any number of jobs.
+        seed = (self.key + 0x9E3779B1 * replicate) % 2**32
+        np.random.seed(seed)
+        random.seed(seed)
+        reply = self.call.function(frame, **{name: self._argument(name, drawn, replicate) for name in self.call.named})
+        if not self.method.model:
+            return reply, {}
+        from study.engines.pymc_own import sample_model
+
+        draws, record = sample_model(reply, self.method.draws, seed)
+        return _match_draws(draws, estimands), record
+
+    def _argument(self, name: str, drawn: Mapping[str, Any], replicate: int) -> Any:
+        """A fresh copy each time, since a function may change what it is given."""
+        if name in self.call.options:
+            return copy.deepcopy(self.call.options[name])
+        if name == "level" and name not in self.call.parameters:
+            return self.level
+        if name in self.call.parameters:
+            return as_argument(drawn[name] if name in drawn else self.parameters[name])
+        if name == "rng":
+            return generator(self.key, replicate)
+        if name == "options":
+            return copy.deepcopy(dict(self.call.options))
+        return {
+            each: as_argument(drawn[each] if each in drawn else self.parameters[each]) for each in self.call.parameters
+        }
+
+    def _read(self, reply: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, dict[str, Any]]:
+        example = f'{{"{next(iter(shapes), "name")}": {{"estimate": ..., "sd": ...}}}}'
+        if not isinstance(reply, Mapping):
+            raise MalformedAnswer(
+                f"the function must return a dict, such as {example}; it returned {type(reply).__name__}."
+            )
+        found = {
+            name: read_reply(name, reply[name], shape, self.method, self.level)
+            for name, shape in shapes.items()
+            if name in reply
+        }
+        if len(found) < len(shapes):
+            if not found:
+                given = ", ".join(map(repr, list(reply)[:5])) or "nothing"
+                raise MalformedAnswer(f"the answer must name an estimand, as in {example}; it names {given}.")
+            absent = ", ".join(name for name in shapes if name not in found)
+            warnings.warn(f"no answer for {absent}; list what the method answers in its `estimands`", stacklevel=1)
+        return found
+
+
+def as_argument(value: Any) -> Any:
+    """A parameter as a function gets it: an int where it is whole, so that it can count; a list as an array."""
+    array = np.array(value)
+    if array.dtype.kind == "f" and (np.abs(array) < 2**53).all() and (array == np.rint(array)).all():
+        array = array.astype(np.int64)
+    return array if array.ndim else array.item()
+
+
+def _match_draws(draws: Mapping[str, Any], estimands: Mapping[str, Estimand]) -> dict[str, Any]:
+    """The answers that a PyMC model's variables give. It is a fault only if they give none."""
+    found, faults = {}, []
+    for name, estimand in estimands.items():
+        try:
+            found[name] = {"draws": from_variables(estimand, draws)}
+        except StudyError as error:
+            faults.append(error)
+    if not found:
+        raise faults[0]
+    return found
+
+
+def _frames(table: Table) -> Iterator["pd.DataFrame"]:
+    """A DataFrame of its own for each replicate. Copying a slice of the block's takes less time than building one."""
+    import pandas as pd
+
+    if any(np.isnan(table.columns[name]).any() for name in table.levels.keys() & table.columns.keys()):
+        # A missing value turns a column of integers into floats, which must not spread to other replicates.
+        yield from (table.part(i, i + 1).to_frame() for i in range(table.replicates))
+        return
+    block, starts = table.to_frame(), table.starts.tolist()
+    for first, last in zip(starts, starts[1:], strict=False):
+        frame = block.iloc[first:last].copy()
+        frame.index = pd.RangeIndex(last - first)
+        yield frame
+
+
+@contextmanager
+def _isolated() -> Iterator[list[warnings.WarningMessage]]:
+    """Collect every warning, and leave the global generators as they were."""
+    states = np.random.get_state(), random.getstate()
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            yield caught
+    finally:
+        np.random.set_state(states[0])
+        random.setstate(states[1])
+
+
+def _blame(error: BaseException) -> tuple[str, str]:
+    """The reason for a failure, and the traceback from the user's code on."""
+    if isinstance(error, StudyError):
+        return str(error).rstrip(".")[:_MESSAGE], ""
+    trace = error.__traceback__
+    while trace and trace.tb_next and trace.tb_frame.f_globals.get("__name__", "").startswith("study."):
+        trace = trace.tb_next
+    reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0].removesuffix(":")
+    return reason[:_MESSAGE], "".join(traceback.format_exception(type(error), error, trace, limit=-30))

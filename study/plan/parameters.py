@@ -1,0 +1,137 @@
+"""The values of the parameters in one cell."""
+
+import ast
+import graphlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from study.errors import InputError, Problem, Problems, StudyError
+from study.expressions.evaluate import evaluate
+from study.expressions.parse import Expression, called, parse
+from study.spec.values import as_text, is_number
+
+
+@dataclass
+class Parameters:
+    """`fixed` holds numbers, labels and nested lists. `drawn` holds the text of each parameter that is drawn once a
+    replicate, or derived from one that is. `read` has the names that their expressions mention."""
+
+    fixed: dict[str, Any] = field(default_factory=dict)
+    drawn: dict[str, str] = field(default_factory=dict)
+    read: dict[str, frozenset[str]] = field(default_factory=dict)
+
+    def __iter__(self) -> Any:
+        return iter([*self.fixed, *self.drawn])
+
+    def value(self, name: str) -> Any:
+        """For a hash. A drawn parameter's stream is named after it, so its name counts."""
+        if name in self.drawn:
+            return {"drawn": {each: self._plain(parse(self.drawn[each]).tree) for each in self._drawn_below(name)}}
+        return self.fixed[name]
+
+    def resolved(self, text: str | Expression) -> Any:
+        """An expression for a hash: nested lists in which values stand for parameters, and layout leaves no trace."""
+        expression = parse(text) if isinstance(text, str) else text
+        return [
+            self._plain(expression.tree),
+            [self.value(name) for name in sorted(expression.names & self.drawn.keys())],
+        ]
+
+    def _drawn_below(self, name: str) -> set[str]:
+        found, waiting = set(), [name]
+        while waiting:
+            found.add(each := waiting.pop())
+            waiting += (self.read[each] & self.drawn.keys()) - found
+        return found
+
+    def _plain(self, node: Any) -> Any:
+        match node:
+            case ast.Constant(value=value):
+                return value
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=float(value))):
+                return -value
+            case ast.Name(id=name):
+                return self.fixed.get(name, {"name": name})
+            case ast.List(elts=items):
+                return [self._plain(item) for item in items]
+            case ast.Call(args=arguments, keywords=keywords):
+                named = [[keyword.arg, self._plain(keyword.value)] for keyword in keywords]
+                ordered = named if called(node) == "categorical" else sorted(named, key=lambda pair: pair[0])
+                return {called(node): [[self._plain(argument) for argument in arguments], ordered]}
+        return {type(node).__name__: [self._plain(child) for child in ast.iter_child_nodes(node)]}
+
+
+def resolve(definitions: Mapping[str, Any], places: Mapping[str, str], problems: Problems) -> Parameters:
+    """A faulty parameter is reported at its place in the spec and left out, as are those that depend on it."""
+    found, expressions = Parameters(), {}
+    for name, given in definitions.items():
+        with problems.at(places[name]):
+            if _is_numeric(given):
+                found.fixed[name] = _numbers(given)
+            else:
+                expressions[name] = _parse(given)
+    found.read = {name: expression.names for name, expression in expressions.items()}
+    for name in _ordered(found.read, places, problems):
+        expression = expressions[name]
+        if all(other in found.fixed or other in found.drawn for other in expression.names & definitions.keys()):
+            with problems.at(places[name]):
+                _add(found, name, expression, isinstance(definitions[name], Mapping))
+    return found
+
+
+def names_read(given: Any) -> frozenset[str]:
+    """The names in a sound parameter's definition."""
+    return frozenset() if _is_numeric(given) else _parse(given).names
+
+
+def _parse(given: Any) -> Expression:
+    return parse(given["draw"] if isinstance(given, Mapping) else as_text(given))
+
+
+def _is_numeric(value: Any) -> bool:
+    return all(map(_is_numeric, value)) if isinstance(value, list) else is_number(value)
+
+
+def _numbers(value: Any) -> Any:
+    try:
+        return np.array(value, np.float64).tolist()
+    except ValueError:
+        raise StudyError("the lists within a list must all have the same length.") from None
+
+
+def _ordered(read: Mapping[str, frozenset[str]], places: Mapping[str, str], problems: Problems) -> list[str]:
+    graph = {name: sorted(names & read.keys()) for name, names in read.items()}
+    while True:
+        try:
+            return [name for name in graphlib.TopologicalSorter(graph).static_order() if name in graph]
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+        problems.add(places[cycle[0]], f"it depends on itself: {' → '.join(cycle)}. Give one of these a value.")
+        graph = {name: names for name, names in graph.items() if name not in cycle}
+
+
+def _add(found: Parameters, name: str, expression: Expression, is_drawn: bool) -> None:
+    if expression.is_random and not is_drawn:
+        raise expression.fault('a parameter is a constant. To draw it once a replicate, write { draw = "..." }.')
+    if is_drawn or expression.names & found.drawn.keys():
+        found.drawn[name] = expression.text
+        return
+    match expression.tree:
+        case ast.Constant(value=str(label)):
+            found.fixed[name] = label
+        case ast.Name(id=other) if other in found.fixed:
+            found.fixed[name] = found.fixed[other]
+        case ast.Name(id=word):
+            advice = f"""If it is a label, put it in quotation marks of its own: "'{word}'"."""
+            try:
+                evaluate(expression, found.fixed)
+            except InputError as error:
+                cause = error.problems[0].message
+                raise InputError(
+                    [Problem(cause if "Did you" in cause else f"unknown name {word!r}. {advice}")]
+                ) from None
+        case _:
+            found.fixed[name] = np.asarray(evaluate(expression, found.fixed)).tolist()

@@ -1,0 +1,182 @@
+"""A Plan: a spec that is known to be sound, and the way to compute any of its replicates."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from study import limits
+from study.errors import Problems, StudyError, suggest
+from study.estimands.estimand import Estimand
+from study.estimands.truth import Truth
+from study.models.model import Model
+from study.plan import grid, keys
+from study.plan.answers import Answers
+from study.plan.faults import find_faults
+from study.plan.formula import Fitted, FormulaMethod
+from study.plan.grid import Cell
+from study.plan.inputs import Inputs, Source, read_inputs, subject_of
+from study.plan.setting import Setting, as_block
+from study.process.process import Process
+from study.spec.document import plain
+from study.spec.read import validate
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_KEPT_SETTINGS = 256
+
+
+class Plan:
+    """It pickles as its inputs alone: text and data, never a path that must exist."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs, self.spec, self.name, self.text = inputs, inputs.spec, inputs.name, inputs.text
+        self.methods = list(self.spec.methods)
+        self.axes, self.cells = grid.lay_out(self.spec)
+        self._settings: dict[int, Setting] = {}
+        self._fit_keys: dict[tuple[int, str], str] = {}
+        self._truths: dict[str, Truth | None] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.inputs,)
+
+    def setting(self, cell: Cell) -> Setting:
+        found = self._settings[cell.index] = self._settings.pop(cell.index, None) or Setting(self.inputs, cell)
+        if len(self._settings) > _KEPT_SETTINGS:
+            del self._settings[next(iter(self._settings))]
+        return found
+
+    def cell(self, /, **levels: Any) -> Cell:
+        """The cell at these levels. An axis that is left out is at its first level."""
+        return self.cells[grid.locate(self.axes, levels)]
+
+    @cached_property
+    def estimands(self) -> dict[str, Estimand]:
+        """As in the first cell. Their dimensions are the same in all."""
+        return self.setting(self.cells[0]).estimands
+
+    @cached_property
+    def _answers(self) -> dict[str, list[str]]:
+        return {method: self.setting(self.cells[0]).answers(method) for method in self.methods}
+
+    def answers(self, method: str) -> list[str]:
+        """The estimands that a method answers: those that it lists, or else all that it can."""
+        if method not in self._answers:
+            raise StudyError(f"The spec has no method {method!r}. {suggest(method, self.methods)}")
+        return self._answers[method]
+
+    def process(self, cell: Cell) -> Process:
+        return self.setting(cell).process
+
+    def model(self, cell: Cell, method: str) -> Model:
+        return self._formula_method(cell, method).model
+
+    def _formula_method(self, cell: Cell, method: str) -> FormulaMethod:
+        self.answers(method)
+        if not isinstance(bound := self.setting(cell).method(method), FormulaMethod):
+            raise StudyError(f"{method} is a method of your own, and this needs one that is given by a formula.")
+        return bound
+
+    def key(self, cell: Cell, method: str, estimand: str | None = None) -> str:
+        """A hash of all that a method's fits in a cell depend on, or its estimates of one estimand."""
+        if (cell.index, method) not in self._fit_keys:
+            self._fit_keys[cell.index, method] = keys.fit_key(self.setting(cell), method)
+        fit = self._fit_keys[cell.index, method]
+        return fit if estimand is None else keys.estimate_key(self.setting(cell), method, estimand, fit)
+
+    def truth_key(self, cell: Cell, estimand: str) -> str:
+        return keys.truth_key(self.setting(cell), estimand)
+
+    def truth(self, cell: Cell, estimand: str) -> Truth | None:
+        """None where it varies by replicate: it then comes with the estimates."""
+        if (key := self.truth_key(cell, estimand)) not in self._truths:
+            self._truths[key] = self.setting(cell).truths.fixed(estimand)
+        return self._truths[key]
+
+    def simulate(self, cell: Cell, replicate: int) -> "pd.DataFrame":
+        """The rows that the methods see."""
+        return self.setting(cell).sample(_numbers([replicate])).table.to_frame()
+
+    def compute(
+        self,
+        cell: Cell,
+        methods: Iterable[str],
+        replicates: ArrayLike,
+        strict: bool = False,
+        estimands: Collection[str] | None = None,
+    ) -> dict[str, Answers]:
+        """Each method's answers. A failed fit is only recorded, unless `strict` asks for its exception."""
+        wanted = {m: [name for name in self.answers(m) if estimands is None or name in estimands] for m in methods}
+        setting, numbers = self.setting(cell), _numbers(replicates)
+        size = setting.block_size()
+        blocks = [setting.compute(wanted, numbers[i : i + size], strict) for i in range(0, numbers.size, size)]
+        return {method: Answers.join([block[method] for block in blocks]) for method in wanted}
+
+    def refit(self, cell: Cell, method: str, replicate: int, **settings: Any) -> Fitted:
+        """One replicate's fit with its draws. `settings`, such as engine or draws, replace the method's own."""
+        block = as_block(self.setting(cell).sample(_numbers([replicate])))
+        return self._formula_method(cell, method).fit(block, **settings)
+
+    def varied(self, levels: Mapping[str, Sequence[Any]]) -> "Plan":
+        """The same study with other levels of n or of parameters, in place of any that its scenarios set."""
+        known, problems = grid.places(self.spec), Problems()
+        for name in levels.keys() - known.keys():
+            raise StudyError(f"The spec has no parameter {name!r}. {suggest(name, known)}")
+        factors = {
+            dim: {label: {k: v for k, v in level.items() if k not in levels} for label, level in factor.items()}
+            if isinstance(factor, dict)
+            else factor
+            for dim, factor in self.spec.grid.items()
+        }
+        checked, _ = validate(plain({"grid": factors | dict(levels)}, "The grid"), problems)
+        problems.raise_any("The grid")
+        return _checked(replace(self.inputs, spec=self.spec.model_copy(update={"grid": checked.grid})), "The spec")
+
+    def reach(self, levels: Mapping[str, Any]) -> tuple["Plan", Cell]:
+        """The cell at these levels, in a Plan of its own if n or a parameter is to take a value that the grid lacks."""
+        settable = grid.places(self.spec)
+        outside = {
+            name: [grid.as_number(value)]
+            for name, value in levels.items()
+            if name in settable and not any(grid.is_level(value, level) for level in self.axes.get(name, ()))
+        }
+        plan = self.varied(outside) if outside else self
+        return plan, plan.cell(**{name: value for name, value in levels.items() if name not in outside})
+
+    def pack(self) -> bytes:
+        """What `study.plan.archive.unpack` makes this Plan from again."""
+        from study.plan.archive import pack
+
+        return pack(self.inputs)
+
+
+def _numbers(replicates: ArrayLike) -> NDArray[np.int64]:
+    numbers = np.asarray(replicates)
+    if numbers.dtype.kind not in "iu" or not numbers.size or numbers.min() < 0 or numbers.max() >= limits.REPLICATIONS:
+        raise StudyError(f"A replicate's number is a whole number from 0 to {limits.REPLICATIONS - 1:,}.")
+    return np.ascontiguousarray(numbers, np.int64)
+
+
+def _checked(inputs: Inputs, subject: str, problems: Problems | None = None, dropped: Collection[Any] = ()) -> Plan:
+    problems = Problems() if problems is None else problems
+    settings = find_faults(inputs, dropped, problems, _KEPT_SETTINGS)
+    problems.raise_any(subject)
+    plan = Plan(inputs)
+    plan._settings = settings
+    return plan
+
+
+def bind(
+    spec: "Source | Plan", replications: int | None = None, population_file: str | os.PathLike[str] | None = None
+) -> Plan:
+    """Read a spec from a TOML file or a dict. Raises one InputError with all its faults."""
+    if isinstance(spec, Plan):
+        return spec
+    problems = Problems()
+    inputs, dropped = read_inputs(spec, problems, replications, population_file)
+    return _checked(inputs, subject_of(spec), problems, dropped)

@@ -1,0 +1,49 @@
+"""A method's value in the whole population, for `truth = { method = ... }`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from study.data.table import Table
+from study.errors import StudyError
+from study.estimands.truth import Truth
+from study.plan.block import Block
+from study.plan.formula import FormulaMethod
+from study.streams import stream_key
+
+if TYPE_CHECKING:
+    from study.plan.setting import Setting
+
+_PARTS = 16  # independent populations, whose spread gives the error of their mean
+_ROWS = 500_000  # of each, for our own models without group terms
+_FEWER_ROWS = 25_000  # for the others, which may be far slower
+_DRAWS = 100_000  # so that the Monte Carlo error of a fit to a whole file is a 300th of its posterior SD
+
+
+def whole_population(setting: "Setting", method: str, estimand: str) -> Truth:
+    """A file's rows are fitted once. Simulated ones are fitted in several large parts, with nothing missing."""
+    process, bound = setting.process, setting.method(method)
+    options = {}
+    is_quick = isinstance(bound, FormulaMethod) and not bound.model.groups
+    seen = bound.model.variables if isinstance(bound, FormulaMethod) else process.visible
+    is_fixed = process.file is not None and set(seen) <= set(process.file.columns)
+    if isinstance(bound, FormulaMethod) and is_quick and bound.settings.engine in ("auto", "pymc", "laplace"):
+        options = {"engine": "auto", "draws": _DRAWS if is_fixed else 1000}
+    values = []
+    for part in range(1 if is_fixed else _PARTS):
+        if process.file is not None:
+            rows = process.population(part).table
+        else:
+            size = max((_ROWS if is_quick else _FEWER_ROWS) * setting.cell.n // setting.sampler.rows, setting.cell.n)
+            rows = process.generate(int(size), stream_key(setting.inputs.spec.seed, "whole"), np.array([part])).table
+        table = Table({name: rows.columns[name] for name in seen}, rows.levels, rows.starts)
+        block = Block(table, np.array([part]), {}, lambda size=table.rows: np.ones(size))  # type: ignore[misc]
+        answers = bound.answer(block, {estimand: setting.estimands[estimand]}, **options)
+        values.append(answers.estimates[estimand]["estimate"][0])
+        if np.isnan(values[-1]).any():
+            reason = answers.fits["reason"][0] or "it gave no estimate"
+            raise StudyError(
+                f"The truth of {estimand} needs {method} fitted to the whole population, which failed: {reason}."
+            )
+    error = np.zeros_like(values[0]) if is_fixed else np.std(values, axis=0, ddof=1) / np.sqrt(_PARTS)
+    return Truth(np.mean(values, axis=0), error)
