@@ -32,7 +32,9 @@ def load(folder: str | os.PathLike[str], run: int | None = None) -> "Results":
     """The results in a folder that `study.run` wrote, or is still writing. `run` picks an earlier run by its number."""
     place = Folder(folder)
     if not place.has_store() and run is None and (place.path / SUMMARY).is_file():
-        return Results(place, None, {name: path.open("rb") for name in DATASETS if (path := place.path / name).exists()})
+        return Results(
+            place, None, {name: path.open("rb") for name in DATASETS if (path := place.path / name).exists()}
+        )
     if not place.path.is_dir():
         found = "is a file" if place.path.exists() else "does not exist"
         raise StudyError(f"{place.shown} {found}. Give the folder that `study run` wrote, such as outputs/NAME.")

@@ -99,7 +99,9 @@ def _read_part(part: Any) -> tuple[int, int]:
         return 1, 1
     found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "/".join(map(str, part)) if isinstance(part, tuple) else str(part))
     if not found or not 1 <= int(found[1]) <= int(found[2]) <= limits.PARTS:
-        raise StudyError(f"part must be I/N, as in 2/8, with I from 1 to N and N at most {limits.PARTS:,}; it got {part}.")
+        raise StudyError(
+            f"part must be I/N, as in 2/8, with I from 1 to N and N at most {limits.PARTS:,}; it got {part}."
+        )
     return int(found[1]), int(found[2])
 
 
@@ -126,7 +128,9 @@ def _begin(folder: Folder, record: Record, plan: Plan) -> Record:
     record = folder.begin(record, plan.pack())
     if earlier and not earlier.pilot and earlier.all_keys() - record.all_keys():
         number = max(folder.runs()) - 1
-        _log.info(f"The spec has changed. What it no longer asks for is kept: see `study show {folder.shown} --run {number}`.")
+        _log.info(
+            f"The spec has changed. What it no longer asks for is kept: see `study show {folder.shown} --run {number}`."
+        )
     return record
 
 

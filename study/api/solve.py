@@ -16,6 +16,7 @@ from study import limits
 from study.api.run import running
 from study.errors import StudyError, suggest
 from study.measures.definitions import MEASURES
+from study.plan.grid import locate
 from study.plan.plan import Plan, bind
 from study.runner.describe import describe
 from study.runner.fill import Runner
@@ -86,10 +87,14 @@ def solve(
         raise StudyError(f"Power needs a hypothesis to reject: add null = 0, say, to [estimands.{estimand}].")
     sizes = [cell.n for cell in plan.cells]
     low, high = sorted(between) if between else (min(sizes), max(*sizes, 2 * min(sizes)))
-    chosen = _levels(plan.varied({vary: [_typed(vary, max(step, low) if vary == "n" else low)]}), estimand, vary, where)
+    axes = plan.varied({vary: [_typed(vary, high)]}).axes
+    others, own = {dim: axes[dim] for dim in axes if dim != vary}, plan.estimands[estimand]
+    chosen = _positions({**others, **own.coords}, where or {})
+    cell = {dim: levels[chosen[dim]] for dim, levels in others.items()}
+    point = int(np.ravel_multi_index([chosen[dim] for dim in own.dims], own.shape))
     folder = Folder(Path("outputs", plan.name) if out is None else out)
     with running(folder, plan, jobs, scheduler, progress) as runner:
-        evaluate = _Evaluator(runner, plan, vary, method, estimand, measure, chosen)
+        evaluate = _Evaluator(runner, plan, vary, method, estimand, measure, cell, point)
         share = MEASURES[measure].is_share
         search = Search(evaluate, vary, measure, target, share, step, tolerance, budget, _LEVEL)
         found, precise = search.solve(low, high, None if between else max(_LEAST_N, step))
@@ -115,7 +120,8 @@ class _Evaluator:
     method: str
     estimand: str
     measure: str
-    chosen: dict[str, Any]
+    cell: dict[str, Any]  # the levels of all else
+    point: int  # among the estimand's quantities
     used: int = 0
     failed: int = 0
 
@@ -123,8 +129,7 @@ class _Evaluator:
         values = [_typed(self.vary, x) for x in xs]
         plan = self.plan.varied({self.vary: list(dict.fromkeys(values))})
         record = describe(plan, [replicates] * len(plan.cells))
-        fixed = {dim: level for dim, level in self.chosen.items() if dim in plan.axes}
-        cells = [plan.cells.index(plan.cell(**fixed, **{self.vary: value})) for value in values]
+        cells = [locate(plan.axes, {**self.cell, self.vary: value}) for value in values]
         wanted = [range(0)] * len(plan.cells)
         for cell in cells:
             wanted[cell] = range(self.used, self.used + replicates)
@@ -133,17 +138,17 @@ class _Evaluator:
             record,
             methods=[self.method],
             keys=[{self.method: {self.estimand: keys[self.method][self.estimand]}} for keys in record.keys],
-            truths=[{self.estimand: keys[self.estimand]} if s else {} for keys, s in zip(record.truths, wanted, strict=True)],
+            truths=[
+                {self.estimand: keys[self.estimand]} if s else {} for keys, s in zip(record.truths, wanted, strict=True)
+            ],
         )
         self.runner.fill(plan, record, wanted)
-        own = record.estimands[self.estimand]["coords"]
-        position = np.ravel_multi_index([own[d].index(self.chosen[d]) for d in own], record.own_shape(self.estimand))
         points = []
         for x, cell in zip(xs, cells, strict=True):
             alone = replace(record, axes={}, keys=[record.keys[cell]], truths=[record.truths[cell]])
             slabs = [slab.measures for slab in Gatherer(alone, self.runner.index, self.estimand, [wanted[cell]])]
             names = (self.measure, f"{self.measure}_mcse", "n_ok", "n_failed")
-            value, mcse, ok, failed = (np.concatenate([slab[name][0, 0] for slab in slabs])[position] for name in names)
+            value, mcse, ok, failed = (np.concatenate([slab[name][0, 0] for slab in slabs])[self.point] for name in names)
             points.append(Point(x, float(value), float(mcse), int(ok)))
             self.failed += int(failed)
         return points
@@ -177,7 +182,9 @@ def _check_numbers(vary: str, between: Sequence[float] | None, step: float, tole
     if not 0 < tolerance < 1:
         raise StudyError(f"tolerance is a share of the value, between 0 and 1; it got {tolerance:g}.")
     if not _LEAST_BUDGET <= budget <= limits.REPLICATIONS:
-        raise StudyError(f"budget must be from {_LEAST_BUDGET:,} to {limits.REPLICATIONS:,} replicates; it got {budget}.")
+        raise StudyError(
+            f"budget must be from {_LEAST_BUDGET:,} to {limits.REPLICATIONS:,} replicates; it got {budget}."
+        )
 
 
 def _one(kind: str, name: str | None, names: Iterable[str]) -> str:
@@ -191,7 +198,17 @@ def _one(kind: str, name: str | None, names: Iterable[str]) -> str:
     return name
 
 
-def _levels(plan: Plan, estimand: str, vary: str, where: Mapping[str, Any] | None) -> dict[str, Any]:
-    """One level of every dimension but the one that varies."""
-    dims = {**plan.axes, **plan.estimands[estimand].coords}
-    return choose_levels({dim: levels for dim, levels in dims.items() if dim != vary}, where or {})
+def _positions(dims: Mapping[str, Sequence[Any]], where: Mapping[str, Any]) -> dict[str, int]:
+    """The position of the one level that is chosen of each dimension."""
+    for dim in where.keys() - dims.keys():
+        raise StudyError(f"There is no dimension {dim!r} to choose a level of. {suggest(dim, dims)}")
+    found = {}
+    for dim, levels in dims.items():
+        given = np.atleast_1d(where.get(dim, levels)).tolist()
+        if len(given) != 1:
+            raise StudyError(
+                f"Choose one level of {dim} to solve at, as in --where {dim}={levels[0]} (in Python, where=). "
+                f"{suggest('', map(str, levels))}"
+            )
+        found[dim] = locate({dim: list(levels)}, {dim: given[0]})
+    return found

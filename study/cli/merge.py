@@ -16,4 +16,6 @@ def command(folders: tuple[str, ...], out: str | None) -> None:
     show_results(results)
     stored, asked = results.progress
     if stored < asked:
-        click.echo(f"Merge the missing parts too, or let `study run SPEC --out {results.folder}` compute them.", err=True)
+        click.echo(
+            f"Merge the missing parts too, or let `study run SPEC --out {results.folder}` compute them.", err=True
+        )

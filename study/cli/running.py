@@ -53,7 +53,9 @@ def show_state(results: Any) -> None:
     failures = results.failures()
     for (method, kind), rows in failures.groupby(["method", "kind"], sort=False):
         total = rows["count"].sum()
-        click.echo(f"{method}: {total:,} fit{'s' * int(total != 1)} {'failed' if kind == 'failure' else 'warned'}", err=True)
+        click.echo(
+            f"{method}: {total:,} fit{'s' * int(total != 1)} {'failed' if kind == 'failure' else 'warned'}", err=True
+        )
         for reason, count in zip(rows["reason"][:_REASONS_SHOWN], rows["count"], strict=False):
             text = "".join(c if c.isprintable() else " " for c in reason[:_REASON_WIDTH])
             click.echo(textwrap.fill(text, 80, initial_indent=f"{count:>9,}  ", subsequent_indent=" " * 11), err=True)

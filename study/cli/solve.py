@@ -20,7 +20,9 @@ from study.cli.showing import where_option
 @click.option("--estimand", metavar="NAME", help="Needed if there are several.")
 @click.option("--method", metavar="NAME", help="Needed if there are several.")
 @where_option
-@click.option("--tolerance", default=0.015, show_default=True, help="The interval's half-width, as a share of the value.")
+@click.option(
+    "--tolerance", default=0.015, show_default=True, help="The interval's half-width, as a share of the value."
+)
 @click.option("--budget", default=1_000_000, show_default=True, help="The most replicates to spend.")
 @work_options
 def command(spec: str, target: tuple[str, float] | None, quiet: bool, **options: Any) -> None:

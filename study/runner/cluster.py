@@ -16,7 +16,7 @@ from study import __version__
 from study.errors import StudyError
 from study.runner.crew import PATIENCE
 from study.runner.schedule import Progress
-from study.runner.tasks import Done, Lost, Task
+from study.runner.tasks import DIED, Done, Lost, Task
 from study.runner.worker import Worker, pickled
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class ClusterCrew:
             raise self._disconnected()
         error = future.exception()
         if isinstance(error, self._dask.KilledWorker):
-            return Lost("the worker died")
+            return Lost(DIED)
         if error and not isinstance(error, StudyError):
             raise StudyError(
                 f"A worker of the cluster could not do its task: {error!r}. Each needs study {__version__}, the same "

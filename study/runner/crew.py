@@ -54,8 +54,7 @@ class LocalCrew:
             self._dismiss(worker)
         for worker in self._workers:
             worker.unsent = self._payload()
-        own_methods = any(method.formula is None for method in plan.spec.methods.values())
-        self._delegating = bool(self._workers or plan.spec.timeout or own_methods or _has_own_process(plan))
+        self._delegating = bool(self._workers or plan.spec.timeout or plan.inputs.functions)
         if (self._delegating or self._jobs > 1) and not self._workers:
             _compile_kernels(plan)
         self._began = time.monotonic()
@@ -111,16 +110,10 @@ class LocalCrew:
         return self._pickled
 
 
-def _has_own_process(plan: "Plan") -> bool:
-    spec = plan.spec
-    variables = [*spec.variables.values(), *(v for units in spec.units.values() for v in units.variables.values())]
-    return spec.process is not None or not all(isinstance(variable, str) for variable in variables)
-
-
 def _compile_kernels(plan: "Plan") -> None:
     """Do one replicate of each scheme here, so that the kernels are compiled once and not in every worker."""
-    if _has_own_process(plan):
-        return
+    if any(not place.startswith("methods.") for place in plan.inputs.functions):
+        return  # The process itself is the user's code.
     methods = [name for name, method in plan.spec.methods.items() if method.formula and method.engine != "pymc"]
     smallest = {cell.selection: cell for cell in sorted(plan.cells, key=lambda cell: -cell.n)}
     for cell in smallest.values():

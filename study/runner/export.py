@@ -134,7 +134,9 @@ def _fit_slabs(record: Record, covers: list[Cover], blanks: Mapping[str, Any]) -
     for slab in slabs((*record.shape, len(record.methods), replicates), SLAB_VALUES // 8):
         span = range(replicates)[slab.box[-1]]
         shape = (math.prod(slab.shape[:-1]), len(span))
-        columns = {name: np.full(shape, np.array(x, object if isinstance(x, str) else float)) for name, x in blanks.items()}
+        columns = {
+            name: np.full(shape, np.array(x, object if isinstance(x, str) else float)) for name, x in blanks.items()
+        }
         for row in range(shape[0]):
             cover = covers[slab.flat.start // replicates + row]
             fill_fits(cover, span, {name: column[row] for name, column in columns.items()})

@@ -165,9 +165,10 @@ def _missing(record: Record, wanted: Sequence[range], index: Index) -> Iterator[
                     starting[gap.start].append((method, estimand))
                     stopping[gap.stop].append((method, estimand))
                 claimed[key] = union([*claimed[key], span])
+        estimands = tuple(dict.fromkeys(estimand for keys in methods.values() for estimand in keys))
         edges, lacking = sorted({*starting, *stopping}), set()
         for stretch in map(range, edges, edges[1:]):
             lacking = lacking - set(stopping[stretch.start]) | set(starting[stretch.start])
             asked = {m: {e: key for e, key in keys.items() if (m, e) in lacking} for m, keys in methods.items()}
             if lacking:
-                yield Task(cell, stretch, {method: keys for method, keys in asked.items() if keys}, {})
+                yield Task(cell, stretch, {method: keys for method, keys in asked.items() if keys}, {}, estimands)

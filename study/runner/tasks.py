@@ -11,15 +11,21 @@ from study.store.shard import FITS, Piece
 if TYPE_CHECKING:
     from study.plan.plan import Plan
 
+DIED, TIMED_OUT = "the worker died", "the fit took longer than the timeout"
+
 
 @dataclass(frozen=True)
 class Task:
-    """Replicates of one cell. `wanted[method][estimand]` and `truths[estimand]` are the keys to store them under."""
+    """Replicates of one cell. `wanted[method][estimand]` and `truths[estimand]` are the keys to store them under.
+
+    The methods are asked all their `estimands`, wanted or not, so that a fit fails and warns as in a clean run.
+    """
 
     cell: int
     replicates: range
     wanted: dict[str, dict[str, str]]
     truths: dict[str, str]
+    estimands: tuple[str, ...] = ()
     deaths: int = 0  # of workers that ran this very task
 
     @property
@@ -52,9 +58,8 @@ def perform(plan: "Plan", task: Task) -> Done:
             for key, truth in truths.items()
         }
         return Done([Piece.of(task.replicates, parts)], time.perf_counter() - began)
-    estimands = list(dict.fromkeys(estimand for keys in task.wanted.values() for estimand in keys))
     replicates = np.arange(task.replicates.start, task.replicates.stop)
-    answers = plan.compute(cell, list(task.wanted), replicates, estimands=estimands)
+    answers = plan.compute(cell, list(task.wanted), replicates, estimands=task.estimands)
     pieces = []
     for method, keys in task.wanted.items():
         estimates = {key: answers[method].estimates[estimand] for estimand, key in keys.items()}

@@ -25,7 +25,7 @@ from joblib.externals.loky.backend import get_context
 from threadpoolctl import threadpool_limits
 
 from study.errors import StudyError
-from study.runner.tasks import Done, Lost, Task, perform
+from study.runner.tasks import DIED, TIMED_OUT, Done, Lost, Task, perform
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan
@@ -101,7 +101,7 @@ class Worker:
             return self._died()
         if self._timeout and self._since and self._spent + time.monotonic() - self._since > self._timeout:
             self.stop()
-            return Lost(f"the fit took longer than the timeout of {self._timeout:g} s", self._timeout)
+            return Lost(f"{TIMED_OUT} of {self._timeout:g} s", self._timeout)
         return None
 
     def _receive(self, kind: str, content: Any) -> Done | None:
@@ -125,7 +125,7 @@ class Worker:
         cause = signal.strsignal(-code) if code and code < 0 else f"exit code {code}"
         if not self._started and code != -signal.SIGKILL:
             raise StudyError(f"A worker process could not start ({cause}). Its own message, if any, is above.")
-        return Lost(f"the worker died ({cause})")
+        return Lost(f"{DIED} ({cause})")
 
     def stop(self) -> None:
         if self._process.is_alive():

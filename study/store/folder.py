@@ -1,11 +1,11 @@
 """A run's folder. Files are written whole and renamed into place, by the one process that holds the lock.
 
-    summary.nc, replicates.nc, fits.nc, summary.png     made from the store when a run ends
-    store/format.json                                   marks the store as ours, and gives its format
-    store/runs/1.json, 2.json, ...                      what each run asked for; the last is the current one
-    store/plans/                                        each run's spec, code and data
-    store/shards/                                       every number ever computed here
-    store/written/                                      the checksums of the files above the store that are ours
+summary.nc, replicates.nc, fits.nc, summary.png     made from the store when a run ends
+store/format.json                                   marks the store as ours, and gives its format
+store/runs/1.json, 2.json, ...                      what each run asked for; the last is the current one
+store/plans/                                        each run's spec, code and data
+store/shards/                                       every number ever computed here
+store/written/                                      the checksums of the files above the store that are ours
 """
 
 import hashlib

@@ -75,13 +75,16 @@ class Index:
         return tried, ok
 
     def fit_cover(self, keys: Sequence[str], wanted: range) -> Cover:
-        """The pieces behind any of a method's estimands. They overlap where an estimand was added later."""
-        return list(dict.fromkeys(found for key in keys for found in self.cover(key, wanted)))
+        """The pieces behind any of a method's estimands, oldest first. They overlap where one was added later."""
+        cover = dict.fromkeys(found for key in keys for found in self.cover(key, wanted))
+        return sorted(cover, key=lambda found: str(found[0].source))
 
 
 def succeeded(piece: Piece) -> np.ndarray:
     status = piece.parts[FITS]["status"]
-    return piece.read(FITS, "status")[0] == "ok" if status.size else np.full(len(piece.replicates), status.value == "ok")
+    return (
+        piece.read(FITS, "status")[0] == "ok" if status.size else np.full(len(piece.replicates), status.value == "ok")
+    )
 
 
 def fill_fits(cover: Cover, wanted: range, columns: Mapping[str, np.ndarray]) -> None:

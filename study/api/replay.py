@@ -1,0 +1,162 @@
+"""Run one replicate again, in the foreground."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from study.api.results import Results, load
+from study.errors import StudyError
+from study.measures.layout import column_name
+from study.plan.answers import Answers
+from study.plan.grid import Cell, locate
+from study.plan.plan import Plan, bind
+from study.runner.tasks import DIED, TIMED_OUT
+
+if TYPE_CHECKING:
+    from study.api.fitting.result import Fit
+
+_log = logging.getLogger("study")
+
+
+@dataclass
+class Replay:
+    """One method's fit of one replicate. `stored` is why it failed in the run, if it did."""
+
+    plan: Plan
+    cell: Cell
+    method: str
+    replicate: int
+    stored: str = ""
+
+    def __repr__(self) -> str:
+        return f"<Replay of {self.label}>"
+
+    @property
+    def label(self) -> str:
+        return f"replicate {self.replicate} at {self.cell.label}, by {self.method}"
+
+    @cached_property
+    def data(self) -> pd.DataFrame:
+        """The rows that the method saw."""
+        return self.plan.simulate(self.cell, self.replicate)
+
+    @cached_property
+    def _outcome(self) -> tuple[Answers | None, BaseException | None]:
+        with threadpool_limits(1):
+            try:
+                return self.plan.compute(self.cell, [self.method], [self.replicate], strict=True)[self.method], None
+            except (Exception, SystemExit) as error:
+                return None, error
+
+    @property
+    def error(self) -> BaseException | None:
+        """What made the fit fail, with its traceback."""
+        return self._outcome[1]
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The fit's status, engine, warning and diagnostics."""
+        answers, error = self._outcome
+        if answers is None:
+            return {"status": "failed", "reason": str(error)}
+        values = {name: column.tolist()[0] for name, column in answers.fits.items()}
+        return {name: value for name, value in values.items() if value != "" and not pd.isna(value)}
+
+    @cached_property
+    def estimates(self) -> dict[str, xr.Dataset]:
+        """For each estimand, its estimate, sd, limits and truth. A failed fit has none."""
+        answers, found = self._outcome[0], {}
+        for name, columns in answers.estimates.items() if answers else ():
+            estimand, truth = self.plan.estimands[name], self.plan.truth(self.cell, name)
+            variables = {
+                column_name(estimand.dims, column): (estimand.dims, values.reshape(estimand.shape))
+                for column, values in (columns | ({} if truth is None else {"truth": truth.value})).items()
+            }
+            found[name] = xr.Dataset(variables, estimand.coords)
+        return found
+
+    @cached_property
+    def fit(self) -> "Fit | None":
+        """The very draws behind the estimates, for a method with a formula whose fit succeeded."""
+        from study.api.fitting.request import Analysis, Request, plain
+        from study.api.fitting.result import Fit
+
+        spec, process = self.plan.spec, self.plan.process(self.cell)
+        method = spec.methods[self.method]
+        if method.formula is None or self.error:
+            return None
+        with threadpool_limits(1):
+            fitted = self.plan.refit(self.cell, self.method, self.replicate)
+        given = {**dict(method), "parameters": process.parameters, "level": spec.level, "seed": spec.seed}
+        given["values"] = self.plan.setting(self.cell).method(self.method).settings.values  # type: ignore[union-attr]
+        request = Request(**plain({field.name: given[field.name] for field in fields(Request)}))
+        table = self.plan.setting(self.cell).sample(np.array([self.replicate])).table
+        analysis = Analysis(request, table, list(process.visible))
+        vars(analysis).update(model=fitted.model, sample=fitted.sample)  # in place of those it would bind itself
+        return Fit(analysis, fitted.fits)
+
+
+def replay(
+    source: Any,
+    replicate: int | None = None,
+    method: str | None = None,
+    *,
+    failed: bool = False,
+    where: Mapping[str, Any] | None = None,
+    **levels: Any,
+) -> Replay:
+    """Fit one replicate again, of a run (its folder or Results) or of a spec.
+
+    Its cell is chosen by keywords, as in `n=100`, or by `where`. A dimension or method that is left out is at its first
+    level, unless `failed` asks for the run's first failed fit among those that fit the choice.
+    """
+    found = choose(source, replicate, method, failed, {**(where or {}), **levels})
+    if found.stored.startswith((DIED, TIMED_OUT)):
+        _log.warning(f"In the run, {found.stored}. So it is fitted only once you ask for more than its `data`.")
+    else:
+        found.record  # noqa: B018
+    return found
+
+
+def choose(source: Any, replicate: int | None, method: str | None, failed: bool, levels: Mapping[str, Any]) -> Replay:
+    """A Replay that has not fitted anything yet."""
+    is_folder = isinstance(source, str | os.PathLike) and not Path(source).is_file() and Path(source).suffix != ".toml"
+    results = load(source) if is_folder else source if isinstance(source, Results) else None
+    plan = results.plan if results else bind(source)
+    if not plan.methods:
+        raise StudyError("The spec has no method to replay. `study simulate` gives a replicate's rows.")
+    cell = plan.cells[locate(plan.axes, levels)]
+    plan.answers(method or plan.methods[0])
+    if failed:
+        if results is None:
+            raise StudyError("Only a run knows which fits failed: give its folder in place of the spec.")
+        given = {dim: cell.coords[dim] for dim in levels} | {"method": method, "replicate": replicate}
+        at = _first_failure(results, {dim: level for dim, level in given.items() if level is not None})
+        method, replicate, cell = at.pop("method"), at.pop("replicate"), plan.cells[locate(plan.axes, at)]
+    elif replicate is None:
+        raise StudyError("Say which replicate to replay: by its number (--replicate), or as the first --failed.")
+    assert replicate is not None
+    found = Replay(plan, cell, method or plan.methods[0], replicate)
+    found.data  # noqa: B018
+    if results and len(results.failures()) and replicate < results.fits.sizes["replicate"]:
+        reasons = results.fits[column_name(plan.axes, "reason")]
+        found.stored = str(reasons.sel({**cell.coords, "method": found.method, "replicate": replicate}).item())
+    return found
+
+
+def _first_failure(results: Results, given: Mapping[str, Any]) -> dict[str, Any]:
+    status = results.fits[column_name(results.fits.dims, "status")]
+    status = status.isel({dim: status[dim].values == level for dim, level in given.items()})
+    failures = np.argwhere(status.values == "failed")
+    if not len(failures):
+        raise StudyError(f"No fit in {results.folder} failed{' there' * bool(given)}.")
+    return {str(dim): status[dim].values[i : i + 1].tolist()[0] for dim, i in zip(status.dims, failures[0], strict=True)}
