@@ -19,7 +19,10 @@ SCALES = {
 
 @dataclass(frozen=True)
 class Evidence:
-    """The log of a Bayes factor against a null, with its Monte Carlo error, and what must be said beside it."""
+    """The log of a Bayes factor against a null, with its Monte Carlo error, and what must be said beside it.
+
+    It is NaN where the prior leaves none to be found.
+    """
 
     log: float
     error: float
@@ -28,6 +31,8 @@ class Evidence:
     def wording(self, scale: str) -> str:
         if scale not in SCALES:
             raise StudyError(f"unknown scale {scale!r}. {suggest(str(scale), SCALES)}")
+        if math.isnan(self.log):
+            return ""
         word = next(word for bound, word in SCALES[scale] if abs(self.log) <= math.log(bound))
         return f"{word} evidence {'against' if self.log > 0 else 'for'} the null"
 
@@ -35,7 +40,7 @@ class Evidence:
 def against_point(x: Floats, posterior: Weighted, prior: Density, point: float) -> Evidence:
     """Savage and Dickey's ratio of the prior's density at the point to the posterior's."""
     if not math.isfinite(prior.log) or prior.extrapolated:
-        raise StudyError(f"the prior has next to no density at {point:g}, or an infinite one. Test an interval instead.")
+        return Evidence(math.nan, math.nan, f"its prior density at {point:g} is nil or infinite; test an interval")
     density = density_at(x, posterior, point)
     note = "extrapolated beyond the draws: only its direction is sure" if density.extrapolated else ""
     return Evidence(prior.log - density.log, math.hypot(prior.error, density.error), note)
@@ -44,7 +49,8 @@ def against_point(x: Floats, posterior: Weighted, prior: Density, point: float) 
 def against_region(inside: np.ndarray, posterior: Weighted, prior_share: float, prior_error: float) -> Evidence:
     """The posterior odds of lying outside a region over the prior odds. `inside` marks the posterior's draws."""
     if not 0 < prior_share < 1:
-        raise StudyError(f"the prior puts {'all' if prior_share else 'none'} of its mass in the null. Choose another.")
+        amount = "all" if prior_share else "none"
+        return Evidence(math.nan, math.nan, f"its prior has {amount} of its mass in the null; choose another")
     share, least, note = posterior.share(inside), posterior.resolution, ""
     if not least <= share <= 1 - least:
         note = f"{'at least' if share < 0.5 else 'at most'} this: too few draws lie on one side to say more"

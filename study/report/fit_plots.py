@@ -21,17 +21,20 @@ POSTERIOR, PRIOR = PALETTE[0], PALETTE[1]
 _BINS = 240
 
 
-def smooth_density(x: Floats, weights: Floats, low: float, high: float) -> tuple[Floats, Floats]:
-    """A density on (low, high): a fine histogram under Silverman's kernel, reflected where the draws end."""
+def smooth_density(x: Floats, weights: Floats, low: float, high: float, bounded: bool = True) -> tuple[Floats, Floats]:
+    """A density on (low, high): a fine histogram under Silverman's kernel, reflected at the ends.
+
+    If `bounded`, it ends where the draws do: there are so many that they end abruptly only at a bound.
+    """
     held = x[weights > 0]
-    start, stop = max(low, held.min()), min(high, held.max())
+    start, stop = (max(low, held.min()), min(high, held.max())) if bounded else (low, high)
     if not start < stop:
         return np.array([low, high]), np.zeros(2)
     mass, edges = np.histogram(x, _BINS, (start, stop), weights=weights / weights.sum())
     first, third = np.searchsorted(np.cumsum(mass), mass.sum() * np.array([0.25, 0.75]))
     inside = weights[(start <= x) & (x <= stop)]
     count = inside.sum() ** 2 / (inside @ inside) if inside.any() else 1.0
-    bandwidth = max(0.8 * (third - first) * count**-0.2, 1.0)
+    bandwidth = max(0.6 * (third - first) * count**-0.2, 1.0)
     return (edges[1:] + edges[:-1]) / 2, gaussian_filter1d(mass, bandwidth, mode="reflect") / (edges[1] - edges[0])
 
 

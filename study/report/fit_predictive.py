@@ -61,14 +61,15 @@ def _reach(observed: Floats, simulated: Floats, tail: float) -> tuple[float, flo
 
 
 @styled()
-def density_check(observed: Floats, simulated: Floats, weights: Floats, outcome: str, title: str) -> Figure:
+def density_check(observed: Floats, simulated: Floats, weights: Floats, support: tuple[float, float], outcome: str, title: str) -> Figure:
     """`simulated` is (rows, data sets)."""
     figure, (axis,) = panels(1, size=(5.4, 2.8))
     low, high = _reach(observed, simulated[:, :_CURVES], 0.005)
-    curves = [smooth_density(one, weights, low, high) for one in simulated.T[:_CURVES]]
+    low, high = np.clip([low - 0.08 * (high - low), high + 0.08 * (high - low)], *support)
+    curves = [smooth_density(one, weights, low, high, bounded=False) for one in simulated.T[:_CURVES]]
     for curve in curves:
         axis.plot(*curve, color=POSTERIOR, lw=0.7, alpha=0.3)
-    own = smooth_density(observed, weights, low, high)
+    own = smooth_density(observed, weights, low, high, bounded=False)
     axis.plot(*own, color=INK, lw=2)
     top = max(own[1].max(), np.quantile([heights.max() for _, heights in curves], 0.75))
     axis.set(xlabel=plain(outcome, 60), ylabel="Density", ylim=(0, 1.25 * top or 1))

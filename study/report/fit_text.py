@@ -43,7 +43,7 @@ def row_decimals(row: Mapping[str, float]) -> tuple[int, float]:
 
 def _rounded_up(count: float) -> str:
     unit = 10 ** math.floor(math.log10(count))
-    return f"{math.ceil(count / unit) * unit:,}"
+    return f"{math.ceil(count / unit) * unit:.0f}"
 
 
 def _size(ess: float) -> str:
@@ -55,7 +55,7 @@ def _p_text(p: float) -> str:
     return "" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def summary_sheet(summary: pd.DataFrame, level: float, interval: str, draws: int) -> Sheet:
+def summary_sheet(summary: pd.DataFrame, level: float, interval: str, draws: int, width: int) -> Sheet:
     tails = [f"{100 * (1 + side * level) / 2:g}%" for side in (-1, 1)]
     records: Any = summary.to_dict("index")
     if "se" in summary:
@@ -77,9 +77,12 @@ def summary_sheet(summary: pd.DataFrame, level: float, interval: str, draws: int
     notes = [] if interval == "equal_tailed" else [f"Limits are of the {100 * level:g}% highest-density interval."]
     if factors:
         wanted = _rounded_up(draws * max(factors))
-        notes.append(f"Digits are those that the Monte Carlo errors support. One more would take draws = {wanted}.")
+        notes.append(f"Digits are those that the Monte Carlo errors support. One more would take draws={wanted}.")
     header = ["", *_SHOWN[:4], *limits, *["ess", "ess_tail"] * sampled, *["rhat"] * chains]
-    return Sheet("", header, rows, 1, " ".join(notes))
+    notes += ["An ess is the number of independent draws that would be as precise."] * (sampled and not chains)
+    sheet = Sheet("", header, rows, 1, " ".join(notes))
+    heavy = (summary["sd"] > 1.2 * summary["mad"]).any()
+    return sheet if heavy or sheet.width() <= width else sheet.without("mad")
 
 
 def summary_csv(summary: pd.DataFrame) -> str:
@@ -98,7 +101,7 @@ def share_text(share: float, error: float, resolution: float) -> str:
 
 def _factor_text(log: float, error: float) -> str:
     if not math.isfinite(log):
-        return "inf" if log > 0 else "0"
+        return number(math.exp(log))
     if error < 0.25 and abs(log) < 700:
         return with_error(math.exp(log), math.exp(log) * error)
     return f"{math.exp(log):.1g}" if abs(log) < 9 else f"1e{log / math.log(10):.0f}"

@@ -89,12 +89,14 @@ def bayes_factor(posterior: Belief, prior: Belief, quantities: Quantities, null:
         evidence = _evidence(posterior, prior, name, x, before[name], null)
         caution = "rests on a default prior, whose width sets its size" if name in defaults else ""
         rows[name] = {
-            "bayes_factor": math.exp(evidence.log) if evidence.log < 700 else math.inf,
+            "bayes_factor": math.inf if evidence.log > 700 else math.exp(evidence.log),
             "log": evidence.log,
             "mcse_log": evidence.error,
             "evidence": evidence.wording(scale),
             "note": "; ".join(filter(None, (evidence.note, caution))),
         }
+    if all(math.isnan(row["log"]) for row in rows.values()):
+        raise StudyError(" ".join(f"{name}: {row['note']}." for name, row in rows.items()))
     return frame_of(rows)
 
 

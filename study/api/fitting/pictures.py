@@ -120,7 +120,8 @@ class Pictures:
         title = f"{'Prior p' if prior else 'Posterior p' if self.fits.is_bayesian else 'P'}redictive check"
         title += f" (a random {rows.size:,} observations)" if rows.size < sample.n_used[0] else ""
         if model.family in ("gaussian", "beta"):
-            return fit_predictive.density_check(*data, weights, model.outcome, title)
+            support = (0.0, 1.0) if model.family == "beta" else (-np.inf, np.inf)
+            return fit_predictive.density_check(*data, weights, support, model.outcome, title)
         named = None if model.family == "binomial" else self._named_outcomes()
         return fit_predictive.bar_check(*data, weights, named, self.analysis.request.level, model.outcome, title)
 

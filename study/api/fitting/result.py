@@ -246,7 +246,7 @@ class Fit:
         """The model, its data, priors and diagnostics, and the summary to the digits that its errors support."""
         level, interval = self._interval(level, interval)
         summary = self.summary(quantities, level=level, interval=interval)
-        sheet = fit_text.summary_sheet(summary, level, interval, self._request.draws)
+        sheet = fit_text.summary_sheet(summary, level, interval, self._request.draws, width)
         return f"{fit_text.heading(self._request.formula, describe(self._analysis, self._fits), width)}\n\n{sheet.text(width)}"
 
     def indices_text(self, table: pd.DataFrame, caption: str = "", width: int = 88) -> str:
