@@ -32,3 +32,4 @@ ESTIMAND_DEPTH = 10  # of expressions that read other expressions
 PREDICTED_VALUES = 500_000_000  # draws × rows × categories of one prediction
 FIT_PANELS = 36  # in one plot of a fit
 ESTIMAND_TERMS = 100  # estimands that one expression reads, directly or through others
+DRAWN_NODES = 100  # of a DAG in a figure

@@ -35,6 +35,7 @@ class Findings:
         plan: Any  # None, like the fits, for estimates made elsewhere
         fits: Any
         provenance: Any
+        progress: Any
 
         def failures(self) -> pd.DataFrame: ...
 
@@ -130,7 +131,7 @@ class Findings:
 
         options = {name: value for name, value in options.items() if value is not None}
         subject = self._subjects(estimand, where)[0]
-        figure = kinds.draw(subject, kind, options)
+        figure = self._dag(subject.labels, options) if kind == "dag" else kinds.draw(subject, kind, options)
         if path is not None:
             style.save(figure, path)
         return figure
@@ -149,10 +150,28 @@ class Findings:
         return write(path, page(subjects, self.flags(), title, **self._about_the_run(subjects[0].labels)))
 
     def _about_the_run(self, labels: Labels) -> dict[str, Any]:
+        from study.report.design import design
         from study.report.engines import engines_sheet, failures_sheet
 
-        about = {"engines": engines_sheet(self.fits, labels), "failures": failures_sheet(self.failures(), labels)}
-        return about | {"provenance": self.provenance}
+        about: dict[str, Any] = {
+            "engines": engines_sheet(self.fits, labels),
+            "failures": failures_sheet(self.failures(), labels),
+        }
+        about |= {"provenance": self.provenance, "progress": self.progress}
+        try:
+            return about | {"design": design(self.plan, labels)}
+        except StudyError as error:  # the numbers outlive a spec that no longer binds
+            return about | {"undescribed": str(error)}
+
+    def _dag(self, labels: Labels, options: Mapping[str, Any]) -> "Figure":
+        from study.plan.description import describe
+        from study.report.design import draw_dag
+
+        if self.plan is None:
+            raise StudyError("A summary has no process to draw. Ask a run's Results for the DAG.")
+        if options:
+            raise StudyError(f"A plot of kind dag has no option {next(iter(options))!r}.")
+        return draw_dag(describe(self.plan), labels)
 
     def __str__(self) -> str:
         return self.text()

@@ -67,6 +67,7 @@ def page(subjects: Sequence[Subject], flagged: Mapping[str, xr.Dataset], title: 
         extent=_extent(subjects),
         estimands=estimands,
         headline=headline,
+        dag=Image.of(run["design"].dag) if "design" in run and run["design"].dag else None,
         tests=sum(int(marks.count()) for found in flagged.values() for marks in found.values()),
         false_alarm=f"{FALSE_ALARM:.0%}",
         key=tables.key_to([table for part in estimands for table in part["tables"]]),

@@ -11,6 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import ConnectionStyle, FancyArrowPatch
 from matplotlib.path import Path
 
+from study import limits
+from study.errors import StudyError
 from study.report.labels import Labels
 from study.report.plots.facets import caption
 from study.report.style import INK, MUTED, PALETTE, canvas, plain, styled
@@ -29,6 +31,8 @@ def dag(
     labels: Labels,
 ) -> Figure:
     """`hidden` nodes are those that no method sees; `boxed` ones those that the sample is conditional on."""
+    if not 0 < len(nodes) <= limits.DRAWN_NODES:
+        raise StudyError(f"A DAG is drawn for 1 to {limits.DRAWN_NODES} variables, and this study has {len(nodes)}.")
     routes, places = _layout(nodes, edges)
     xs, ys = np.array(list(places.values())).T
     width, height = max(np.ptp(xs) + _COLUMN, 5.0), np.ptp(ys) + _NODE
