@@ -44,7 +44,7 @@ class Weigher:
         return Weighed(self._target.original(self._r, bury(weights, theta)), weights, ess, peak, error)
 
 
-def _refit(proposal: Proposal, u: Floats, weights: Floats, ess: float) -> Proposal:
+def _refit(proposal: Proposal, u: Floats, weights: Floats, ess: float, attempt: int) -> Proposal:
     """Match the draws' mean and covariance, moving only as far as their effective number can vouch for.
 
     In the old proposal's units the covariance departs from a multiple of I by d (d + 1) / ESS through noise alone,
@@ -63,7 +63,7 @@ def _refit(proposal: Proposal, u: Floats, weights: Floats, ess: float) -> Propos
     size = np.linalg.det(covariance) ** (1 / d)
     trust = 1 / (1 + d * (d + 1) / ess / (((covariance / size - np.eye(d)) ** 2).sum() + 1e-12))
     root = proposal.root @ np.linalg.cholesky(trust * covariance + (1 - trust) * size * np.eye(d))
-    df = proposal.df if share > 0.3 else min(proposal.df, max(HEAVY_DF, d / 2))
+    df = proposal.df if share > 0.3 and attempt < 2 else min(proposal.df, max(HEAVY_DF, d / 2))
     return Proposal(proposal.centre + proposal.root @ mean, root, df)
 
 
@@ -89,7 +89,7 @@ def sample_importance(target: Target, r: int, opening: Opening, settings: Settin
             break
         if not opening.modes:  # a refit could lose one of them
             try:
-                proposal = _refit(proposal, bury(weights, u), weights, ess)
+                proposal = _refit(proposal, bury(weights, u), weights, ess, attempt)
             except np.linalg.LinAlgError:
                 break
     return Answer("adaptive", record=record, reason="importance sampling could not prove its answer")

@@ -2,19 +2,22 @@
 
 The map has two stages. First the thresholds are built outwards from an anchor near the median, each a positive gap
 from its neighbour, so that a rare category's uncertain gap disturbs no other. Then each parameter is bent into its
-prior's bounds. A gap is exp(u) or, where a sampler can bear a wall at 0, u³: a rare category's gap is close to a
-gamma variate, whose cube root is close to normal (Wilson and Hilferty 1931), and so is an SD that may be zero.
+prior's bounds: between two by the normal distribution function, which makes a flat posterior normal. A gap, or a
+distance from one bound, is exp(u) or, where a sampler can bear a wall at 0, u³. A rare category's gap, like any
+parameter that leans on its bound, is close to a gamma variate, whose cube root is close to normal (Wilson and
+Hilferty 1931).
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.jit import inline, kernel
-from study.jit.special import exp, log
+from study.jit.special import exp, log, normal_quantile, normal_tail
 from study.models.rows import Floats, Integers, add_multiple, copy
 
-FREE, ABOVE, BELOW, BETWEEN, CUBE = range(5)
+FREE, ABOVE, BELOW, BETWEEN, CUBE, CUBE_BELOW = range(6)
 
 
 class Space(NamedTuple):
@@ -28,30 +31,29 @@ class Space(NamedTuple):
     last_cut: int
 
 
-def make_space(lower: Floats, upper: Floats, cuts: slice, cubed: slice | None) -> Space:
-    """With `cubed`, gaps and those parameters (if bounded below only) are cubes; without, there are no walls."""
+def make_space(lower: Floats, upper: Floats, cuts: slice, cubed: NDArray[np.bool_] | None) -> Space:
+    """With `cubed`, the gaps and those parameters (if they have one bound) are cubes; without, there are no walls."""
     kinds = ABOVE * np.isfinite(lower) + BELOW * np.isfinite(upper)
     if cubed is not None:
-        kinds[cubed][kinds[cubed] == ABOVE] = CUBE
+        kinds[cubed & (kinds == ABOVE)], kinds[cubed & (kinds == BELOW)] = CUBE, CUBE_BELOW
     return Space(kinds.astype(np.int64), lower, upper, ABOVE if cubed is None else CUBE, cuts.start, cuts.stop)
 
 
 @inline
 def _bend(kind: int, u: float, lower: float, upper: float) -> tuple[float, float, float, float, float, float]:
-    """The parameter with its two derivatives by u, then the log Jacobian with its two."""
+    """The parameter with its two derivatives by u, then the log Jacobian (up to a constant) with its two."""
     if kind == CUBE:
         return lower + u * u * u, 3 * u * u, 6 * u, (log(3 * u * u) if u > 0 else -np.inf), 2 / u, -2 / (u * u)
+    if kind == CUBE_BELOW:
+        return upper + u * u * u, 3 * u * u, 6 * u, (log(3 * u * u) if u < 0 else -np.inf), 2 / u, -2 / (u * u)
     if kind == ABOVE:
         return lower + exp(u), exp(u), exp(u), (u if abs(u) < 300 else -np.inf), 1.0, 0.0
     if kind == BELOW:
         return upper - exp(-u), exp(-u), -exp(-u), (-u if abs(u) < 300 else -np.inf), -1.0, 0.0
     if kind == BETWEEN:
-        odds = exp(-abs(u))
-        near = odds / (1 + odds)
-        slope, lean = near * (1 - near), (2 * near - 1 if u > 0 else 1 - 2 * near)
-        value = upper - (upper - lower) * near if u > 0 else lower + (upper - lower) * near
-        width = (upper - lower) * slope
-        return value, width, width * lean, (log(width) if abs(u) < 300 else -np.inf), lean, -2 * slope
+        (near, density), width = normal_tail(u), upper - lower
+        value = upper - width * near if u > 0 else lower + width * near
+        return value, width * density, -u * width * density, (-0.5 * u * u if abs(u) < 30 else -np.inf), -u, -1.0
     return u, 1.0, 0.0, 0.0, 0.0, 0.0
 
 
@@ -67,6 +69,8 @@ def _bend_row(kind: int, values: Floats, lower: float, upper: float, log_jacobia
     """A loop for each kind, since a loop that branches on the kind does not vectorise."""
     if kind == CUBE:
         _bend_all(CUBE, values, lower, upper, log_jacobian)
+    elif kind == CUBE_BELOW:
+        _bend_all(CUBE_BELOW, values, lower, upper, log_jacobian)
     elif kind == ABOVE:
         _bend_all(ABOVE, values, lower, upper, log_jacobian)
     elif kind == BELOW:
@@ -131,7 +135,7 @@ def _carry(gradient: Floats, hessian: Floats, source: int, target: int) -> None:
 def pull_back(
     u: Floats, between: Floats, space: Space, anchors: Integers, jacobian: float, gradients: Floats, hessians: Floats
 ) -> None:
-    """Turn derivatives by the parameters into derivatives by u, in place, adding `jacobian` times the log Jacobian's."""
+    """Turn derivatives by the parameters into those by u, in place, adding `jacobian` times the log Jacobian's."""
     for m in range(u.shape[0]):
         gradient, hessian, anchor = gradients[m], hessians[m], anchors[m]
         for j in range(u.shape[1]):
@@ -152,12 +156,14 @@ def pull_back(
 @inline
 def _straighten(kind: int, value: float, lower: float, upper: float) -> float:
     """The inverse of `_bend`. A value on or beyond a bound is first moved just inside it."""
-    margin = 1e-2 * (upper - lower if kind == BETWEEN else abs(value - (upper if kind == BELOW else lower))) + 1e-8
+    margin = 1e-2 * (upper - lower if kind == BETWEEN else abs(value - (lower if lower > -np.inf else upper))) + 1e-8
     above, below = (value - lower if value > lower else margin), (upper - value if value < upper else margin)
     if kind == CUBE:
         return exp(log(above) / 3)
+    if kind == CUBE_BELOW:
+        return -exp(log(below) / 3)
     if kind == BETWEEN:
-        return log(min(above, upper - lower) / min(below, upper - lower))
+        return normal_quantile(above / (upper - lower)) if above < below else -normal_quantile(below / (upper - lower))
     return value if kind == FREE else (log(above) if kind == ABOVE else -log(below))
 
 

@@ -41,9 +41,13 @@ class Target:
         parameters = self.model.parameters
         lower, upper = np.full(len(parameters.names), -np.inf), np.full(len(parameters.names), np.inf)
         lower[parameters.auxiliary] = 0.0  # but not a group's SD: the likelihood is even in it, so may peak at 0
+        cubed = np.zeros(lower.size, bool)
         for prior in self.model.priors if self.power else ():
-            lower[prior.span], upper[prior.span] = prior.distribution.lower, prior.distribution.upper
-        return make_space(lower, upper, parameters.cuts, parameters.sds if self.walls else None)
+            own = prior.distribution
+            lower[prior.span], upper[prior.span] = own.lower, own.upper
+            cubed[prior.span] = own.is_truncated or own.name in ("exponential", "half_normal")  # flat at the bound
+        cubed[parameters.sds], cubed[parameters.cuts], cubed[parameters.auxiliary] = True, False, False
+        return make_space(lower, upper, parameters.cuts, cubed if self.walls else None)
 
     @cached_property
     def _shares(self) -> Floats:
