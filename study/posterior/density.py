@@ -18,7 +18,7 @@ _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(96)
 
 @dataclass(frozen=True)
 class Density:
-    """A log density and its Monte Carlo error. It is `extrapolated` where the draws do not reach the point."""
+    """A log density and its Monte Carlo error. Beyond the draws it is `extrapolated`, as a normal's."""
 
     log: float
     error: float
@@ -51,18 +51,30 @@ def density_at(x: Floats, draws: Weighted, point: float) -> Density:
     at_nodes, at_draws = _powers((nodes - centre) / scale), _powers((x - centre) / scale)
     observed = at_draws @ local
 
-    coefficients = np.array([math.log(local.sum() / measure.sum()), 0.0, 0.0])
+    if abs(point - nearest) > 0.05 * scale:
+        mean, sd = draws.describe(x[None], [])[0]
+        return Density(-0.5 * ((point - mean) / sd) ** 2 - math.log(sd * math.sqrt(2 * math.pi)), math.nan, True)
+
+    coefficients, information = _maximise(observed / local.sum(), at_nodes, measure / measure.sum())
+    at_point = _powers(np.array([(point - centre) / scale]))[:, 0]
+    influence = kernel * (np.linalg.solve(information, at_point) @ at_draws) / local.sum()
+    return Density(coefficients @ at_point + math.log(local.sum() / measure.sum()), draws.mean_error(influence), False)
+
+
+def _maximise(observed: Floats, at_nodes: Floats, measure: Floats) -> tuple[Floats, Floats]:
+    """Newton's method on c·observed - Σ measure exp(c·nodes), which is concave: the maximiser and the information."""
+
+    def objective(c: Floats) -> float:
+        return c @ observed - measure @ np.exp(np.minimum(c @ at_nodes, 300))
+
+    coefficients = np.array([0.0, 0.0, -0.1])
     for _ in range(200):
         mass = measure * np.exp(coefficients @ at_nodes)
-        information = (at_nodes * mass) @ at_nodes.T
-        gradient = observed - at_nodes @ mass
+        information, gradient = (at_nodes * mass) @ at_nodes.T, observed - at_nodes @ mass
         step = np.linalg.solve(information, gradient)
-        decrement = math.sqrt(max(step @ gradient, 0) / local.sum())
-        coefficients += step / (1 + decrement)  # damped, so that it converges from afar
-        if decrement < 1e-9:
+        if step @ gradient < 1e-13:
             break
-
-    at_point = _powers(np.array([(point - centre) / scale]))[:, 0]
-    influence = kernel * (np.linalg.solve(information, at_point) @ at_draws)
-    beyond = abs(point - nearest) > 0.05 * scale
-    return Density(float(coefficients @ at_point), draws.mean_error(influence), beyond)
+        while objective(coefficients + step) < objective(coefficients):
+            step /= 2
+        coefficients += step
+    return coefficients, information

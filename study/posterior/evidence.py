@@ -15,6 +15,7 @@ SCALES = {
     "jeffreys": ((3, "anecdotal"), (10, "moderate"), (30, "strong"), (100, "very strong"), (math.inf, "extreme")),
     "raftery": ((3, "weak"), (20, "positive"), (150, "strong"), (math.inf, "very strong")),
 }
+_SMOOTHING = 0.01  # the bias of a local density, at the peak of a Cauchy; more draws do not remove it
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ def against_point(x: Floats, posterior: Weighted, prior: Density, point: float) 
     if not math.isfinite(prior.log) or prior.extrapolated:
         return Evidence(math.nan, math.nan, f"its prior density at {point:g} is nil or infinite; test an interval")
     density = density_at(x, posterior, point)
-    note = "extrapolated beyond the draws: only its direction is sure" if density.extrapolated else ""
-    return Evidence(prior.log - density.log, math.hypot(prior.error, density.error), note)
+    note = "extrapolated beyond the draws as if they were normal, so its size is rough" if density.extrapolated else ""
+    return Evidence(prior.log - density.log, math.hypot(prior.error, density.error, _SMOOTHING), note)
 
 
 def against_region(inside: np.ndarray, posterior: Weighted, prior_share: float, prior_error: float) -> Evidence:

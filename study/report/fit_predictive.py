@@ -149,9 +149,10 @@ def lines(
     for axis, (name, means) in zip(axes, curves.items(), strict=False):
         axis.plot(sweep.values, means, color=PRIOR if name == "Prior" else POSTERIOR, lw=0.7, alpha=0.3)
         axis.set_title(name)
-        bottom, top = axis.get_ylim()
-        room = 3 * (np.nanmax(y) - np.nanmin(y)) or np.inf  # a wild prior line must not flatten the data
-        axis.set_ylim(max(bottom, np.nanmin(y) - room), min(top, np.nanmax(y) + room))
+        low, high = np.nanmin(y), np.nanmax(y)
+        room = 3 * (high - low) or np.inf  # a wild prior line must not flatten the data
+        low, high = np.clip(np.nanmin(means), low - room, low), np.clip(np.nanmax(means), high, high + room)
+        axis.set_ylim(low - 0.04 * (high - low), high + 0.04 * (high - low))
     band.draw(axes[-1], sweep, INK)
     axes[0].set_ylabel(plain(outcome, 40))
     legend = [(Line2D([], [], color=MUTED, marker="o", lw=0, markersize=3), "Data")]

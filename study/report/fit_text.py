@@ -95,8 +95,14 @@ def share_text(share: float, error: float, resolution: float) -> str:
     """A share with its error. Draws cannot show that one is 0 or 1, only that it is within `resolution` of that."""
     if min(share, 1 - share) >= resolution:
         return with_error(share, error)
-    places = max(-math.ceil(math.log10(resolution)), 1)
-    return f"<{10.0**-places:.{places}f}" if share < 0.5 else f">{1 - 10.0**-places:.{places}f}"
+    bound = _bound(resolution)
+    return f"<{bound:f}".rstrip("0") if share < 0.5 else f">{1 - bound:f}".rstrip("0")
+
+
+def _bound(resolution: float) -> float:
+    """Rounded up to one significant digit, and to a thousandth at least."""
+    unit = 10.0 ** max(math.floor(math.log10(resolution)), -3)
+    return math.ceil(resolution / unit) * unit
 
 
 def _factor_text(log: float, error: float) -> str:
@@ -114,7 +120,7 @@ def index_sheet(table: pd.DataFrame, caption: str, resolution: float) -> Sheet:
     for name, row in records.items():
         if "pd" in row:
             header, error = ["pd", "p"], row["mcse_pd"]
-            p = number(row["p"], 2 * error) if row["p"] >= 2 * resolution else share_text(0, 0, 2 * resolution)
+            p = number(row["p"], 2 * error) if row["p"] >= 2 * resolution else f"<{2 * _bound(resolution):.2g}"
             cells = [share_text(row["pd"], error, resolution), p]
         elif "share" in row:
             header, cells = ["share"], [share_text(row["share"], row["mcse_share"], resolution)]

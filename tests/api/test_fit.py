@@ -69,7 +69,10 @@ def test_a_bayes_factor_is_the_ratio_of_marginal_likelihoods():
 
 def test_what_the_draws_cannot_show_is_said(votes):
     assert repr(votes.probability("T > 0")) == ">0.999"
-    assert "extrapolated" in votes.bayes_factor("T").note.item()
+    far = votes.bayes_factor(["T", "exp(T)"])
+    assert far.evidence.tolist() == ["extreme evidence against the null", ""]
+    assert "extrapolated" in far.note["T"]
+    assert "nil or infinite" in far.note["exp(T)"]
     assert "at least" in votes.bayes_factor("T", null=(-0.1, 0.1)).note.item()
     assert "correlated with" in study.fit("V ~ T + I(T**2)", VOTES).rope(region=(-1, 1)).note["T"]
 
@@ -189,7 +192,7 @@ def test_a_printed_fit_tells_what_was_done():
         "Reference S = male",
         "b[T] ~ normal(0, 1) ",
         "(default, at the predictors' means)",
-        "One more would take draws =",
+        "One more would take draws=",
     ):
         assert fact in text
 

@@ -33,10 +33,15 @@ def test_the_density_at_a_point(distribution, point):
     assert not any(each.extrapolated for each in found)
 
 
-def test_a_point_beyond_the_draws_is_marked():
-    found = density_at(np.random.default_rng(0).normal(size=SIZE), EQUAL, 8)
-    assert found.extrapolated
-    assert found.log == pytest.approx(stats.norm.logpdf(8), abs=4 * found.error)
+@pytest.mark.parametrize("seed", range(5))
+def test_the_density_holds_through_the_tail_and_beyond_the_draws(seed):
+    x = stats.t(30).rvs(SIZE, random_state=seed) * 1.2
+    weights = stats.norm.pdf(x) / stats.t(30, scale=1.2).pdf(x)
+    for point in np.arange(-14, 14, 0.5):
+        found = density_at(x, Weighted(weights / weights.sum()), point)
+        allowed = 0.03 * point**2 if found.extrapolated else 5 * found.error + 0.01
+        assert found.log == pytest.approx(stats.norm.logpdf(point), abs=allowed)
+        assert found.extrapolated or abs(point) < 9
 
 
 @pytest.mark.parametrize(
