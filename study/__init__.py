@@ -17,6 +17,8 @@ _HOMES: dict[str, str] = {
     "merge": "study.api.upkeep",
     "clean": "study.api.upkeep",
     "simulate": "study.api.simulate",
+    "check": "study.api.check",
+    "new": "study.api.new",
     "fit": "study.api.fit",
     "load_fit": "study.api.fit",
     "Fit": "study.api.fitting.result",

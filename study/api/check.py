@@ -1,0 +1,168 @@
+"""Look at a study before running it."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from study.data.table import Table
+from study.estimands.estimand import Estimand
+from study.models.design import level_name
+from study.plan import forecast
+from study.plan.description import Description, describe
+from study.plan.grid import Cell
+from study.plan.inputs import Source
+from study.plan.plan import Plan, bind
+from study.api import checkup
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SETTINGS = 12  # of the parameters, where the grid has more
+_CATEGORIES = 12
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """What can be known of a study in seconds. Each part is computed when it is first asked for; `print` shows all."""
+
+    plan: Plan
+
+    @cached_property
+    def description(self) -> Description:
+        return describe(self.plan)
+
+    @cached_property
+    def _groups(self) -> list[list[Cell]]:
+        """For each setting of the parameters, each scheme's cell at the largest n."""
+        groups: dict[tuple[Any, ...], dict[str, Cell]] = {}
+        for cell in sorted(self.plan.cells, key=lambda cell: cell.n):
+            groups.setdefault(tuple(self._setting(cell).values()), {})[cell.selection] = cell
+        return sorted((list(cells.values()) for cells in groups.values()), key=lambda cells: cells[0].index)
+
+    def _setting(self, cell: Cell) -> dict[str, Any]:
+        return {dim: level for dim, level in cell.coords.items() if dim not in ("selection", "n")}
+
+    @cached_property
+    def truths(self) -> pd.DataFrame:
+        """Each quantity's truth and its error. One that varies by replicate has its mean and `sd` over 200 of them."""
+        rows = []
+        for (cell, *_), (name, estimand) in itertools.product(
+            forecast.spread(self._groups, _SETTINGS), self.plan.estimands.items()
+        ):
+            if (truth := self.plan.truth(cell, name)) is not None:
+                values = zip(truth.value, truth.error, np.zeros(estimand.size), strict=True)
+            else:
+                each = forecast.varying_truths(self.plan, cell, name)
+                sd = each.std(axis=0, ddof=1)
+                values = zip(each.mean(axis=0), sd / np.sqrt(len(each)), sd, strict=True)
+            rows += [
+                (*self._setting(cell).values(), name, at, *own)
+                for at, own in zip(_quantities(estimand), values, strict=True)
+            ]
+        return pd.DataFrame(
+            rows, columns=[*self._setting(self.plan.cells[0]), "estimand", "at", "truth", "truth_error", "sd"]
+        )
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """Means, SDs and shares in the population and in each scheme's samples, at the grid's last parameter values."""
+        cells = self._groups[-1]
+        tables = [
+            forecast.population_rows(self.plan, cells[0]),
+            *(forecast.sample_rows(self.plan, cell) for cell in cells),
+        ]
+        process = self.plan.process(cells[0])
+        names = [name for name in process.visible if name != process.unit]
+        frame = pd.DataFrame(
+            [dict(_statistics(table, names)) for table in tables], ["population", *(c.selection for c in cells)]
+        ).T
+        frame.index = pd.MultiIndex.from_tuples(frame.index, names=["variable", "statistic"])
+        return frame[(frame.index.get_level_values(1) != "missing") | frame.any(axis=1)]
+
+    @cached_property
+    def bias(self) -> pd.DataFrame:
+        """Each method's `bias` in large samples, of size `n`: the part that a simple random sample would have too
+        (`bias_random`), and the part that selection adds (`bias_selection`), each with its Monte Carlo error."""
+        rows, plan = [], self.plan
+        for cell, method in itertools.product(itertools.chain(*forecast.spread(self._groups, _SETTINGS)), plan.methods):
+            if not any(plan.estimands[name].has_truth for name in plan.answers(method)):
+                continue
+            own, random = forecast.large_sample_bias(plan, cell, method)
+            for name, (bias, error) in own.estimands.items():
+                base, base_error = random.estimands.get(name, np.full((2, bias.size), np.nan))
+                added = bias - base, np.hypot(error, base_error) * (own is not random)
+                place = (cell.selection, *self._setting(cell).values(), method, name)
+                quantities = zip(_quantities(plan.estimands[name]), bias, error, base, base_error, *added, strict=True)
+                rows += [(*place, at, own.n, *values) for at, *values in quantities]
+        measures = [name + twin for name in ("bias", "bias_random", "bias_selection") for twin in ("", "_mcse")]
+        return pd.DataFrame(
+            rows, columns=["selection", *self._setting(plan.cells[0]), "method", "estimand", "at", "n", *measures]
+        )
+
+    @cached_property
+    def cost(self) -> forecast.Cost:
+        """The run's `seconds` on one core and its `bytes` on disk, and the `failures` of the trial that timed it."""
+        return forecast.estimate_cost(self.plan)
+
+    def dag(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        from study.report.design import draw_dag
+        from study.report.labels import Labels
+        from study.report.style import save
+
+        names = {name: label for name, label in self.plan.spec.labels.items() if isinstance(label, str)}
+        figure = draw_dag(self.description, Labels(names))
+        if path is not None:
+            save(figure, os.fspath(path))
+        return figure
+
+    def sections(self, width: int = 80) -> Iterator[str]:
+        """The text, a part at a time."""
+        plan, count = self.plan, len(self._groups)
+        some = f"Of the grid's {count:,} settings of the parameters, {_SETTINGS} are shown." * (count > _SETTINGS)
+        yield checkup.design(plan, self.description, width)
+        yield checkup.samples(self.samples, self._setting(self._groups[-1][0]), width)
+        if plan.estimands:
+            yield checkup.truths(self.truths, some, width)
+        if not (plan.methods and plan.estimands):
+            yield "There is nothing to run yet: a study needs a method and an estimand.\n"
+            return
+        cost = self.cost
+        if len(self.bias):
+            yield checkup.bias(self.bias, some, width)
+        yield checkup.cost(plan, cost, width)
+
+    def __repr__(self) -> str:
+        return "\n".join(self.sections())
+
+
+def _quantities(estimand: Estimand) -> list[str]:
+    points = itertools.product(*estimand.coords.values())
+    return [
+        ", ".join(f"{dim} = {level_name(at)}" for dim, at in zip(estimand.dims, point, strict=True)) for point in points
+    ]
+
+
+def _statistics(table: Table, names: list[str]) -> Iterator[tuple[tuple[str, str], float]]:
+    for name in names:
+        column, levels = table.columns[name], table.levels.get(name) or ()
+        present = column[~np.isnan(column)]
+        if present.size and levels and (len(levels) <= _CATEGORIES or isinstance(levels[0], str)):
+            for k, level in enumerate(levels[:_CATEGORIES]):
+                yield (name, f"= {level_name(level)}"), np.mean(present == (k if isinstance(level, str) else level))
+        elif present.size:
+            yield from (((name, "mean"), present.mean()), ((name, "sd"), present.std()))
+        yield (name, "missing"), 1 - present.size / column.size
+
+
+def check(spec: Source, population: str | os.PathLike[str] | None = None) -> Check:
+    """Find a spec's faults, and describe the study: its DAG, truths, samples, priors, large-sample bias and cost.
+
+    `population` replaces the spec's population file.
+    """
+    return Check(bind(spec, population_file=population))

@@ -1,0 +1,34 @@
+"""study check"""
+
+import shutil
+
+import click
+
+from study.errors import StudyError
+
+
+@click.command("check")
+@click.argument("spec")
+@click.option("--dag", metavar="FILE", help="Draw the DAG here: .png, .svg or .pdf.")
+@click.option("--population", metavar="FILE", help="Sample from this file, in place of the spec's own.")
+def command(spec: str, dag: str | None, population: str | None) -> None:
+    """Find the faults of SPEC, and describe it before any long run.
+
+    Shows the DAG, the priors, the population beside each scheme's samples, each truth, each method's bias in large
+    samples, and the run's time and size.
+    """
+    from study.api.check import check
+
+    found = check(spec, population)
+    if dag:
+        found.dag(dag)
+    for section in found.sections(shutil.get_terminal_size().columns):
+        click.echo(section)
+    if dag:
+        click.echo(f"Wrote {dag}")
+    if found.plan.methods and found.plan.estimands:
+        for method, reasons in found.cost.failures.items():
+            if reasons.total() == found.cost.fits[method]:
+                raise StudyError(
+                    f"{found.cost.tracebacks[method]}Every trial fit of {method} failed. Mend it before a run."
+                )

@@ -1,0 +1,199 @@
+"""What a short trial says of a study before it is run: its samples, each method's bias, and its cost."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.data.table import Table
+from study.errors import StudyError
+from study.estimands.truth import Truth
+from study.plan.answers import Answers
+from study.plan.formula import FormulaMethod
+from study.plan.grid import Cell
+from study.plan.plan import Plan
+from study.plan.setting import Setting
+from study.process.sampler import Sampler
+from study.streams import stream_key
+
+Floats = NDArray[np.float64]
+T = TypeVar("T")
+
+_LARGE_ROWS = 100_000  # of a large sample
+_LARGE_REPLICATES = 8
+_DESCRIBED_ROWS = 200_000
+_SECONDS = 0.5  # for one method in one cell, where its cost is not known beforehand
+_TIMED_CELLS = 12
+_TIMING = 0.03  # seconds that are enough to time
+_FEW = 2  # replicates
+
+
+@dataclass(frozen=True)
+class Bias:
+    """A method's mean error (Q,) for each estimand, with its Monte Carlo error, in samples of size n."""
+
+    n: int
+    estimands: dict[str, tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`failures` counts, for each method, the reasons for which fits of the trial failed, out of `fits`."""
+
+    seconds: float
+    bytes: float
+    fits: Counter[str]
+    failures: dict[str, Counter[str]]
+    tracebacks: dict[str, str]
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """At most `count` of them, evenly from the first to the last."""
+    return [items[i] for i in sorted({round(at) for at in np.linspace(0, len(items) - 1, min(count, len(items)))})]
+
+
+def population_rows(plan: Plan, cell: Cell) -> Table:
+    """The whole file, or many rows of the process, over many draws of any drawn parameter."""
+    setting = plan.setting(cell)
+    process, count = setting.process, _described(setting)
+    if process.file is not None:
+        return process.population().table
+    return process.generate(min(cell.n, _DESCRIBED_ROWS), stream_key(plan.spec.seed, "check"), np.arange(count)).table
+
+
+def sample_rows(plan: Plan, cell: Cell) -> Table:
+    setting = plan.setting(cell)
+    return setting.sample(np.arange(_described(setting))).table
+
+
+def varying_truths(plan: Plan, cell: Cell, estimand: str) -> Floats:
+    """(R, Q), of up to 200 replicates."""
+    setting = plan.setting(cell)
+    numbers = np.arange(np.clip(_described(setting), 8, 200))
+    return setting.truths.varying(estimand, setting.sample(numbers), numbers)
+
+
+def _described(setting: Setting) -> int:
+    """How many samples to describe."""
+    most = 200 if any("methods." not in place for place in setting.inputs.functions) else 20_000
+    return int(np.clip(_DESCRIBED_ROWS // setting.sampler.rows, 1, most))
+
+
+def _resized(plan: Plan, cell: Cell, n: int, is_random: bool) -> Setting:
+    """The cell with only its sampler changed, so that a parameter which follows n keeps its value."""
+    setting = Setting(plan.inputs, cell)
+    setting.process, scheme = plan.process(cell), setting.scheme
+    setting.sampler = Sampler(setting.process, n, *(() if is_random else (scheme.weight, scheme.by, scheme.shares)))
+    setting.sampler.check()
+    return setting
+
+
+def _large_size(plan: Plan, cell: Cell, method: str) -> int:
+    """The cell's own n where the population is finite, or where a method of unknown cost is slow."""
+    setting = plan.setting(cell)
+    bound, large = setting.method(method), max(_LARGE_ROWS * cell.n // setting.sampler.rows, cell.n)
+    if setting.process.finite and not setting.process.replace:
+        return cell.n
+    if isinstance(bound, FormulaMethod) and not bound.model.groups and bound.settings.engine != "pymc":
+        return large
+    n = cell.n
+    plan.compute(cell, [method], [0])
+    while 4 * n <= large:
+        began = time.perf_counter()
+        try:
+            fits = (
+                _resized(plan, cell, 4 * n, False)
+                .compute({method: plan.answers(method)}, np.arange(1), False)[method]
+                .fits
+            )
+        except StudyError:
+            break
+        seconds = time.perf_counter() - began
+        if fits["status"][0] != "ok" or seconds > _SECONDS / _FEW:
+            break
+        n *= 4
+        if seconds > _SECONDS / _FEW / 8:
+            break
+    return n
+
+
+def large_sample_bias(plan: Plan, cell: Cell, method: str) -> tuple[Bias, Bias]:
+    """Under the cell's scheme, and in a simple random sample of the same size."""
+    n = _large_size(plan, cell, method)
+    try:
+        setting = _resized(plan, cell, n, False)
+    except StudyError:  # The process fixes the size, as with groups of given counts.
+        setting, n = plan.setting(cell), cell.n
+    own = _bias(plan, setting, method)
+    is_random = setting.scheme.weight is None and setting.scheme.by is None
+    return own, own if is_random else _bias(plan, _resized(plan, cell, n, True), method)
+
+
+def _bias(plan: Plan, setting: Setting, method: str) -> Bias:
+    wanted = int(np.clip(_LARGE_ROWS * _LARGE_REPLICATES // setting.sampler.rows, _LARGE_REPLICATES, 2000))
+    if setting.process.drawn:
+        wanted = max(wanted, 64)
+    blocks, done, began = [], 0, time.perf_counter()
+    while done < wanted and (done < _FEW or time.perf_counter() - began < _SECONDS):
+        numbers = np.arange(done, min(done + min(max(done, 1), setting.block_size()), wanted))
+        blocks.append(setting.compute({method: plan.answers(method)}, numbers, False)[method])
+        began, done = began if done else time.perf_counter(), done + numbers.size  # The first may have compiled.
+    found = {}
+    for name, fields in Answers.join(blocks).estimates.items():
+        truth = plan.truth(setting.cell, name) or Truth(fields["truth"], np.zeros(1))
+        errors = fields["estimate"] - truth.value
+        if len(errors := errors[np.isfinite(errors).all(axis=1)]) >= _FEW:
+            found[name] = errors.mean(axis=0), np.sqrt(errors.var(axis=0, ddof=1) / len(errors) + truth.error**2)
+    return Bias(setting.sampler.n, found)
+
+
+def _timed(plan: Plan, cell: Cell, methods: list[str]) -> Iterator[tuple[float, dict[str, Answers]]]:
+    """Seconds a replicate, over ever more of them. The first round may include compiling."""
+    done = 0
+    while True:
+        began = time.perf_counter()
+        answers = plan.compute(cell, methods, np.arange(done, 4 * done + 1))
+        seconds = time.perf_counter() - began
+        yield seconds / (3 * done + 1), answers
+        if done and (seconds > _TIMING or done > plan.spec.replications):
+            return
+        done = 4 * done + 1
+
+
+def estimate_cost(plan: Plan) -> Cost:
+    """Of the whole study on one core. Some cells are timed, and each other is taken to be like the nearest in size."""
+    timed: list[tuple[Cell, float]] = []
+    fits, failures, tracebacks = Counter[str](), {method: Counter[str]() for method in plan.methods}, {}
+    began = time.perf_counter()
+    for cell in spread(sorted(plan.cells, key=lambda cell: cell.n), _TIMED_CELLS):
+        if timed and time.perf_counter() - began > 10 * _SECONDS and cell.n <= 2 * timed[-1][0].n:
+            continue
+        rounds = list(_timed(plan, cell, plan.methods))
+        timed.append((cell, min(seconds for seconds, _ in rounds[1:][-2:])))
+        for method, answers in (pair for _, each in rounds for pair in each.items()):
+            fits[method] += len(answers.fits["status"])
+            failures[method].update(answers.fits["reason"][answers.fits["status"] != "ok"].tolist())
+            tracebacks[method] = tracebacks.get(method) or next(filter(None, answers.fits.get("traceback", ())), "")
+
+    def seconds(cell: Cell) -> float:
+        near, each = min(timed, key=lambda pair: (abs(np.log(pair[0].n / cell.n)), abs(pair[0].index - cell.index)))
+        return each * max(cell.n / near.n, 1)
+
+    values = sum(_values(answers) for answers in rounds[-1][1].values()) * len(plan.cells)
+    return Cost(
+        sum(map(seconds, plan.cells)) * plan.spec.replications,
+        16 * values * plan.spec.replications,
+        fits,
+        failures,
+        tracebacks,
+    )
+
+
+def _values(answers: Answers) -> Any:
+    """How many numbers one fit stores. Each is kept in a shard and once more in the exported files."""
+    records = sum(column.dtype != object and not np.isnan(column).all() for column in answers.fits.values())
+    return records + sum(column.shape[1] for fields in answers.estimates.values() for column in fields.values())
