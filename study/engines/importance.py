@@ -56,7 +56,7 @@ def _refit(proposal: Proposal, u: Floats, weights: Floats, ess: float, attempt: 
             break
         weights = weights**0.7
         weights /= weights.sum()
-        ess = 1 / (weights @ weights)
+        ess = 1 / float(weights @ weights)
     z = np.linalg.inv(proposal.root) @ (u - proposal.centre[:, None])
     mean = z @ weights
     covariance = (z * weights) @ z.T - np.outer(mean, mean)
@@ -73,7 +73,7 @@ def _visits_all(modes: tuple[Proposal, ...], u: Floats) -> bool:
 
 def sample_importance(target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int) -> Answer:
     """An answer without draws hands over to the next rung."""
-    proposal, weigher, record = opening.proposal, Weigher(target, r, settings.draws, key, number), {}
+    proposal, weigher = opening.proposal, Weigher(target, r, settings.draws, key, number)
     d, rows = proposal.centre.size, target.sample.table.starts[r + 1] - target.sample.table.starts[r]
     for attempt, growth in enumerate(_GROWTH):
         count = point_count(settings.draws) * growth

@@ -29,9 +29,7 @@ def _obstacles(sample: Sample) -> dict[int, str]:
             )
     dependent = sample.regression.dependent
     for r in np.flatnonzero(dependent >= 0).tolist():
-        found[r] = (
-            f"the column {model.design.names[dependent[r]]} is constant or collinear with others; drop it from the formula"
-        )
+        found[r] = f"the column {model.design.names[dependent[r]]} is constant or collinear with others; drop it"
     if model.family == "gaussian":
         for r in np.flatnonzero(sample.n_used <= model.parameters.slopes.stop).tolist():
             found[r] = "there are no more rows than coefficients, so sigma has no estimate"
@@ -47,8 +45,8 @@ def _failure(target: Target, modes: Modes, r: int) -> str:
     if model.family in ("gaussian", "beta"):
         return "the likelihood has no maximum: the model fits the outcome exactly, or its mean runs to a bound"
     if model.link == "identity" or (model.link == "log" and model.family in ("bernoulli", "binomial")):
-        return "the likelihood is greatest on the edge of the mean's range, where errors are undefined; use a Bayesian engine"
-    return "separation: the predictors tell some outcomes apart perfectly, so an estimate is infinite; use a Bayesian engine"
+        return "the estimate lies on the edge of the mean's range, where it has no errors; use a Bayesian engine"
+    return "separation: some outcomes are predicted perfectly, so an estimate is infinite; use a Bayesian engine"
 
 
 @kernel
@@ -72,7 +70,7 @@ def _invert(hessians: Floats) -> Floats:
 
 
 def _errors(sample: Sample, which: Integers, theta: Floats, hessians: Floats, se: str | None) -> tuple[Floats, Floats]:
-    """Covariances and degrees of freedom. A gaussian model gets least squares' sigma (written to theta), HC2 and CR1."""
+    """Covariances and degrees of freedom. A gaussian model gets least squares' sigma (in theta), HC2 and CR1."""
     model, covariance, n = sample.model, _invert(hessians), sample.n_used[which]
     classical, k = model.family == "gaussian" and not model.groups, model.parameters.slopes.stop
     df = n - k if classical else np.full(which.size, np.inf)

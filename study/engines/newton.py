@@ -126,7 +126,7 @@ def find_modes(target: Target, which: Integers, tolerance: float, starts: list[F
     count, d = target.sample.replicates, len(target.model.names)
     state, best, size = np.full(count, IMPOSSIBLE), np.full(count, -np.inf), np.ones(count)
     (u, step), (factor, first_factor) = np.zeros((2, count, d)), np.zeros((2, count, d, d))
-    search = (state, u, best, step, factor, first_factor, size, np.ones(count))
+    search: tuple[NDArray, ...] = (state, u, best, step, factor, first_factor, size, np.ones(count))
     for start in target.starts() if starts is None else starts:
         going, state[which] = which, SEARCHING
         trial = target.unconstrain(going, start[going])

@@ -44,7 +44,7 @@ def score_variance(
         return _outer_sums(scores, factors, sample.table.starts, which), sample.n_used[which]
     codes = cluster_codes(sample.table, (model.cluster,)) if model.cluster and model.groups else sample.clusters
     starts = np.concatenate([[0], np.maximum.accumulate(codes) + 1])[sample.table.starts]
-    sums = np.array([np.bincount(sample.sorted(codes), score) for score in scores])
+    sums = np.array([np.bincount(sample.sorted(codes), score) for score in scores], np.float64)
     return _outer_sums(sums, np.ones(sums.shape[1]), starts, which), np.diff(starts)[which].astype(np.float64)
 
 

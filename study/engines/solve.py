@@ -76,7 +76,7 @@ _BAYESIAN = {"auto": _auto, "laplace": _laplace, "grid": _grid, "pymc": _pymc}
 
 
 def solve(sample: Sample, settings: Settings, key: int, replicates: Integers) -> Fits:
-    """`replicates` numbers the block's samples; with `key` it fixes all that is random. A failed fit is only recorded."""
+    """`replicates` numbers the samples, and with `key` fixes all that is random. A failed fit is only recorded."""
     with np.errstate(all="ignore"):
         fits = (
             maximise(sample, settings) if settings.engine == "mle" else _posteriors(sample, settings, key, replicates)

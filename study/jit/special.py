@@ -29,8 +29,8 @@ _EXP = tuple(1 / math.factorial(k) for k in range(1, 13))
 _ATANH = tuple(2 / (2 * k + 1) for k in range(9))
 
 # Chebyshev interpolants of 2ˣ on [-½, ½] and of log₂(1 + x) on [√½ - 1, √2 - 1]; errors 1e-7 and 6e-8.
-_EXP2 = tuple(np.float32([1.00000008, 0.693147188, 0.240221075, 0.0555035711, 0.00967603192, 0.00133908634]))
-_LOG2 = tuple(np.float32([
+_EXP2 = tuple(map(np.float32, [1.00000008, 0.693147188, 0.240221075, 0.0555035711, 0.00967603192, 0.00133908634]))
+_LOG2 = tuple(map(np.float32, [
     4.15020192e-08, 1.44269498, -0.721361318, 0.480919913, -0.359966494, 0.287122716, -0.251563972, 0.234394776,
     -0.138651189,
 ]))  # fmt: skip

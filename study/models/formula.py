@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from study import limits
@@ -225,7 +226,7 @@ def _take_groups(text: str) -> tuple[str, list[GroupTerm]]:
             )
         start, end = around[0], pairs[around[0]]
         marks = [bar.end() - 1, *(i for i in range(bar.end(), end) if masked[i] in ":/"), end]
-        names = [_plain_name(text[first + 1 : last]) or "" for first, last in zip(marks, marks[1:], strict=False)]
+        names = [_plain_name(text[first + 1 : last]) or "" for first, last in pairwise(marks)]
         if not all(names):
             _refuse("a group is a variable, as in (1 | person), or several joined by : or /.", text, (bar.end(), end))
         terms = _terms(_expand(text[start + 1 : bar.start()], text, ()), text)

@@ -74,7 +74,8 @@ class Model:
 
     def predictor(self, x: Floats, offset: Floats, draws: Floats) -> Floats:
         """η (rows, N), with the intercept and without group effects."""
-        return predict.linear_predictor(*map(np.ascontiguousarray, (x, offset, draws)), self.parameters.slopes.start)
+        x, offset, draws = (np.ascontiguousarray(each, np.float64) for each in (x, offset, draws))
+        return predict.linear_predictor(x, offset, draws, self.parameters.slopes.start)
 
     def mean_at(self, eta: Floats, draws: Floats) -> Floats:
         """The true (not the recorded) outcome's mean (rows, N); a binomial's is for one trial."""

@@ -53,7 +53,7 @@ class Sample:
     def n_used(self) -> Floats:
         if self.frequencies is None:
             return np.diff(self.table.starts).astype(np.float64)
-        return np.bincount(self.table.owners(), self.frequencies, self.replicates)
+        return np.bincount(self.table.owners(), self.frequencies, self.replicates).astype(np.float64)
 
     @cached_property
     def cluster_starts(self) -> Integers:
@@ -92,7 +92,7 @@ class Sample:
         if self.weights is None and self.frequencies is None and not self.model.groups:
             return np.diff(self.bounds).astype(np.float64)
         cells = self.table.owners() * count + self.rows[Y].astype(np.int64)
-        return np.bincount(cells, self.rows[WEIGHT], self.replicates * count).reshape(-1, count)
+        return np.bincount(cells, self.rows[WEIGHT], self.replicates * count).astype(np.float64).reshape(-1, count)
 
     def one(self, r: int) -> "Sample":
         return self if self.replicates == 1 else prepare(self.model, self.table.part(r, r + 1))
@@ -115,7 +115,7 @@ class Sample:
             scores[:, own] -= scores[:, own] @ plain.T @ inverse @ weighted
 
     def pointwise(self, draws: Floats) -> Floats:
-        """The first replicate's weighted log-likelihood (rows, N) at original-scale draws; by cluster if it has groups."""
+        """The first replicate's weighted log-likelihood (rows, N) at original-scale draws; by group if it has any."""
         values = self.likelihood.pointwise(0, self.model.parameters.uncentre(draws.copy(), -self.means))
         return values if self.order is None or self.model.groups else values[np.argsort(self.order[: len(values)])]
 

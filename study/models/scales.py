@@ -97,7 +97,7 @@ def scale_priors(model: Model, fit: Regression) -> ScaledPriors:
 
 
 def starting_points(model: Model, fit: Regression) -> list[Floats]:
-    """Parameters (R, d) of a model that is not ordinal: least squares, and then with no slopes in case that is impossible."""
+    """Parameters (R, d) for any family but ordinal: least squares, then a flat line in case that is impossible."""
     parameters = model.parameters
     fitted, flat = np.zeros((2, fit.level.size, len(model.names)))
     fitted[:, parameters.slopes] = fit.slopes

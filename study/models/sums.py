@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.jit import inline, kernel, named
 from study.models.families import Terms
@@ -40,7 +41,7 @@ def predictor_over_rows(eta: Floats, rows: Floats, first: int, theta: Floats, sl
 
 
 @inline
-def predictor_over_draws(eta: Floats, rows: Floats, i: int, draws: Floats, first: int, slope: int) -> None:
+def predictor_over_draws(eta: NDArray, rows: NDArray, i: int, draws: NDArray, first: int, slope: int) -> None:
     """Three predictors a pass, since a pass costs more in loads and stores than in arithmetic."""
     p, offset = rows.shape[0] - X, rows[OFFSET, i]
     if p == 0:
@@ -61,7 +62,7 @@ def predictor_over_draws(eta: Floats, rows: Floats, i: int, draws: Floats, first
 def add_slope_terms(
     rows: Floats, first: int, size: int, slope: int, work: Floats, gradient: Floats, hessian: Floats, scores: Floats
 ) -> None:
-    """Add what a tile of rows gives among the slopes. work[0] and work[1] hold its derivatives by η; work[2] is free."""
+    """Add a tile's terms among the slopes. work[0] and work[1] hold its derivatives by η; work[2] is scratch."""
     by_eta, curvature, product = work[0, :size], work[1, :size], work[2, :size]
     for j in range(rows.shape[0] - X):
         column = rows[X + j, first : first + size]

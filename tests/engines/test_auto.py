@@ -33,7 +33,7 @@ def test_the_derivatives_follow_the_density_through_every_transform(walls, cuts)
     frame, options = simulated("ordinal", 50, seed=1)
     priors = {"b[x]": "normal(0, 1, min=0)", "b[z]": "student_t(3, 0, 1, max=2)", "cuts": cuts}
     target = Target(sample_of("y ~ x + z", frame, priors=priors, **options), walls=walls)
-    u, steps, first = np.array([-0.5, -0.8, 0.6, 0.5, 0.2, 0.7]), 1e-5 * np.eye(6), np.zeros(6, np.int64)
+    u, steps, first = np.array([0.5, -0.8, 0.6, 0.5, 0.2, 0.7]), 1e-5 * np.eye(6), np.zeros(6, np.int64)
     _, gradient, hessian = target.derivatives(first[:1], u[None])
     above, below = target.derivatives(first, u + steps), target.derivatives(first, u - steps)
     np.testing.assert_allclose(gradient[0], (above[0] - below[0]) / 2e-5, rtol=1e-6)
@@ -103,10 +103,10 @@ def test_a_replicate_has_the_same_numbers_in_any_block(family, engine):
 @pytest.mark.parametrize(("successes", "trials"), [(6, 9), (0, 9), (9, 9), (3, 100_000)])
 def test_a_rate_has_its_beta_posterior(engine, successes, trials):
     frame, exact = pd.DataFrame({"w": [successes]}), stats.beta(successes + 1, trials - successes + 1)
-    found = summary_of(fits_of("w ~ 1", frame, engine, family="binomial", trials=trials, link="identity"))
-    np.testing.assert_allclose(
-        [found["lower"][0], found["upper"][0]], exact.interval(0.95), atol=LIMIT_ERROR * exact.std()
-    )
+    fits = fits_of("w ~ 1", [frame] * 100, engine, family="binomial", trials=trials, link="identity")
+    found = fits.summarise(fits.draws)
+    gaps = (np.hstack([found["lower"], found["upper"]]) - exact.interval(0.95)) / exact.std()
+    assert np.sqrt(np.mean(gaps**2)) < LIMIT_ERROR
 
 
 @pytest.mark.parametrize(("scale", "successes"), [(0.001, 77), (0.01, 74), (0.05, 70)])

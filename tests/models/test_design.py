@@ -105,7 +105,7 @@ def test_faults_come_together():
         model_of("y ~ c + q", link="logit")
 
 
-PIECES = "y C k a b ~ ~ + + - * : / ** ^ ( ) ( ) | || . 0 1 2 ` ' { } [ ] , I( C( log( center( offset( == %in% é lambda".split()  # noqa: SIM905
+PIECES = [*"yCkab~+-*:/^()|.012`'{}[],é", "**", "||", "I(", "C(", "log(", "center(", "offset(", "==", "%in%", "lambda"]
 
 
 @settings(max_examples=400, deadline=None, derandomize=True)

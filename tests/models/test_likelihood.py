@@ -107,10 +107,9 @@ def test_single_precision_agrees_at_any_distance(spread):
 def test_shortcuts_grow_finer_and_are_exact_to_second_order(family, link):
     likelihood, theta = bound(family, link, False, n=4000)[1].likelihood, point(family, link)
     direction = np.random.default_rng(0).normal(size=(theta.size, 64))
-    errors = np.array([
-        [np.std(shortcut(draws) - likelihood.at(0, draws)) for draws in (theta[:, None] + s * direction for s in (0.02, 0.002))]
-        for shortcut in likelihood.shortcuts(0, theta, likelihood.derivatives(FIRST, theta[None]), 1000, 1, 0)
-    ])  # fmt: skip
+    shortcuts = likelihood.shortcuts(0, theta, likelihood.derivatives(FIRST, theta[None]), 1000, 1, 0)
+    far, near = (theta[:, None] + distance * direction for distance in (0.02, 0.002))
+    errors = np.array([[np.std(each(draws) - likelihood.at(0, draws)) for draws in (far, near)] for each in shortcuts])
     assert np.all(errors[:, 0] / errors[:, 1] > 500)  # a cubic error falls a thousandfold
     assert errors[-1, 0] < errors[0, 0] / 3
 
