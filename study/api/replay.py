@@ -159,4 +159,6 @@ def _first_failure(results: Results, given: Mapping[str, Any]) -> dict[str, Any]
     failures = np.argwhere(status.values == "failed")
     if not len(failures):
         raise StudyError(f"No fit in {results.folder} failed{' there' * bool(given)}.")
-    return {str(dim): status[dim].values[i : i + 1].tolist()[0] for dim, i in zip(status.dims, failures[0], strict=True)}
+    return {
+        str(dim): status[dim].values[i : i + 1].tolist()[0] for dim, i in zip(status.dims, failures[0], strict=True)
+    }

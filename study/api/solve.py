@@ -148,7 +148,9 @@ class _Evaluator:
             alone = replace(record, axes={}, keys=[record.keys[cell]], truths=[record.truths[cell]])
             slabs = [slab.measures for slab in Gatherer(alone, self.runner.index, self.estimand, [wanted[cell]])]
             names = (self.measure, f"{self.measure}_mcse", "n_ok", "n_failed")
-            value, mcse, ok, failed = (np.concatenate([slab[name][0, 0] for slab in slabs])[self.point] for name in names)
+            value, mcse, ok, failed = (
+                np.concatenate([slab[name][0, 0] for slab in slabs])[self.point] for name in names
+            )
             points.append(Point(x, float(value), float(mcse), int(ok)))
             self.failed += int(failed)
         return points

@@ -29,6 +29,7 @@ def command(
     A spec may stand in for the folder, to try a mended function on the same rows.
     """
     from study.api.replay import choose
+    from study.api.simulate import write_rows
 
     again = choose(source, replicate, method, failed, {dim: ",".join(levels) for dim, levels in where.items()})
     click.echo(f"This is {again.label}." + (f" In the run it failed: {again.stored}." if again.stored else ""))
@@ -59,5 +60,7 @@ def _show_fit(again: Any) -> None:
         click.echo(f"It warned: {record['warning']}\n")
     for name, estimates in again.estimates.items():
         table = (estimates if estimates.dims else estimates.expand_dims(estimand=[name])).to_dataframe()
-        text = table.dropna(axis=1, how="all").to_string(max_rows=_ROWS, float_format="{:.4g}".format, index_names=bool(estimates.dims))
+        text = table.dropna(axis=1, how="all").to_string(
+            max_rows=_ROWS, float_format="{:.4g}".format, index_names=bool(estimates.dims)
+        )
         click.echo(f"{name}\n{text}\n" if estimates.dims else f"{text}\n")
