@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from study.distributions.continuous import CONTINUOUS
 from study.distributions.univariate import Univariate
 from study.engines.fits import Answer
 from study.engines.nuts import judge_chains
@@ -54,10 +55,9 @@ def _describe(sample: Sample, priors: list[Univariate]) -> tuple["Form", dict[st
     forms, groups = [], []
     for k, span in enumerate(prior.span for prior in model.priors if prior.span.start < parameters.sds.stop):
         own, ordered = priors[span], span == parameters.cuts and span.stop - span.start > 1
-        bounded = bool(np.isfinite(own[0].lower)), bool(np.isfinite(own[0].upper))
-        forms.append(PriorForm(own[0].name, len(own), *bounded, ordered))
-        columns = np.array([[*prior.arguments.values(), prior.lower, prior.upper] for prior in own], np.float64).T
-        data |= dict(zip([f"prior{k}_{j}" for j in (*range(len(columns) - 2), "lower", "upper")], columns, strict=True))
+        forms.append(PriorForm(own[0].name, len(own), own[0].lower, own[0].upper, ordered))
+        arguments = np.array([[prior.arguments[key] for key in CONTINUOUS[prior.name].domains] for prior in own], float)
+        data |= {f"prior{k}_{j}": column for j, column in enumerate(arguments.T)}
     for k, group in enumerate(model.groups):
         index = data[f"group{k}_index"] = cluster_codes(table, group.by)
         effects = [np.ones(table.rows)] * group.design.has_intercept + group.design.columns(table)
@@ -103,7 +103,8 @@ def _compile(form: "Form", data: dict[str, Any], starts: Floats) -> _Compiled:
     for k, prior in enumerate(form.priors):
         point = pm.Uniform.dist(*(shared[side, first : first + prior.size] for side in range(2)), shape=prior.size)
         points[f"prior{k}"], first = pytensor.tensor.sort(point) if prior.is_ordered else point, first + prior.size
-    sampler = nutpie.compile_pymc_model(model, initial_points=points, jitter_rvs=set(), var_names=["theta"])
+    effects = {variable for variable in model.free_RVs if variable.name not in points}
+    sampler = nutpie.compile_pymc_model(model, initial_points=points, jitter_rvs=effects, var_names=["theta"])
     return _Compiled(model, sampler, shared)
 
 
@@ -112,8 +113,6 @@ def _compiled_for(form: "Form", data: dict[str, Any], starts: Floats) -> _Compil
     if len(_compiled) > _KEPT:
         del _compiled[next(iter(_compiled))]
     found.starts.set_value(starts)
-    for variable in found.model.data_vars:  # the starting points read the bounds from these
-        variable.set_value(np.asarray(data[variable.name], variable.dtype))
     return found
 
 

@@ -1,6 +1,6 @@
 """A model in PyMC's own terms. It shares no density with `study.models`, on purpose: it is the independent check.
 
-All numbers enter as data, so one compiled model serves every sample, and every value of the priors' arguments,
+All numbers but bounds enter as data, so one compiled model serves every sample, and every value of the priors' arguments,
 that has the same `Form`.
 """
 
@@ -37,8 +37,8 @@ class PriorForm:
 
     distribution: str
     size: int
-    has_lower: bool
-    has_upper: bool
+    lower: float
+    upper: float
     is_ordered: bool
 
 
@@ -67,8 +67,8 @@ def _prior(name: str, form: PriorForm, data: Data) -> Any:
     """Bounds act through the transform alone, since truncation changes a density only by a constant."""
     kind, *keywords = _PRIORS[form.distribution]
     arguments = {keyword: data(f"{name}_{k}") for k, keyword in enumerate(keywords)}
-    bounds = (data(f"{name}_lower") if form.has_lower else None, data(f"{name}_upper") if form.has_upper else None)
-    steps = [transforms.Interval(bounds_fn=lambda *_: bounds)] if form.has_lower or form.has_upper else []
+    bounds = [bound if np.isfinite(bound) else None for bound in (form.lower, form.upper)]
+    steps = [transforms.Interval(*bounds)] if bounds != [None, None] else []
     steps += [transforms.ordered] * form.is_ordered
     transform = transforms.Chain(steps) if len(steps) > 1 else next(iter(steps), None)
     return kind(name, **arguments, shape=form.size, default_transform=transform)

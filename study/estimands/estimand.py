@@ -66,6 +66,13 @@ class Estimand:
         """How many estimands its expression reads, counting each path to one."""
         return sum(1 + part.terms for part in self.parts.values())
 
+    @property
+    def truth_identity(self) -> list[Any]:
+        """All that the truth depends on, beside the process and the methods whose values it takes."""
+        stated = None if self.truth is None else self.truth.canonical
+        parts = {name: part.truth_identity for name, part in self.parts.items()}
+        return [self.identity, stated, self.truth_method, self.hold, parts]
+
     def roots(self) -> Iterator["Estimand"]:
         """The estimands at the bottom of this one's expression, or else itself."""
         if self.kind != "expression":
