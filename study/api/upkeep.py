@@ -17,7 +17,7 @@ Place = str | os.PathLike[str]
 
 
 def merge(folders: Iterable[Place], out: Place | None = None, *, figure: bool = False) -> Results:
-    """Copy the results of runs of one spec into `out`, by default outputs/<the spec's stem>. The parts stay as they are.
+    """Copy the results of runs of one spec into `out`, by default outputs/<the spec's stem>. The parts are kept.
 
     If a part is absent or unfinished, so are the results; `study.run` on `out` then computes the rest.
     """

@@ -30,7 +30,7 @@ _COMMANDS: dict[str, str] = {
 
 
 class _Notices(logging.Handler):
-    """Shows the package's messages on whatever standard error is at the time, so that they stay above a progress bar."""
+    """Shows messages on whatever standard error is at the time, which keeps them above a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
         click.echo(record.getMessage(), err=True)

@@ -27,7 +27,8 @@ from study.cli.showing import where_option
 @work_options
 def command(spec: str, target: tuple[str, float] | None, quiet: bool, **options: Any) -> None:
     """Find the n, or a parameter's value, at which the study in SPEC reaches a power, width or coverage."""
-    given = {name: value for name, value in options.items() if value is not None} | dict([target] if target else [])
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    given |= dict([target] if target else [])
     with interruptible():
         from study.api.solve import solve
 

@@ -49,7 +49,8 @@ class LocalCrew:
 
     def begin(self, plan: "Plan", progress: Progress) -> None:
         self._plan, self._progress = plan, progress
-        self._pickled, self._forks = b"", None  # type: bytes, bool | None
+        self._pickled = b""
+        self._forks: bool | None = None
         for worker in [worker for worker in self._workers if worker.forked]:
             self._dismiss(worker)
         for worker in self._workers:

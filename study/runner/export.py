@@ -146,7 +146,7 @@ def _fit_slabs(record: Record, covers: list[Cover], blanks: Mapping[str, Any]) -
 def _write_fits(root: h5py.Group, record: Record, index: Index) -> None:
     covers = _fit_covers(record, index)
     stored = {name: c.rows for cover in covers for piece, _ in cover for name, c in piece.parts[FITS].items()}
-    blanks = _WORDS | dict.fromkeys(_NOTES, "")
+    blanks: dict[str, Any] = _WORDS | dict.fromkeys(_NOTES, "")
     blanks |= {name: np.nan if stored[name] else "" for name in sorted(stored.keys() - blanks)}
     coords = {**record.axes, "method": record.methods, "replicate": np.arange(max(record.counts))}
     group, dims = Group(root, coords, {}), list(coords)

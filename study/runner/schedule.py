@@ -147,7 +147,7 @@ def _by_method(task: Task) -> list[Task]:
 
 
 def _truth_tasks(record: Record, index: Index) -> Iterator[Task]:
-    seen = set()
+    seen: set[str] = set()
     for cell, truths in enumerate(record.truths):
         if lacking := {name: key for name, key in truths.items() if key not in seen and index.missing(key, range(1))}:
             seen.update(lacking.values())
@@ -161,12 +161,13 @@ def _missing(record: Record, wanted: Sequence[range], index: Index) -> Iterator[
         starting, stopping = defaultdict(list), defaultdict(list)
         for method, keys in methods.items():
             for estimand, key in keys.items():
-                for gap in (part for gap in index.missing(key, span) for part in without(gap, claimed[key])):
+                for gap in (part for lacked in index.missing(key, span) for part in without(lacked, claimed[key])):
                     starting[gap.start].append((method, estimand))
                     stopping[gap.stop].append((method, estimand))
                 claimed[key] = union([*claimed[key], span])
         estimands = tuple(dict.fromkeys(estimand for keys in methods.values() for estimand in keys))
-        edges, lacking = sorted({*starting, *stopping}), set()
+        edges = sorted({*starting, *stopping})
+        lacking: set[tuple[str, str]] = set()
         for stretch in map(range, edges, edges[1:]):
             lacking = lacking - set(stopping[stretch.start]) | set(starting[stretch.start])
             asked = {m: {e: key for e, key in keys.items() if (m, e) in lacking} for m, keys in methods.items()}

@@ -41,7 +41,7 @@ class Stopping:
             self.check()
 
     def check(self) -> None:
-        """Raise again. Compiled code and finalisers swallow an exception, or turn it into what looks like a failed fit."""
+        """Raise again: compiled code and finalisers may swallow an exception, or make it look like a failed fit."""
         if self._raised:
             raise self._raised from None
 

@@ -74,7 +74,8 @@ class Worker:
         self.unsent = plan if isinstance(plan, bytes) else None
         self._started = False
         self._timeout: float | None = None
-        self._spent, self._since = 0.0, None  # type: float, float | None
+        self._spent = 0.0
+        self._since: float | None = None  # while the task's clock runs
 
     def give(self, task: Task, timeout: float | None) -> None:
         self.task, self._timeout = task, timeout if task.fits else None

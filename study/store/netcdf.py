@@ -30,7 +30,8 @@ class Slab(NamedTuple):
 
 def slabs(shape: Sequence[int], most: int) -> Iterator[Slab]:
     """Boxes of at most `most` elements (and at least one) that tile an array in C order."""
-    sides, room = [], max(1, most)
+    sides: list[list[slice]] = []
+    room = max(1, most)
     for size in reversed(shape):
         sides.insert(0, [slice(start, min(start + room, size)) for start in range(0, size, room)])
         room = max(1, room // size)

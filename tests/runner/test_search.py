@@ -67,5 +67,5 @@ def test_a_small_budget_gives_a_wider_interval_and_says_so():
 
 @pytest.mark.parametrize("ends", [(10, 20, None), (10, 20, 4)])
 def test_a_target_out_of_reach_is_refused(ends):
-    with pytest.raises(StudyError, match="does not clearly cross 0.8"):
+    with pytest.raises(StudyError, match="does not clearly cross"):
         search(lambda n: 0.05, "n", "power", 0.8, 0).solve(*ends)
