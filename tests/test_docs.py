@@ -8,8 +8,11 @@ A page's blocks run in order, in one process and one scratch folder, which start
 - a block after `<!-- not run -->` is skipped.
 
 `<!-- needs Howell1.csv -->` anywhere on a page puts that reference data set in the folder, or skips the page.
+
+With STUDY_REMAKE_IMAGES=1, each picture that a page both shows and saves is copied, reduced, to docs/images.
 """
 
+import os
 import re
 import shlex
 import shutil
@@ -17,6 +20,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from study.cli import main
 from tests.reference import data_file
@@ -56,6 +60,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
             for arguments in commands(body):
                 result = CliRunner().invoke(main, arguments, catch_exceptions=False)
                 assert bool(result.exit_code) == (mark == "fails"), f"study {shlex.join(arguments)}\n{result.output}"
+    if os.environ.get("STUDY_REMAKE_IMAGES"):
+        for name in re.findall(r"\]\(images/([\w-]+\.png)\)", text):
+            if Path(name).exists():
+                picture = Image.open(name).convert("RGB")
+                picture.thumbnail((1000, 1000))
+                picture.quantize(64, Image.Quantize.FASTOCTREE).save(page.parent / "images" / name, optimize=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

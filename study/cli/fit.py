@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from study.api.fitting.result import Fit
 
 _PASSED_ON = (
-    *("family", "link", "trials", "center_priors", "recorded", "weights", "frequencies"),
+    *("family", "link", "trials", "center_priors", "weights", "frequencies"),
     *("engine", "draws", "se", "level", "interval", "seed"),
 )
 
@@ -103,6 +103,7 @@ def command(formula: str, file: str, **options: Any) -> None:
         margins={name: _shares(text) for name, text in options["margins"].items()} or None,
         parameters={name: _constant(text) for name, text in options["parameter"].items()} or None,
         values={name: _items(text) for name, text in options["values"].items()} or None,
+        recorded=_recorded(options["recorded"]),
         file=options["save"],
         **{name: options[name] for name in _PASSED_ON},
     )
@@ -115,6 +116,11 @@ def _shares(text: str) -> Any:
     if ":" not in text:
         return items
     return {level.strip(): _number(share) for level, _, share in (item.rpartition(":") for item in items)}
+
+
+def _recorded(text: str | None) -> Any:
+    """A bare list of numbers, or else an expression as in a spec."""
+    return _items(text) if text and "," in text and "[" not in text and "(" not in text else text
 
 
 def _constant(text: str) -> Any:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 TOP_ROWS = 200
 """The rows that are looked at to find the separator and the header."""
@@ -58,6 +58,13 @@ def has_row_names(header: Row, body: Sequence[Row]) -> bool:
     return longer and len({row[0] for row in rows}) == len(rows)
 
 
+def may_split_decimals(rows: Sequence[Row]) -> bool:
+    """Whether two neighbouring columns hold only digits, as they would if a decimal comma had been split."""
+    columns = list(zip(*filter(_filled, rows), strict=False))
+    digits = [all(cell.strip().lstrip("-").isdigit() for cell in column) for column in columns]
+    return any(map(all, pairwise(digits)))
+
+
 def find_header(rows: Sequence[Row]) -> int:
     """The position of the row of column names among a file's first rows, of which at least one is not empty."""
     filled = {at: cells for at, row in enumerate(rows) if (cells := _filled(row))}
@@ -72,6 +79,8 @@ def find_header(rows: Sequence[Row]) -> int:
     numeric = {column for column in usual if any(column < len(row) and _is_number(row[column]) for row in rows[-3:])}
     for at in places[:_TITLE_ROWS]:
         apart = at - 1 not in filled or len(rows[at]) > len(rows[first])
+        if at > first and numeric and all(column < len(rows[at]) and _is_number(rows[at][column]) for column in numeric):
+            break  # the values have begun
         if at > first and apart and numeric and _is_words(rows[at]) and filled[at] >= needed | numeric:
             return at if "NA" not in rows[at] else first
 

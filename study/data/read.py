@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from study.data.layout import TOP_ROWS, Row, find_header, find_separator, has_row_names, split
+from study.data.layout import TOP_ROWS, Row, find_header, find_separator, has_row_names, may_split_decimals, split
 from study.data.numbers import MARKS, Numerals
 from study.errors import StudyError, suggest
 from study.limits import FILE_CELLS, FILE_LINE
@@ -76,8 +76,8 @@ def read_table(
             numbers, names, columns = _cells(_sheet(path, sheet), header, path)
         else:
             with _reading(path), _OPENERS.get(suffix, open)(path, "rt", encoding=encoding or "utf-8-sig") as stream:
-                rows, separator = _text_rows(stream, separator, path)
-                numbers, names, columns = _cells(rows, header, path)
+                rows, separator, quoted = _text_rows(stream, separator, path)
+                numbers, names, columns = _cells(rows, header, path, bare_commas=separator == "," and not quoted)
         columns = [pc.if_else(pc.is_in(c, pa.array([*MISSING, *missing])), None, c) for c in columns]
         frame, usual = _typed(names, columns, decimal, usual=None if separator in (";", "\t") else ".")
         frame.index = pd.Index(numbers)
@@ -130,7 +130,8 @@ def _lines(stream: IO[str], path: Path) -> Iterator[str]:
         yield line
 
 
-def _text_rows(stream: IO[str], separator: str | None, path: Path) -> tuple[Iterator[Row], str | None]:
+def _text_rows(stream: IO[str], separator: str | None, path: Path) -> tuple[Iterator[Row], str | None, bool]:
+    """The rows, their separator, and whether a row near the top starts with a quotation mark."""
     lines = _lines(stream, path)
     top = list(islice(lines, TOP_ROWS))
     if top:
@@ -152,7 +153,7 @@ def _text_rows(stream: IO[str], separator: str | None, path: Path) -> tuple[Iter
                 return
             yield row
 
-    return rows(), separator
+    return rows(), separator, any(line.startswith('"') for line in top[1:])
 
 
 def _sheet(path: Path, sheet: str | None) -> Iterator[Row]:
@@ -177,27 +178,29 @@ def _sheet(path: Path, sheet: str | None) -> Iterator[Row]:
     return ([text(value) for value in row] for row in grid.itertuples(index=False))
 
 
-def _cells(rows: Iterator[Row], header: int | None, path: Path) -> tuple[list[int], list[str], list[pa.Array]]:
+def _cells(rows: Iterator[Row], header: int | None, path: Path, bare_commas: bool = False) -> tuple[list[int], list[str], list[pa.Array]]:
     """The numbers of the rows that hold values, the columns' names, and each named column as trimmed text."""
     top = list(islice(rows, TOP_ROWS + 1))
     if not any(cell.strip() for row in top[(header or 1) - 1 :] for cell in row):
         raise StudyError(f"{path} is empty{f' from row {header} on' if header else ''}.")
     at = header - 1 if header else find_header(top)
-    names = [""] * has_row_names(top[at], top[at + 1 :]) + [clean_name(name) for name in top[at]]
+    below = top[at + 1 :]
+    row_names = has_row_names(top[at], below) and not (bare_commas and may_split_decimals(below))
+    names = [""] * row_names + [clean_name(name) for name in top[at]]
     while names and not names[-1]:
         names.pop()
     width, full = len(names), max(len(names), len(top[at]))
     numbers: list[int] = []
 
     def body() -> Iterator[Row]:
-        for number, row in enumerate(chain(top[at + 1 :], rows), at + 2):
+        for number, row in enumerate(chain(below, rows), at + 2):
             if not (row and row[0].strip()) and not "".join(row).strip():
                 continue
             if len(row) < width and row[0].startswith("#"):
                 continue
             if len(row) < width or (len(row) > full and "".join(row[full:]).strip()):
                 raise StudyError(
-                    f"{path}, row {number}: it has {len(row)} fields, but the header in row {at + 1} has {width}. "
+                    f"{path}, row {number}: the header in row {at + 1} has {width} fields, and this has {len(row)}. "
                     "Look for a missing or an extra separator, a decimal comma without quotes, or a note. "
                     f"If the names are in another row, give its number: {option('header', number)}."
                 )

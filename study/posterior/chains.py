@@ -1,18 +1,23 @@
 """Diagnostics of Markov chains (chains, draws), from arviz-stats' array functions."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 
-def rhat(chains: NDArray[np.float64]) -> float:
-    """Rank-normalised split R-hat."""
+def diagnose(name: str, chains: NDArray[np.float64], **options: Any) -> Any:
+    """One of "rhat", "ess", "mcse" and "autocorr". Always pass the method: defaults differ between versions."""
     from arviz_stats.base import array_stats
 
-    return float(array_stats.rhat(chains, chain_axis=0, draw_axis=1, method="rank"))
+    return getattr(array_stats, name)(chains, **options)
+
+
+def rhat(chains: NDArray[np.float64]) -> float:
+    """Rank-normalised split R-hat."""
+    return float(diagnose("rhat", chains, method="rank"))
 
 
 def effective_size(chains: NDArray[np.float64]) -> float:
     """Bulk ESS."""
-    from arviz_stats.base import array_stats
-
-    return float(array_stats.ess(chains, chain_axis=0, draw_axis=1, method="bulk"))
+    return float(diagnose("ess", chains, method="bulk"))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from study.posterior.chains import diagnose
 from study.posterior.summary import GROUPS, Floats, describe_block, highest_density
 
 _MAD_SCALE = 1.4826  # makes the MAD of a normal its SD
@@ -126,9 +127,7 @@ class Chains(Weighted):
     count: int
 
     def _statistic(self, name: str, x: NDArray[Any], **options: Any) -> float:
-        from arviz_stats.base import array_stats
-
-        return float(getattr(array_stats, name)(x.astype(np.float64).reshape(self.count, -1), **options))
+        return float(diagnose(name, x.astype(np.float64).reshape(self.count, -1), **options))
 
     def describe(self, values: Floats, probabilities: Any) -> Floats:
         quantiles = np.quantile(values, probabilities, axis=1)
@@ -151,9 +150,7 @@ class Chains(Weighted):
 
     def autocorrelation(self, x: Floats) -> Floats:
         """(chains, lags)."""
-        from arviz_stats.base import array_stats
-
-        return array_stats.autocorr(x.reshape(self.count, -1))
+        return diagnose("autocorr", x.reshape(self.count, -1))
 
     def resample(self, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
         """Evenly thinned, in the chains' order."""

@@ -86,7 +86,7 @@ def summary_sheet(summary: pd.DataFrame, level: float, interval: str, draws: int
 
 
 def summary_csv(summary: pd.DataFrame) -> str:
-    from study.report.tables import inert
+    from study.report.tables import inert  # which imports xarray
 
     return summary.rename(index=inert).to_csv(lineterminator="\n")
 

@@ -159,8 +159,10 @@ def test_long_identifiers_stay_distinct(saved):
     [
         ("", "is empty"),
         (HEAD, "has no rows"),
-        (TEXT + "male,3\n", "row 7: it has 2 fields"),
-        (TEXT.replace("0.61", "0,61"), "row 3: it has 5 fields"),
+        (TEXT + "male,3\n", "row 7: .* 4 fields, and this has 2"),
+        (TEXT.replace("0.61", "0,61"), "row 3: .* 4 fields, and this has 5"),
+        ("id,x\n1,23,5\n2,19,25\n", "row 2: .* a decimal comma without quotes"),
+        (f"{TEXT}\n{TEXT}", "row 8 holds 'vote'"),
         (TEXT.replace(",3\n", ',"3\n'), "row 4: a quotation mark is never closed"),
         (TEXT + "Total,1275.75,3.835,15\n", "row 7: 'Total' marks a summary"),
         ("Title\n\n" + TEXT.replace("0.7", "about 0.7"), "row 6 holds 'about 0.7'"),

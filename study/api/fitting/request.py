@@ -94,12 +94,12 @@ def plain(value: Any) -> Any:
 def quote(text: str, names: Collection[str]) -> str:
     """Put backticks around each of `names` that is not an identifier, wherever it stands outside quotes."""
     text = unicodedata.normalize("NFC", text)
-    odd = [name for name in names if name in text and not (name.isidentifier() and name.isascii())]
+    odd = [name for name in names if name.lower() in text.lower() and not (name.isidentifier() and name.isascii())]
     if not odd:
         return text
     choices = "|".join(map(re.escape, sorted(odd, key=len, reverse=True)))
     pattern = rf"""`[^`]*`|(?<![\w.])({choices})(?![\w.])|'[^']*'|"[^"]*\""""
-    return re.sub(pattern, lambda match: f"`{match[1]}`" if match[1] else match[0], text)
+    return re.sub(pattern, lambda match: f"`{match[1]}`" if match[1] else match[0], text, flags=re.IGNORECASE)
 
 
 @dataclass(frozen=True)
