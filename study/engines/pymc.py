@@ -9,9 +9,10 @@ from study.distributions.continuous import CONTINUOUS
 from study.distributions.univariate import Univariate
 from study.engines.fits import Answer
 from study.engines.nuts import judge_chains
-from study.engines.pymc_chains import converge, quietly, run_nutpie
+from study.engines.pymc_chains import Run, converge, quietly, run_nutpie
 from study.engines.pymc_folder import claim_compile_folder
 from study.engines.settings import Settings
+from study.models.families import FAMILIES
 from study.models.links import LINKS
 from study.models.rows import Floats
 from study.models.sample import Sample, cluster_codes
@@ -116,30 +117,34 @@ def _compiled_for(form: "Form", data: dict[str, Any], starts: Floats) -> _Compil
     return found
 
 
-def sample_pymc(sample: Sample, settings: Settings, seed: int) -> Answer:
-    """The posterior of a sample of one replicate. Chains that do not pass the gate are a failed fit."""
+def chains_of(sample: Sample) -> Run:
+    """What runs PyMC's chains on a sample of one replicate. Their draws are on the original scale."""
     claim_compile_folder()
-    model, parameters, priors = sample.model, sample.model.parameters, sample.priors.resolved(0)
-    # Where a mean can leave its range the density ends at a wall, and each path that meets it counts as divergent.
-    has_walls = model.family != "gaussian" and model.link in (
-        "identity",
-        "log" if model.trials or model.family == "bernoulli" else "",
-    )
+    parameters, priors = sample.model.parameters, sample.priors.resolved(0)
 
-    def run(length: int, own_seed: int, care: int) -> tuple[Floats, int]:
-        values = data | {"centred": np.float64(care == _CENTRED_CARE)}
-        sampler = compiled.sampler.with_data(**{each.name: values[each.name] for each in compiled.model.data_vars})
-        draws, divergences = run_nutpie(sampler, "theta", length, own_seed, care)
+    def run(length: int, seed: int, care: int) -> tuple[Floats, int]:
+        with quietly():
+            form, data = _describe(sample, priors)
+            compiled = _compiled_for(form, data, _starting_range(sample, data, priors))
+            data["centred"] = np.float64(care == _CENTRED_CARE)
+            sampler = compiled.sampler.with_data(**{each.name: data[each.name] for each in compiled.model.data_vars})
+            draws, divergences = run_nutpie(sampler, "theta", length, seed, care)
         shift = sample.means[0] @ draws[parameters.slopes]
         draws[parameters.intercept] -= shift
         draws[parameters.cuts] += shift
         return draws, divergences
 
+    return run
+
+
+def sample_pymc(sample: Sample, settings: Settings, seed: int) -> Answer:
+    """The posterior of a sample of one replicate. Chains that do not pass the gate are a failed fit."""
+    family, link = FAMILIES[sample.model.family], sample.model.link
+    # Where a mean can leave its range the density ends at a wall, and each path that meets it counts as divergent.
+    has_walls = family.name != "gaussian" and (link == "identity" or (link == "log" and family.is_rate))
+
     def judge(draws: Floats, divergences: int) -> Answer:
         answer = judge_chains("pymc", draws, 0 if has_walls else divergences, settings)
         return replace(answer, record={**answer.record, "divergences": divergences})
 
-    with quietly():
-        form, data = _describe(sample, priors)
-        compiled = _compiled_for(form, data, _starting_range(sample, data, priors))
-        return converge(run, judge, settings.draws, seed)
+    return converge(chains_of(sample), judge, settings.draws, seed)
