@@ -102,9 +102,14 @@ class Weighted:
         }
 
     def resample(self, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
-        """The positions of `count` equally weighted draws, in random order. Systematic resampling adds least noise."""
-        chosen = np.searchsorted(np.cumsum(self.weights), (np.arange(count) + rng.random()) / count, side="right")
-        return rng.permutation(np.minimum(chosen, self.weights.size - 1))
+        """The positions of `count` equally weighted draws, in random order. Systematic resampling adds least noise.
+
+        The points are shuffled first: every fourth of a Sobol sequence lies in one quarter of the space.
+        """
+        order = rng.permutation(self.weights.size)
+        running = np.cumsum(self.weights[order])
+        chosen = np.searchsorted(running, (np.arange(count) + rng.random()) / count * running[-1])
+        return rng.permutation(order[chosen])
 
 
 @dataclass(frozen=True)

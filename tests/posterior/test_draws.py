@@ -59,3 +59,9 @@ def test_resampling_keeps_the_weights():
     chosen = draws.resample(4000, np.random.default_rng(0))
     assert np.abs(np.bincount(chosen, minlength=x.size) - 4000 * draws.weights).max() < 1
     assert abs(np.corrcoef(chosen, np.arange(4000))[0, 1]) < 4 / np.sqrt(4000)
+
+
+def test_resampling_does_not_resonate_with_sobol_points():
+    points = stats.qmc.Sobol(4, rng=0).random(4096)
+    chosen = Weighted(np.full(4096, 1 / 4096)).resample(1024, np.random.default_rng(0))
+    assert all(stats.kstest(column, "uniform").pvalue > 0.001 for column in points[chosen].T)

@@ -21,7 +21,7 @@ def votes():
 @pytest.mark.parametrize("kind", ["posterior", "intervals", "pairs", "lines", "categories"])
 def test_a_name_stays_text(votes, kind):
     figure = votes.plot(kind, ["S[male]", AWKWARD] if kind in ("posterior", "pairs") else None)
-    assert r"\$x_{\$" in render(figure, "svg").decode()
+    assert AWKWARD in render(figure, "svg").decode()
 
 
 def test_a_density_keeps_its_height_at_a_bound():
