@@ -82,6 +82,15 @@ def _logit_tails(cut: float, eta: float) -> tuple[float, float]:
 
 
 @inline
+def _logit_mean(eta: float, recorded: Any) -> Mean:
+    """What `_distribution_link` would give, with a third of the work."""
+    odds = exp(-abs(eta))
+    likely, log_sum = 1 / (1 + odds), log(1 + odds)
+    value, rest = (likely, odds * likely) if eta > 0 else (odds * likely, likely)
+    return value, rest, min(eta, 0.0) - log_sum, -max(eta, 0.0) - log_sum, value * rest, rest, value, rest - value
+
+
+@inline
 def _probit_interval(a: float, b: float, shrink: float, log_rest: float) -> tuple[float, float, float]:
     """Mirrored so that the interval leans to the left, and with exp(-high² / 2) taken out where it is in the tail."""
     mirrored = a + b > 0
@@ -184,8 +193,8 @@ def _normal_quantile(p: Any) -> Any:
 LINKS = {
     link.name: link
     for link in (
-        _distribution_link(
-            "logit", lambda p: np.log(p / (1 - p)), Latent(_logit_interval, _logit_bend, exp, _logit_tails)
+        Link(
+            "logit", lambda p: np.log(p / (1 - p)), _logit_mean, Latent(_logit_interval, _logit_bend, exp, _logit_tails)
         ),
         _distribution_link("probit", _normal_quantile, Latent(_probit_interval, _probit_bend, _same, _probit_tails)),
         _distribution_link(
