@@ -7,7 +7,7 @@ A page's blocks run in order, in one process and one scratch folder, which start
 - each `study ...` line of a `console` or `sh` block must succeed, or fail after `<!-- fails -->`;
 - a block after `<!-- not run -->` is skipped.
 
-`<!-- needs Howell1.csv -->` anywhere on a page puts that reference data set in the folder, or skips the page.
+`<!-- needs Howell1.csv -->` puts that reference data set in the folder, or else skips the rest of the page.
 
 With STUDY_REMAKE_IMAGES=1, each picture that a page both shows and saves is copied, reduced, to docs/images.
 """
@@ -40,14 +40,15 @@ def commands(block):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
-    for name in re.findall(r"<!-- needs (\S+) -->", text):
-        shutil.copy(data_file(name), tmp_path)
     shutil.copytree(ROOT / "experiments", tmp_path / "experiments")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     names = {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         mark, language, body = block.groups()
+        for name in re.findall(r"<!-- needs (\S+) -->", text[: block.start()]):
+            if not Path(name).exists():
+                shutil.copy(data_file(name), name)
         if mark == "not run":
             continue
         if named := re.match(r"# ([\w/-]+\.(toml|py|csv))\n", body):

@@ -97,7 +97,9 @@ def fit(
 
 def _with_column(frame: pd.DataFrame, name: str, column: Any) -> pd.DataFrame:
     if np.shape(column) != (len(frame),):
-        raise StudyError(f"{name}: needs one value for each of the {len(frame):,} rows; its shape is {np.shape(column)}.")
+        raise StudyError(
+            f"{name}: needs one value for each of the {len(frame):,} rows; its shape is {np.shape(column)}."
+        )
     if isinstance(column, pd.Series) and not column.index.equals(frame.index):
         raise StudyError(f"{name}: its index is not the data's. Make it a column of the data, and give its name.")
     return frame.assign(**{f"({name})": column})

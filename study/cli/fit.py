@@ -50,13 +50,20 @@ def _named(flag: str, metavar: str, help: str) -> Any:
 @click.command("fit")
 @click.argument("formula")
 @click.argument("file", type=click.Path(dir_okay=False))
-@click.option("--family", default="gaussian", metavar="NAME", help="gaussian (the default), ordinal, bernoulli, binomial, poisson, negative_binomial or beta.")
+@click.option(
+    "--family",
+    default="gaussian",
+    metavar="NAME",
+    help="gaussian (the default), ordinal, bernoulli, binomial, poisson, negative_binomial or beta.",
+)
 @click.option("--link", metavar="NAME", help="Such as logit, probit, cloglog, log or identity.")
 @click.option("--trials", metavar="COLUMN|NUMBER", help="For the binomial family.")
 @click.option("--categories", metavar="A,B,C", help="The outcome's categories, from lowest to highest.")
 @_named("--levels", "COLUMN=A,B", "A categorical predictor's levels; the first is the reference.")
 @_named("--prior", "KEY=PRIOR", "Such as 'b=normal(0, 1)'.")
-@click.option("--center-priors/--no-center-priors", default=True, help="Apply intercept and cuts at the predictors' means.")
+@click.option(
+    "--center-priors/--no-center-priors", default=True, help="Apply intercept and cuts at the predictors' means."
+)
 @click.option("--recorded", metavar="LIST", help="Each category's chance of being recorded, or a matrix of them.")
 @click.option("--weights", metavar="COLUMN|EXPRESSION", help="Sampling weights.")
 @_named("--margins", "COLUMN=SHARES", "Known population shares, such as V=0.2,0.5,0.3 or S=male:0.49,female:0.51.")
@@ -75,7 +82,14 @@ def _named(flag: str, metavar: str, help: str) -> Any:
 @click.option("--rope", metavar="LOW,HIGH", help="Print the shares in this region of practical equivalence.")
 @click.option("--bayes-factor", metavar="POINT|LOW,HIGH", help="Print Bayes factors against this null.")
 @click.option("--scale", type=click.Choice(["jeffreys", "raftery"]), default="jeffreys", help="Their wording.")
-@click.option("--plot", "plots", nargs=2, multiple=True, metavar="KIND FILE", help="Save posterior, intervals, pairs, check, prior-check, lines, categories, trace or autocorrelation. Repeatable.")
+@click.option(
+    "--plot",
+    "plots",
+    nargs=2,
+    multiple=True,
+    metavar="KIND FILE",
+    help="Save posterior, intervals, pairs, check, prior-check, lines, categories, trace or autocorrelation. Repeatable.",
+)
 @click.option("--x", metavar="COLUMN", help="The predictor that lines and categories are drawn against.")
 @_named("--at", "COLUMN=VALUE", "Where those plots hold another predictor.")
 @click.option("--out", type=click.Path(dir_okay=False), help="Write the summary as CSV, with all its digits.")

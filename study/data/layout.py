@@ -79,7 +79,11 @@ def find_header(rows: Sequence[Row]) -> int:
     numeric = {column for column in usual if any(column < len(row) and _is_number(row[column]) for row in rows[-3:])}
     for at in places[:_TITLE_ROWS]:
         apart = at - 1 not in filled or len(rows[at]) > len(rows[first])
-        if at > first and numeric and all(column < len(rows[at]) and _is_number(rows[at][column]) for column in numeric):
+        if (
+            at > first
+            and numeric
+            and all(column < len(rows[at]) and _is_number(rows[at][column]) for column in numeric)
+        ):
             break  # the values have begun
         if at > first and apart and numeric and _is_words(rows[at]) and filled[at] >= needed | numeric:
             return at if "NA" not in rows[at] else first

@@ -178,7 +178,9 @@ def _sheet(path: Path, sheet: str | None) -> Iterator[Row]:
     return ([text(value) for value in row] for row in grid.itertuples(index=False))
 
 
-def _cells(rows: Iterator[Row], header: int | None, path: Path, bare_commas: bool = False) -> tuple[list[int], list[str], list[pa.Array]]:
+def _cells(
+    rows: Iterator[Row], header: int | None, path: Path, bare_commas: bool = False
+) -> tuple[list[int], list[str], list[pa.Array]]:
     """The numbers of the rows that hold values, the columns' names, and each named column as trimmed text."""
     top = list(islice(rows, TOP_ROWS + 1))
     if not any(cell.strip() for row in top[(header or 1) - 1 :] for cell in row):

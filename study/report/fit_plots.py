@@ -53,7 +53,12 @@ def _bare(axis: Any) -> None:
 
 @styled()
 def densities(
-    after: Mapping[str, Floats], posterior: Weighted, before: Mapping[str, Floats], prior: Weighted, listed: bool, title: str
+    after: Mapping[str, Floats],
+    posterior: Weighted,
+    before: Mapping[str, Floats],
+    prior: Weighted,
+    listed: bool,
+    title: str,
 ) -> Figure:
     """Each panel spans the posterior, and as much of the prior as leaves the posterior a fifth of it."""
     figure, axes = panels(len(after), size=(2.6, 1.7))

@@ -61,7 +61,9 @@ def _reach(observed: Floats, simulated: Floats, tail: float) -> tuple[float, flo
 
 
 @styled()
-def density_check(observed: Floats, simulated: Floats, weights: Floats, support: tuple[float, float], outcome: str, title: str) -> Figure:
+def density_check(
+    observed: Floats, simulated: Floats, weights: Floats, support: tuple[float, float], outcome: str, title: str
+) -> Figure:
     """`simulated` is (rows, data sets)."""
     figure, (axis,) = panels(1, size=(5.4, 2.8))
     low, high = _reach(observed, simulated[:, :_CURVES], 0.005)

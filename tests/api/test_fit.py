@@ -53,7 +53,9 @@ def test_probabilities_and_indices_match_the_beta(rate):
     assert rate.bayes_factor(null=(0.45, 0.55)).bayes_factor.item() == pytest.approx((1 / inside - 1) / 9, rel=0.05)
     odds = {"log_odds": "logit(Intercept)"}  # a Bayes factor does not depend on the scale of its parameter
     assert rate.bayes_factor(odds).bayes_factor.item() == pytest.approx(1 / exact.pdf(0.5), rel=0.06)
-    assert rate.summary(odds).loc["log_odds", "mean"] == pytest.approx(special.digamma(8) - special.digamma(4), abs=0.01)
+    assert rate.summary(odds).loc["log_odds", "mean"] == pytest.approx(
+        special.digamma(8) - special.digamma(4), abs=0.01
+    )
 
 
 def test_a_bayes_factor_is_the_ratio_of_marginal_likelihoods():
@@ -259,7 +261,12 @@ def test_other_files_are_neither_loaded_nor_overwritten(tmp_path, rate, monkeypa
 @pytest.mark.parametrize(
     ("formula", "data", "options", "message"),
     [
-        ("count ~ x", GLM.assign(count=GLM["count"].mask(GLM.index == 4, -1)), {"family": "poisson"}, r"count.*-1 \(row 4"),
+        (
+            "count ~ x",
+            GLM.assign(count=GLM["count"].mask(GLM.index == 4, -1)),
+            {"family": "poisson"},
+            r"count.*-1 \(row 4",
+        ),
         ("yes ~ x", GLM, {"family": "beta"}, "yes must be strictly between 0 and 1"),
         ("V ~ T", VOTES, {"family": "ordinal", "categories": [1, 2, 3]}, "'V'.*not among its categories"),
         ("S ~ T", VOTES, {"family": "ordinal"}, "needs its order"),

@@ -64,7 +64,9 @@ def test_a_rate_has_its_beta_posterior(waters, tosses, engine):
 @pytest.mark.parametrize(("tosses", "ways"), [([1, 0, 1], [0, 3, 8, 9, 0]), ([1, 0, 1, 1], [0, 3, 16, 27, 0])])
 def test_the_four_sided_globe(tosses, ways):
     sides = [0, 0.25, 0.5, 0.75, 1]
-    fit = study.fit("W ~ 1", {"W": tosses}, family="bernoulli", link="identity", engine="grid", values={"Intercept": sides})
+    fit = study.fit(
+        "W ~ 1", {"W": tosses}, family="bernoulli", link="identity", engine="grid", values={"Intercept": sides}
+    )
     assert [fit.probability(f"Intercept == {p}") for p in sides] == pytest.approx(np.divide(ways, sum(ways)))
     odds_against = (sum(ways) - ways[2]) / ways[2]
     assert fit.bayes_factor(null=0.5).bayes_factor.item() == pytest.approx(odds_against / 4)

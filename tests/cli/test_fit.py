@@ -58,7 +58,9 @@ def test_a_european_file_gives_the_clean_files_fit(tmp_path):
     frame = pd.read_csv(VOTES).rename(columns={"T": "température air"})
     (tmp_path / VOTES.name).write_text("Enquête\n\n" + frame.to_csv(sep=";", decimal=","), encoding="utf-8-sig")
     clean = study.fit("V ~ S + T", VOTES, family="ordinal").summary()
-    assert (study.fit("V ~ S + température air", tmp_path / VOTES.name, family="ordinal").summary().values == clean.values).all()
+    assert (
+        study.fit("V ~ S + température air", tmp_path / VOTES.name, family="ordinal").summary().values == clean.values
+    ).all()
     assert "température air" in run("V ~ S + température air", tmp_path / VOTES.name, "--family", "ordinal").stdout
 
 

@@ -10,7 +10,13 @@ def row(sd, error, median=0.4):
 
 @pytest.mark.parametrize(
     ("sd", "error", "decimals", "factor"),
-    [(0.1, 0.004, 2, 4), (0.1, 0.001, 3, float("inf")), (0.03, 0.001, 3, 25), (900, 40, -2, 4), (0.1, 0, 3, float("inf"))],
+    [
+        (0.1, 0.004, 2, 4),
+        (0.1, 0.001, 3, float("inf")),
+        (0.03, 0.001, 3, 25),
+        (900, 40, -2, 4),
+        (0.1, 0, 3, float("inf")),
+    ],
 )
 def test_a_digit_is_printed_while_its_error_is_under_two_units(sd, error, decimals, factor):
     assert row_decimals(row(sd, error)) == pytest.approx((decimals, factor))

@@ -55,7 +55,9 @@ class Pictures:
 
     def _values(self, quantities: Quantities, most: int) -> dict[str, Floats]:
         if not self.fits.is_bayesian:
-            raise StudyError("A maximum-likelihood fit has no draws. Its plots are intervals, check, lines, categories.")
+            raise StudyError(
+                "A maximum-likelihood fit has no draws. Its plots are intervals, check, lines, categories."
+            )
         values = self.belief.values(quantities)
         if quantities is None:
             return dict(list(values.items())[:most])

@@ -84,7 +84,9 @@ class Fit:
     @property
     def _posterior(self) -> Belief:
         if not self.is_bayesian:
-            raise StudyError("A maximum-likelihood fit has no posterior and no prior. Fit with engine = 'auto' for this.")
+            raise StudyError(
+                "A maximum-likelihood fit has no posterior and no prior. Fit with engine = 'auto' for this."
+            )
         return self._points
 
     @cached_property
@@ -124,7 +126,9 @@ class Fit:
         chosen = belief.draws.resample(self._request.draws, belief.rng("resample"))
         return pd.DataFrame({name: x[chosen] for name, x in belief.values(quantities).items()}).rename_axis("draw")
 
-    def probability(self, statement: str, *, prior: bool = False, derived: Mapping[str, str] | None = None) -> Probability:
+    def probability(
+        self, statement: str, *, prior: bool = False, derived: Mapping[str, str] | None = None
+    ) -> Probability:
         """The probability of a statement such as "T > 0.3 and C < 1": a float, with its error as `.mcse`.
 
         `derived` names expressions for the statement to use.
