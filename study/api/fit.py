@@ -5,7 +5,7 @@ import os
 import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from study.engines.solve import solve
 from study.errors import StudyError
 from study.streams import stream_key
 
-Data = pd.DataFrame | Mapping[str, Any] | str | os.PathLike[str]
+Data: TypeAlias = pd.DataFrame | Mapping[str, Any] | str | os.PathLike[str]
 
 _log = logging.getLogger("study")
 

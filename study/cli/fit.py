@@ -88,7 +88,7 @@ def _named(flag: str, metavar: str, help: str) -> Any:
     nargs=2,
     multiple=True,
     metavar="KIND FILE",
-    help="Save posterior, intervals, pairs, check, prior-check, lines, categories, trace or autocorrelation. Repeatable.",
+    help="Save a plot: posterior, intervals, pairs, check, prior-check, lines, categories, trace, autocorrelation.",
 )
 @click.option("--x", metavar="COLUMN", help="The predictor that lines and categories are drawn against.")
 @_named("--at", "COLUMN=VALUE", "Where those plots hold another predictor.")

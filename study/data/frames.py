@@ -19,6 +19,7 @@ from study.errors import Problems, StudyError, suggest
 Values = NDArray[np.float64]
 
 _MEASURE = re.compile(r"[(<>$€£¥]?\s*[+−-]?\d[\d.,]*\s*[^\d]{0,12}")
+_LIST_LEVELS = "list the column's levels in categories (for study fit, --levels)"
 _FEW_LEVELS = 12
 _TRUTH = {"false": 0.0, "true": 1.0}
 
@@ -240,13 +241,13 @@ def _as_numbers(column: pd.Series, codes: NDArray[np.intp], words: list[str]) ->
         word = words[codes[np.append(stray, False)[codes].argmax()]]
         raise StudyError(
             f"it holds numbers, but {first(stray)}. Correct the value. If it means a missing one, give "
-            f"{option('missing', [word[:60]])} when the file is read; if the column is categorical, list its levels."
+            f"{option('missing', [word[:60]])}. If the column is categorical, {_LIST_LEVELS}."
         )
     measures = np.array([_MEASURE.fullmatch(word) is not None for word in words])
     if measures.sum() > max(_FEW_LEVELS, len(words) / 2):
         raise StudyError(
             f"it holds numbers with a unit or a sign attached: {first(measures & stray)}. Leave only the number in "
-            "each cell or, if the column is categorical, list its levels."
+            f"each cell or, if the column is categorical, {_LIST_LEVELS}."
         )
     return None
 
@@ -259,7 +260,7 @@ def _refuse_near_twins(column: pd.Series, codes: NDArray[np.intp], words: list[s
         if other != at and (codes == at).any() and (codes == other).any():
             raise StudyError(
                 f"{_first(column, codes == other)} and {_first(column, codes == at)}. These differ only in case, "
-                "spaces or punctuation. Spell them alike or, if they are two levels, list the column's levels."
+                f"spaces or punctuation. Spell them alike or, if they are two levels, {_LIST_LEVELS}."
             )
 
 

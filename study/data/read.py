@@ -37,7 +37,7 @@ _CHUNK_CELLS = 100_000
 def option(name: str, value: object) -> str:
     """How to give one of the reader's options, for a message."""
     shown = value[0] if isinstance(value, list) else value
-    return f"{name} = {value!r} (on the command line, --{name} {shown!r})"
+    return f"{name} = {value!r} (in study.read or [population]; on the command line, --{name} {shown!r})"
 
 
 def clean_name(name: object) -> str:

@@ -1,7 +1,7 @@
 """The density of weighted draws at a point, by local likelihood (Loader 1996; Hjort and Jones 1996).
 
 Near the point the log density is taken to be a quadratic, fitted to the draws under a normal kernel and within their
-own range. Unlike a kernel estimate, that has no bias for a normal, an exponential or a uniform, at a bound or in a tail.
+own range. Unlike a kernel estimate, that has no bias for a normal, an exponential or a uniform, even at a bound.
 """
 
 import math
@@ -57,15 +57,16 @@ def density_at(x: Floats, draws: Weighted, point: float) -> Density:
 
     coefficients, information = _maximise(observed / local.sum(), at_nodes, measure / measure.sum())
     at_point = _powers(np.array([(point - centre) / scale]))[:, 0]
+    log = float(coefficients @ at_point) + math.log(local.sum() / measure.sum())
     influence = kernel * (np.linalg.solve(information, at_point) @ at_draws) / local.sum()
-    return Density(coefficients @ at_point + math.log(local.sum() / measure.sum()), draws.mean_error(influence), False)
+    return Density(log, draws.mean_error(influence), False)
 
 
 def _maximise(observed: Floats, at_nodes: Floats, measure: Floats) -> tuple[Floats, Floats]:
     """Newton's method on c·observed - Σ measure exp(c·nodes), which is concave: the maximiser and the information."""
 
     def objective(c: Floats) -> float:
-        return c @ observed - measure @ np.exp(np.minimum(c @ at_nodes, 300))
+        return float(c @ observed - measure @ np.exp(np.minimum(c @ at_nodes, 300)))
 
     coefficients = np.array([0.0, 0.0, -0.1])
     for _ in range(200):

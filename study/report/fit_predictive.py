@@ -108,7 +108,7 @@ def bar_check(
     starts, names = (np.array(list(named)), list(named.values())) if named else _count_bins(observed, simulated)
     order = np.argsort(starts)
 
-    def heights(values: Floats) -> Floats:
+    def heights(values: Floats) -> Any:
         return np.bincount(order[np.searchsorted(starts[order][1:], values, side="right")], weights, starts.size)
 
     figure, (axis,) = panels(1, size=(5.4, 2.8))

@@ -22,8 +22,8 @@ def run(*arguments):
         (
             "V ~ S + T",
             VOTES,
-            "--family ordinal --link probit --categories 1,2,3,4,5,6,7,8 --levels S=male,female --prior b[T]=normal(0,1)"
-            " --no-center-priors --draws 500 --seed 3 --level 0.9 --interval hdi",
+            "--family ordinal --link probit --categories 1,2,3,4,5,6,7,8 --levels S=male,female"
+            " --prior b[T]=normal(0,1) --no-center-priors --draws 500 --seed 3 --level 0.9 --interval hdi",
             ORDINAL
             | {"link": "probit", "categories": {"V": range(1, 9), "S": ["male", "female"]}, "center_priors": False}
             | {"priors": {"b[T]": "normal(0, 1)"}, "draws": 500, "seed": 3, "level": 0.9, "interval": "hdi"},

@@ -80,7 +80,7 @@ def rope(belief: Belief, quantities: Quantities, region: Sequence[float]) -> pd.
 
 
 def bayes_factor(posterior: Belief, prior: Belief, quantities: Quantities, null: Any, scale: str) -> pd.DataFrame:
-    model, rows = posterior.analysis.model, {}
+    model, rows = posterior.analysis.model, dict[str, dict[str, Any]]()
     if model.is_weighted:
         raise StudyError("A weighted likelihood is no probability of the data, so it gives no Bayes factor.")
     defaults = {name for each in model.priors if each.is_default for name in model.names[each.span]}

@@ -251,7 +251,8 @@ class Fit:
         level, interval = self._interval(level, interval)
         summary = self.summary(quantities, level=level, interval=interval)
         sheet = fit_text.summary_sheet(summary, level, interval, self._request.draws, width)
-        return f"{fit_text.heading(self._request.formula, describe(self._analysis, self._fits), width)}\n\n{sheet.text(width)}"
+        heading = fit_text.heading(self._request.formula, describe(self._analysis, self._fits), width)
+        return f"{heading}\n\n{sheet.text(width)}"
 
     def indices_text(self, table: pd.DataFrame, caption: str = "", width: int = 88) -> str:
         """A table from `direction`, `rope` or `bayes_factor`, to the digits that its errors support."""
