@@ -1,0 +1,134 @@
+"""Users' functions that stand for a variable or for the whole process."""
+
+import inspect
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from study import limits
+from study.data.table import Levels, is_labelled
+from study.distributions.rowwise import Array
+from study.errors import StudyError, suggest
+from study.expressions.nodes import BINARY
+from study.process.definition import UserFunction
+
+_SUPPLIED = ("n", "rng")
+
+
+def as_levels(categories: Any) -> Levels | None:
+    if categories is None:
+        return None
+    if len(categories) > limits.CATEGORIES:
+        raise StudyError(f"has {len(categories):,} categories; the limit is {limits.CATEGORIES:,}.")
+    labelled = any(isinstance(category, str) for category in categories)
+    return tuple(map(str, categories)) if labelled else tuple(map(float, categories))
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function and what its signature asks for. `n` is the number of rows wanted, and `rng` a NumPy generator."""
+
+    function: Any
+    names: tuple[str, ...]
+    levels: Mapping[str, Levels]  # of what it returns
+
+    @classmethod
+    def of(cls, user: UserFunction, known: Collection[str], levels: Mapping[str, Levels | None]) -> "Call":
+        names = []
+        for slot in inspect.signature(user.function).parameters.values():
+            if slot.kind in (slot.VAR_POSITIONAL, slot.VAR_KEYWORD):
+                continue
+            if slot.name in known or slot.name in _SUPPLIED:
+                names.append(slot.name)
+            elif slot.default is slot.empty:
+                advice = suggest(slot.name, dict.fromkeys([*known, *_SUPPLIED]))
+                raise StudyError(f"the function asks for {slot.name!r}, which is no variable or parameter. {advice}")
+        return cls(user.function, tuple(names), {name: own for name, own in levels.items() if own})
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return frozenset(self.names).difference(_SUPPLIED)
+
+    def run(self, values: Mapping[str, Any], size: int, rng: np.random.Generator) -> Any:
+        given = {**values, "n": size, "rng": rng}
+        try:
+            return self.function(**{name: given[name] for name in self.names})
+        except Exception as error:
+            trace = error.__traceback__.tb_next if error.__traceback__ else None
+            line = f" at line {trace.tb_lineno}" if trace else ""
+            raise StudyError(f"the function raised {type(error).__name__}{line}: {error}") from error
+
+    def column(self, name: str, values: Any) -> Array:
+        """What the function returned for one variable, as a column."""
+        levels, array = self.levels.get(name), np.asarray(values)
+        if array.ndim != 1:
+            raise StudyError(f"the function must return one value a row for {name}; it gave the shape {array.shape}.")
+        if levels and is_labelled(levels):
+            return _positions(name, array, levels)
+        try:
+            column = array.astype(np.float64)
+        except (TypeError, ValueError):
+            raise StudyError(f"the function returned text for {name}. List its labels in `categories`.") from None
+        if np.isinf(column).any():
+            raise StudyError(f"the function returned an infinite value for {name}.")
+        if levels and (stray := column[~np.isin(column, levels) & ~np.isnan(column)]).size:
+            raise StudyError(f"the function returned {stray[0]:g} for {name}, which is not among its `categories`.")
+        return column
+
+    def table(self, answer: Any) -> dict[str, Array]:
+        columns = {name: self.column(name, values) for name, values in _named(answer).items()}
+        if len({column.size for column in columns.values()}) > 1:
+            raise StudyError("the function's columns must all have the same length.")
+        return columns
+
+    def learning_from(self, answer: Any) -> "Call":
+        """With the categories that one answer of a whole process shows, where none were declared."""
+        columns = _named(answer)
+        for name in self.levels:
+            if name not in columns:
+                raise StudyError(
+                    f"categories names {name!r}, which the function does not return. {suggest(name, columns)}"
+                )
+        found = {name: _levels_of(values) for name, values in columns.items() if name not in self.levels}
+        return replace(self, levels={**self.levels, **{name: own for name, own in found.items() if own}})
+
+
+def as_argument(column: Array, levels: Levels | None) -> Any:
+    """A column as a function gets it: a copy, with labels as text."""
+    if levels and is_labelled(levels):
+        return np.array([*levels, None], object)[np.nan_to_num(column, nan=-1).astype(np.int64)]
+    return column.astype(np.int64) if levels and np.array_equal(column, np.rint(column)) else column.copy()
+
+
+def constant_argument(value: Any) -> Any:
+    """Lists as arrays, and whole numbers as integers, so that they can count."""
+    array = np.array(value)
+    if array.dtype.kind == "f" and not array.ndim and value == int(value) and abs(value) < 2**31:
+        return int(value)
+    return array if array.ndim else array.item()
+
+
+def _named(answer: Any) -> dict[str, Any]:
+    if not hasattr(answer, "items") or not (columns := {str(name): values for name, values in answer.items()}):
+        raise StudyError(f"the function must return a DataFrame or a dict of columns; it gave {type(answer).__name__}.")
+    return columns
+
+
+def _levels_of(values: Any) -> Levels | None:
+    if (categories := getattr(getattr(values, "dtype", None), "categories", None)) is not None:
+        return as_levels(list(categories))
+    array = np.asarray(values)
+    if array.dtype.kind in "OU":
+        return as_levels(sorted({value for value in array.ravel().tolist() if isinstance(value, str)}) or None)
+    return BINARY if array.dtype.kind == "b" else None
+
+
+def _positions(name: str, labels: Any, levels: Levels) -> Array:
+    import pandas as pd
+
+    positions = pd.Index(levels, dtype=object).get_indexer(labels.astype(object))
+    if (stray := labels[(positions < 0) & ~pd.isna(labels)].tolist()) != []:
+        raise StudyError(f"the function returned {stray[0]!r} for {name}. List all its labels in `categories`.")
+    return np.where(positions < 0, np.nan, positions)

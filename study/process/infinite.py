@@ -1,0 +1,230 @@
+"""Selection from an infinite population: candidates come in order, each takes part by chance, and the first n count.
+
+Candidates are generated in chunks that fit the cache and span many replicates. Which ones are taken depends on their
+positions alone, so the size of a chunk is only a matter of speed.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from study import limits
+from study.distributions.rowwise import Array, Value, at
+from study.errors import InputError, Problem
+from study.jit import kernel
+from study.process.frame import Frame, Index
+from study.process.rows import Rows
+from study.process.scheme import Scheme
+from study.streams import stream_key
+
+_CHUNK = 24_576  # rows
+_BATCH = 1024  # the least that a user's function is asked for
+_PILOT = 4096
+_CENSUS = 2**22  # units from which the strata's shares of the population are estimated
+_TAKING_PART = stream_key("taking part")
+
+
+@kernel
+def _next_runs(wanted: Index, rates: Array, batch: int, chunk: int) -> tuple[Index, Index]:
+    """The replicates that get candidates next, and where their runs start: about as many as each still needs."""
+    runs, starts, count = np.empty(len(wanted), np.int64), np.zeros(len(wanted) + 1, np.int64), 0
+    for replicate in range(len(wanted)):
+        size = 0.0
+        for stratum in range(rates.size):
+            need, rate = wanted[replicate, stratum], rates[stratum]
+            size = max(size, (need + math.sqrt(need * (1 - rate))) / rate)
+        if size > 0:
+            length = batch if batch else (int(min(size, chunk)) + 7) // 8 * 8
+            if count and starts[count] + length > chunk:
+                break
+            runs[count], starts[count + 1] = replicate, starts[count] + length
+            count += 1
+    return runs[:count], starts[: count + 1]
+
+
+@kernel
+def _accept(
+    u: Value, weights: Value, ceiling: float, strata: Value, runs: Index, starts: Index, wanted: Index
+) -> tuple[Index, Index]:
+    """The candidates that take part while their stratum has room, and where each run's start among them."""
+    taken, ends, count = np.empty(starts[-1] + 1, np.int64), np.zeros(runs.size + 1, np.int64), 0
+    for run in range(runs.size):
+        room, first = wanted[runs[run]], count
+        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
+            taken[np.uint64(count)] = i
+            count += at(u, i) * ceiling < at(weights, i)
+        if room.size == 1:
+            count = min(count, first + room[0])
+            room[0] -= count - first
+        else:
+            willing, count = count, first
+            for j in range(first, willing):
+                value = at(strata, taken[j])
+                if value == value and room[int(value)] > 0:
+                    room[int(value)] -= 1
+                    taken[count] = taken[j]
+                    count += 1
+        ends[run + 1] = count
+    return taken[:count], ends
+
+
+@kernel
+def _place(out: Array, column: Array, taken: Index, ends: Index, places: Index) -> None:
+    for run in range(places.size):
+        part, rows = out[places[run] :], taken[ends[run] : ends[run + 1]]
+        for j in range(rows.size):
+            part[j] = column[np.uint64(rows[j])]
+
+
+@kernel
+def _place_positions(out: Index, shifts: Index, taken: Index, ends: Index, places: Index) -> None:
+    for run in range(places.size):
+        part, rows, shift = out[places[run] :], taken[ends[run] : ends[run + 1]], shifts[run]
+        for j in range(rows.size):
+            part[j] = rows[j] + shift
+
+
+class InfiniteSelection:
+    def __init__(self, scheme: Scheme, key: int) -> None:
+        self._scheme, self._process, self._key = scheme, scheme.process, key
+        process = scheme.process
+        self._batched = {name for name in scheme.causes & process.variables.keys() if process.variables[name].call}
+        self._batch = scheme.n if process.opaque else max(_BATCH, scheme.n) if self._batched else 0
+
+    def populations(self, replicates: Index) -> None:
+        return None
+
+    def select(self, replicates: Index, parameters: Mapping[str, Array]) -> Rows:
+        scheme = self._scheme
+        frame = Frame.leading(self._key, replicates, scheme.n, parameters=parameters, balanced=scheme.balanced)
+        if not scheme.rules:
+            return Rows(self._process, frame)
+        chosen, known = self._fill(replicates, parameters)
+        rows = Rows(self._process, replace(frame, chosen=chosen, batch=self._batch, batched=self._batched), known)
+        if scheme.thins:
+            rows.kept = np.flatnonzero(rows.layout.uniforms(_TAKING_PART) < scheme.weights(rows))
+        return rows
+
+    def _fill(self, replicates: Index, parameters: Mapping[str, Array]) -> tuple[Index, dict[str, Array]]:
+        """The positions of the units taken, and the columns that were generated on the way."""
+        scheme, process, n = self._scheme, self._process, self._scheme.n
+        wanted, firsts = np.tile(scheme.quotas, (replicates.size, 1)), np.zeros(replicates.size, np.int64)
+        places, chosen = np.arange(replicates.size) * n, np.empty(replicates.size * n, np.int64)
+        names = (scheme.causes | process.given if process.opaque else scheme.causes) if process.unit is None else ()
+        known = {name: np.empty(chosen.size) for name in names}
+        rates = np.clip(self._rates / scheme.ceiling, 1e-9, 1.0)
+        chunk = max(8, int(_CHUNK / self._scheme.unit_rows)) if scheme.thins else _CHUNK
+        while True:
+            runs, starts = _next_runs(wanted, rates, self._batch, chunk)
+            if not runs.size:
+                return chosen, known
+            own = {name: values[runs] for name, values in parameters.items()}
+            frame = Frame(
+                key=self._key,
+                streams=replicates[runs],
+                starts=starts,
+                firsts=firsts[runs],
+                parameters=own,
+                batch=self._batch,
+            )
+            rows = Rows(process, frame)
+            strata = scheme.strata(rows)
+            taken, ends = _accept(*self._chances(rows), 0.0 if strata is None else strata, runs, starts, wanted)
+            here = places[runs]
+            _place_positions(chosen, frame.firsts - starts[:-1], taken, ends, here)
+            for name, column in known.items():
+                _place(column, rows.own(name), taken, ends, here)
+            places[runs] += ends[1:] - ends[:-1]
+            firsts[runs] += starts[1:] - starts[:-1]
+            if (seen := int(firsts[runs[0]])) * rates.min() > 4 * n + 20:  # this replicate's rate is its own
+                self._check_progress(seen, wanted[runs[0]])
+                rates = rates / 2
+
+    def _chances(self, rows: Rows) -> tuple[Value, Value, float]:
+        """A unit takes part if the first of these, times the last, is below the second."""
+        weights = self._scheme.weights(rows)
+        if weights is None:
+            return 0.0, 1.0, 1.0
+        if not self._scheme.thins:
+            return rows.frame.uniforms(_TAKING_PART), weights, self._scheme.ceiling
+        kept = rows.layout.uniforms(_TAKING_PART) < weights
+        return 0.0, np.logical_or.reduceat(kept, rows.layout.starts[:-1]).astype(np.float64), 1.0
+
+    def _check_progress(self, seen: int, wanted: Index) -> None:
+        """With a margin, so that only a rate that is surely too low stops a replicate."""
+        self._require((self._scheme.quotas - wanted + 5) * 2 * self._scheme.ceiling / seen, wanted)
+
+    def _require(self, rates: Array, quotas: Index) -> None:
+        for stratum in np.flatnonzero(self._too_rare(rates, quotas)):
+            scheme, rate = self._scheme, rates[stratum]
+            who = "take part" if scheme.by is None else f"take part with {scheme.stratum(stratum)}"
+            found = f"about {rate:.1g} of the candidates {who}" if rate else f"no candidates {who}"
+            limit = (
+                f"the limits are a rate of {limits.SELECTION_RATE:g} and {limits.CANDIDATE_ROWS:,} candidates a sample"
+            )
+            remedy = "Raise the weights: only their ratios matter" if scheme.by is None else "Make that group less rare"
+            message = f"can never fill n = {scheme.n:,}: {found}, and {limit}. {remedy}."
+            raise InputError([Problem(message, "weight" if scheme.by is None else "by")])
+
+    def _too_rare(self, rates: Array, quotas: Index) -> Array:
+        return (quotas > 0) & (rates < np.maximum(limits.SELECTION_RATE, self._scheme.quotas / limits.CANDIDATE_ROWS))
+
+    def _mean_chances(self, rows: Rows) -> Array:
+        """The share of these units that would take part, in each stratum."""
+        scheme, process = self._scheme, self._process
+        weights = scheme.weights(rows)
+        if scheme.thins and weights is not None:
+            with np.errstate(divide="ignore"):
+                weights = -np.expm1(np.add.reduceat(np.log1p(-weights), rows.layout.starts[:-1]))
+        if scheme.by is None:
+            return np.array([1.0 if weights is None else weights.mean()])
+        (name,) = scheme.by.reads
+        if weights is None and process.unit is None:
+            shares = process.probabilities(name, rows.select(process.parents[name]), rows.parameters)
+            if shares is not None and np.isfinite(shares).all():
+                return shares.mean(axis=0)
+        strata = np.nan_to_num(rows.value(scheme.by), nan=scheme.quotas.size).astype(np.int64)
+        return np.bincount(strata, weights, scheme.quotas.size + 1)[:-1] / rows.frame.size
+
+    def _estimate(self, total: int, parameters: Mapping[str, Array] | None = None) -> Array:
+        size = min(total, max(64, int(4 * _CHUNK / self._scheme.unit_rows)))
+        keys = (stream_key(self._key, "trial", part) for part in range(total // size))
+        return np.mean([self._mean_chances(self._scheme.trial(size, key, parameters)) for key in keys], axis=0)
+
+    @cached_property
+    def _rates(self) -> Array:
+        """Each stratum's rate of taking part, from a pilot that grows for as long as one seems too rare."""
+        pilot = max(64, int(_PILOT / self._scheme.unit_rows))
+        for growth in (1, 32, 1024):
+            rates = self._estimate(pilot * growth)
+            if not self._too_rare(rates, self._scheme.quotas).any():
+                break
+        self._require(rates, self._scheme.quotas)
+        return rates
+
+    def check(self) -> None:
+        if self._scheme.rules:
+            _ = self._rates
+
+    @cached_property
+    def _census(self) -> Array:
+        return self._estimate(int(_CENSUS / self._scheme.unit_rows))
+
+    def inclusion(self, rows: Rows, replicates: Index) -> Array:
+        """Chances relative to each other: the weight, times the stratum's quota over its share of all who take part."""
+        scheme = self._scheme
+        weights, strata = scheme.weights(rows), scheme.strata(rows)
+        chances = np.ones(rows.frame.size) if weights is None else weights
+        if strata is not None:
+            runs = range(replicates.size)
+            if scheme.follows_drawn:
+                own = ({name: values[[run]] for name, values in rows.parameters.items()} for run in runs)
+                shares = np.array([self._estimate(_CENSUS // 32, parameters) for parameters in own])
+            else:
+                shares = np.tile(self._census, (len(runs), 1))
+            odds = scheme.quotas / np.maximum(shares, limits.SELECTION_RATE)
+            chances = chances * (odds / odds.max(axis=1, keepdims=True))[rows.frame.runs, strata.astype(np.int64)]
+        return chances

@@ -1,0 +1,207 @@
+"""Rows of a process, whose columns are generated when they are first asked for."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from study import limits
+from study.data.table import Table
+from study.distributions.rowwise import Array, Value
+from study.errors import InputError, StudyError
+from study.process.calls import as_argument, constant_argument
+from study.process.frame import Frame, Index, Layout, starts_of
+from study.process.sources import AllRows, generate, generate_loop
+from study.process.variables import Variable
+from study.streams import generator
+
+if TYPE_CHECKING:
+    from study.process.process import Process
+
+
+class Rows:
+    """`known` holds columns that need not be generated. `kept` lists the rows that remain where units lose some."""
+
+    def __init__(self, process: "Process", frame: Frame, known: Mapping[str, Array] | None = None) -> None:
+        self.process, self.frame = process, frame
+        self.kept: Index | None = None
+        self._own = dict(known or {})
+        self._spread: dict[str, Array] = {}
+        self._settings: Mapping[str, Value] = {}
+        self._natural: Rows | None = None
+        self._changed: set[str] = set()
+        if process.whole is not None and not known:
+            self._own = self._whole(process.whole)
+
+    @property
+    def parameters(self) -> Mapping[str, Array]:
+        return self.frame.parameters
+
+    @cached_property
+    def layout(self) -> Layout:
+        if self._natural is not None:
+            return self._natural.layout
+        variable = self.process.unit_rows
+        assert variable is not None
+        sizes = self.value(variable)
+        if (wrong := sizes[(sizes < 1) | (sizes > limits.UNIT_ROWS) | (sizes != np.floor(sizes))]).size:
+            allowed = f"a whole number from 1 to {limits.UNIT_ROWS:,}, such as 6 or 1 + poisson(5)"
+            raise variable.fault(f"must be {allowed}; it gave {wrong[0]:g}.")
+        if sizes.sum() > limits.POPULATION_ROWS:
+            raise variable.fault(f"gives {sizes.sum():,.0f} rows at once; the limit is {limits.POPULATION_ROWS:,}.")
+        return Layout(self.frame, starts_of(sizes.astype(np.int64)))
+
+    @cached_property
+    def starts(self) -> Index:
+        """Each run's first row, before any are dropped."""
+        return self.frame.starts if self.process.unit is None else self.layout.starts[self.frame.starts]
+
+    @cached_property
+    def table(self) -> Table:
+        """Every variable, hidden ones too, with nothing masked."""
+        return self.select(self.process.names)
+
+    def select(self, names: Iterable[str]) -> Table:
+        columns = {name: self.thinned(self.column(name)) for name in names}
+        starts = self.starts if self.kept is None else np.searchsorted(self.kept, self.starts)
+        levels = self.process.levels
+        return Table(columns, {name: levels[name] for name in columns if name in levels}, starts)
+
+    def thinned(self, column: Array) -> Array:
+        return column if self.kept is None else column[self.kept]
+
+    def under(self, settings: Mapping[str, Value], names: Iterable[str]) -> Table:
+        """These rows, with the same noise, had some variables been set: to a number, or to a value for each row."""
+        return self._intervened(settings).select(names)
+
+    def _intervened(self, settings: Mapping[str, Value]) -> "Rows":
+        process = self.process
+        if process.whole is not None and (made := sorted(process.given & settings.keys())):
+            raise StudyError(f"{made[0]} cannot be set: the process's function does not say what depends on it.")
+        rows = Rows(process, self.frame, self._own)
+        rows._own = {name: self._set(name, value) for name, value in settings.items()}
+        rows.kept, rows._natural, rows._settings = self.kept, self, settings
+        rows._changed = process.descendants(settings)
+        return rows
+
+    def _set(self, name: str, value: Value) -> Array:
+        of_unit = name in self.process.unit_level
+        if np.ndim(value) == 0:
+            return np.full(self.frame.size if of_unit else self.starts[-1], value, np.float64)
+        if self.kept is None:
+            return np.ascontiguousarray(value[self.layout.starts[:-1]] if of_unit else value, np.float64)
+        column = self.own(name).copy()
+        column[self.layout.owners[self.kept] if of_unit else self.kept] = value
+        return column
+
+    def column(self, name: str) -> Array:
+        """A value for each row."""
+        if name not in self.process.unit_level:
+            return self.own(name)
+        if name not in self._spread:
+            self._spread[name] = self.own(name)[self.layout.owners]
+        return self._spread[name]
+
+    def own(self, name: str) -> Array:
+        """A value for each unit if the variable is the unit's, and else for each row."""
+        if name not in self._own:
+            if self._natural is not None and name not in self._changed:
+                return self._natural.own(name)
+            for needed in self.process.steps_to(name, self._own):
+                if needed not in self._own and (self._natural is None or needed in self._changed):
+                    self._own |= self._generate(needed)
+        return self._own[name]
+
+    def _generate(self, name: str) -> dict[str, Array]:
+        process, frame = self.process, self.frame
+        if name in process.loops:
+            return generate_loop(self, [member for member in process.loops[name] if member.name not in self._own])
+        if name in process.variables:
+            return {name: self.value(process.variables[name])}
+        if process.file is not None:
+            return {name: process.file.columns[name][frame.positions if frame.members is None else frame.members]}
+        numbers = np.arange(frame.size) - frame.starts[frame.runs] if name == process.unit else self.layout.steps
+        return {name: numbers + 1.0}
+
+    def value(self, variable: Variable) -> Array:
+        """The values of a variable, which may be one that the process does not hold, such as a weight."""
+        if variable.call is None:
+            return generate(self, variable)
+        if variable.name in self.frame.batched:
+            whole, units = self._batches
+            if variable.of_unit or self.process.unit is None:
+                return whole.own(variable.name)[units]
+            return whole.own(variable.name)[whole.layout.starts[units][self.layout.owners] + self.layout.steps]
+        return np.concatenate(self._each_run(variable, lambda answer, size: self._answer(variable, answer, size)))
+
+    @cached_property
+    def _batches(self) -> tuple["Rows", Index]:
+        """A function's noise has no addresses, so chosen units are found again in the batches that they came from."""
+        if self._natural is None:
+            frame, units = self.frame.batches()
+            return Rows(self.process, frame), units
+        whole, units = self._natural._batches
+        settings = dict(self._settings)
+        for name in [name for name, value in settings.items() if np.ndim(value)]:
+            rows = (
+                units
+                if self.process.unit is None
+                else whole.layout.starts[units][self.layout.owners] + self.layout.steps
+            )
+            settings[name] = whole.column(name).copy()
+            settings[name][rows] = self.column(name)
+        return whole._intervened(settings), units
+
+    def _each_run(self, variable: Variable, read: Callable[[Any, int], Any]) -> list[Any]:
+        process, frame, source, call = self.process, self.frame, AllRows(self, variable), variable.call
+        assert call is not None
+        parents = {name: source.column(name) for name in process.parents_of(variable)}
+        answers = []
+        for run, (start, end) in enumerate(zip(source.starts[:-1].tolist(), source.starts[1:].tolist(), strict=True)):
+            values = {
+                name: constant_argument(process.parameters[name]) for name in call.reads & process.parameters.keys()
+            }
+            values |= {name: frame.parameters[name][run].copy() for name in call.reads & frame.parameters.keys()}
+            values |= {
+                name: as_argument(column[start:end], process.levels.get(name)) for name, column in parents.items()
+            }
+            rng = generator(frame.key ^ variable.key ^ int(frame.firsts[run]), int(frame.streams[run]))
+            try:
+                answers.append(read(call.run(values, end - start, rng), end - start))
+            except InputError:
+                raise
+            except StudyError as error:
+                raise variable.fault(str(error)) from error
+        return answers
+
+    def _answer(self, variable: Variable, answer: Any, size: int) -> Array:
+        assert variable.call is not None
+        column = variable.call.column(variable.name, answer)
+        if column.size != size:
+            raise StudyError(f"the function returned {column.size} values for {size} rows. Its `n` says how many.")
+        if self.process.file is None and self.process.whole is None and np.isnan(column).any():
+            raise StudyError("the function returned NaN. To make values missing, use [observed].")
+        return column
+
+    def _whole(self, variable: Variable) -> dict[str, Array]:
+        """The columns of a process that is one function. Unless they are to be selected from, it may return any rows."""
+        given, frame, call = self.process.given, self.frame, variable.call
+        assert call is not None
+        if frame.chosen is not None:
+            whole, units = self._batches
+            return {name: whole.own(name)[units] for name in given}
+
+        def read(answer: Any, size: int) -> dict[str, Array]:
+            columns = call.table(answer)
+            if columns.keys() != given:
+                raise StudyError(f"the function must always return the same columns: {', '.join(sorted(given))}.")
+            if frame.batch and (length := next(iter(columns.values())).size) != size:
+                raise StudyError(f"the function returned {length} rows for n = {size}. To select from them, return n.")
+            return columns
+
+        tables = self._each_run(variable, read)
+        self.starts = starts_of(np.array([next(iter(table.values())).size for table in tables]))
+        self.frame = replace(frame, starts=self.starts)
+        return {name: np.concatenate([table[name] for table in tables]) for name in given}

@@ -1,0 +1,103 @@
+"""The samples of one cell: a process, a scheme and a size."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from collections.abc import Mapping
+
+import numpy as np
+
+from study import limits
+from study.data.table import Table
+from study.distributions.rowwise import Array
+from study.errors import Problems, StudyError
+from study.process.finite import FiniteSelection
+from study.process.frame import Index
+from study.process.infinite import InfiniteSelection
+from study.process.process import Process
+from study.process.rows import Rows
+from study.process.scheme import bind_scheme
+from study.streams import stream_key
+
+_TRIAL_ROWS = 4096
+_RECYCLED_BYTES = 30 << 20
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A block of samples. `table` is what methods see: no hidden variable, and NaN for what is not observed."""
+
+    table: Table
+    rows: Rows
+    replicates: Index
+    selection: FiniteSelection | InfiniteSelection
+
+    @property
+    def parameters(self) -> Mapping[str, Array]:
+        return self.rows.parameters
+
+    @property
+    def populations(self) -> Index | None:
+        return self.selection.populations(self.replicates)
+
+    @cached_property
+    def inclusion(self) -> Array:
+        """Each row's chance of being in its sample. From an infinite population, only their ratios have meaning."""
+        rows = self.rows
+        chances = self.selection.inclusion(rows, self.replicates)
+        of_units = rows.process.unit is not None and rows.kept is None
+        return chances[rows.layout.owners] if of_units else rows.thinned(chances)
+
+
+class Sampler:
+    """A sample depends on the seed, n, the scheme, the parameters that these read and its replicate's number."""
+
+    def __init__(
+        self, process: Process, n: int, weight: str | None = None, by: str | None = None, shares: str | None = None
+    ) -> None:
+        if not 1 <= n <= limits.SAMPLE_ROWS:
+            raise StudyError(f"n must be from 1 to {limits.SAMPLE_ROWS:,}; it is {n:,}.")
+        self.process, self.n = process, int(n)
+        scheme = self._scheme = bind_scheme(process, self.n, weight, by, shares)
+        self.used = scheme.used
+        rule = scheme.weight.expression.canonical if scheme.weight and scheme.weight.expression else None
+        values = {name: process.parameters[name] for name in self.used}
+        self._key = stream_key(process.key, "sample", scheme.quotas, rule, by, values)
+        self._selection = (FiniteSelection if process.finite else InfiniteSelection)(scheme, self._key)
+        # Once it has freed one block this large, glibc keeps smaller ones instead of faulting in fresh pages each time.
+        np.empty(_RECYCLED_BYTES, np.uint8)
+
+    @cached_property
+    def rows(self) -> int:
+        """About how many rows a sample has."""
+        return round(self.n * self._scheme.unit_rows)
+
+    def sample(self, replicates: Index) -> Drawn:
+        replicates = np.ascontiguousarray(replicates, np.int64)
+        rows = self._selection.select(replicates, self.process.draw_parameters(self._key, replicates))
+        table = rows.select(self.process.visible)
+        masked = {name: self._masked(rows, name) for name in self.process.observed}
+        return Drawn(replace(table, columns={**table.columns, **masked}), rows, replicates, self._selection)
+
+    def _masked(self, rows: Rows, name: str) -> Array:
+        rule = self.process.observed[name]
+        seen = rows.value(rule)
+        return rows.thinned(
+            np.where((seen[rows.layout.owners] if rule.of_unit else seen) == 1, rows.column(name), np.nan)
+        )
+
+    def check(self) -> None:
+        """Raise the faults that show in trial rows, such as a negative sd or a scheme that can never fill n."""
+        process, problems = self.process, Problems()
+        if self.rows > limits.SAMPLE_ROWS:
+            raise StudyError(f"a sample would have about {self.rows:,} rows; the limit is {limits.SAMPLE_ROWS:,}.")
+        rows = self._scheme.trial(max(64, int(_TRIAL_ROWS / self._scheme.unit_rows)), stream_key(self._key, "check"))
+        for name in process.variables:
+            with problems.at(""):
+                rows.own(name)
+        for rule in process.observed.values():
+            with problems.at(""):
+                rows.value(rule)
+        problems.raise_any()
+        self._selection.check()
+        if any(variable.assigns for variable in process.variables.values()):
+            _ = self.sample(np.zeros(1, np.int64)).rows.table

@@ -1,0 +1,162 @@
+"""A selection scheme: who takes part, and in which numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from study.data.table import is_labelled
+from study.distributions.categorical import are_shares
+from study.distributions.rowwise import Array
+from study.errors import Problems, StudyError, suggest
+from study.expressions.evaluate import evaluate
+from study.expressions.functions import lookup, numeric
+from study.expressions.nodes import Column, Constant, Operation, constant, show
+from study.expressions.parse import parse
+from study.process.frame import Index
+from study.process.process import Process
+from study.process.rows import Rows
+from study.process.variables import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    """Each stratum, a category of `by` or else everyone, gives its quota of units."""
+
+    process: Process
+    quotas: Index
+    weight: Variable | None = None
+    by: Variable | None = None  # the position of each unit's stratum
+    used: frozenset[str] = frozenset()
+
+    @cached_property
+    def n(self) -> int:
+        return int(self.quotas.sum())
+
+    @cached_property
+    def rules(self) -> list[Variable]:
+        return [rule for rule in (self.weight, self.by) if rule is not None]
+
+    @cached_property
+    def thins(self) -> bool:
+        """Whether it selects rows within units. A unit then counts toward n if it keeps a row."""
+        return self.process.unit is not None and self.weight is not None and not self.weight.of_unit
+
+    @cached_property
+    def causes(self) -> set[str]:
+        """The variables that must exist before selection."""
+        process = self.process
+        rules = [*self.rules, process.unit_rows] if self.thins and process.unit_rows else self.rules
+        return process.ancestors(name for rule in rules for name in process.parents_of(rule))
+
+    @cached_property
+    def follows_drawn(self) -> bool:
+        reads_drawn = any(not rule.reads.isdisjoint(self.process.drawn) for rule in self.rules)
+        return reads_drawn or (bool(self.rules) and self.process.follows_drawn(self.causes))
+
+    @cached_property
+    def balanced(self) -> set[str]:
+        """Groups are assigned in the sample, with fixed sizes, unless taking part depends on them."""
+        return {name for name, variable in self.process.variables.items() if variable.assigns} - self.causes
+
+    @cached_property
+    def ceiling(self) -> float:
+        """A bound on the weights. Dividing by it keeps more of the candidates and changes no one's relative chance."""
+        node = None if self.weight is None or self.thins else self.weight.node
+        bound = node.value if isinstance(node, Constant) else node.ceiling if isinstance(node, Operation) else None
+        return float(bound) if bound and 0 < bound < 1 else 1.0
+
+    @cached_property
+    def unit_rows(self) -> float:
+        """The mean number of rows in a unit."""
+        return 1.0 if self.process.unit is None else float(np.diff(self.trial(256, 0).layout.starts).mean())
+
+    def trial(self, size: int, key: int, parameters: Mapping[str, Array] | None = None) -> Rows:
+        """About `size` units of no replicate. Unless parameters are given, they are spread over many draws of them."""
+        process = self.process
+        length = self.n if process.opaque else size // 64 if process.drawn and parameters is None else size
+        streams = np.arange(max(1, min(size // length, 256)))
+        if parameters is not None:
+            parameters = {name: np.repeat(values, streams.size, axis=0) for name, values in parameters.items()}
+        return process.generate(length, key, streams, parameters)
+
+    def weights(self, rows: Rows) -> Array | None:
+        if self.weight is None:
+            return None
+        weights = rows.value(self.weight)
+        relative = self.process.finite and not self.thins
+        if not (weights.min() >= 0 and (relative or weights.max() <= 1)):
+            raise self.weight.fault(_complaint(weights, relative))
+        return weights
+
+    def strata(self, rows: Rows) -> Array | None:
+        """NaN for a row of a file that lacks the value."""
+        return None if self.by is None else rows.value(self.by)
+
+    def stratum(self, position: int) -> str:
+        if self.by is None:
+            return "the population"
+        (name,) = self.by.reads
+        level = self.process.levels[name][position]
+        return f"{name} = {level!r}" if isinstance(level, str) else f"{name} = {level:g}"
+
+
+def _complaint(weights: Array, relative: bool) -> str:
+    if np.isnan(weights).any():
+        return "is missing in some rows. Leave them out with a filter, or write where(missing(x), 0, ...)."
+    if relative:
+        return f"must be 0 or more; it gave {show(weights.min())}."
+    wrong = weights.min() if weights.min() < 0 else weights.max()
+    return f"is a chance of taking part, from 0 to 1; it gave {show(wrong)}. Rescale it, or wrap it in logistic()."
+
+
+def bind_scheme(process: Process, n: int, weight: str | None, by: str | None, shares: str | None) -> Scheme:
+    problems, quotas, stratum = Problems(), np.array([n]), None
+    rule = None if weight is None else process.define("(weight)", "weight", weight, problems)
+    with problems.at("weight"):
+        if rule is not None:
+            numeric(rule.node)
+    if by is not None and shares is not None:
+        with problems.at("by"):
+            stratum = _stratum(process, by)
+        with problems.at("shares"):
+            quotas = quotas if stratum is None else _quotas(process, n, by, shares)
+    problems.raise_any()
+    used = process.constants_of(filter(None, [rule])) | (parse(shares).names if shares else set())
+    scheme = Scheme(process, quotas, rule, stratum, frozenset(used))
+    if scheme.thins and (by is not None or process.finite):
+        other = "quotas" if by is not None else "a finite population"
+        problems.add("weight", f"with {other}, whole units are selected, so it can read only the unit's variables.")
+    if rule is not None and isinstance(rule.node, Operation) and (rule.node.ceiling or 0) > 1 and not process.finite:
+        problems.add("weight", _complaint(np.array([rule.node.ceiling]), False))
+    problems.raise_any()
+    return scheme
+
+
+def _stratum(process: Process, by: str) -> Variable:
+    if by not in process.names:
+        raise StudyError(f"unknown variable {by!r}. {suggest(by, process.names)}")
+    if (levels := process.levels.get(by)) is None:
+        raise StudyError(f'{by} has no categories. Add a variable that has, such as _high = "{by} > 0", and use that.')
+    if process.unit is not None and by not in process.unit_level:
+        raise StudyError(f"quotas count units, so {by} must be a variable of [units.{process.unit}].")
+    column = Column(name=by, levels=levels)
+    node = column if is_labelled(levels) else lookup(column, constant(np.arange(len(levels))))
+    return Variable("(stratum)", "by", frozenset([by]), process.unit is not None, node=node)
+
+
+def _quotas(process: Process, n: int, by: str, text: str) -> Index:
+    """n × shares, rounded by largest remainder."""
+    expression, count = parse(text), len(process.levels[by])
+    if varying := sorted(expression.names.intersection([*process.names, *process.drawn])):
+        raise expression.fault(f"must be fixed, so they cannot depend on {varying[0]}.")
+    shares = np.asarray(evaluate(expression, process.parameters))
+    if shares.shape != (count,):
+        raise StudyError(f"needs {count} values, one for each category of {by}; it got {shares.size}.")
+    if not are_shares(shares):
+        raise StudyError(f"must be 0 or more and add up to 1; {show(shares)} add up to {show(shares.sum())}.")
+    exact = np.round(n * shares / shares.sum(), 6)
+    quotas = np.floor(exact).astype(np.int64)
+    quotas[np.argsort(quotas - exact, kind="stable")[: n - quotas.sum()]] += 1
+    return quotas

@@ -1,0 +1,186 @@
+"""Binding definitions to variables: their parents, their order, and every fault that needs no data."""
+
+import ast
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from graphlib import CycleError
+from typing import Any
+
+from study.data.table import Levels
+from study.errors import InputError, Problem, Problems, StudyError
+from study.expressions.bind import Scope, bind, names_now
+from study.expressions.functions import LOOKS_BACK
+from study.expressions.nodes import BalancedNoise, Column, LookBack, Node, Noise
+from study.expressions.parse import Expression, parse
+from study.process.calls import Call, as_levels
+from study.process.definition import UserFunction
+from study.process.graph import in_groups, in_order, reach
+from study.streams import stream_key
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An expression, or a user's function, with one value a row, or one a unit if it is `of_unit`."""
+
+    name: str
+    place: str
+    reads: frozenset[str]  # variables and parameters
+    of_unit: bool = False
+    expression: Expression | None = None
+    call: Call | None = None
+    node: Node = field(default_factory=Node)
+
+    @cached_property
+    def key(self) -> int:
+        return stream_key("variable", self.name)
+
+    @cached_property
+    def noises(self) -> list[Noise]:
+        return sorted((node for node in self.node.walk() if isinstance(node, Noise)), key=lambda node: node.number)
+
+    @property
+    def assigns(self) -> bool:
+        return any(isinstance(noise, BalancedNoise) for noise in self.noises)
+
+    @cached_property
+    def looks_back(self) -> list[LookBack]:
+        return [node for node in self.node.walk() if isinstance(node, LookBack)]
+
+    def fault(self, message: str, syntax: ast.AST | None = None) -> InputError:
+        problem = self.expression.fault(message, syntax).problems[0] if self.expression else Problem(message)
+        return InputError([replace(problem, place=self.place)])
+
+
+def columns_in(node: Node) -> set[str]:
+    return {leaf.name for leaf in node.walk() if isinstance(leaf, Column)}
+
+
+class Binder:
+    """Gathers variables, binds each after its parents, and notes their faults in `problems`.
+
+    A variable's children are still checked when it has a fault, as far as they can be without its categories.
+    """
+
+    def __init__(self, constants: Mapping[str, Any], problems: Problems, unit: str | None = None) -> None:
+        self.constants, self.problems, self.unit = constants, problems, unit
+        self.columns: dict[str, tuple[int, ...]] = {}
+        self.levels: dict[str, Levels] = {}
+        self.row_level: set[str] = set()
+        self.loops: dict[str, list[Variable]] = {}  # the variables that reach themselves through earlier rows
+        self._unknown: set[str] = set()
+
+    def declare(self, name: str, place: str, of_unit: bool = False) -> None:
+        if name in self.columns or name in self.constants:
+            other = "a parameter" if name in self.constants else "another variable, a drawn parameter or a column"
+            self.problems.add(place, f"{name!r} is also the name of {other}. Rename one of them.")
+        self.columns[name] = ()
+        if not of_unit:
+            self.row_level.add(name)
+
+    def read(self, name: str, place: str, source: str | UserFunction, of_unit: bool = False) -> Variable | None:
+        with self.problems.at(place):
+            if isinstance(source, UserFunction):
+                call = Call.of(source, {**self.columns, **self.constants}, {name: as_levels(source.categories)})
+                return Variable(name, place, call.reads, of_unit, call=call, node=Node(levels=call.levels.get(name)))
+            expression = parse(source)
+            return Variable(name, place, expression.names, of_unit, expression)
+        self._unknown.add(name)
+        return None
+
+    def bind_all(self, read: Collection[Variable | None], lists: bool = False) -> dict[str, Variable]:
+        """Those without a fault, parents first."""
+        variables = {variable.name: variable for variable in read if variable is not None}
+        parents = {name: variable.reads & variables.keys() for name, variable in variables.items()}
+        bound: dict[str, Variable] = {}
+        for group in in_groups(parents):
+            members = [variables[name] for name in sorted(group)]
+            if len(group) > 1 or members[0].name in members[0].reads:
+                bound |= self._bind_loop(members)
+            elif variable := self.bind_one(members[0], lists=lists):
+                bound[variable.name] = variable
+        return bound
+
+    def bind_one(self, variable: Variable, ahead: Collection[str] = (), lists: bool = False) -> Variable | None:
+        with self.problems.at(variable.place):
+            if variable.of_unit and (finer := sorted(variable.reads & self.row_level)):
+                raise StudyError(
+                    f"has one value for each {self.unit}, so it cannot read {finer[0]}, which has one a row."
+                )
+            if variable.expression is not None:
+                variable = replace(variable, node=self._node(variable, variable.expression, ahead, lists))
+            if variable.name in self.columns:
+                self.columns[variable.name] = variable.node.shape
+                self.levels.update({variable.name: variable.node.levels} if variable.node.levels else {})
+            if variable.reads.isdisjoint(self._unknown):
+                return variable
+        self._unknown.add(variable.name)
+        return None
+
+    def _node(self, variable: Variable, expression: Expression, ahead: Collection[str], lists: bool) -> Node:
+        looks_back = self.unit is not None and not variable.of_unit
+        node = bind(
+            expression, Scope(self.constants, self.columns, self.levels, True, looks_back, ahead, self._unknown)
+        )
+        if node.shape and not lists:
+            raise expression.fault("gives a list, and one value a row is needed. Pick one with lookup(variable, list).")
+        if self.unit in variable.reads and _computes_with(node, self.unit):
+            message = f"{self.unit} only names the unit, for `within=`. To form groups, use assign among its variables."
+            raise expression.fault(message)
+        return node
+
+    def _bind_loop(self, members: list[Variable]) -> dict[str, Variable]:
+        """Variables that read each other are generated row by row, which needs every cycle to pass a lag or an ever."""
+        names = {member.name for member in members}
+        ordered = self._order_in_row(members, names)
+        if ordered is None:
+            self._unknown |= names
+            return {}
+        now = {m.name: names_now(m.expression.tree) & names for m in ordered if m.expression}
+        ahead = {name: {other for other in names if name in reach(now, [other])} for name in names}
+        ordered = [{m.name: m for m in ordered}[name] for name in _order_with_ever(ordered, ahead, names)]
+        faults, unknown = len(self.problems), set(self._unknown)
+        for pending in (names, set(), set()):  # the first passes learn the categories that the last one checks
+            self._unknown = unknown | pending
+            bound = [self.bind_one(member, ahead[member.name]) for member in ordered]
+            if len(self.problems) > faults:
+                break
+        loop = [variable for variable in bound if variable is not None]
+        for variable in loop:
+            if any(columns_in(noise) & names for noise in variable.noises):
+                self.problems.add(variable.place, "assign's `within` cannot depend on the assignment's earlier rows.")
+        self.loops |= dict.fromkeys(names, loop)
+        return {variable.name: variable for variable in loop}
+
+    def _order_in_row(self, members: list[Variable], names: set[str]) -> list[Variable] | None:
+        by_name = {member.name: member for member in members}
+        now = {m.name: (names_now(m.expression.tree, LOOKS_BACK) if m.expression else m.reads) & names for m in members}
+        try:
+            ordered = [by_name[name] for name in in_order(now)]
+        except CycleError as error:
+            cycle = error.args[1]
+            advice = (
+                "For the value in the row before, write lag(x, first)." if self.unit else "Remove one of these links."
+            )
+            self.problems.add(by_name[cycle[0]].place, f"depends on itself, in the cycle {' → '.join(cycle)}. {advice}")
+            return None
+        for member in members:
+            if member.call is not None:
+                self.problems.add(member.place, "a function cannot depend on its own earlier rows. Use an expression.")
+                return None
+        return ordered
+
+
+def _order_with_ever(members: list[Variable], ahead: Mapping[str, set[str]], names: set[str]) -> list[str]:
+    """An `ever` that can see the present row must come after what it reads."""
+    parents = {}
+    for member in members:
+        assert member.expression is not None
+        tree = member.expression.tree
+        parents[member.name] = (names_now(tree, LOOKS_BACK) | (names_now(tree) - ahead[member.name])) & names
+    return in_order(parents)
+
+
+def _computes_with(node: Node, unit: str | None) -> bool:
+    blocks = {leaf for noise in node.walk() if isinstance(noise, BalancedNoise) for leaf in noise.walk()}
+    return any(isinstance(leaf, Column) and leaf.name == unit for leaf in node.walk() if leaf not in blocks)
