@@ -82,7 +82,7 @@ def _given(text: Any, values: Mapping[str, Any], positive: bool, within: tuple[f
     lower, upper = (0.0, np.inf) if positive else within
     if prior.upper <= lower or prior.lower >= upper:
         raise StudyError(f"{prior} leaves nothing of this parameter's range, which is {lower:g} to {upper:g}.")
-    return prior.within(lower, upper)
+    return prior.truncated(lower, upper)
 
 
 def define_priors(
