@@ -69,8 +69,8 @@ class Sheet:
             columns.append([cell + " " * (size - cell_len(cell)) for cell in (head, *cells)])
         return columns
 
-    def width(self) -> int:
-        return sum(cell_len(column[0]) + len(_GAP) for column in self.columns()) - len(_GAP)
+    def width(self, gap: str = _GAP) -> int:
+        return cell_len(gap.join(column[0] for column in self.columns()))
 
     def text(self, width: int = 80) -> str:
         """For a terminal. Columns that do not fit go on in a second table, and only then are long names cut."""
@@ -79,16 +79,16 @@ class Sheet:
             longest = longest * 3 // 4
             rows = [[*(shorten(cell, longest) for cell in row[: self.keys]), *row[self.keys :]] for row in self.rows]
             sheet = replace(self, header=[shorten(name, longest) for name in self.header], rows=rows)
-        columns = sheet.columns()
+        columns, gap = sheet.columns(), " " if sheet.width(" ") <= width < sheet.width() else _GAP
         parts = [columns[: self.keys]]
         for column in columns[self.keys :]:
-            if len(parts[-1]) > self.keys and cell_len(_GAP.join(c[0] for c in [*parts[-1], column])) > width:
+            if len(parts[-1]) > self.keys and cell_len(gap.join(c[0] for c in [*parts[-1], column])) > width:
                 parts.append(columns[: self.keys])
             parts[-1].append(column)
         tables = []
         for part in parts:
             ruled = [[head, "-" * cell_len(head), *cells] for head, *cells in part]
-            tables.append("\n".join(_GAP.join(row).rstrip() for row in zip(*ruled, strict=True)))
+            tables.append("\n".join(gap.join(row).rstrip() for row in zip(*ruled, strict=True)))
         caption, note = (textwrap.fill(printable(text), width) for text in (self.caption, self.note))
         return "\n".join(filter(None, (caption, "\n\n".join(tables), note)))
 

@@ -100,7 +100,7 @@ def brief(subject: Subject, flagged: xr.Dataset, *, labelled: bool, width: int |
             subject, rows = _worst_rows(subject, was_run(subject), _BRIEF_ROWS, _WORST_ROWS)
     table = sheet(subject, measures, labelled=labelled, flagged=flagged, rows=rows)
     for spare in ("rmse", "coverage_worst", "truth", "width"):
-        if width and table.width() > width:
+        if width and table.width("  " if spare == "rmse" else " ") > width:
             table = table.without(spare)
     return table
 
