@@ -103,9 +103,7 @@ class Results(Findings):
     def __getstate__(self) -> dict[str, Any]:
         """Open files cannot be pickled, so a copy holds the numbers themselves."""
         held = {name: {e: data.load() for e, data in getattr(self, name).items()} for name in ("summary", "replicates")}
-        source = _Source(self._source.folder, None, {})
-        source.plan = self._source.plan
-        return {**vars(self), **held, "fits": self.fits.load(), "_source": source}
+        return {**vars(self), **held, "fits": self.fits.load()}
 
 
 class _Source:
@@ -119,10 +117,13 @@ class _Source:
         with suppress(StudyError):
             self.plan = folder.plan(record) if record else b""
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_files": {}, "_index": None}
+
     def file(self, name: str) -> IO[bytes]:
         if name not in self._files:
             if not (self._record and self._index):
-                raise StudyError(f"{self.folder.shown / name} is missing.")
+                raise StudyError(f"{self.folder.shown / name} is not among these results.")
             file = tempfile.TemporaryFile()  # noqa: SIM115
             try:
                 export(self._record, self._index, {name: file})
