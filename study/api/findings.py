@@ -195,17 +195,13 @@ class Findings:
 
 def stored_labels(plan: "Plan", estimand: str) -> dict[str, Any]:
     """What a summary keeps, as JSON in its attribute `labels`, so that it can be shown without its plan."""
-    words, asked = dict(plan.spec.labels), plan.spec.estimands[estimand]
+    words = {name: name.replace("_", " ").capitalize() for name in plan.estimands if name.islower() and len(name) > 3}
     categories = {**plan.axes, "method": list(plan.methods), **plan.estimands[estimand].coords}
-    if not isinstance(votes := words.get(asked.probabilities or "", ""), str):
-        words["category"] = (
-            {**votes, "category": votes.get(asked.probabilities, asked.probabilities)}
-            if isinstance(votes, dict)
-            else votes
-        )
-    if any(isinstance(words.get(variable), list) for variable in asked.at):
+    if any(isinstance(label, list) for label in plan.spec.labels.values()):
         categories |= plan.process(plan.cells[0]).levels
-    return asdict(Labels.read(words, categories))
+    labels = Labels.read(words | plan.spec.labels, categories)
+    outcome = plan.spec.estimands[estimand].probabilities
+    return asdict(labels.alias("category", outcome) if outcome else labels)
 
 
 @dataclass(frozen=True)

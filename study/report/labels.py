@@ -7,7 +7,7 @@ from typing import Any
 from study.errors import StudyError
 from study.measures.definitions import MEASURES
 
-_OTHER_NAMES = {"truth": "Truth", "n_ok": "Good fits", "n_failed": "Failed fits"}
+_OTHER_NAMES = {"method": "Method", "selection": "Selection", "truth": "Truth", "n_ok": "Good fits", "n_failed": "Failed fits"}
 
 
 def level_text(value: Any) -> str:
@@ -37,6 +37,11 @@ class Labels:
             elif len(label) == len(categories.get(key, ())):
                 levels[key] = dict(zip(map(level_text, categories[key]), map(str, label), strict=True))
         return cls(names, levels)
+
+    def alias(self, key: str, other: str) -> "Labels":
+        """With `key` worded as `other` is, unless it has words of its own."""
+        levels = {key: self.levels[other]} if other in self.levels else {}
+        return Labels({key: self.name(other), **self.names}, {**levels, **self.levels})
 
     def name(self, key: Hashable) -> str:
         name = str(key)

@@ -28,6 +28,8 @@ _LOOK: dict[Any, Any] = {
     "font.size": 9,
     "figure.titlesize": 11,
     "figure.labelsize": 9.5,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.w_pad": 0.07,
     "axes.titlesize": 9.5,
     "axes.labelsize": 9.5,
     "axes.edgecolor": MUTED,

@@ -29,6 +29,7 @@ class Subject:
     labels: Labels = field(default_factory=Labels)
     own: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    narrowed: tuple[str, ...] = ()  # the dimensions of which levels have been left out
 
     @classmethod
     def of(cls, name: str, summary: xr.Dataset, load: Callable[[], xr.Dataset]) -> "Subject":
@@ -89,7 +90,11 @@ class Subject:
     def fixed(self) -> str:
         """What all that is shown has in common, leaving out what goes without saying."""
         single = {str(dim): x.values.item() for dim, x in self.summary.coords.items() if x.size == 1}
-        return ", ".join(self.labels.setting(*x) for x in single.items() if x != ("selection", "random") or self.notes)
+        return ", ".join(
+            f"method: {self.labels.level(dim, level)}" if dim == self.method else self.labels.setting(dim, level)
+            for dim, level in single.items()
+            if (dim, level) != ("selection", "random") or dim in self.narrowed
+        )
 
     def check_dim(self, dim: str) -> str:
         if dim not in self.dims:
@@ -103,11 +108,11 @@ class Subject:
             raise StudyError(f"{self.name} has no measure {name!r}. {suggest(name, self.measures)}")
         return name
 
-    def take(self, **positions: Sequence[int]) -> "Subject":
-        return replace(self, summary=self.summary.isel({dim: list(kept) for dim, kept in positions.items()}))
+    def take(self, positions: Mapping[str, Any]) -> "Subject":
+        return replace(self, summary=self.summary.isel(positions), narrowed=(*self.narrowed, *positions))
 
     def at(self, place: Place) -> "Subject":
-        return replace(self, summary=self.summary.isel({dim: [index] for dim, index in place.items()}))
+        return self.take({dim: [index] for dim, index in place.items()})
 
     def where(self, settings: Mapping[str, Any]) -> "Subject":
         """The part at the given level, or list of levels, of some dimensions."""
@@ -117,7 +122,7 @@ class Subject:
             kept[dim] = list(dict.fromkeys(position(self.summary, self.check_dim(dim), level) for level in levels))
             if not kept[dim]:
                 raise StudyError(f"No level of {dim} is given: name at least one.")
-        return replace(self, summary=self.summary.isel(kept))
+        return self.take(kept)
 
     def noting(self, note: str) -> "Subject":
         return replace(self, notes=(*self.notes, note))
@@ -128,8 +133,7 @@ class Subject:
         for dim, most in limits.items():
             if (size := self.size(dim)) > most:
                 kept = np.linspace(0, size - 1, most).round().astype(int) if most > 1 else [size // 2]
-                subject = replace(subject, summary=subject.summary.isel({dim: kept}))
-                subject = subject.noting(f"{most} of {size} levels of {self.labels.name(dim)}")
+                subject = subject.take({dim: kept}).noting(f"{most} of {size} levels of {self.labels.name(dim)}")
         return subject
 
     def within(self, dims: Sequence[str], most: int) -> "Subject":
@@ -149,7 +153,7 @@ class Subject:
         good, failed = (self.summary[name].sum(others).values for name in ("n_ok", "n_failed"))
         if not good.any():
             return self
-        subject = replace(self, summary=self.summary.isel({self.method: good > 0}))
+        subject = self.take({self.method: good > 0})
         lost = [self.describe({self.method: int(at)}) for at in np.flatnonzero((good == 0) & (failed > 0))]
         return subject.noting(f"every fit of {', '.join(lost)} failed") if lost else subject
 

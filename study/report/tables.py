@@ -116,7 +116,7 @@ def faults(subject: Subject, flagged: xr.Dataset) -> Sheet | None:
 
 def _worst_rows(subject: Subject, among: np.ndarray, most: int, kept: int) -> tuple[Subject, np.ndarray]:
     """Each cell's worst point; past `most` of those, the `kept` worst."""
-    badness, words = _badness(subject)
+    badness, words = badness_of(subject)
     badness = np.where(among, np.nan_to_num(badness, nan=-1.0), -np.inf)
     points = subject.size(*subject.own)
     rows = np.arange(0, badness.size, points) + badness.reshape(-1, points).argmax(1)
@@ -129,10 +129,12 @@ def _worst_rows(subject: Subject, among: np.ndarray, most: int, kept: int) -> tu
     return subject, rows
 
 
-def _badness(subject: Subject) -> tuple[np.ndarray, str]:
+def badness_of(subject: Subject) -> tuple[np.ndarray, str]:
     """How poor each place is, in C order, and the words for the poorest."""
     if subject.has("coverage"):
-        return abs(flat(subject, subject.summary["coverage"]) - subject.level), "worst coverage"
+        bias = flat(subject, subject.summary.get("bias", subject.summary["coverage"]))
+        ties = 1e-9 * np.arctan(np.nan_to_num(abs(bias)))  # as at 0%, go to the larger bias
+        return abs(flat(subject, subject.summary["coverage"]) - subject.level) + ties, "worst coverage"
     measure = next((name for name in ("bias", "power", "n_failed") if subject.has(name)), None) or subject.measures[0]
     return abs(flat(subject, subject.summary[measure])), f"largest {measure}"
 

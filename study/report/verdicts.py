@@ -7,7 +7,7 @@ import xarray as xr
 
 from study.report.digits import number, with_error
 from study.report.subject import Place, Subject
-from study.report.tables import flat, was_run
+from study.report.tables import badness_of, flat, was_run
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _by_cell(part: Subject, variable: xr.DataArray) -> np.ndarray:
 def _fault(part: Subject, measure: str, marks: np.ndarray) -> str:
     value, error = (flat(part, part.summary[name]) for name in (measure, f"{measure}_mcse"))
     gap = np.where(marks.ravel() == 1, value - (part.ideal(measure) or 0), np.nan)
-    worst = int(np.nanargmax(abs(gap)))
+    worst = int(np.nanargmax(np.where(np.isnan(gap), gap, badness_of(part)[0] if measure == "coverage" else abs(gap))))
     if measure == "coverage":
         side = "too low" if np.nanmax(gap) < 0 else "too high" if np.nanmin(gap) > 0 else "off"
         opening, amount = f"Coverage is {side}", f"{number(100 * value[worst], 100 * error[worst])}%"

@@ -109,7 +109,8 @@ def series(subject: Subject, dims: Sequence[str]) -> list[tuple[Place, dict[str,
     split = len(dims) > 1 and subject.size(*dims[1:]) <= len(dashes)
     each = subject.size(*dims[1:]) if split else 1
     palette = colours(subject.size(*dims) // each)
-    widths = np.linspace(2.3, 1.1, len(palette)) if len(palette) > 1 else [1.7]  # so that equal lines all show
+    # Methods often agree exactly, so each is drawn thinner than the one beneath it.
+    widths = np.linspace(*(2.2, 1.2) if subject.method in dims[:1] else (1.7, 1.7), len(palette))
     lines = []
     for index, place in enumerate(subject.places(dims)):
         colour, dash = divmod(index, each)
