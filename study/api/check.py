@@ -18,6 +18,8 @@ from study.plan.description import Description, describe
 from study.plan.grid import Cell
 from study.plan.inputs import Source
 from study.plan.plan import Plan, bind
+from study.report.labels import Labels
+from study.report.sheet import Sheet
 from study.api import checkup
 
 if TYPE_CHECKING:
@@ -85,6 +87,9 @@ class Check:
         frame.index = pd.MultiIndex.from_tuples(frame.index, names=["variable", "statistic"])
         return frame[(frame.index.get_level_values(1) != "missing") | frame.any(axis=1)]
 
+    def samples_sheet(self, labels: Labels) -> Sheet:
+        return checkup.samples(self.samples, self._setting(self._groups[-1][0]), labels)
+
     @cached_property
     def bias(self) -> pd.DataFrame:
         """Each method's `bias` in large samples, of size `n`: the part that a simple random sample would have too
@@ -112,7 +117,6 @@ class Check:
 
     def dag(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         from study.report.design import draw_dag
-        from study.report.labels import Labels
         from study.report.style import save
 
         names = {name: label for name, label in self.plan.spec.labels.items() if isinstance(label, str)}
@@ -126,7 +130,7 @@ class Check:
         plan, count = self.plan, len(self._groups)
         some = f"Of the grid's {count:,} settings of the parameters, {_SETTINGS} are shown." * (count > _SETTINGS)
         yield checkup.design(plan, self.description, width)
-        yield checkup.samples(self.samples, self._setting(self._groups[-1][0]), width)
+        yield self.samples_sheet(Labels()).text(width).rstrip("\n") + "\n"
         if plan.estimands:
             yield checkup.truths(self.truths, some, width)
         if not (plan.methods and plan.estimands):

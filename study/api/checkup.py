@@ -13,6 +13,7 @@ from study.plan.description import Description
 from study.plan.forecast import Cost, spread
 from study.plan.plan import Plan
 from study.report.digits import number, with_error
+from study.report.labels import Labels
 from study.report.sheet import Sheet, printable
 
 _QUANTITIES = 3  # shown of an estimand that has more than _ALL_QUANTITIES
@@ -65,34 +66,40 @@ def design(plan: Plan, found: Description, width: int) -> str:
     return "\n".join(filter(None, parts))
 
 
-def samples(frame: pd.DataFrame, setting: Mapping[str, Any], width: int) -> str:
+def samples(frame: pd.DataFrame, setting: Mapping[str, Any], labels: Labels) -> Sheet:
     rows = []
+    sds = {variable: sd for (variable, statistic), sd in frame.max(axis=1).items() if statistic == "sd"}
     for (variable, statistic), values in zip(frame.index, frame.to_numpy(), strict=True):
         if statistic in ("mean", "sd"):
-            texts = [number(value, frame.loc[variable, "sd"].max() / 30) for value in values]
+            texts = [number(value, sds[variable] / 30) for value in values]
         else:
             texts = [f"{100 * value:.1f}%" for value in values]
-        rows.append([variable, statistic, *texts])
-    where = ", ".join(f"{dim} = {level}" for dim, level in setting.items())
-    caption = "The population and each scheme's samples" + f", at {where}" * bool(where)
-    return Sheet(caption, ["variable", "", *frame.columns], rows, 2).text(width).rstrip("\n") + "\n"
+        shown = f"= {labels.level(variable, statistic[2:])}" if statistic.startswith("= ") else statistic
+        rows.append([labels.name(variable), shown, *texts])
+    where = ", ".join(labels.setting(dim, level) for dim, level in setting.items())
+    header = ["variable", "", "population", *(labels.level("selection", scheme) for scheme in frame.columns[1:])]
+    return Sheet("The population and each scheme's samples" + f", at {where}" * bool(where), header, rows, 2)
 
 
 def _sheet(caption: str, frame: pd.DataFrame, numbers: Mapping[str, list[str]], notes: list[str], width: int) -> str:
     """The columns up to `at` say what a row is about. Of a long curve, only the ends and the middle are shown."""
-    keys = list(frame.columns[: frame.columns.get_loc("at") + 1])
-    kept = []
-    for group in frame.groupby(keys[:-1], sort=False).indices.values():
-        kept += list(group) if len(group) <= _ALL_QUANTITIES else spread(list(group), _QUANTITIES)
-    if len(kept) < len(frame):
+    *keys, _, _ = frame.columns[: frame.columns.get_loc("at") + 1]
+    rows = []
+    for group in frame.groupby([*keys, "estimand"], sort=False).indices.values():
+        for i in group if len(group) <= _ALL_QUANTITIES else spread(list(group), _QUANTITIES):
+            rows.append((i, frame.iloc[i]))
+    if len(rows) < len(frame):
         notes = [*notes, f"Long curves are shown at {_QUANTITIES} points; study.check returns all."]
-    keys = [key for key in keys if key != "at" or frame["at"].any()]
-    rows = [
-        [*(level_name(frame[key].iloc[i]) for key in keys), *(each[i] for each in numbers.values())]
-        for i in sorted(kept)
+    keys = [key for key in keys if key != "selection"]
+    cells = [
+        [*(level_name(row[key]) for key in keys), f"{row['estimand']} {row['at'].replace(' = ', '=')}".strip()]
+        + [each[i] for each in numbers.values()]
+        for i, row in sorted(rows, key=lambda pair: pair[0])
     ]
     return (
-        Sheet(caption, [*keys, *numbers], rows, len(keys), " ".join(filter(None, notes))).text(width).rstrip("\n")
+        Sheet(caption, [*keys, "estimand", *numbers], cells, len(keys) + 1, " ".join(filter(None, notes)))
+        .text(width)
+        .rstrip("\n")
         + "\n"
     )
 
@@ -112,20 +119,17 @@ def truths(frame: pd.DataFrame, note: str, width: int) -> str:
 
 
 def bias(frame: pd.DataFrame, note: str, width: int) -> str:
-    columns = {"bias": "bias"}
-    if frame["bias_selection"].any():
-        columns |= {"bias_random": "if random", "bias_selection": "from selection"}
-    numbers = {
-        title: [
-            with_error(value, error) if value or error else "0"
-            for value, error in zip(frame[name], frame[f"{name}_mcse"], strict=True)
-        ]
-        for name, title in columns.items()
-    }
-    sizes = f"{frame['n'].min():,}" + f" to {frame['n'].max():,}" * (frame["n"].nunique() > 1)
-    parts = "A simple random sample would have the part 'if random' too." * (len(columns) > 1)
-    notes = ["Monte Carlo errors are in brackets.", parts, note]
-    return _sheet(f"Bias in large samples (n = {sizes})", frame, numbers, notes, width)
+    """A table for each scheme."""
+    tables = []
+    for scheme, part in frame.groupby("selection", sort=False):
+        numbers, notes = {"bias": list(map(with_error, part["bias"], part["bias_mcse"]))}, [note]
+        if part["bias_selection"].any():
+            for name, title in (("bias_random", "random"), ("bias_selection", "added")):
+                numbers[title] = list(map(number, part[name], part[f"{name}_mcse"]))
+            notes.append("A simple random sample would have the part 'random' too; selection has 'added' the rest.")
+        sizes = f"{part['n'].min():,}" + f" to {part['n'].max():,}" * (part["n"].nunique() > 1)
+        tables.append(_sheet(f"Bias (Monte Carlo error) under {scheme}, at n = {sizes}", part, numbers, notes, width))
+    return "\n".join(tables)
 
 
 def _duration(seconds: float) -> str:

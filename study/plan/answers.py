@@ -27,15 +27,6 @@ class Answers:
         estimates = {name: _join([block.estimates[name] for block in blocks], counts) for name in blocks[0].estimates}
         return cls(_join([block.fits for block in blocks], counts), estimates)
 
-    def fail(self, which: Any, reason: str) -> None:
-        """Mark those of the fits at `which` that have not failed already."""
-        chosen = np.arange(len(self.fits["status"]))[which]
-        chosen = chosen[self.fits["status"][chosen] == "ok"]
-        self.fits["status"][chosen], self.fits["reason"][chosen] = "failed", reason
-        for fields in self.estimates.values():
-            for name in fields.keys() - {"truth"}:
-                fields[name][chosen] = np.nan
-
 
 def texts(count: int, text: str = "") -> NDArray[Any]:
     return np.array([text], dtype=object).repeat(count)

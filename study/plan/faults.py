@@ -253,6 +253,13 @@ def _sound_estimands(setting: Setting, findings: _Findings) -> dict[str, Estiman
         names = [name for name in names if name not in faulty] if faulty else []
 
 
+def _follows_draws(setting: Setting, method: str) -> bool:
+    if not setting.has_bound(method):
+        return False
+    bound = setting.method(method)
+    return bound.follows_draws or setting.process.follows_drawn(bound.variables)
+
+
 def _check_answers(setting: Setting, first: Setting, findings: _Findings, is_whole: bool) -> None:
     spec, cell, obstacles = setting.inputs.spec, setting.cell, dict[str, dict[str, str | None]]()
     for name in spec.methods:
@@ -270,6 +277,12 @@ def _check_answers(setting: Setting, first: Setting, findings: _Findings, is_who
                 )
             if why := obstacles.get(estimand.truth_method or "", {}).get(name):
                 problems.add(f"estimands.{name}.truth", f"the method {estimand.truth_method} cannot give it: {why}")
+            if estimand.truth_method and (estimand.over == "sample" or _follows_draws(setting, estimand.truth_method)):
+                problems.add(
+                    f"estimands.{name}.truth",
+                    "a method's value is that in one whole population, so it cannot follow a drawn parameter or "
+                    "each sample. State the truth, or vary the parameter in the grid.",
+                )
             asked = {m: found[name] for m, found in obstacles.items() if name in (spec.methods[m].estimands or [name])}
             if is_whole and obstacles and all(asked.values()) and not any(spec.methods[m].estimands for m in asked):
                 whys = " ".join(f"Not {method}: {why}" for method, why in list(asked.items())[:3])

@@ -50,6 +50,10 @@ class FormulaMethod:
         problems.raise_any()
         self._estimators: dict[tuple[str, ...], Estimator] = {}
 
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.model.variables
+
     def _define(self, parameters: Mapping[str, Any]) -> Model:
         method, process, problems = self.method, self._process, Problems()
         assert method.formula is not None

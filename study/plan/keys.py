@@ -1,6 +1,6 @@
 """Hashes of exactly what a cell's numbers depend on, under which they are stored.
 
-The names of schemes, methods and parameters are not among those things, nor are the variables that a method neither
+The names of schemes and methods are not among those things, nor are the expressions of variables that a method neither
 reads nor is selected by: each variable has a random stream of its own.
 """
 
@@ -63,7 +63,14 @@ def _sample(setting: "Setting", seen: Collection[str]) -> list[Any]:
     names = {*seen, scheme.by or ""}.union(*(each.names for each in (weight, shares, *observed.values()) if each))
     selection = [weight and resolved(weight), scheme.by, shares and resolved(shares)]
     masks = {name: resolved(expression) for name, expression in observed.items()}
-    return [_process(setting, names), setting.cell.n, selection, masks]
+    return [
+        _process(setting, names),
+        setting.cell.n,
+        selection,
+        masks,
+        setting.process.key,
+        weight and weight.canonical,
+    ]
 
 
 def _factor(setting: "Setting", factor: Factor) -> list[Any]:
@@ -102,13 +109,8 @@ def _analysis(setting: "Setting", name: str) -> list[Any]:
     ]
 
 
-def _seen(setting: "Setting", name: str) -> Collection[str]:
-    bound = setting.method(name)
-    return bound.model.variables if isinstance(bound, FormulaMethod) else setting.process.visible
-
-
 def fit_key(setting: "Setting", method: str) -> str:
-    return digest(_sample(setting, _seen(setting, method)), _analysis(setting, method))
+    return digest(_sample(setting, setting.method(method).variables), _analysis(setting, method))
 
 
 def _question(setting: "Setting", method: str, estimand: Estimand) -> list[Any]:
@@ -130,10 +132,11 @@ def truth_key(setting: "Setting", name: str) -> str:
         parts.append(setting.parameters.resolved(estimand.truth))
     elif method := estimand.truth_method:
         parts += [
-            _process(setting, _seen(setting, method)),
+            _process(setting, setting.method(method).variables),
             _analysis(setting, method),
             _question(setting, method, estimand),
         ]
+        parts.append(setting.process.key if setting.process.finite else None)
     elif estimand.expression is not None:
         parts += [
             setting.parameters.resolved(estimand.expression),

@@ -47,8 +47,8 @@ def _texts(spec: Spec) -> Iterator[Any]:
     for method in spec.methods.values():
         yield from method_texts(method).values()
     for estimand in spec.estimands.values():
-        yield estimand.expression
-        yield from map(as_text, [estimand.truth, *estimand.at.values(), *(estimand.versus or {}).values()])
+        given = [estimand.expression, estimand.truth, *estimand.at.values(), *(estimand.versus or {}).values()]
+        yield from (as_text(each) for each in given if isinstance(each, str | list))
 
 
 def _parsed(texts: Iterable[Any]) -> Iterator[Expression]:

@@ -76,8 +76,13 @@ class OwnMethod:
     call: Call
     parameters: Mapping[str, Any]
     estimands: Mapping[str, Estimand]
+    variables: tuple[str, ...]
     level: float
     key: int
+
+    @property
+    def follows_draws(self) -> bool:
+        return not self.call.parameters <= self.parameters.keys()
 
     def answer(self, block: Block, wanted: Mapping[str, Estimand], strict: bool = False) -> Answers:
         """All of its estimands are read, so that whether a fit fails does not depend on which are wanted."""

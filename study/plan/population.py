@@ -16,7 +16,7 @@ from study.engines.settings import cluster_of
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import called, parse
-from study.plan import mentions
+from study.plan import grid, mentions
 from study.spec.schema import READING_KEYS, Spec
 
 
@@ -66,7 +66,7 @@ def _is_labels(spec: Spec, name: str) -> bool:
 
 
 def _convert(frame: pd.DataFrame, spec: Spec) -> Table:
-    taken = {*spec.variables, *spec.parameters, *spec.grid}
+    taken = {*spec.variables, *grid.places(spec)}
     named = _present(frame, mentions.variables(spec) - taken)
     formulas = mentions.formulas(spec, list(map(str, frame.columns)))
     outcomes = {formulas[name].outcome.label: spec.methods[name] for name in formulas}
@@ -82,7 +82,9 @@ def _convert(frame: pd.DataFrame, spec: Spec) -> Table:
     table = from_frame(frame, needed, categories, ordinal=counted, labels=labels)
 
     columns, levels = dict(table.columns), dict(table.levels)
-    if mentions.sees_everything(spec):
+    # A name that is no column is a fault, and its message should suggest one.
+    asked = mentions.variables(spec.model_copy(update={"estimands": {}})) - {"design"}
+    if mentions.sees_everything(spec) or asked - {*taken, *named}:
         for name in frame.columns.difference([*taken, *(find_column(frame, name).name for name in needed)], sort=False):
             with suppress(StudyError):
                 extra = from_frame(frame, [name])

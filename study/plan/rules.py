@@ -14,7 +14,8 @@ from study.spec.schema import MODEL_KEYS, Method, Spec
 # A dimension cannot share its name with another, or with a variable of the results. A test holds these to the results.
 RESULT_NAMES = frozenset(
     """selection method replicate estimand measure estimate sd lower upper truth truth_error status n_ok n_failed n_not_run
-    bias relative_bias median_bias empirical_se model_se model_se_error precision_gain mse rmse coverage coverage_worst
+    bias relative_bias median_bias empirical_se model_se model_se_error precision_gain mse rmse mean_estimate mean_lower mean_upper
+    coverage coverage_worst
     coverage_best bias_eliminated_coverage miss_left miss_right width interval_score power engine reason warning traceback
     n_used points ess pareto_k error shortcut_error rhat divergences chains log_likelihood""".split()  # noqa: SIM905
 )

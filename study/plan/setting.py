@@ -106,7 +106,7 @@ class Setting:
             call = inspect_call(self.inputs.functions[f"methods.{name}.{kind}"], method.options, list(self.parameters))
         problems.raise_any()
         asked = {each: self.estimands[each] for each in method.estimands or self.estimands if each in self.estimands}
-        return OwnMethod(method, call, self.parameters.fixed, asked, spec.level, key)
+        return OwnMethod(method, call, self.parameters.fixed, asked, process.visible, spec.level, key)
 
     def obstacle(self, method: str, estimand: str) -> str | None:
         """Why a method cannot answer an estimand, if it cannot."""
@@ -146,8 +146,10 @@ class Setting:
             answers = found[method] = self.method(method).answer(
                 block, {name: self.estimands[name] for name in names}, strict
             )
-            for name in truths.keys() & answers.estimates.keys():
-                answers.estimates[name]["truth"] = truths[name]
+            for name, fields in answers.estimates.items():
+                fields |= {"truth": truths[name]} if name in truths else {}
+                for dim in {"df", "p"} & {*self.cell.coords, *self.estimands[name].dims}:
+                    fields.pop(dim, None)  # A dimension may have these names, since no measure needs them here.
         return found
 
 

@@ -9,6 +9,7 @@ from study.errors import StudyError
 from study.estimands.truth import Truth
 from study.plan.block import Block
 from study.plan.formula import FormulaMethod
+from study.process.process import Process
 from study.streams import stream_key
 
 if TYPE_CHECKING:
@@ -20,23 +21,26 @@ _FEWER_ROWS = 25_000  # for the others, which may be far slower
 _DRAWS = 100_000  # so that the Monte Carlo error of a fit to a whole file is a 300th of its posterior SD
 
 
+def _units(process: Process, rows: int) -> int:
+    """How many units have about that many rows."""
+    return rows if process.unit is None else max(rows * 64 // process.generate(64, 0).table.rows, 100)
+
+
 def whole_population(setting: "Setting", method: str, estimand: str) -> Truth:
     """A file's rows are fitted once. Simulated ones are fitted in several large parts, with nothing missing."""
     process, bound = setting.process, setting.method(method)
     options = {}
     is_quick = isinstance(bound, FormulaMethod) and not bound.model.groups
-    seen = bound.model.variables if isinstance(bound, FormulaMethod) else process.visible
-    is_fixed = process.file is not None and set(seen) <= set(process.file.columns)
+    is_fixed = process.file is not None and set(bound.variables) <= set(process.file.columns)
     if isinstance(bound, FormulaMethod) and is_quick and bound.settings.engine in ("auto", "pymc", "laplace"):
         options = {"engine": "auto", "draws": _DRAWS if is_fixed else 1000}
-    values = []
+    values, key = [], stream_key(process.seed, "whole")
     for part in range(1 if is_fixed else _PARTS):
         if process.file is not None:
             rows = process.population(part).table
         else:
-            size = max((_ROWS if is_quick else _FEWER_ROWS) * setting.cell.n // setting.sampler.rows, setting.cell.n)
-            rows = process.generate(int(size), stream_key(setting.inputs.spec.seed, "whole"), np.array([part])).table
-        table = Table({name: rows.columns[name] for name in seen}, rows.levels, rows.starts)
+            rows = process.generate(_units(process, _ROWS if is_quick else _FEWER_ROWS), key, [part]).table
+        table = Table({name: rows.columns[name] for name in bound.variables}, rows.levels, rows.starts)
         block = Block(table, np.array([part]), {}, lambda size=table.rows: np.ones(size))  # type: ignore[misc]
         answers = bound.answer(block, {estimand: setting.estimands[estimand]}, **options)
         values.append(answers.estimates[estimand]["estimate"][0])

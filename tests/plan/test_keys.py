@@ -1,0 +1,139 @@
+"""A key changes when the numbers stored under it would, and only then."""
+
+import numpy as np
+import pytest
+
+from study.plan.plan import bind
+from tests.plan.studies import LINE, edited
+
+BASE = edited(
+    LINE,
+    parameters={"b": 0.5, "scale": 2, "idle": 1},
+    variables__Z="bernoulli(0.5)",
+    selection={"keen": {"weight": "logistic(Y)"}},
+    methods__bayes={"formula": "Y ~ X", "priors": {"b": "normal(0, scale)"}},
+    methods__wide={"formula": "Y ~ X + Z", "engine": "mle"},
+)
+ALL = {"ols", "bayes", "wide"}
+
+
+def outcome(spec):
+    plan = bind(spec)
+    cell = plan.cell(n=30)
+    answers = plan.compute(cell, ALL, np.arange(3))
+    numbers = {m: np.hstack([answers[m].estimates["slope"][f] for f in ("estimate", "lower")]) for m in ALL}
+    return {m: plan.key(cell, m, "slope") for m in ALL}, numbers
+
+
+@pytest.mark.parametrize(
+    ("change", "recomputed"),
+    [
+        ({"title": "Other", "labels__X": "Dose", "replications": 7, "timeout": 5}, set()),
+        ({"variables": dict(reversed(BASE["variables"].items()))}, set()),
+        ({"variables__Y": "normal( (b * X),1.0 )", "parameters__scale": 2.0, "grid__n": [30.0]}, set()),
+        ({"methods__ols__formula": "Y~1+X", "methods__ols__family": "gaussian", "methods__ols__se": "model"}, set()),
+        ({"methods__bayes__priors__b": "normal(0, 2)"}, set()),
+        ({"parameters__b": "1 / 2", "parameters__idle": 9}, set()),
+        ({"selection": {"renamed": {"weight": "logistic( Y )"}, "random": {}}, "grid__n": [10, 30]}, set()),
+        ({"grid__b": [0.5, 1]}, set()),
+        ({"estimands__level": {"mean": "Y"}, "methods__more": {"formula": "Y ~ 1"}}, set()),
+        ({"estimands__slope__truth": 0.4}, set()),
+        ({"variables__W": "normal(Y, 1)"}, set()),
+        ({"parameters__scale": 0.1}, {"bayes"}),
+        ({"methods__bayes__estimate": "mean"}, {"bayes"}),
+        ({"methods__bayes__draws": 8000}, {"bayes"}),
+        ({"methods__ols__se": "robust"}, {"ols"}),
+        ({"methods__ols__weights": "design"}, {"ols"}),
+        ({"variables__Z": "bernoulli(0.3)"}, {"wide"}),
+        ({"observed__Z": "X < 1"}, {"wide"}),
+        ({"variables__X": "normal(0, 2)"}, ALL),
+        ({"parameters__b": 0.6}, ALL),
+        ({"variables__W": "normal(idle, 1)"}, ALL),
+        ({"selection__keen__weight": "logistic(2*Y)"}, ALL),
+        ({"population__size": 5000}, ALL),
+        ({"seed": 6}, ALL),
+        ({"level": 0.9}, ALL),
+    ],
+)
+def test_keys_follow_the_numbers(change, recomputed):
+    (keys, numbers), (new_keys, new_numbers) = outcome(BASE), outcome(edited(BASE, **change))
+    assert {m for m in ALL if not np.array_equal(numbers[m], new_numbers[m])} == recomputed
+    assert {m for m in ALL if keys[m] != new_keys[m]} == recomputed
+
+
+def test_a_parameter_of_a_prior_leaves_the_data_alone():
+    plan = bind(edited(BASE, grid__scale=[0.1, 10]))
+    assert plan.simulate(plan.cells[0], 3).equals(plan.simulate(plan.cells[1], 3))
+    assert plan.key(plan.cells[0], "ols") == plan.key(plan.cells[1], "ols")
+
+
+def test_a_truth_is_keyed_by_the_process_alone():
+    spec = edited(BASE, estimands__level={"mean": "Y", "at": {"X": 2}}, grid={"n": [10, 30], "b": [0.5, 1]})
+    plan = bind(spec)
+    assert [plan.truth(cell, "level").value[0] for cell in plan.cells] == [1, 2, 1, 2]
+    assert len({plan.truth_key(cell, "level") for cell in plan.cells}) == 2
+
+
+def test_a_truth_that_varies_is_part_of_the_estimates_key():
+    drawn = edited(LINE, parameters__b={"draw": "normal(0, 1)"})
+    plans = [bind(drawn), bind(edited(drawn, estimands__slope__truth="2*b"))]
+    assert len({plan.key(plan.cells[0], "ols") for plan in plans}) == 1
+    assert len({plan.key(plan.cells[0], "ols", "slope") for plan in plans}) == 2
+
+
+CODE = '''"""Methods."""
+import numpy as np
+from shrinking import shrink
+
+OFFSET = 0.0
+TABLE = np.loadtxt(__file__.replace("mine.py", "table.txt"))
+
+def centre(y):
+    return y.mean() + OFFSET + TABLE[0]
+
+def mine(data):
+    """The mean."""
+    return {"slope": {"estimate": shrink(centre(data.Y))}}
+
+def other(data):
+    return 1
+'''
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "changes"),
+    [
+        ("mine.py", "The mean.", "An average.", False),
+        ("mine.py", "def mine(data):", "# A note\n\ndef mine( data ):", False),
+        ("mine.py", "return 1", "return 2\nif __name__ == '__main__':\n    print(other(0))", False),
+        ("mine.py", "y.mean()", "y.median()", True),
+        ("mine.py", "OFFSET = 0.0", "OFFSET = 0.5", True),
+        ("mine.py", "def other", "TABLE[0] = 3\ndef other", True),
+        ("shrinking.py", "0.9", "0.8", True),
+        ("shrinking.py", "0.9", "0.9  # a little", False),
+        ("table.txt", "1", "2", True),
+    ],
+)
+def test_a_functions_key_follows_what_it_reaches(tmp_path, file, old, new, changes):
+    files = {"mine.py": CODE, "shrinking.py": "def shrink(x):\n    return x * 0.9\n", "table.txt": "1 5"}
+    found = []
+    for texts in (files, files | {file: files[file].replace(old, new)}):
+        for name, text in texts.items():
+            (tmp_path / name).write_text(text)
+        plan = bind(edited(LINE, methods={"mine": {"function": f"{tmp_path}/mine.py:mine"}}))
+        answers = plan.compute(plan.cells[0], ["mine"], [0], strict=True)["mine"]
+        found.append((plan.key(plan.cells[0], "mine"), answers.estimates["slope"]["estimate"].item()))
+    assert [before != after for before, after in zip(*found, strict=True)] == [changes, changes]
+
+
+def test_a_notebooks_function_is_keyed_by_its_code_and_the_values_that_it_reads():
+    def key(source, **options):
+        names = {"__name__": "__main__"}
+        exec(source, names)
+        plan = bind(edited(LINE, methods={"mine": {"function": names["f"], "options": options}}))
+        return plan.key(plan.cells[0], "mine")
+
+    source = "import numpy as np\nA = np.ones(3)\ndef g(x): return x + A[0]\ndef f(data, k=1): return g(k)"
+    assert key(source) == key(f"\n\nunused = 1  # moved\n{source}")
+    changed = [source.replace("ones", "zeros"), source.replace("x +", "x -"), source.replace("k=1", "k=2")]
+    assert len({key(source), key(source, k=3), key(source, k=np.arange(2)), *map(key, changed)}) == 6
