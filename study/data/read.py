@@ -31,7 +31,7 @@ _TYPED = {".parquet": pd.read_parquet, ".pq": pd.read_parquet, ".dta": pd.read_s
 _UNREAD = (".sav", ".rds", ".rda", ".rdata", ".sas7bdat", ".zip", ".json", ".pdf", ".numbers")
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totale|mean|average):?", re.IGNORECASE)
 _END = "\ufffe"  # not a character: as a last line it shows whether a quotation was still open
-_CHUNK_CELLS = 100_000
+_CHUNK_ROWS = 500  # with 20,000 alive at once, the garbage collector took half of the time
 
 
 def option(name: str, value: object) -> str:
@@ -212,13 +212,14 @@ def _cells(
     kept = [column for column, name in enumerate(names) if name]
     parts: list[list[pa.Array]] = [[pa.array([], pa.string())] for _ in kept]
     values = body()
-    while chunk := list(islice(values, _CHUNK_CELLS // max(width, 1) + 1)):
+    while chunk := list(islice(values, _CHUNK_ROWS)):
         if len(numbers) * width > FILE_CELLS:
             raise StudyError(f"{path} has over {FILE_CELLS:,} cells, the limit. Keep only the columns you need.")
         columns = list(zip(*chunk, strict=False))
         for part, column in zip(parts, kept, strict=True):
-            part.append(pc.utf8_trim_whitespace(pa.array(columns[column], pa.string())))
-    return numbers, [names[column] for column in kept], [pa.concat_arrays(part) for part in parts]
+            part.append(pa.array(columns[column], pa.string()))
+    texts = [pc.utf8_trim_whitespace(pa.concat_arrays(part)) for part in parts]
+    return numbers, [names[column] for column in kept], texts
 
 
 def _typed(
