@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import log_ndtr, logit
 
 from study.errors import StudyError, suggest
 from study.posterior.density import Density, density_at
@@ -15,6 +16,7 @@ SCALES = {
     "jeffreys": ((3, "anecdotal"), (10, "moderate"), (30, "strong"), (100, "very strong"), (math.inf, "extreme")),
     "raftery": ((3, "weak"), (20, "positive"), (150, "strong"), (math.inf, "very strong")),
 }
+_ROUGH = "extrapolated beyond the draws as if they were normal, so its size is rough"
 _SMOOTHING = 0.01  # the bias of a local density, at the peak of a Cauchy; more draws do not remove it
 
 
@@ -43,21 +45,28 @@ def against_point(x: Floats, posterior: Weighted, prior: Density, point: float) 
     if not math.isfinite(prior.log) or prior.extrapolated:
         return Evidence(math.nan, math.nan, f"its prior density at {point:g} is nil or infinite; test an interval")
     density = density_at(x, posterior, point)
-    note = "extrapolated beyond the draws as if they were normal, so its size is rough" if density.extrapolated else ""
+    note = _ROUGH if density.extrapolated else ""
     return Evidence(prior.log - density.log, math.hypot(prior.error, density.error, _SMOOTHING), note)
 
 
-def against_region(inside: np.ndarray, posterior: Weighted, prior_share: float, prior_error: float) -> Evidence:
-    """The posterior odds of lying outside a region over the prior odds. `inside` marks the posterior's draws."""
+def against_region(
+    x: Floats, posterior: Weighted, region: tuple[float, float], prior_share: float, prior_error: float
+) -> Evidence:
+    """The posterior odds of lying outside a region over the prior odds."""
     if not 0 < prior_share < 1:
         amount = "all" if prior_share else "none"
         return Evidence(math.nan, math.nan, f"its prior has {amount} of its mass in the null; choose another")
-    share, least, note = posterior.share(inside), posterior.resolution, ""
-    if not least <= share <= 1 - least:
-        note = f"{'at least' if share < 0.5 else 'at most'} this: too few draws lie on one side to say more"
-        share = min(max(share, least), 1 - least)
-    with np.errstate(divide="ignore"):
-        log = np.log(max(1 - share, 0)) - np.log(share) - math.log((1 - prior_share) / prior_share)
-    own = posterior.mean_error(inside) / (share * (1 - share)) if 0 < share < 1 else 0.0
-    error = math.hypot(own, prior_error / (prior_share * (1 - prior_share)))
-    return Evidence(float(log), math.nan if note else error, note)
+    inside, prior_odds = (region[0] <= x) & (x <= region[1]), -logit(prior_share)
+    share, least = posterior.share(inside), posterior.resolution
+    if min(share, 1 - share) >= least:
+        own = posterior.mean_error(inside) / (share * (1 - share)) if 0 < share < 1 else 0.0
+        return Evidence(-logit(share) - prior_odds, math.hypot(own, prior_error / (prior_share * (1 - prior_share))))
+    mean, sd = posterior.describe(x[None], [])[0]
+    low, high = (np.array(region) - mean) / sd
+    if share < 0.5:
+        near, far = (high, low) if high < -low else (-low, -high)
+        rare = log_ndtr(near) + np.log1p(-np.exp(log_ndtr(far) - log_ndtr(near)))
+    else:
+        rare = np.logaddexp(log_ndtr(low), log_ndtr(-high))
+    rare = min(rare, math.log(least))
+    return Evidence((-rare if share < 0.5 else rare) - prior_odds, math.nan, _ROUGH)

@@ -110,7 +110,7 @@ def _factor_text(log: float, error: float) -> str:
         return number(math.exp(log))
     if error < 0.25 and abs(log) < 700:
         return with_error(math.exp(log), math.exp(log) * error)
-    return f"{math.exp(log):.1g}" if abs(log) < 9 else f"1e{log / math.log(10):.0f}"
+    return number(float(f"{math.exp(log):.1g}")) if abs(log) < 9 else f"1e{log / math.log(10):.0f}"
 
 
 def index_sheet(table: pd.DataFrame, caption: str, resolution: float) -> Sheet:

@@ -75,7 +75,7 @@ def test_what_the_draws_cannot_show_is_said(votes):
     assert far.evidence.tolist() == ["extreme evidence against the null", ""]
     assert "extrapolated" in far.note["T"]
     assert "nil or infinite" in far.note["exp(T)"]
-    assert "at least" in votes.bayes_factor("T", null=(-0.1, 0.1)).note.item()
+    assert "extrapolated" in votes.bayes_factor("T", null=(-0.1, 0.1)).note.item()
     assert "correlated with" in study.fit("V ~ T + I(T**2)", VOTES).rope(region=(-1, 1)).note["T"]
 
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 from study.posterior.density import density_at
 from study.posterior.draws import Weighted
-from study.posterior.evidence import Evidence
+from study.posterior.evidence import Evidence, against_region
 
 SIZE = 8192
 EQUAL = Weighted(np.full(SIZE, 1 / SIZE))
@@ -56,3 +56,11 @@ def test_the_density_holds_through_the_tail_and_beyond_the_draws(seed):
 )
 def test_wording(factor, scale, words):
     assert Evidence(math.log(factor), 0).wording(scale) == f"{words} the null"
+
+
+@pytest.mark.parametrize("region", [(-1, 1), (2, 3), (6, 7), (-7, -6), (-6, 7), (-np.inf, -8), (-8, np.inf)])
+def test_odds_against_a_region_near_or_far(region):
+    x = stats.norm.ppf((np.random.default_rng(0).permutation(SIZE) + 0.5) / SIZE)
+    outside = stats.norm.cdf(region[0]) + stats.norm.sf(region[1])
+    expected = np.log(outside / np.diff(stats.norm.cdf(region)).item() / 4)
+    assert against_region(x, EQUAL, region, 0.2, 0).log == pytest.approx(expected, abs=0.02)

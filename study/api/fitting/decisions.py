@@ -117,4 +117,4 @@ def _evidence(posterior: Belief, prior: Belief, name: str, x: Floats, before: Fl
     share, error = prior.draws.share(inside), prior.draws.mean_error(inside)
     if own is not None:
         share, error = float(np.diff(own.cdf(np.array([lower, upper])))[0]), 0.0
-    return against_region((lower <= x) & (x <= upper), posterior.draws, share, error)
+    return against_region(x, posterior.draws, (lower, upper), share, error)
