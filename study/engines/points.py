@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from study.jit import kernel
+from study.jit.cache import kept_array
 from study.jit.special import log, normal_quantile
 from study.models.rows import Floats, add_multiple, copy
 from study.posterior.summary import GROUPS
@@ -33,10 +35,14 @@ class Proposal:
 @cache
 def _sobol(dimension: int) -> NDArray[np.int32]:
     """One scrambled Sobol sequence (dimension, points), as integers; each group shifts its digits anew."""
-    from scipy.stats import qmc
 
-    points = qmc.Sobol(dimension, bits=_BITS, rng=0).random_base2(_STORED)
-    return np.ascontiguousarray((points.T * 2**_BITS).astype(np.int32))
+    def make() -> NDArray[np.int32]:
+        from scipy.stats import qmc  # its import takes longer than a small study
+
+        points = qmc.Sobol(dimension, bits=_BITS, rng=0).random_base2(_STORED)
+        return np.ascontiguousarray((points.T * 2**_BITS).astype(np.int32))
+
+    return kept_array(f"sobol-{dimension}-{_BITS}-{_STORED}-{scipy.__version__}", make)
 
 
 @kernel

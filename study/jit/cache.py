@@ -8,6 +8,7 @@ that a kernel can reach, lives in the user's cache folder (or `STUDY_CACHE`), an
 import hashlib
 import logging
 import os
+import pickle
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import caching
+from numba.core.runtime import rtsys
+from numpy.typing import NDArray
 from platformdirs import user_cache_dir
 
 _ROOT = Path(__file__).parents[2]
@@ -25,6 +29,19 @@ _IMPORT = re.compile(r"^from (study[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 def cache_folder() -> Path:
     return Path(os.environ.get("STUDY_CACHE") or user_cache_dir("study"))
+
+
+def kept_array(name: str, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    """A constant array that is slow to make, from the cache if it is there. `name` must fix its contents."""
+    file = cache_folder() / f"{name}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.load(file)
+    array, draft = make(), file.with_suffix(f".{os.getpid()}.npy")
+    with suppress(OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        np.save(draft, array)
+        draft.replace(file)
+    return array
 
 
 @cache
@@ -94,9 +111,14 @@ class KernelCache(caching.FunctionCache):
         return sig, codegen.magic_tuple()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """numba's own first imports all that its compiler can do, which takes a third of a second and is not needed."""
         compiled = None
+        rtsys.initialize(target_context)
         with suppress(OSError):
-            compiled = super().load_overload(sig, target_context)
+            try:
+                compiled = self._load_overload(sig, target_context)
+            except (EOFError, pickle.UnpicklingError):  # cut short by a power failure or a full disk
+                self.flush()
         if compiled is None:
             _announce()
         return compiled

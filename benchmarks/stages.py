@@ -1,0 +1,60 @@
+"""Where a replicate of the main study spends its time, and how time and memory grow with the job."""
+
+import tracemalloc
+
+import numpy as np
+
+from benchmarks.specs import thermal
+from benchmarks.timing import best_seconds, header, replicate_seconds, row, run_seconds
+from study.engines.opening import open_ladder
+from study.engines.solve import solve
+from study.engines.target import Target
+from study.models.sample import prepare
+from study.plan.plan import bind
+
+SIZES = (100, 1000, 10000)
+
+
+def stages(n):
+    """Microseconds a replicate. Each stage is the difference between a job that has it and one that stops short."""
+    plan, random = bind(thermal(n)), bind(thermal(n, "random"))
+    setting, method = plan.setting(plan.cells[0]), plan.setting(plan.cells[0]).method("ordinal")
+    numbers = np.arange(min(setting.block_size(), 32))
+    table = setting.sample(numbers).table
+    jobs = [
+        lambda: random.setting(random.cells[0]).sample(numbers),
+        lambda: setting.sample(numbers),
+        lambda: open_ladder(Target(prepare(method.model, table), walls=True), numbers),
+        lambda: solve(prepare(method.model, table), method.settings, 1, numbers),
+        lambda: plan.compute(plan.cells[0], plan.methods, numbers),
+    ]
+    made, selected, mode, fitted, computed = (best_seconds(job, 1) / numbers.size for job in jobs)
+    whole = replicate_seconds(thermal(n), budget=4)[0]
+    parts = [made, selected - made, mode, fitted - mode, computed - fitted - selected, whole - computed, whole]
+    return [f"{1e6 * part:,.0f}" for part in parts]
+
+
+def growth():
+    header("Job", "n", "Replicates", "Cells", "Seconds", "Peak of arrays, MB")
+    for label, n, replications, cells in (
+        ("Usual", 1000, 1000, 2),
+        ("10 × n", 10000, 1000, 2),
+        ("10 × replicates", 1000, 10000, 2),
+        ("10 × cells", 1000, 1000, 20),
+    ):
+        spec = thermal(n)
+        spec["grid"]["b_temp"] = np.linspace(0.36, 0.38, cells).tolist()
+        seconds = run_seconds(spec, replications)[0]
+        tracemalloc.start()
+        run_seconds(spec, replications)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        row(label, f"{n:,}", f"{replications:,}", cells, f"{seconds:.2f}", f"{peak / 2**20:.0f}")
+
+
+def main():
+    header("n", "Generate", "Select", "Mode", "Weights and gate", "Estimands", "Store and the rest", "Whole, µs")
+    for n in SIZES:
+        row(f"{n:,}", *stages(n))
+    print()
+    growth()
