@@ -29,9 +29,8 @@ def numeric(*nodes: Node) -> None:
             name, label = node.name if isinstance(node, Column) else "x", node.levels[-1]
             if isinstance(node, Constant):
                 raise StudyError(f"{label!r} is a label, and a number is needed here.")
-            raise StudyError(
-                f"{name} holds labels, and a number is needed here. Write ({name} == {label!r}) or lookup({name}, [...])."
-            )
+            advice = f"Write ({name} == {label!r}) or lookup({name}, [...])."
+            raise StudyError(f"{name} holds labels, and a number is needed here. {advice}")
 
 
 def single(role: str, *nodes: Node) -> None:

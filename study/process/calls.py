@@ -105,8 +105,8 @@ def as_argument(column: Array, levels: Levels | None) -> Any:
 def constant_argument(value: Any) -> Any:
     """Lists as arrays, and whole numbers as integers, so that they can count."""
     array = np.array(value)
-    if array.dtype.kind == "f" and not array.ndim and value == int(value) and abs(value) < 2**31:
-        return int(value)
+    if array.dtype.kind == "f" and np.all((array == np.floor(array)) & (np.abs(array) < 2**31)):
+        array = array.astype(np.int64)
     return array if array.ndim else array.item()
 
 

@@ -50,7 +50,7 @@ def _alias_table(weights: Array) -> tuple[Array, NDArray[np.int32]]:
 def _draw(
     out: Index, key: int, replicates: Index, size: int, cut: Array, alias: NDArray[np.int32], with_replacement: bool
 ) -> Index:
-    """Fill each replicate's row of `out` as far as 2 × size tries allow, and return how far. No table: equal chances."""
+    """Fill each row of `out` as far as 2 × size tries allow, and say how far. With no table, chances are equal."""
     seen, u, counts = np.zeros(size, np.bool_), np.empty(2 * _DRAWS), np.empty(replicates.size, np.int64)
     for r in range(replicates.size):
         count = tries = 0
@@ -138,10 +138,9 @@ def _survey(scheme: Scheme, number: int, parameters: Mapping[str, Array]) -> tup
     process = scheme.process
     whole = process.population(number, parameters)
     size = whole.frame.size
-    has_calls = process.opaque or any(variable.call for variable in process.variables.values())
     parts = (
         [whole]
-        if has_calls
+        if process.calls_user(process.names)
         else (
             Rows(
                 process, replace(whole.frame, starts=np.array([0, min(_CHUNK, size - first)]), firsts=np.array([first]))

@@ -104,8 +104,8 @@ class InfiniteSelection:
             return Rows(self._process, frame)
         chosen, known = self._fill(replicates, parameters)
         rows = Rows(self._process, replace(frame, chosen=chosen, batch=self._batch, batched=self._batched), known)
-        if scheme.thins:
-            rows.kept = np.flatnonzero(rows.layout.uniforms(_TAKING_PART) < scheme.weights(rows))
+        if scheme.thins and (weights := scheme.weights(rows)) is not None:
+            rows.kept = np.flatnonzero(rows.layout.uniforms(_TAKING_PART) < weights)
         return rows
 
     def _fill(self, replicates: Index, parameters: Mapping[str, Array]) -> tuple[Index, dict[str, Array]]:
@@ -158,7 +158,7 @@ class InfiniteSelection:
         self._require((self._scheme.quotas - wanted + 5) * 2 * self._scheme.ceiling / seen, wanted)
 
     def _require(self, rates: Array, quotas: Index) -> None:
-        for stratum in np.flatnonzero(self._too_rare(rates, quotas)):
+        for stratum in np.flatnonzero(self._too_rare(rates, quotas)).tolist():
             scheme, rate = self._scheme, rates[stratum]
             who = "take part" if scheme.by is None else f"take part with {scheme.stratum(stratum)}"
             found = f"about {rate:.1g} of the candidates {who}" if rate else f"no candidates {who}"
@@ -169,7 +169,7 @@ class InfiniteSelection:
             message = f"can never fill n = {scheme.n:,}: {found}, and {limit}. {remedy}."
             raise InputError([Problem(message, "weight" if scheme.by is None else "by")])
 
-    def _too_rare(self, rates: Array, quotas: Index) -> Array:
+    def _too_rare(self, rates: Array, quotas: Index) -> Value:
         return (quotas > 0) & (rates < np.maximum(limits.SELECTION_RATE, self._scheme.quotas / limits.CANDIDATE_ROWS))
 
     def _mean_chances(self, rows: Rows) -> Array:

@@ -11,7 +11,7 @@ from study.data.table import Levels, Table, is_labelled
 from study.distributions.rowwise import Array
 from study.errors import Problems, StudyError, suggest
 from study.expressions.evaluate import PerReplicate, TableSource
-from study.expressions.functions import truth
+from study.expressions.functions import LOOKS_BACK, truth
 from study.expressions.nodes import Constant, Node, category_shares, expectation
 from study.process.calls import Call, as_levels, constant_argument
 from study.process.definition import Definition, Units, UserFunction
@@ -41,8 +41,6 @@ class Process:
         self.given: set[str] = set()
         self.unit_level: set[str] = set()
         self.loops: Mapping[str, list[Variable]] = {}
-        self.parents: dict[str, tuple[str, ...]] = {}
-        self._rank: dict[str, int] = {}
 
         problems = Problems()
         _check_kind(definition, problems)
@@ -131,7 +129,7 @@ class Process:
         if rows is None or not units.index or not rows.reads <= self.parameters.keys():
             return
         node = (self._binder.bind_one(rows) or rows).node
-        most = node.value if isinstance(node, Constant) else max(node.levels or [0])
+        most: Any = node.value if isinstance(node, Constant) else max(node.levels or [0])
         if not is_labelled(node.levels) and 1 <= most <= limits.CATEGORIES:
             self._binder.levels[units.index] = tuple(map(float, range(1, int(most) + 1)))
 
@@ -143,23 +141,27 @@ class Process:
                 binder.problems.add(place, f"unknown variable {name!r}. {suggest(name, self.names)}")
             elif name.startswith("_") or name == self.unit:
                 binder.problems.add(place, f"{name} is hidden or names the unit, so it cannot be missing.")
-            elif variable := self.define(f"(observed {name})", place, text, binder.problems):
+            elif variable := self.define(f"(observed {name})", place, text, binder.problems, name in self.unit_level):
                 with binder.problems.at(place):
                     bound[name] = replace(variable, node=_as_condition(variable.node))
         return bound
 
-    def define(self, name: str, place: str, text: str, problems: Problems) -> Variable | None:
-        """An expression beside the process's own, such as a weight. It is the unit's if it reads only the unit's."""
+    def define(self, name: str, place: str, text: str, problems: Problems, of_unit: bool) -> Variable | None:
+        """An expression beside the process's own, such as a weight. It is `of_unit` only if it reads no single row."""
         binder = self._binder
         binder.problems = problems
         variable = binder.read(name, place, text)
         if variable is None or variable.expression is None:
             return None
-        of_unit = bool(variable.reads & self.unit_level) and variable.reads.isdisjoint(binder.row_level)
-        of_unit &= variable.expression.functions.isdisjoint(("lag", "ever"))
-        if name == "(weight)" and self.unit is not None and variable.reads.isdisjoint(self.names):
-            of_unit = not variable.expression.is_random
-        return binder.bind_one(replace(variable, of_unit=of_unit))
+        reads_rows = variable.reads & binder.row_level or variable.expression.functions & LOOKS_BACK.keys()
+        return binder.bind_one(replace(variable, of_unit=of_unit and not reads_rows))
+
+    @property
+    def rows_per_unit(self) -> int | None:
+        """None where units differ in size."""
+        if self.unit_rows is None:
+            return 1
+        return int(self.unit_rows.node.value) if isinstance(self.unit_rows.node, Constant) else None
 
     @property
     def finite(self) -> bool:
@@ -171,7 +173,7 @@ class Process:
         return self.whole is not None
 
     def parents_of(self, variable: Variable) -> tuple[str, ...]:
-        return tuple(sorted(name for name in variable.reads if name in self.parents or name in self.names))
+        return tuple(sorted(name for name in variable.reads if name in self._binder.columns and name not in self.drawn))
 
     def constants_of(self, variables: Iterable[Variable]) -> set[str]:
         return {name for variable in variables for name in variable.reads if name in self.parameters}
@@ -194,6 +196,10 @@ class Process:
             makers += map(self.variables.get, self.ancestors(self.parents_of(self.unit_rows)))
         return any(not maker.reads.isdisjoint(self.drawn) for maker in makers if maker is not None)
 
+    def calls_user(self, names: Iterable[str]) -> bool:
+        """Whether a user's function makes one of these variables or their ancestors."""
+        return self.opaque or any(self.variables[name].call for name in self.ancestors(names) - self.given)
+
     def sites(self, names: Iterable[str], given: Collection[str] = ()) -> list[Site]:
         """The distributions on which these variables depend while those `given` are set."""
         needed = sorted(self.ancestors(names, given).difference(given) & self.variables.keys())
@@ -203,7 +209,7 @@ class Process:
     def draw_parameters(self, key: int, replicates: Index) -> dict[str, Array]:
         values: dict[str, Array] = {}
         if self._drawn:
-            rows = Rows(self, Frame.leading(key, replicates, 1, parameters=values), {"": np.empty(0)})
+            rows = Rows(self, Frame.leading(key, replicates, 1, parameters=values), known={})
             for name, variable in self._drawn.items():
                 values[name] = np.moveaxis(rows.value(variable), -1, 0)
         return values

@@ -32,7 +32,7 @@ class Rows:
         self._settings: Mapping[str, Value] = {}
         self._natural: Rows | None = None
         self._changed: set[str] = set()
-        if process.whole is not None and not known:
+        if process.whole is not None and known is None:
             self._own = self._whole(process.whole)
 
     @property
@@ -80,7 +80,7 @@ class Rows:
         process = self.process
         if process.whole is not None and (made := sorted(process.given & settings.keys())):
             raise StudyError(f"{made[0]} cannot be set: the process's function does not say what depends on it.")
-        rows = Rows(process, self.frame, self._own)
+        rows = Rows(process, self.frame, known={})
         rows._own = {name: self._set(name, value) for name, value in settings.items()}
         rows.kept, rows._natural, rows._settings = self.kept, self, settings
         rows._changed = process.descendants(settings)
@@ -123,7 +123,7 @@ class Rows:
         if process.file is not None:
             return {name: process.file.columns[name][frame.positions if frame.members is None else frame.members]}
         numbers = np.arange(frame.size) - frame.starts[frame.runs] if name == process.unit else self.layout.steps
-        return {name: numbers + 1.0}
+        return {name: numbers.astype(np.float64) + 1}
 
     def value(self, variable: Variable) -> Array:
         """The values of a variable, which may be one that the process does not hold, such as a weight."""
@@ -186,7 +186,7 @@ class Rows:
         return column
 
     def _whole(self, variable: Variable) -> dict[str, Array]:
-        """The columns of a process that is one function. Unless they are to be selected from, it may return any rows."""
+        """The columns of a process that is one function, which may return any rows unless they are selected from."""
         given, frame, call = self.process.given, self.frame, variable.call
         assert call is not None
         if frame.chosen is not None:

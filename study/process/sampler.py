@@ -1,8 +1,8 @@
 """The samples of one cell: a process, a scheme and a size."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -61,8 +61,8 @@ class Sampler:
         self.used = scheme.used
         rule = scheme.weight.expression.canonical if scheme.weight and scheme.weight.expression else None
         values = {name: process.parameters[name] for name in self.used}
-        self._key = stream_key(process.key, "sample", scheme.quotas, rule, by, values)
-        self._selection = (FiniteSelection if process.finite else InfiniteSelection)(scheme, self._key)
+        self.key = stream_key(process.key, "sample", scheme.quotas, rule, by, values)
+        self._selection = (FiniteSelection if process.finite else InfiniteSelection)(scheme, self.key)
         # Once it has freed one block this large, glibc keeps smaller ones instead of faulting in fresh pages each time.
         np.empty(_RECYCLED_BYTES, np.uint8)
 
@@ -73,7 +73,7 @@ class Sampler:
 
     def sample(self, replicates: Index) -> Drawn:
         replicates = np.ascontiguousarray(replicates, np.int64)
-        rows = self._selection.select(replicates, self.process.draw_parameters(self._key, replicates))
+        rows = self._selection.select(replicates, self.process.draw_parameters(self.key, replicates))
         table = rows.select(self.process.visible)
         masked = {name: self._masked(rows, name) for name in self.process.observed}
         return Drawn(replace(table, columns={**table.columns, **masked}), rows, replicates, self._selection)
@@ -90,7 +90,7 @@ class Sampler:
         process, problems = self.process, Problems()
         if self.rows > limits.SAMPLE_ROWS:
             raise StudyError(f"a sample would have about {self.rows:,} rows; the limit is {limits.SAMPLE_ROWS:,}.")
-        rows = self._scheme.trial(max(64, int(_TRIAL_ROWS / self._scheme.unit_rows)), stream_key(self._key, "check"))
+        rows = self._scheme.trial(max(64, int(_TRIAL_ROWS / self._scheme.unit_rows)), stream_key(self.key, "check"))
         for name in process.variables:
             with problems.at(""):
                 rows.own(name)

@@ -113,7 +113,7 @@ def _complaint(weights: Array, relative: bool) -> str:
 
 def bind_scheme(process: Process, n: int, weight: str | None, by: str | None, shares: str | None) -> Scheme:
     problems, quotas, stratum = Problems(), np.array([n]), None
-    rule = None if weight is None else process.define("(weight)", "weight", weight, problems)
+    rule = None if weight is None else process.define("(weight)", "weight", weight, problems, process.unit is not None)
     with problems.at("weight"):
         if rule is not None:
             numeric(rule.node)

@@ -1,4 +1,4 @@
-"""What an expression's leaves read while a variable is generated: all rows at once, or one row of each unit at a time."""
+"""Generating a variable: all its rows at once, or one row of each unit at a time."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from study.distributions.categorical import stratify
-from study.distributions.rowwise import Array
+from study.distributions.rowwise import Array, Value
 from study.expressions.nodes import BalancedNoise, Column, Constant, LookBack, Node, Noise, explain
 from study.process.frame import Index, Site
 from study.process.variables import Variable, columns_in
@@ -40,7 +40,7 @@ class AllRows:
         if len(leaf.children) == 2:
             return np.where(layout.steps == 0, self.full(leaf.children[1]), np.roll(x, 1))
 
-        def so_far(flags: Array) -> Array:
+        def so_far(flags: Value) -> Value:
             total = np.cumsum(flags)
             return total > (total - flags)[layout.starts[:-1]][layout.owners]
 
