@@ -14,6 +14,8 @@ _HOMES: dict[str, str] = {
     "Results": "study.api.results",
     "replay": "study.api.replay",
     "solve": "study.api.solve",
+    "audit": "study.api.audit",
+    "calibrate": "study.api.calibrate",
     "merge": "study.api.upkeep",
     "clean": "study.api.upkeep",
     "simulate": "study.api.simulate",

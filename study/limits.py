@@ -33,3 +33,5 @@ PREDICTED_VALUES = 500_000_000  # draws × rows × categories of one prediction
 FIT_PANELS = 36  # in one plot of a fit
 ESTIMAND_TERMS = 100  # estimands that one expression reads, directly or through others
 DRAWN_NODES = 100  # of a DAG in a figure
+CALIBRATIONS = 1_000_000  # replicates of one calibration
+AUDITED_FITS = 1_000  # of each kind, for each method

@@ -69,13 +69,14 @@ def _with_constants(response: Response, x: Floats, offset: Floats) -> Floats:
 
 
 def _every_row(response: Response, x: Floats, weights: Floats, effects: list[Floats], draws: Floats) -> Floats:
+    """The weighted sum (C, N), for weights (rows,) or for each draw's own (rows, N)."""
     first, step, total = response.model.parameters.slopes.start, max(VALUES_AT_ONCE // 4 // draws.shape[1], 1), 0.0
-    for start in range(0, weights.size, step):
+    for start in range(0, len(weights), step):
         own = slice(start, start + step)
         eta = response.model.predictor(x[first:-1, own], x[-1, own], draws)
         values = response.at(eta, draws, [column[own, None] for column in effects])
-        total = total + weights[own] @ values.reshape(eta.shape[0], -1)
-    return np.reshape(total, (-1, draws.shape[1]))
+        total = total + np.einsum("i,ics->cs" if weights.ndim == 1 else "is,ics->cs", weights[own], values)
+    return np.asarray(total)
 
 
 def _by_bins(
@@ -85,7 +86,7 @@ def _by_bins(
     own = slice(block.starts[r], block.starts[r + 1])
     draws = np.concatenate([block.draws[:, own], block.centre[:, r, None]], axis=1)
     slopes = np.concatenate([block.slopes[:, own], block.central_slopes[:, r, None]], axis=1)
-    for count in _BINS:
+    for count in _BINS if block.is_bayesian else _BINS[-1:]:  # the delta method's few points make fine bins cheap
         if 3 * count > weights.size:
             break
         nodes, masses = place_nodes(x, eta, weights, slopes, count)
@@ -101,25 +102,38 @@ def _by_bins(
     return None
 
 
-def _curved(
-    response: Response, x: Floats, weights: Floats, effects: list[Floats], block: Block
+def _each_replicate(
+    response: Response, x: Floats, trials: Floats, effects: list[Floats], rows: Rows
 ) -> tuple[Floats, Floats]:
     """The average at each draw (C, total), and each row's value at the centre (C, rows)."""
-    starts, values = block.sample.table.starts, []
-    eta, central = combinations(x, block.central_slopes, starts), None
-    for r in np.flatnonzero(np.diff(block.starts)):
+    block, starts, weights = rows.block, rows.block.sample.table.starts, rows.shares * trials
+    eta, values, central = combinations(x, block.central_slopes, starts), [], None
+    for r in np.flatnonzero(np.diff(block.starts)).tolist():
         own, draws = slice(starts[r], starts[r + 1]), block.draws[:, block.starts[r] : block.starts[r + 1]]
         columns, others = np.ascontiguousarray(x[:, own]), [column[own] for column in effects]
         here = response.along_rows(eta[None, own], block.centre[:, r, None], others)[:, 0]
         central = np.zeros((here.shape[0], eta.size)) if central is None else central
         central[:, own], found = here, None
-        if not effects and here.shape[1] * draws.shape[1] > _FEW_VALUES:
+        if r in rows.dirichlet:
+            found = _every_row(response, columns, rows.dirichlet[r] * trials[own, None], others, draws)
+        elif not effects and here.shape[1] * draws.shape[1] > _FEW_VALUES:
             found = _by_bins(response, columns, eta[own], weights[own], here @ weights[own], block, r)
-        if found is None:
-            found = _every_row(response, columns, weights[own], others, np.ascontiguousarray(draws))
-        values.append(found)
+        values.append(_every_row(response, columns, weights[own], others, draws) if found is None else found)
     assert central is not None
     return np.concatenate(values, axis=1), central
+
+
+def _linear(response: Response, x: Floats, trials: Floats, rows: Rows) -> tuple[Floats, Floats]:
+    """As `_each_replicate`, where the average of the means is the mean at the average row."""
+    block, starts = rows.block, rows.block.sample.table.starts
+    values = combinations(block.slopes, weighted_sums(x, rows.shares * trials, starts), block.starts)
+    for r, weights in rows.dirichlet.items():
+        own, draws = slice(*starts[r : r + 2]), slice(*block.starts[r : r + 2])
+        values[draws] = (((x[:, own] * trials[own]) @ weights) * block.slopes[:, draws]).sum(axis=0)
+    central = combinations(x, block.central_slopes, starts)
+    if response.by_category:
+        return np.array([1 - values, values]), np.array([1 - central, central])
+    return values[None], central[None]
 
 
 def average(response: Response, setting: dict[str, float], rows: Rows) -> Average:
@@ -127,19 +141,17 @@ def average(response: Response, setting: dict[str, float], rows: Rows) -> Averag
     block, model, natural = rows.block, response.model, rows.block.sample.table
     columns = {name: np.full(natural.rows, value) for name, value in setting.items() if name in natural.columns}
     table = Table({**natural.columns, **columns}, natural.levels, natural.starts)
-    x = _with_constants(response, *model.design.matrix(table, natural))
-    trials = 1.0 if model.trials is None else model.trials_of(table)
-    weights = rows.shares * trials
+    x, trials = _with_constants(response, *model.design.matrix(table, natural)), model.trials_of(table)
     if response.is_linear:
-        values = combinations(block.slopes, weighted_sums(x, weights, table.starts), block.starts)
-        both = (values, combinations(x, block.central_slopes, table.starts))
-        values, central = (np.array([1 - each, each]) if response.by_category else each[None] for each in both)
+        values, central = _linear(response, x, trials, rows)
     else:
-        values, central = _curved(response, x, weights, response.effects(table, natural), block)
+        values, central = _each_replicate(response, x, trials, response.effects(table, natural), rows)
     if not rows.are_sampled:
         return Average(values)
-    centre = weighted_sums(central, weights, table.starts)
+    centre = weighted_sums(central, rows.shares * trials, table.starts)
     influence = (central * trials - np.repeat(centre, np.diff(table.starts), axis=1)) * rows.shares
+    for r in rows.dirichlet:  # their error is in the values already
+        influence[:, table.starts[r] : table.starts[r + 1]] = 0
     shifts, influence = rows.split(influence)
     return Average(values if shifts is None else nudge(response, values, centre, shifts, block), centre, influence)
 

@@ -16,9 +16,11 @@ from study.jit import kernel
 from study.jit.special import normal_quantile
 from study.models.rows import Floats, Integers
 from study.models.sample import Sample
-from study.streams import uniform_pair
+from study.streams import generator, stream_key, uniform_pair
 
 _GOLDEN = (5**0.5 - 1) / 2
+_FEW_ROWS = 128  # with more, three moments give the bootstrap's limits to within their Monte Carlo error
+_MOST_WEIGHTS = 2**22  # rows × draws
 
 
 class Draws(Protocol):
@@ -50,7 +52,7 @@ class Block:
     """The samples of a block of replicates with their fits. At least one of those has draws."""
 
     def __init__(self, sample: Sample, fits: Draws, key: int, replicates: Integers) -> None:
-        self.sample, self.is_bayesian, self._key, self._replicates = sample, fits.is_bayesian, key, replicates
+        self.sample, self.is_bayesian, self.key, self.replicates = sample, fits.is_bayesian, key, replicates
         self.draws, self.weights, self.starts = np.ascontiguousarray(fits.draws), fits.weights, fits.starts
 
     def by_draw(self, values: Floats) -> Floats:
@@ -81,7 +83,7 @@ class Block:
 
     @cached_property
     def normals(self) -> Floats:
-        return _even_normals(self.starts, self._key, np.asarray(self._replicates, np.int64))
+        return _even_normals(self.starts, self.key, np.asarray(self.replicates, np.int64))
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,23 @@ class Rows:
             weights = weights / self._chances(self.block.centre)
         totals = weighted_sums(weights[None], np.ones(weights.size), sample.table.starts)[0]
         return weights / np.repeat(totals, np.diff(sample.table.starts))
+
+    @cached_property
+    def dirichlet(self) -> dict[int, Floats]:
+        """The Bayesian bootstrap's weights themselves (rows, N), for each replicate with few, unweighted rows."""
+        block, sample, found = self.block, self.block.sample, dict[int, Floats]()
+        if not (self.are_sampled and block.is_bayesian) or sample.weights is not None or self._is_selected:
+            return found
+        rows, draws, key = np.diff(sample.table.starts), np.diff(block.starts), stream_key(block.key, "bootstrap")
+        for r in np.flatnonzero((rows <= _FEW_ROWS) & (draws > 0) & (rows * draws <= _MOST_WEIGHTS)).tolist():
+            own, units = slice(*sample.table.starts[r : r + 2]), slice(*self.starts[r : r + 2])
+            rng, single = generator(key, int(block.replicates[r])), self.single[units, None]
+            shape = (single.size, draws[r])
+            masses = rng.standard_exponential(shape) if (single == 1).all() else rng.gamma(1 / single, single, shape)
+            masses = masses if sample.clusters is None else masses[sample.clusters[own] - units.start]
+            masses *= self.shares[own, None]
+            found[r] = masses / masses.sum(axis=0)
+        return found
 
     @cached_property
     def starts(self) -> Integers:

@@ -1,0 +1,216 @@
+"""Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman 2018) of a spec's method."""
+
+import logging
+import os
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from study import limits
+from study.api.checking.ranks import UNUSABLE, Simulation
+from study.engines.settings import check_settings
+from study.errors import Problems, StudyError
+from study.measures.ranks import p_value
+from study.plan.formula import FormulaMethod
+from study.plan.grid import Cell, locate
+from study.plan.plan import Plan, bind
+from study.report.sheet import Sheet, printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_BLOCK = 25
+_WORTH_WORKERS = 8  # seconds of work left
+_MOST_FAILED = 0.05  # of the fits: ranks of the rest say too little about a method that fails more often
+_FEWEST = 20
+
+_log = logging.getLogger("study")
+
+
+@dataclass(frozen=True, repr=False)
+class Calibration:
+    """`ranks` has a row for each replicate that was fitted, and a column for each quantity, from 0 to 1."""
+
+    title: str
+    ranks: pd.DataFrame
+    false_alarm: float
+    failures: Mapping[str, int]
+    notes: tuple[str, ...]
+
+    @property
+    def level(self) -> float:
+        """The false-alarm rate that each quantity is allowed, by Bonferroni's rule."""
+        return self.false_alarm / self.ranks.shape[1]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """By quantity: the mean rank, how often the 50% and 95% intervals held the truth, p, and whether it passes."""
+        ranks = self.ranks
+        table = pd.DataFrame({"mean_rank": ranks.mean()})
+        for percent in (50, 95):
+            table[f"coverage_{percent}"] = ((ranks - 0.5).abs() <= percent / 200).mean()
+        table["p"] = [p_value(ranks[name].to_numpy()) for name in ranks]
+        return table.assign(passed=table.p > self.level)
+
+    @property
+    def _fails_often(self) -> bool:
+        failed = sum(count for reason, count in self.failures.items() if reason != UNUSABLE)
+        return failed > _MOST_FAILED * (failed + len(self.ranks))
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.table.passed.all()) and not self._fails_often
+
+    @property
+    def verdict(self) -> str:
+        rejected, count = list(self.table.index[~self.table.passed]), len(self.table)
+        rate = f"A right method is rejected at most {100 * self.false_alarm:.3g}% of the time, over all {count} quantities."
+        if rejected:
+            return f"Rejected: the ranks of {', '.join(rejected[:10])}{', ...' * (len(rejected) > 10)} are not uniform. {rate}"
+        if self._fails_often:
+            return (
+                f"Not passed: more than {_MOST_FAILED:.0%} of the fits failed, so the ranks of the rest prove little."
+            )
+        return f"Passed: all ranks are consistent with a right posterior. {rate}"
+
+    def text(self, width: int = 80) -> str:
+        rows = [
+            [
+                str(name),
+                f"{mean:.3f}",
+                f"{half:.1%}",
+                f"{most:.1%}",
+                f"{p:.4f}" if p >= 1e-4 else "<0.0001",
+                "" if ok else "rejected",
+            ]
+            for name, mean, half, most, p, ok in self.table.itertuples()
+        ]
+        header = ["quantity", "mean rank", "in 50%", "in 95%", "p", ""]
+        sheet = Sheet(f"{self.title}: {len(self.ranks):,} replicates", header, rows, 1)
+        left_out = [f"{count:,} left out: {reason}." for reason, count in self.failures.items()]
+        lines = [textwrap.fill(printable(line), width) for line in (*self.notes, *left_out, self.verdict)]
+        return "\n".join([(sheet.without("") if self.table.passed.all() else sheet).text(width), "", *lines])
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Each quantity's rank ECDF, less the uniform's, in the band that holds for all of them at once."""
+        from study.report.checks import rank_ecdfs
+        from study.report.style import save
+
+        figure = rank_ecdfs(self.ranks, self.table.p, self.level, self.false_alarm, self.title)
+        if path is not None:
+            save(figure, os.fspath(path))
+        return figure
+
+
+def _obstacle(plan: Plan, cell: Cell, name: str, engine: str | None) -> str:
+    method, bound = plan.spec.methods[name], plan.setting(cell).method(name)
+    if not isinstance(bound, FormulaMethod):
+        return "it has no formula to simulate from. Draw the spec's parameters from its priors, and read its coverage"
+    if (engine or method.engine) == "mle" or bound.model.is_weighted:
+        return "maximum likelihood and weighted fits give no true posterior. Their coverage in `study run` tests them"
+    if bound.follows_draws or method.values is not None or method.frequencies is not None:
+        return "it uses a drawn parameter, a list of values or frequencies. Calibrate the same model without them"
+    return ""
+
+
+def _choose(plan: Plan, cell: Cell, method: str | None, engine: str | None) -> str:
+    if not plan.methods:
+        raise StudyError("The spec has no method to calibrate.")
+    name = method or next((each for each in plan.methods if not _obstacle(plan, cell, each, engine)), plan.methods[0])
+    plan.answers(name)
+    if reason := _obstacle(plan, cell, name, engine):
+        raise StudyError(f"Cannot calibrate {name}: {reason}.")
+    return name
+
+
+def _notes(simulation: Simulation) -> tuple[str, ...]:
+    model, scheme = simulation.plan.model(simulation.cell, simulation.method), simulation.cell.selection
+    notes = []
+    if defaults := list(dict.fromkeys(prior.key for prior in model.priors if prior.rule)):
+        notes.append(f"The default priors of {', '.join(defaults)} follow the data; here they stay as for replicate 0.")
+    if simulation.priors:
+        given = ", ".join(f"{key} ~ {text}" for key, text in simulation.priors.items())
+        notes.append(f"Parameters were drawn with {given}, which the method was not told.")
+    if simulation.selects_on_outcome:
+        passed = "passed through" if simulation.applies_selection else "did not pass through"
+        notes.append(f"The scheme {scheme} selects on the outcome, and the simulated outcomes {passed} it.")
+    return tuple(notes)
+
+
+def _simulate(simulation: Simulation, replications: int, jobs: int) -> list[tuple[Any, list[str]]]:
+    """The first blocks run here, which compiles the kernels once and shows whether workers would pay."""
+    from joblib import Parallel, delayed
+
+    blocks = np.split(np.arange(replications), range(_BLOCK, replications, _BLOCK))
+    done, started = [simulation.ranks(blocks[0])], time.perf_counter()
+    while len(done) < len(blocks):
+        done.append(simulation.ranks(blocks[len(done)]))
+        spent = time.perf_counter() - started
+        left = spent / (len(done) - 1) * (len(blocks) - len(done))
+        if jobs != 1 and spent > 2 and left > _WORTH_WORKERS:
+            _log.info(f"About {left:,.0f} s of fitting is left, for the workers to share.")
+            shares = np.array_split(np.concatenate(blocks[len(done) :]), min(len(blocks) - len(done), 64))
+            parts = Parallel(jobs)(delayed(_share)(replace(simulation), share) for share in shares)
+            return done + [block for part in parts for block in part]
+    return done
+
+
+def _share(simulation: Simulation, replicates: Any) -> list[tuple[Any, list[str]]]:
+    return [simulation.ranks(block) for block in np.split(replicates, range(_BLOCK, replicates.size, _BLOCK))]
+
+
+def calibrate(
+    spec: Any,
+    method: str | None = None,
+    *,
+    replications: int = 2000,
+    false_alarm: float = 0.01,
+    engine: str | None = None,
+    priors: Mapping[str, str] | None = None,
+    jobs: int = -1,
+    where: Mapping[str, Any] | None = None,
+    **levels: Any,
+) -> Calibration:
+    """Draw parameters from a method's priors and outcomes from its model, fit, and test that the ranks are uniform.
+
+    The predictors are those of one cell, chosen by keywords, as in `n=100`, or by `where`; what is left out is at its
+    first level. `engine` replaces the method's. `priors` replace those that the parameters are drawn from.
+    """
+    problems = Problems()
+    if not (isinstance(replications, int | np.integer) and _FEWEST <= replications <= limits.CALIBRATIONS):
+        problems.add(
+            "replications", f"must be a whole number from {_FEWEST} to {limits.CALIBRATIONS:,}; got {replications!r}."
+        )
+    if not (isinstance(false_alarm, float) and 1e-6 <= false_alarm <= 0.5):
+        problems.add("false_alarm", f"must be from 0.000001 to 0.5, as in 0.01; got {false_alarm!r}.")
+    if not (isinstance(jobs, int) and jobs):
+        problems.add("jobs", f"must be a number of processes, or -1 for all cores; got {jobs!r}.")
+    problems.raise_any()
+    plan = bind(spec)
+    cell = plan.cells[locate(plan.axes, {**(where or {}), **levels})]
+    name = _choose(plan, cell, method, engine)
+    bound = plan.setting(cell).method(name)
+    assert isinstance(bound, FormulaMethod)
+    settings = replace(bound.settings, engine=engine or bound.settings.engine)
+    check_settings(bound.model, settings)
+    simulation = Simulation(plan, cell, name, settings, dict(priors or {}))
+    with np.errstate(all="ignore"):
+        blocks = _simulate(simulation, replications, jobs)
+    ranks = pd.DataFrame(np.concatenate([ranks for ranks, _ in blocks]), columns=simulation.quantities).dropna()
+    failures = Counter(reason for _, reasons in blocks for reason in reasons if reason).most_common()
+    if len(ranks) < _FEWEST // 2:
+        raise StudyError(
+            f"Only {len(ranks)} of {replications:,} replicates could be fitted, mostly since {failures[0][0]}."
+        )
+    title = f"{name} ({settings.engine}) at {cell.label}"
+    return Calibration(title, ranks.rename_axis("replicate"), false_alarm, dict(failures), _notes(simulation))

@@ -1,0 +1,248 @@
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+from scipy import integrate, stats
+from scipy.special import expit
+
+from study.engines.fits import Answer, Fits
+from study.estimands import averages
+from study.estimands.estimator import Estimator, obstacle
+from study.estimands.response import Response
+from study.plan.plan import bind
+from tests.blocks import sample_of, simulated
+
+CUTS = [-1, 0.5, 2]
+CAUSES = {"X": "bernoulli(0.5)", "W": "normal(0, 1)", "U": "gamma(2, 2)", "M": "1 + poisson(4)"}
+EFFECT = {"mean": "Y", "at": {"X": 1}, "versus": {"X": 0}}
+OUTCOMES = {
+    "ordinal": f"ordinal(X + W - U + X*W, {CUTS})",
+    "gaussian": "normal(X + W - U + X*W, 1)",
+    "bernoulli": "bernoulli(logistic(X + W - U + X*W))",
+    "binomial": "binomial(M, logistic(X + W - U + X*W))",
+    "poisson": "poisson(exp(0.5*(X + W - U)))",
+}
+
+
+def planned(family, estimands, n, sections=(), **method):
+    method = {"formula": "Y ~ X*W + U", "family": family, **({"trials": "M"} if family == "binomial" else {}), **method}
+    spec = {"variables": CAUSES | {"Y": OUTCOMES[family]}, "grid": {"n": [n]}, "methods": {"m": method}}
+    return bind(spec | {"estimands": estimands} | dict(sections))
+
+
+def estimates(plan, replicates=(0,)):
+    return plan.compute(plan.cells[0], ["m"], list(replicates))["m"].estimates
+
+
+def by_row(fitted, **setting):
+    """Each row's mean at each draw, by the model's plain formula."""
+    model, table = fitted.model, fitted.sample.table
+    columns = {**table.columns, **{name: np.full(table.rows, float(value)) for name, value in setting.items()}}
+    x, offset = model.design.matrix(type(table)(columns, table.levels, table.starts), table)
+    return model.expected(x, offset, fitted.fits.draws) * model.trials_of(table)[:, None]
+
+
+def assert_alike(found, values, fits, tolerance):
+    expected = fits.summarise(np.atleast_2d(values))
+    for name, own in expected.items():
+        assert (abs(found[name] - own) <= tolerance * expected["sd"]).all(), name
+
+
+@pytest.mark.parametrize("formula", ["Y ~ X*W + U", "Y ~ X*center(W) + scale(U)"])
+def test_set_rows_give_the_models_mean(formula):
+    plan = planned("ordinal", {"e": {"mean": "Y", "at": {"X": 1, "W": [-1, 2], "U": 1}}}, 80, formula=formula)
+    fitted = plan.refit(plan.cells[0], "m", 0)
+    assert_alike(estimates(plan)["e"], [by_row(fitted, X=1, W=w, U=1)[0] for w in (-1, 2)], fitted.fits, 1e-6)
+
+
+@pytest.mark.parametrize("family", OUTCOMES)
+@pytest.mark.parametrize("n", [40, 600])
+def test_the_samples_own_average_is_that_of_every_row(family, n):
+    plan = planned(family, {"e": EFFECT | {"over": "sample"}}, n)
+    fitted = plan.refit(plan.cells[0], "m", 0)
+    assert_alike(estimates(plan)["e"], (by_row(fitted, X=1) - by_row(fitted, X=0)).mean(axis=0), fitted.fits, 0.03)
+
+
+def test_bins_answer_for_a_large_sample_and_give_way_when_they_are_wrong(monkeypatch):
+    calls, exact = [], averages._every_row
+    monkeypatch.setattr(averages, "_every_row", lambda *arguments: calls.append(1) or exact(*arguments))
+    plan = planned("ordinal", {"e": {"probabilities": "Y", "at": {"X": 1}, "over": "sample"}}, 2000)
+    binned = estimates(plan)["e"]
+    assert not calls
+    place = averages.place_nodes
+    monkeypatch.setattr(averages, "place_nodes", lambda *arguments: (0.8 * place(*arguments)[0], place(*arguments)[1]))
+    whole = estimates(plan)["e"]
+    assert calls
+    assert (abs(binned["upper"] - whole["upper"]) < 0.02 * whole["sd"]).all()
+
+
+@pytest.mark.parametrize(
+    ("family", "n", "contrast"),
+    [
+        ("gaussian", 30, "difference"),
+        ("ordinal", 300, "difference"),
+        ("poisson", 200, "ratio"),
+        ("binomial", 15, "ratio"),
+        ("gaussian", 150, "difference"),
+    ],
+)
+def test_the_rows_error_is_the_bayesian_bootstraps(family, n, contrast):
+    estimands = {"effect": EFFECT | {"contrast": contrast}, "mean": {"mean": "Y", "at": {"X": 1}}}
+    plan = planned(family, estimands, n, draws=16_000)
+    fitted, found = plan.refit(plan.cells[0], "m", 0), estimates(plan)
+    weights = np.random.default_rng(1).dirichlet(np.ones(n), fitted.fits.draws.shape[1]).T
+    one, zero = ((by_row(fitted, X=x) * weights).sum(axis=0) for x in (1, 0))
+    assert_alike(found["mean"], one, fitted.fits, 0.1)
+    assert_alike(found["effect"], one - zero if contrast == "difference" else one / zero, fitted.fits, 0.1)
+
+
+def test_the_delta_method_adds_the_rows_variance():
+    estimands = {"sample": EFFECT | {"over": "sample"}, "process": EFFECT}
+    plan = planned("bernoulli", estimands, 3000, engine="mle")
+    frame, found = plan.simulate(plan.cells[0], 0), estimates(plan)
+    fit = smf.logit("Y ~ X*W + U", frame).fit(disp=False)
+    one, zero = (fit.get_prediction(frame.assign(X=x)).predicted for x in (1, 0))
+    columns = [np.column_stack([np.ones(3000), np.full(3000, x), frame.W, x * frame.W, frame.U]) for x in (1, 0)]
+    gradient = (one * (1 - one)) @ columns[0] / 3000 - (zero * (1 - zero)) @ columns[1] / 3000
+    variance = gradient @ fit.cov_params() @ gradient
+    assert found["process"]["estimate"] == pytest.approx((one - zero).mean(), rel=1e-5)
+    assert found["sample"]["sd"] == pytest.approx(np.sqrt(variance), rel=1e-3)
+    assert found["process"]["sd"] == pytest.approx(np.sqrt(variance + (one - zero).var(ddof=1) / 3000), rel=1e-3)
+
+
+def test_an_additive_linear_effect_is_its_coefficient():
+    estimands = {"effect": EFFECT | {"null": 0}, "slope": {"coefficient": "X", "truth": 1, "null": 0}}
+    for engine in ("mle", "auto"):
+        found = estimates(planned("gaussian", estimands, 30, formula="Y ~ X + W", engine=engine), range(3))
+        for name, values in found["slope"].items():
+            assert found["effect"][name] == pytest.approx(values, rel=1e-6)
+
+
+def test_a_weighted_mean_has_the_error_of_hajeks_estimator():
+    selection = {"selection": {"s": {"weight": "0.1 + 0.8*Y"}}}
+    plan = planned("bernoulli", {"e": {"mean": "Y"}}, 2000, selection, engine="mle", weights="design")
+    y, found = plan.simulate(plan.cells[0], 0).Y.to_numpy(), estimates(plan)["e"]
+    weights = 1 / (0.1 + 0.8 * y) / (1 / (0.1 + 0.8 * y)).sum()
+    assert found["estimate"] == pytest.approx(weights @ y, rel=1e-5)
+    assert found["sd"] == pytest.approx(np.linalg.norm(weights * (y - weights @ y)), rel=0.005)
+
+
+def test_known_margins_leave_the_rows_no_error():
+    estimands = {"e": {"mean": "Y"}, "by_hand": {"expression": "Intercept + 0.3*X", "null": 0}}
+    found = estimates(planned("gaussian", estimands, 200, formula="Y ~ X", engine="mle", margins={"X": [0.7, 0.3]}))
+    for name in ("estimate", "sd"):
+        assert found["e"][name] == pytest.approx(found["by_hand"][name], rel=1e-5)
+
+
+def test_a_selection_aware_model_reweights_the_rows_that_it_averages_over():
+    selection = {"selection": {"s": {"weight": "lookup(Y, [1, 0.1, 0.1, 0.5])"}}}
+    plan = planned("ordinal", {"e": {"mean": "Y"}}, 400, selection, engine="mle", recorded="[1, 0.1, 0.1, 0.5]")
+    found, truth = estimates(plan, range(400))["e"], plan.truth(plan.cells[0], "e").value
+    spread = found["estimate"].std()
+    assert abs(found["estimate"].mean() - truth) < 4 * spread / 20
+    assert np.sqrt((found["sd"] ** 2).mean()) == pytest.approx(spread, rel=4 / np.sqrt(800))
+
+
+def test_clusters_are_the_units_of_the_rows_error():
+    units = {"units": {"person": {"rows": 5, "variables": {"W": "normal(0, 1)"}}}}
+    sections = units | {"variables": {"Y": "normal(2*W, 0.01)"}}
+    plan = planned("gaussian", {"e": {"mean": "Y"}}, 40, sections, formula="Y ~ W", engine="mle", se="cluster(person)")
+    means = plan.simulate(plan.cells[0], 0).groupby("person").Y.mean()
+    assert estimates(plan)["e"]["sd"] == pytest.approx(stats.sem(means), rel=0.002)
+
+
+def test_frequencies_count_as_that_many_rows():
+    plan = planned("bernoulli", {"e": {"mean": "Y"}}, 150, engine="mle", frequencies="M")
+    frame = plan.simulate(plan.cells[0], 0)
+    expanded = frame.Y.repeat(frame.M.astype(int))
+    found = estimates(plan)["e"]
+    assert found["estimate"] == pytest.approx(expanded.mean(), rel=1e-5)
+    assert found["sd"] == pytest.approx(stats.sem(expanded), rel=0.002)
+
+
+def test_expressions_are_taken_draw_by_draw():
+    estimands = {
+        "curve": {"probabilities": "Y", "at": {"X": [0, 1], "W": 0, "U": 1}},
+        "base": {"mean": "Y", "at": {"X": 0, "W": 0, "U": 1}},
+        "mixed": {"expression": "curve * base + k * cut[2] / X:W", "null": 0},
+    }
+    plan = planned("ordinal", estimands, 200, {"parameters": {"k": 0.01}})
+    fitted = plan.refit(plan.cells[0], "m", 0)
+    draws = dict(zip(fitted.model.names, fitted.fits.draws, strict=True))
+    below = [expit(np.array([draws[f"cut[{k}]"] for k in (1, 2, 3)]) - x * draws["X"] - draws["U"]) for x in (0, 1)]
+    shares = np.diff(below, axis=1, prepend=0, append=1)
+    expected = shares * ([1, 2, 3, 4] @ shares[0]) + 0.01 * draws["cut[2]"] / draws["X:W"]
+    assert plan.estimands["mixed"].dims == ("X", "category")
+    assert_alike(estimates(plan)["mixed"], expected.reshape(8, -1), fitted.fits, 1e-6)
+
+
+def test_estimands_in_an_expression_share_their_rows():
+    estimands = {f"y{x}": {"mean": "Y", "at": {"X": x}} for x in (0, 1)} | {"e": {"expression": "y1 - y0"}, "d": EFFECT}
+    found = estimates(planned("bernoulli", estimands, 300))
+    for name, values in found["d"].items():
+        assert found["e"][name] == pytest.approx(values)
+
+
+@pytest.mark.parametrize("engine", ["auto", "mle"])
+@pytest.mark.parametrize(("family", "n"), [("ordinal", 301), ("ordinal", 61), ("gaussian", 301), ("gaussian", 31)])
+def test_numbers_depend_on_neither_the_block_nor_other_estimands(family, n, engine, monkeypatch):
+    estimands = {
+        "e": EFFECT,
+        "c": {"mean": "Y", "at": {"W": [0, 1, 2]}},
+        "s": {"mean": "Y", "at": {"X": 1, "W": 0, "U": [1, 2]}},
+    }
+    whole = estimates(planned(family, estimands, n, engine=engine), range(5))
+    monkeypatch.setattr("study.estimands.estimator.VALUES_AT_ONCE", 1)
+    for name, estimand in estimands.items():
+        alone = estimates(planned(family, {name: estimand}, n, engine=engine), [3])[name]
+        for field, values in alone.items():
+            assert (whole[name][field][3] == values).all()
+
+
+def test_a_failed_fit_has_no_estimate_and_spoils_no_other():
+    plan = planned("bernoulli", {"e": EFFECT}, 14, engine="mle", formula="Y ~ X + W")
+    answers = plan.compute(plan.cells[0], ["m"], range(40))["m"]
+    failed = answers.fits["status"] == "failed"
+    assert 0 < failed.sum() < 40
+    assert (np.isnan(answers.estimates["e"]["lower"][:, 0]) == failed).all()
+    assert np.isnan(estimates(plan, np.flatnonzero(failed))["e"]["estimate"]).all()
+
+
+@pytest.mark.parametrize(("family", "inverse"), [("bernoulli", expit), ("poisson", np.exp)])
+def test_a_mean_over_units_integrates_their_intercepts_and_slopes(family, inverse):
+    frame, options = simulated(family, 30, 1, groups=5)
+    sample = sample_of("y ~ x + (x | g) + (1 | z)", frame, **options)
+    theta = {"Intercept": 0.3, "x": -0.5, "sd[g]": 1.5, "sd[x|g]": 0.4, "sd[z]": 0.7, "cor[Intercept,x|g]": -0.6}
+    draws, x = np.array([[theta[name]] for name in sample.model.names]), frame.x.to_numpy()
+    response, spread = Response(sample.model, False, True), np.sqrt(1.5**2 + (0.4 * x) ** 2 - 0.72 * x + 0.7**2)
+    effects = [column[:, None] for column in response.effects(sample.table, None)]
+    expected = integrate.quad_vec(lambda z: inverse(0.3 - 0.5 * x + spread * z) * stats.norm.pdf(z), -12, 12)[0]
+    assert response.at((0.3 - 0.5 * x)[:, None], draws, effects).ravel() == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_typical_unit_leaves_the_intercepts_out():
+    sections = {"units": {"g": {"rows": 3, "variables": {"_u": "normal(0, 1)"}}}}
+    sections["variables"] = {"X": "normal(0, 1)", "Y": "poisson(exp(X + _u))"}
+    estimands = {unit: {"mean": "Y", "at": {"X": 1}, "unit": unit} for unit in ("typical", "average")}
+    plan = planned("poisson", estimands, 10, sections, formula="Y ~ X + (1 | g)")
+    sample, fits = (
+        plan.refit(plan.cells[0], "m", 0, engine="laplace").sample,
+        Fits.collect([Answer("", np.ones((3, 8)))], 3),
+    )
+    found = Estimator(list(plan.estimands.values()), sample.model).estimate(sample, fits, 0, np.array([0]))
+    assert [found[unit]["estimate"].item() for unit in estimands] == pytest.approx(np.exp([2, 2.5]))
+
+
+@pytest.mark.parametrize(
+    ("estimand", "reason"),
+    [
+        ({"mean": "W"}, "its outcome is Y, not W"),
+        ({"probabilities": "Y"}, "the gaussian family gives no probabilities"),
+        ({"coefficient": "x", "truth": 1}, "no parameter 'x'. Did you mean 'X'?"),
+        ({"expression": "2*k"}, "no parameter 'k'"),
+        ({"truth": 1}, "only a function"),
+    ],
+)
+def test_a_model_says_why_it_cannot_answer(estimand, reason):
+    methods = {"m": {"formula": "Y ~ X"}, "f": {"function": lambda data: {}}}
+    plan = planned("ordinal", {"ok": EFFECT, "e": estimand}, 20, {"methods": methods, "parameters": {"k": 1}})
+    assert reason in obstacle(plan.estimands["e"], plan.model(plan.cells[0], "m"))
