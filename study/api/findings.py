@@ -150,6 +150,7 @@ class Findings:
         return write(path, page(subjects, self.flags(), title, **self._about_the_run(subjects[0].labels)))
 
     def _about_the_run(self, labels: Labels) -> dict[str, Any]:
+        from study.api.check import Check
         from study.report.design import design
         from study.report.engines import engines_sheet, failures_sheet
 
@@ -159,7 +160,7 @@ class Findings:
         }
         about |= {"provenance": self.provenance, "progress": self.progress}
         try:
-            return about | {"design": design(self.plan, labels)}
+            return about | {"design": design(self.plan, labels, Check(self.plan).samples_sheet(labels))}
         except StudyError as error:  # the numbers outlive a spec that no longer binds
             return about | {"undescribed": str(error)}
 

@@ -20,7 +20,7 @@ class Design:
     aims: str
     dag: Figure | None
     mechanisms: dict[str, Entries]
-    samples: list[Sheet]
+    samples: Sheet
     estimands: Entries
     methods: list[tuple[str, Entries]]
     file: str
@@ -31,7 +31,7 @@ def draw_dag(described: Description, labels: Labels) -> Figure:
     return dag(described.nodes, described.edges, hidden=described.hidden, boxed=described.boxed, labels=labels)
 
 
-def design(plan: Plan, labels: Labels) -> Design:
+def design(plan: Plan, labels: Labels, samples: Sheet) -> Design:
     described = describe(plan)
 
     def titled(name: str) -> str:
@@ -54,7 +54,7 @@ def design(plan: Plan, labels: Labels) -> Design:
     }
     drawn = draw_dag(described, labels) if described.edges and len(described.nodes) <= _MOST_NODES else None
     aims = plan.spec.aims or _aims(plan, labels)
-    return Design(aims, drawn, mechanisms, [], entries(described.estimands), methods, *_reproduction(plan))
+    return Design(aims, drawn, mechanisms, samples, entries(described.estimands), methods, *_reproduction(plan))
 
 
 def _aims(plan: Plan, labels: Labels) -> str:

@@ -7,7 +7,13 @@ from typing import Any
 from study.errors import StudyError
 from study.measures.definitions import MEASURES
 
-_OTHER_NAMES = {"method": "Method", "selection": "Selection", "truth": "Truth", "n_ok": "Good fits", "n_failed": "Failed fits"}
+_OTHER_NAMES = {
+    "method": "Method",
+    "selection": "Selection",
+    "truth": "Truth",
+    "n_ok": "Good fits",
+    "n_failed": "Failed fits",
+}
 
 
 def level_text(value: Any) -> str:

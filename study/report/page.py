@@ -70,7 +70,7 @@ def page(subjects: Sequence[Subject], flagged: Mapping[str, xr.Dataset], title: 
         dag=Image.of(run["design"].dag) if "design" in run and run["design"].dag else None,
         tests=sum(int(marks.count()) for found in flagged.values() for marks in found.values()),
         false_alarm=f"{FALSE_ALARM:.0%}",
-        key=tables.key_to([table for part in estimands for table in part["tables"]]),
+        key=tables.key_to([table for part in estimands for table in part["tables"].values()]),
         **run,
     ).lstrip()
 
@@ -88,21 +88,20 @@ def _extent(subjects: Sequence[Subject]) -> str:
 
 
 def _estimand(subject: Subject, flagged: xr.Dataset, in_full: bool) -> dict[str, Any]:
-    shown = [tables.brief(subject, flagged, labelled=True)] if tables.was_run(subject).any() else []
-    shown = [replace(table, caption=subject.fixed()) for table in shown]
-    answered = subject.answered()
-    light = _few_points(answered)
+    shown = {}
+    if tables.was_run(subject).any():
+        shown["Main measures"] = replace(tables.brief(subject, flagged, labelled=True), caption=subject.fixed())
+    light = _few_points(subject.answered())
     readable = 0 < int(light.summary["n_ok"].sum()) <= _MOST_VALUES
     if in_full and readable and light.method in light.free and light.summary.attrs.get("paired", True):
-        shown += _comparisons(light)
-    further = list(filter(light.has, _FURTHER))
-    fits = further and subject.has("bias") and tables.was_run(light).sum() <= _MOST_ROWS
+        shown |= _comparisons(light)
+    if light.has("bias") and tables.was_run(light).sum() <= _MOST_ROWS:
+        shown["More measures"] = replace(tables.sheet(light, list(filter(light.has, _FURTHER))), caption=light.fixed())
     return {
         "title": subject.labels.name(subject.name),
         "verdicts": verdicts(subject, flagged),
         "faults": tables.faults(subject, flagged),
         "tables": shown,
-        "more": tables.sheet(light, further, flagged=flagged) if fits else None,
         "figures": _figures(subject, in_full and readable) if subject.summary["n_ok"].any() else [],
     }
 
@@ -111,7 +110,7 @@ def _few_points(subject: Subject) -> Subject:
     return subject.thinned({dim: 3 for dim in subject.own if subject.is_numeric(dim)})
 
 
-def _comparisons(subject: Subject) -> list[Sheet]:
+def _comparisons(subject: Subject) -> dict[str, Sheet]:
     """Each method beside the first, paired by replicate: a ratio of what is a size, and a difference of shares."""
     cells = [dim for dim in subject.free if dim != subject.method]
     subject = subject.within(cells, max(1, 24 // (subject.size(subject.method) - 1)))
@@ -122,14 +121,14 @@ def _comparisons(subject: Subject) -> list[Sheet]:
             gaps = replace(subject, summary=compare(replicates, measures, reference=base, contrast=contrast))
             parts.append(replace(tables.sheet(gaps, measures), header=_header(gaps, measures, contrast)))
     if not parts:
-        return []
+        return {}
     first, *rest = parts
     for part in rest:
         rows = [[*left, *right[part.keys :]] for left, right in zip(first.rows, part.rows, strict=True)]
         first = replace(first, header=[*first.header, *part.header[part.keys :]], rows=rows)
     others = "Each method" if subject.size(subject.method) > 2 else subject.describe({subject.method: 1})
     caption = f"{others} against {subject.describe({subject.method: 0})}, paired by replicate"
-    return [replace(first, caption=f"{caption} ({fixed})" if (fixed := subject.fixed()) else caption)]
+    return {caption: replace(first, caption=subject.fixed())}
 
 
 def _header(gaps: Subject, measures: Sequence[str], contrast: str) -> list[str]:
@@ -144,6 +143,8 @@ def _figures(subject: Subject, in_full: bool) -> list[Image]:
         wanted.append(("curve", subject, {"replicate": first}))
         if subject.size(*subject.own) > subject.size(x) and subject.has("coverage"):
             wanted.append(("lines", subject, {"measure": "coverage", "x": x}))
+        elif subject.has("bias"):
+            wanted.append(("lines", subject, {"measure": "bias", "x": x}))
     elif in_full:
         if subject.size(*subject.free) > 2 * performance.MOST_LOLLIPOPS and len(subject.free) > 1:
             wanted.append(("heat", subject, {}))

@@ -91,7 +91,9 @@ class Subject:
         """What all that is shown has in common, leaving out what goes without saying."""
         single = {str(dim): x.values.item() for dim, x in self.summary.coords.items() if x.size == 1}
         return ", ".join(
-            f"method: {self.labels.level(dim, level)}" if dim == self.method else self.labels.setting(dim, level)
+            f"{dim}: {self.labels.level(dim, level)}"
+            if dim in (self.method, "selection")
+            else self.labels.setting(dim, level)
             for dim, level in single.items()
             if (dim, level) != ("selection", "random") or dim in self.narrowed
         )
@@ -171,6 +173,10 @@ class Subject:
         """The value that a sound method has, or that a comparison has where the methods do not differ."""
         if contrast := self.summary.attrs.get("contrast"):
             return float(contrast == "ratio")
+        if measure == "power" and self.has(measure):  # the tests' level, where the null may hold
+            may_hold = self.summary.get("truth", np.nan) == self.summary.attrs.get("null")
+            near = self.summary[measure].min() < 4 * (1 - self.level)
+            return 1 - self.level if np.any(may_hold) or (near and not self.has("truth")) else None
         ideal = MEASURES[measure].ideal if measure in MEASURES else None
         return ideal(self.level) if ideal else None
 

@@ -20,14 +20,26 @@ class Verdict:
 def verdicts(subject: Subject, flagged: xr.Dataset) -> list[Verdict]:
     """One for each method that was run."""
     methods = [dim for dim in subject.dims if dim == subject.method]
-    found = []
+    found, first = [], None
     for place in subject.places(methods):
         part = subject.at(place)
         if was_run(part).any():
             found.append(
                 _verdict(part, flagged.isel({dim: [at] for dim, at in place.items()}), subject.describe(place))
             )
+            if part.has("rmse"):
+                found[-1].sentences.extend(_rmse_against(part, first) if first else [])
+                first = first or part
     return found
+
+
+def _rmse_against(part: Subject, first: Subject) -> list[str]:
+    with np.errstate(all="ignore"):
+        ratios = flat(part, part.summary["rmse"]) / flat(first, first.summary["rmse"])
+    if not (ratios := ratios[np.isfinite(ratios)]).size:
+        return []
+    span = " to ".join(dict.fromkeys(f"{ratio:.2f}" for ratio in (ratios.min(), ratios.max())))
+    return [f"Its RMSE is {span} times that of {first.describe({first.method: 0})}."]
 
 
 def _verdict(part: Subject, flagged: xr.Dataset, method: str) -> Verdict:

@@ -31,7 +31,8 @@ def texts_of(figure):
         low, high = sorted(axis.get_view_interval())
         ticks = [*axis.majorTicks, *axis.minorTicks]
         used = axis.majorTicks[: len(axis.get_majorticklocs())] if axis.axes.axison else []
-        unseen |= {tick.label1 for tick in ticks if tick not in used or not low <= tick.get_loc() <= high}
+        spare = [tick for tick in ticks if tick not in used or not low <= tick.get_loc() <= high]
+        unseen |= {label for tick in spare for label in (tick.label1, tick.label2)}
     shown = [text for text in set(figure.findobj(Text)) - unseen if text.get_visible() and text.get_text().strip()]
     return [(text, text.get_window_extent()) for text in shown]
 

@@ -41,27 +41,20 @@ def facets(
     if count == 1:
         size = (max(size[0], 6.0), max(size[1], 3.4))
     figure, axes = panels(count, columns, size, **shared)
-    parts = []
-    for axis, place in zip(axes, subject.places(dims), strict=True):
-        panel_title(axis, subject.describe(place), size[0])
-        parts.append((axis, subject.at(place)))
-    return subject, figure, parts
+    places = list(subject.places(dims))
+    panel_titles(axes, subject, places)
+    return subject, figure, [(axis, subject.at(place)) for axis, place in zip(axes, places, strict=True)]
 
 
-def panel_title(axis: Any, text: str, inches: float) -> None:
-    letters = letters_in(inches - 0.2)
-    axis.set_title(plain(text if len(text) <= letters else _broken(text, letters), letters, lines=2))
-
-
-def _broken(text: str, letters: int) -> str:
-    """Broken between settings rather than within one."""
-    lines = [""]
-    for part in text.split(", "):
-        if lines[-1] and len(lines[-1]) + len(part) + 2 > letters:
-            lines.append(part)
-        else:
-            lines[-1] = f"{lines[-1]}, {part}" if lines[-1] else part
-    return "\n".join(lines)
+def panel_titles(axes: Sequence[Any], subject: Subject, places: Sequence[Place]) -> None:
+    """Name each panel's place: on one line if that does for all, else on two, broken between settings."""
+    letters = letters_in(panel_width(axes[0]) + 0.2)
+    titles = [[subject.describe({dim: at}) for dim, at in place.items()] for place in places]
+    fits = all(len(", ".join(parts)) <= letters for parts in titles)
+    for axis, parts in zip(axes, titles, strict=True):
+        cut = len(parts) if fits else (len(parts) + 1) // 2
+        lines = [", ".join(half) for half in (parts[:cut], parts[cut:]) if half]
+        axis.set_title(plain("\n".join(lines), letters, lines=2))
 
 
 def letters_in(inches: float) -> int:

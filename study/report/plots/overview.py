@@ -56,10 +56,10 @@ def _lines(subject: Subject, measures: list[str], x: str, title: str) -> Figure:
     for index, axis in enumerate(axes):
         place, measure = places[index // len(measures)], measures[index % len(measures)]
         performance.draw_lines(axis, subject.at(place), measure, x, by)
-        f.panel_title(axis, subject.describe(place), size[0])
         axis.set_ylabel(plain(subject.measure_name(measure), 24))
         if index >= len(axes) - len(measures):
             axis.set_xlabel(plain(subject.labels.name(x), 38))
+    f.panel_titles(axes, subject, [place for place in places for _ in measures])
     return f.finish(figure, subject, title, f.series_legend(subject, by))
 
 
@@ -76,10 +76,10 @@ def _curves_and_coverage(subject: Subject, x: str) -> Figure:
     count = len(columns) + len(beside)
     size = (3.1, 2.1) if len(rows) > 1 else (3.6, 2.9)
     figure, axes = panels(len(rows) * count, count, size, sharex=True)
-    for index, axis in enumerate(axes):
+    places = [column | row for row in rows for column in (*columns, *beside)]
+    for index, (axis, place) in enumerate(zip(axes, places, strict=True)):
         row, column = divmod(index, count)
         is_curve = column < len(columns)
-        place = (columns[column] if is_curve else beside[column - len(columns)]) | rows[row]
         first = 0 if is_curve else len(columns)
         if index != first:
             axis.sharey(axes[first])
@@ -93,7 +93,7 @@ def _curves_and_coverage(subject: Subject, x: str) -> Figure:
             axis.set_ylabel(plain(subject.labels.name(subject.name if is_curve else "coverage"), 24))
         if row == len(rows) - 1:
             axis.set_xlabel(plain(subject.labels.name(x), 38))
-        f.panel_title(axis, subject.describe(place), size[0])
+    f.panel_titles(axes, subject, places)
     *legend, _ = curves.curve_legend(subject, methods or across)
     legend.append(f.reference_legend("Truth; nominal coverage"))
     name = subject.labels.name(subject.name)
