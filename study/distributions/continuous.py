@@ -8,6 +8,7 @@ import scipy
 from study.distributions.definition import POSITIVE, REAL, SPREAD, Continuous
 from study.distributions.normal import normal, truncated_lognormal, truncated_normal
 from study.distributions.rowwise import Array, Value
+from study.distributions.shapes import beta, gamma, student_t
 from study.jit import inline
 from study.jit.special import LOG_2, LOG_ROOT_2PI, TINY, exp, log, log1p
 
@@ -118,7 +119,7 @@ def _student_inverse(log_p: Value, upper: bool, df: Value, location: Value, scal
 STUDENT_T = Continuous(
     domains={"df": POSITIVE, "location": REAL, "scale": SPREAD},
     defaults={"location": 0.0, "scale": 1.0},
-    quantile=lambda u, df, location, scale: location + scale * scipy.special.stdtrit(df, u),
+    quantile=student_t,
     mean=lambda df, location, scale: np.where(df > 1, location, np.nan),
     linear=("location", "scale"),
     support=_line,
@@ -238,7 +239,7 @@ def _gamma_inverse(log_p: Value, upper: bool, shape: Value, rate: Value) -> Valu
 
 GAMMA = Continuous(
     domains={"shape": POSITIVE, "rate": POSITIVE},
-    quantile=lambda u, shape, rate: scipy.special.gammaincinv(shape, u) / rate,
+    quantile=gamma,
     mean=lambda shape, rate: shape / rate,
     linear=("shape",),
     support=_half_line,
@@ -265,7 +266,7 @@ def _beta_inverse(log_p: Value, upper: bool, a: Value, b: Value) -> Value:
 
 BETA = Continuous(
     domains={"a": POSITIVE, "b": POSITIVE},
-    quantile=lambda u, a, b: scipy.special.betaincinv(a, b, u),
+    quantile=beta,
     mean=lambda a, b: a / (a + b),
     support=lambda a, b: (0.0, 1.0),
     log_tail=_beta_tail,

@@ -43,7 +43,8 @@ def _check_names(expression: Expression, scope: Scope) -> None:
     unknown = {name for name in expression.names if name not in scope.columns and name not in scope.constants}
     if not unknown:
         return
-    problems, known = Problems(), {**scope.columns, **scope.constants}
+    # A parameter that the expression already reads, such as b_temp in b_temp*Temp, is seldom the name that was meant.
+    problems, known = Problems(), {**scope.columns, **{k: None for k in scope.constants if k not in expression.names}}
     mentions = [node for node in ast.walk(expression.tree) if isinstance(node, ast.Name) and node.id in unknown]
     for node in sorted({node.id: node for node in reversed(mentions)}.values(), key=lambda node: node.col_offset)[:20]:
         advice = suggest(node.id, known)

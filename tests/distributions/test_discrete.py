@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from study.distributions.catalogue import draw
+from study.distributions.categorical import draw_category, draw_ordinal, ordinal_shares, stratify
+
+RNG = np.random.default_rng(3)
+U, SIZES, CHANCES = RNG.random(3000), 10 ** RNG.uniform(-3, 7, 3000), RNG.beta(0.4, 0.4, 3000)
+
+
+def test_counts_of_every_size_match_scipy():
+    trials, shapes = np.floor(SIZES), 10 ** (4 * CHANCES - 1.5)
+    assert np.array_equal(draw("poisson", U, SIZES), stats.poisson(SIZES).ppf(U))
+    assert np.array_equal(draw("binomial", U, trials, CHANCES), stats.binom(trials, CHANCES).ppf(U))
+    assert np.array_equal(
+        draw("negative_binomial", U, SIZES, shapes), stats.nbinom(shapes, shapes / (shapes + SIZES)).ppf(U)
+    )
+    assert np.array_equal(draw("bernoulli", U, CHANCES), stats.bernoulli(CHANCES).ppf(U))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "value"),
+    [
+        ("poisson", [0], 0),
+        ("binomial", [9, 1], 9),
+        ("binomial", [9, 0], 0),
+        ("binomial", [0, 0.5], 0),
+        ("negative_binomial", [0, 2], 0),
+    ],
+)
+def test_degenerate_counts_are_constant(name, arguments, value):
+    assert (draw(name, np.array([2.0**-52, 0.5, 1 - 2.0**-52]), *arguments) == value).all()
+
+
+def test_the_largest_uniform_gives_a_count_in_the_tail():
+    assert 20 < draw("poisson", np.array([1 - 2.0**-52]), 3)[0] < 30
+
+
+@pytest.mark.parametrize(
+    ("link", "peer"), [("logit", stats.logistic), ("probit", stats.norm), ("cloglog", stats.gumbel_l)]
+)
+def test_ordinal_draws_invert_their_cumulative_probabilities(link, peer):
+    eta, fixed = 3 * CHANCES - 1, np.array([-1, 0.2, 0.2, 1, 2.5])
+    for cuts in (fixed, fixed[:, None] * (1 + CHANCES)):
+        below = peer.cdf(cuts.reshape(5, -1) - eta)
+        assert np.array_equal(draw_ordinal(U, eta, cuts, link), (below < U).sum(axis=0))
+        np.testing.assert_allclose(ordinal_shares(eta, cuts, link).cumsum(axis=0)[:-1], below, atol=1e-14)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 200])
+def test_an_even_grid_of_uniforms_gives_each_category_its_share(count):
+    sizes = np.arange(count) % 5 + (count == 1)
+    u = (np.arange(sizes.sum()) + 0.5) / sizes.sum()
+    assert np.array_equal(np.bincount(draw_category(u, sizes / sizes.sum()).astype(int), minlength=count), sizes)
+
+
+def test_stratified_uniforms_take_every_order_equally_often():
+    blocks = 24_000
+    ranks = (stratify(np.random.default_rng(4).random(4 * blocks), np.arange(blocks + 1) * 4) * 4).astype(int)
+    orders, counts = np.unique(ranks.reshape(-1, 4), axis=0, return_counts=True)
+    assert (np.sort(orders, axis=1) == np.arange(4)).all()
+    assert len(orders) == 24
+    assert stats.chisquare(counts).pvalue > 1e-3
