@@ -35,3 +35,5 @@ ESTIMAND_TERMS = 100  # estimands that one expression reads, directly or through
 DRAWN_NODES = 100  # of a DAG in a figure
 CALIBRATIONS = 1_000_000  # replicates of one calibration
 AUDITED_FITS = 1_000  # of each kind, for each method
+PARAMETERS = 2_000
+SPEC_ENTRIES = 500  # methods, estimands, selection schemes or entries of the grid

@@ -67,7 +67,7 @@ def read_inputs(
     else:
         raise StudyError(f"A spec is the path of a TOML file, or a dict; it got {shown(source)}.")
     overrides = {} if replications is None else plain({"replications": replications}, "replications")
-    spec, dropped = validate(document | overrides, problems)
+    spec, dropped = validate(document | overrides, problems, subject_of(source))
     functions, fingerprints = _load_code(spec, folder, problems, dropped)
     file = None
     if spec.population.file is not None:

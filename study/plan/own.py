@@ -20,6 +20,7 @@ from study.estimands.variables import from_variables
 from study.plan.answers import Answers, texts
 from study.plan.block import Block
 from study.plan.reply import FIELDS, MalformedAnswer, complete, read_reply
+from study.process.calls import constant_argument
 from study.spec.schema import Method
 from study.streams import generator
 
@@ -135,13 +136,14 @@ class OwnMethod:
         if name == "level" and name not in self.call.parameters:
             return self.level
         if name in self.call.parameters:
-            return as_argument(drawn[name] if name in drawn else self.parameters[name])
+            return constant_argument(drawn[name] if name in drawn else self.parameters[name])
         if name == "rng":
             return generator(self.key, replicate)
         if name == "options":
             return copy.deepcopy(dict(self.call.options))
         return {
-            each: as_argument(drawn[each] if each in drawn else self.parameters[each]) for each in self.call.parameters
+            each: constant_argument(drawn[each] if each in drawn else self.parameters[each])
+            for each in self.call.parameters
         }
 
     def _read(self, reply: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, dict[str, Any]]:
@@ -162,14 +164,6 @@ class OwnMethod:
             absent = ", ".join(name for name in shapes if name not in found)
             warnings.warn(f"no answer for {absent}; list what the method answers in its `estimands`", stacklevel=1)
         return found
-
-
-def as_argument(value: Any) -> Any:
-    """A parameter as a function gets it: an int where it is whole, so that it can count; a list as an array."""
-    array = np.array(value)
-    if array.dtype.kind == "f" and (np.abs(array) < 2**53).all() and (array == np.rint(array)).all():
-        array = array.astype(np.int64)
-    return array if array.ndim else array.item()
 
 
 def _match_draws(draws: Mapping[str, Any], estimands: Mapping[str, Estimand]) -> dict[str, Any]:

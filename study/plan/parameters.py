@@ -2,16 +2,20 @@
 
 import ast
 import graphlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from study import limits
 from study.errors import InputError, Problem, Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression, called, parse
 from study.spec.values import as_text, is_number
+
+_DEEPEST = 4  # lists within lists
 
 
 @dataclass
@@ -23,7 +27,7 @@ class Parameters:
     drawn: dict[str, str] = field(default_factory=dict)
     read: dict[str, frozenset[str]] = field(default_factory=dict)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[str]:
         return iter([*self.fixed, *self.drawn])
 
     def value(self, name: str) -> Any:
@@ -74,8 +78,15 @@ def resolve(definitions: Mapping[str, Any], places: Mapping[str, str], problems:
             else:
                 expressions[name] = _parse(given)
     found.read = {name: expression.names for name, expression in expressions.items()}
+    room = limits.SPEC_VALUES
     for name in _ordered(found.read, places, problems):
         expression = expressions[name]
+        # A list of lists holds as many values as all that it mentions, and that is known before it is built.
+        mentioned = [node.id for node in ast.walk(expression.tree) if isinstance(node, ast.Name)]
+        room -= sum(count * np.size(found.fixed.get(each)) for each, count in Counter(mentioned).items())
+        if room < 0:
+            problems.add(places[name], f"the parameters come to more than {limits.SPEC_VALUES:,} values, the limit.")
+            break
         if all(other in found.fixed or other in found.drawn for other in expression.names & definitions.keys()):
             with problems.at(places[name]):
                 _add(found, name, expression, isinstance(definitions[name], Mapping))
@@ -97,9 +108,12 @@ def _is_numeric(value: Any) -> bool:
 
 def _numbers(value: Any) -> Any:
     try:
-        return np.array(value, np.float64).tolist()
+        array = np.array(value, np.float64)
     except ValueError:
         raise StudyError("the lists within a list must all have the same length.") from None
+    if array.ndim > _DEEPEST:
+        raise StudyError(f"lists are nested {array.ndim} deep here; the limit is {_DEEPEST}.")
+    return array.tolist()
 
 
 def _ordered(read: Mapping[str, frozenset[str]], places: Mapping[str, str], problems: Problems) -> list[str]:
@@ -134,4 +148,4 @@ def _add(found: Parameters, name: str, expression: Expression, is_drawn: bool) -
                     [Problem(cause if "Did you" in cause else f"unknown name {word!r}. {advice}")]
                 ) from None
         case _:
-            found.fixed[name] = np.asarray(evaluate(expression, found.fixed)).tolist()
+            found.fixed[name] = _numbers(evaluate(expression, found.fixed))

@@ -22,6 +22,7 @@ _SECTIONS: dict[str, type[schema.Section]] = {
     "estimands": schema.Estimand,
     "precision": schema.Precision,
 }
+_MOST_FAULTS = 100
 _NAMED = ("units", "selection", "methods", "estimands")
 _ENTRIES = (*_NAMED, "parameters", "variables", "observed", "grid", "labels")
 _WANTED = {
@@ -41,7 +42,7 @@ _WANTED = {
 }
 
 
-def validate(document: dict[str, Any], problems: Problems) -> tuple[Spec, set[Place]]:
+def validate(document: dict[str, Any], problems: Problems, subject: str = "The spec") -> tuple[Spec, set[Place]]:
     """The spec without its faulty entries, and the places of those. Their faults are added to `problems`."""
     dropped: set[Place] = set()
     reported: set[Place] = set()
@@ -52,6 +53,8 @@ def validate(document: dict[str, Any], problems: Problems) -> tuple[Spec, set[Pl
             faults = error.errors(include_url=False)
         earlier = set(reported)
         for fault in faults:
+            if len(problems) >= _MOST_FAULTS:
+                problems.raise_any(f"{subject} (as far as it was read)")
             place = tuple(str(part) for part in fault["loc"] if part != "[key]")
             entry = place[: 2 if place[0] in _ENTRIES else 1]
             if entry not in earlier:  # Else it follows from a key that was taken out in the last round.

@@ -46,6 +46,15 @@ class ProcessFunction(Section):
     categories: dict[str, Categories] = {}
 
 
+def _at_most(limit: int) -> BeforeValidator:
+    def count(table: Any) -> Any:
+        if isinstance(table, dict) and len(table) > limit:
+            raise ValueError(f"there are {len(table):,} entries; the limit is {limit:,}. Split the study.")
+        return table
+
+    return BeforeValidator(count)
+
+
 def _as_table(value: Any) -> Any:
     return {"function": value} if is_code(value) else value
 
@@ -61,7 +70,7 @@ Variable = Annotated[str | VariableFunction, PlainValidator(_variable)]
 class Units(Section):
     rows: Expression
     index: str | None = None
-    variables: dict[str, Variable] = {}
+    variables: Annotated[dict[str, Variable], _at_most(limits.VARIABLES)] = {}
 
 
 READING_KEYS = ("separator", "decimal", "encoding", "sheet", "header", "missing")
@@ -185,15 +194,15 @@ class Spec(Section):
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
     timeout: Positive | None = None  # seconds for one fit
 
-    parameters: dict[str, Parameter] = {}
-    variables: dict[str, Variable] = {}
+    parameters: Annotated[dict[str, Parameter], _at_most(limits.PARAMETERS)] = {}
+    variables: Annotated[dict[str, Variable], _at_most(limits.VARIABLES)] = {}
     process: Annotated[ProcessFunction, BeforeValidator(_as_table)] | None = None
     observed: dict[str, Expression] = {}
     units: dict[str, Units] = {}
     population: Population = Field(default_factory=Population)
-    grid: dict[str, Factor] = {}
-    selection: dict[Name, Selection] = {}
-    methods: dict[Name, Method] = {}
-    estimands: dict[Name, Estimand] = {}
+    grid: Annotated[dict[str, Factor], _at_most(limits.SPEC_ENTRIES)] = {}
+    selection: Annotated[dict[Name, Selection], _at_most(limits.SPEC_ENTRIES)] = {}
+    methods: Annotated[dict[Name, Method], _at_most(limits.SPEC_ENTRIES)] = {}
+    estimands: Annotated[dict[Name, Estimand], _at_most(limits.SPEC_ENTRIES)] = {}
     precision: Precision = Field(default_factory=Precision)
     labels: dict[str, Label] = {}
