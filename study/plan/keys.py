@@ -68,8 +68,7 @@ def _sample(setting: "Setting", seen: Collection[str]) -> list[Any]:
         setting.cell.n,
         selection,
         masks,
-        setting.process.key,
-        weight and weight.canonical,
+        setting.sampler.key,
     ]
 
 

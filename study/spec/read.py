@@ -22,7 +22,7 @@ _SECTIONS: dict[str, type[schema.Section]] = {
     "estimands": schema.Estimand,
     "precision": schema.Precision,
 }
-_MOST_FAULTS = 100
+_MOST_FAULTS = 50
 _NAMED = ("units", "selection", "methods", "estimands")
 _ENTRIES = (*_NAMED, "parameters", "variables", "observed", "grid", "labels")
 _WANTED = {

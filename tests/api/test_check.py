@@ -75,7 +75,7 @@ def test_the_command_writes_every_digit_and_no_formula(tmp_path):
     spec = tmp_path / "a.toml"
     spec.write_text("""grid.n = 9\ngrid.m = [0, 5]\nvariables = { Y = "normal(m, 1)", G = "choice(['=1+1', 'b'])" }""")
     done = cli("simulate", spec, "--where", "m=5", "--n", "20", "--replicate", 2)
-    written = pd.read_csv(io.StringIO(done.output), float_precision="round_trip")
+    written = pd.read_csv(io.StringIO(done.output), converters={"Y": float})
     assert written.Y.equals(study.simulate(spec, 20, replicate=2, m=5).Y)
     assert set(written.G) == {"'=1+1", "b"}
     assert cli("simulate", spec, "--out", tmp_path / "rows.parquet").exit_code == 0
