@@ -1,6 +1,7 @@
 """What a report says of a study's design, from its plan."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from matplotlib.figure import Figure
@@ -35,7 +36,8 @@ def design(plan: Plan, labels: Labels, samples: Sheet) -> Design:
     described = describe(plan)
 
     def titled(name: str) -> str:
-        return name if labels.names.get(name, name) == name else f"{labels.names[name]} ({name})"
+        words = labels.names.get(name, name)
+        return name if words.lower().replace(" ", "_") == name.lower() else f"{words} ({name})"
 
     def entries(texts: Entries) -> Entries:
         return {titled(name): text for name, text in texts.items()}
@@ -53,14 +55,19 @@ def design(plan: Plan, labels: Labels, samples: Sheet) -> Design:
         "Sampling": {"the population": described.population, **entries(described.selection)},
     }
     drawn = draw_dag(described, labels) if described.edges and len(described.nodes) <= _MOST_NODES else None
-    aims = plan.spec.aims or _aims(plan, labels)
+    aims = plan.spec.aims or _aims(plan)
     return Design(aims, drawn, mechanisms, samples, entries(described.estimands), methods, *_reproduction(plan))
 
 
-def _aims(plan: Plan, labels: Labels) -> str:
-    methods, estimands = (", ".join(map(labels.name, names)) for names in (plan.methods, plan.estimands))
-    varied = ", ".join(labels.name(dim) for dim, levels in plan.axes.items() if len(levels) > 1)
-    return f"To measure how well {estimands} can be estimated by {methods}" + (f", over {varied}." if varied else ".")
+def _aims(plan: Plan) -> str:
+    varied = [dim for dim, levels in plan.axes.items() if len(levels) > 1]
+    aims = f"To measure how well {_listed(plan.estimands)} can be learned with {_listed(plan.methods)}"
+    return f"{aims}, and how that depends on {_listed(varied)}." if varied else f"{aims}."
+
+
+def _listed(names: Iterable[str]) -> str:
+    *rest, last = names
+    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def _reproduction(plan: Plan) -> tuple[str, str]:

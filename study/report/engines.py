@@ -5,6 +5,7 @@ from collections import Counter
 import pandas as pd
 import xarray as xr
 
+from study.measures.layout import column_name
 from study.report.labels import Labels
 from study.report.sheet import Sheet
 
@@ -15,15 +16,15 @@ _MOST_SIZES, _MOST_REASONS, _REASON_LETTERS = 6, 8, 300
 def engines_sheet(fits: xr.Dataset, labels: Labels) -> Sheet:
     """The number of good fits from each engine, by method and, where there are few, by sample size."""
     keys = ["method", *(["n"] if 1 < fits.sizes.get("n", 1) <= _MOST_SIZES else [])]
+    columns = [column_name(fits.dims, name) for name in ("status", "engine")]
     counts = {}
     for place in pd.MultiIndex.from_product([fits[key].values for key in keys]):
-        part, tally = fits[["status", "engine"]].sel(dict(zip(keys, place, strict=True))), Counter[str]()
+        part, tally = fits[columns].sel(dict(zip(keys, place, strict=True))), Counter[str]()
         replicates = part.sizes["replicate"]
-        step = max(1, _SLAB * replicates // part["status"].size)
+        step = max(1, _SLAB * replicates // part[columns[0]].size)
         for start in range(0, replicates, step):
-            slab = part.isel(replicate=slice(start, start + step))
-            status = slab["status"].values
-            tally.update(slab["engine"].values[status == "ok"].tolist())
+            status, engine = (part[name].isel(replicate=slice(start, start + step)).values for name in columns)
+            tally.update(engine[status == "ok"].tolist())
             tally["failed"] += int((status == "failed").sum())
         counts[place] = +tally
     names = sorted({name for tally in counts.values() for name in tally}, key=lambda name: (name == "failed", name))

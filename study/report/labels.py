@@ -66,7 +66,6 @@ class Labels:
     def setting(self, dim: Hashable, value: Any) -> str:
         """A level so that it can stand alone: "extremes", but "n = 1,000"."""
         text = self.level(dim, value)
-        speaks = level_text(value) in self.levels.get(str(dim), {}) or (
-            isinstance(value, str) and (len(text) > 1 or dim == "method")
-        )
-        return text if speaks and text[:1].isalpha() else f"{self.name(dim)} = {text}"
+        labelled = level_text(value) in self.levels.get(str(dim), {}) or value in self.names
+        is_word = isinstance(value, str) and (dim == "method" or (len(text) > 1 and text[0].isalpha()))
+        return text if labelled or (is_word and text not in ("True", "False")) else f"{self.name(dim)} = {text}"

@@ -135,7 +135,9 @@ class Subject:
         for dim, most in limits.items():
             if (size := self.size(dim)) > most:
                 kept = np.linspace(0, size - 1, most).round().astype(int) if most > 1 else [size // 2]
-                subject = subject.take({dim: kept}).noting(f"{most} of {size} levels of {self.labels.name(dim)}")
+                subject = subject.take({dim: kept}).noting(
+                    f"showing {most} of {size} levels of {self.labels.name(dim)}"
+                )
         return subject
 
     def within(self, dims: Sequence[str], most: int) -> "Subject":

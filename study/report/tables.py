@@ -75,7 +75,7 @@ def sheet(
     columns = [_entries(subject, measure, rows, decimals, flagged) for measure in measures]
     titles = [subject.measure_name(measure) if labelled else measure for measure in measures]
     caption = _caption(subject, labelled)
-    note = f"Shown: {'; '.join(subject.notes)}." if subject.notes else ""
+    note = " ".join(f"{text[0].upper()}{text[1:]}." for text in subject.notes)
     if across is None:
         body = [[*key, *entries] for key, *entries in zip(keys, *columns, strict=True)]
         return Sheet(caption, [*map(name, dims), *titles], body, len(dims), note)
@@ -122,9 +122,9 @@ def _worst_rows(subject: Subject, among: np.ndarray, most: int, kept: int) -> tu
     rows = np.arange(0, badness.size, points) + badness.reshape(-1, points).argmax(1)
     rows = rows[badness[rows] > -np.inf]
     if points > 1:
-        subject = subject.noting(f"of each cell's {points} points, that with the {words}")
+        subject = subject.noting(f"showing, of each cell's {points} points, the one with the {words}")
     if rows.size > most:
-        subject = subject.noting(f"of {rows.size:,} rows, the {kept} with the {words}")
+        subject = subject.noting(f"showing, of {rows.size:,} rows, the {kept} with the {words}")
         rows = np.sort(rows[np.argsort(-badness[rows], kind="stable")[:kept]])
     return subject, rows
 

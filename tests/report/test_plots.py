@@ -54,7 +54,7 @@ def test_every_kind_is_legible_with_awkward_labels_and_a_method_that_always_fail
     texts = " ".join(assert_legible(findings(frame, labels=WORDS).plot(kind))).replace("\n", " ")
     assert r"\$x_{\$" in texts
     assert "_hidden" in texts
-    assert "<script> failed" in texts
+    assert "every fit of <script> failed" in texts
     assert dict(mpl.rcParams) == before
 
 

@@ -14,7 +14,7 @@ from study.report.style import FAINT, INK, MUTED, panels, plain, styled
 from study.report.subject import Subject
 
 MOST_LOLLIPOPS = 40
-_MOST_STEPS, _MOST_TILES = 1000, 40
+_MOST_STEPS, _MOST_TILES, _MOST_NUMBERS = 1000, 40, 150
 
 
 def main_factor(subject: Subject, taken: Sequence[str | None] = ()) -> str | None:
@@ -171,7 +171,7 @@ def heat(subject: Subject, measure: str = "coverage", x: str | None = None, y: s
     subject = subject.thinned(dict.fromkeys(dims, _MOST_TILES))
     rows, columns = (subject.size(dim) if dim else 1 for dim in (y, x))
     size = (min(max(3.0, 0.55 * columns + 0.6), 6.0), max(1.5, 0.8 + 0.24 * rows))
-    subject, figure, parts = f.facets(subject, dims, 12, size, sharex=True, sharey=True)
+    subject, figure, parts = f.facets(subject, dims, f.MOST_PANELS, size, sharex=True, sharey=True)
     figure.set_figwidth(figure.get_figwidth() + 1.0)
     colouring = _colouring(subject, measure)
     for axis, part in parts:
@@ -182,7 +182,8 @@ def heat(subject: Subject, measure: str = "coverage", x: str | None = None, y: s
         axis.set_yticks(range(rows), [plain(name, 30, lines=1) for name in names[1]])
         axis.set(facecolor=FAINT, ylim=(rows - 0.5, -0.5))
         axis.grid(False)
-        if not f.explain_gap(axis, part, measure) and f.panel_width(axis) / columns > 0.45:
+        roomy = f.panel_width(axis) / columns > 0.45 and subject.size(*subject.free) <= _MOST_NUMBERS
+        if not f.explain_gap(axis, part, measure) and roomy:
             _write_tiles(axis, values, tiles, subject.is_share(measure))
     axes = [axis for axis, _ in parts]
     key = figure.colorbar(
