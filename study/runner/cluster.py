@@ -40,6 +40,7 @@ class ClusterCrew:
             raise StudyError(f"There is no Dask scheduler at {address}: {error}") from None
         self._run = secrets.token_hex(8)
         self._futures: dict[Any, Task] = {}
+        self._some_ended = threading.Event()
         self._threads, self._counted = -1, 0.0
 
     @property
@@ -63,12 +64,14 @@ class ClusterCrew:
 
     def give(self, task: Task) -> None:
         job = _Job(self._run, self._plan.key, task, self._timeout)
-        self._futures[self._client.submit(job, self._plan, key=f"study-{secrets.token_hex(8)}")] = task
+        future = self._client.submit(job, self._plan, key=f"study-{secrets.token_hex(8)}")
+        future.add_done_callback(lambda _: self._some_ended.set())
+        self._futures[future] = task
 
     def collect(self) -> list[tuple[Task, Done | Lost]]:
         self._check_connection()
-        with suppress(TimeoutError, self._dask.client.FuturesCancelledError):
-            self._dask.wait(list(self._futures), PATIENCE, return_when="FIRST_COMPLETED")
+        self._some_ended.wait(PATIENCE)
+        self._some_ended.clear()
         ended = [future for future in self._futures if future.done()]
         return [(self._futures.pop(future), self._outcome(future)) for future in ended]
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from study.runner.schedule import Progress
+from study.runner.starting import can_fork
 from study.runner.tasks import Done, Lost, Task, perform
-from study.runner.worker import Worker, can_fork, pickled
+from study.runner.worker import Worker, pickled
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan

@@ -69,7 +69,7 @@ class Search:
             sides = {min(max(self._snap(found.x + side * reach), low), high) for side in (-1, 1)}
             self._try(sorted(sides), replicates)
             fitted = self._fit([p for p in self.points if abs(p.x - found.x) <= 1.5 * reach + self.step], rising)
-            scale = min(max(abs(found.x), (high - low) / 100), high - low)
+            scale = found.x if self.name == "n" else min(max(abs(found.x), (high - low) / 100), high - low)
             wanted = max(self.tolerance * scale, self.step / 2)
             if fitted and fitted.upper >= low and fitted.lower <= high:
                 found = Crossing(min(max(fitted.x, low), high), fitted.lower, fitted.upper, rising)

@@ -12,47 +12,25 @@ import sys
 import threading
 import time
 import traceback
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import numpy as np
-from joblib.externals.loky.backend import get_context
 from threadpoolctl import threadpool_limits
 
 from study.errors import StudyError
+from study.runner.starting import parent_lives, start
 from study.runner.tasks import DIED, TIMED_OUT, Done, Lost, Task, perform
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan
 
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"), "1"
-)
 # Time spent under these modules is paid once in a process, so it does not count towards a fit's timeout.
 _PREPARING = ("importlib._bootstrap", "numba.core.dispatcher", "pytensor.compile", "nutpie.compile")
 _GLANCE = 0.02  # seconds between the watchdog's looks
-
-
-def can_fork() -> bool:
-    """Whether workers may be forked, which takes milliseconds where a new interpreter takes seconds.
-
-    They may on Linux, unless some library runs threads whose locks a child would inherit without them.
-    """
-    if sys.platform != "linux" or threading.active_count() > 1:
-        return False
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        if (child := os.fork()) == 0:  # OpenBLAS ends its threads at a fork, and so does not count below.
-            os._exit(0)
-    os.waitpid(child, 0)
-    with suppress(OSError):
-        names = [(thread / "comm").read_text() for thread in Path("/proc/self/task").iterdir()]
-        return sum(not name.startswith("jemalloc") for name in names) <= len(sys._current_frames())
-    return False
 
 
 class Worker:
@@ -61,14 +39,7 @@ class Worker:
     def __init__(self, plan: "Plan | bytes") -> None:
         self.forked = not isinstance(plan, bytes)
         self.pipe, far = multiprocessing.Pipe()
-        arguments = (far, os.getpid(), plan if self.forked else None)
-        self._process: Any = (
-            multiprocessing.get_context("fork").Process(target=_serve, args=arguments)
-            if self.forked
-            else get_context("loky").Process(target=_serve, args=arguments, env=ONE_THREAD)
-        )
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            self._process.start()
+        self._process = start(_serve, (far, plan if self.forked else None), self.forked)
         far.close()
         self.task: Task | None = None
         self.unsent = plan if isinstance(plan, bytes) else None
@@ -145,11 +116,10 @@ class _Relay(logging.Handler):
         self._send("log", (record.levelno, record.getMessage()))
 
 
-def _serve(pipe: Any, parent: int, plan: Any) -> None:
+def _serve(pipe: Any, plan: Any) -> None:
     """The worker's own end. Ctrl-C is for the parent to handle."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    os.environ.update(ONE_THREAD)
     threadpool_limits(1)
     np.random.seed()  # or forked workers would all draw the same numbers from NumPy's global generator
     lock, timed = threading.Lock(), threading.Event()
@@ -161,7 +131,7 @@ def _serve(pipe: Any, parent: int, plan: Any) -> None:
     logger = logging.getLogger("study")
     logger.handlers, logger.propagate = [_Relay(send)], False
     logger.setLevel(logging.INFO)
-    threading.Thread(target=_watch, args=(parent, timed, send), daemon=True).start()
+    threading.Thread(target=_watch, args=(timed, send), daemon=True).start()
     with suppress(EOFError, ConnectionError):
         send("started")
         while True:
@@ -192,10 +162,10 @@ def _portable(error: Exception) -> Exception:
     return portable
 
 
-def _watch(parent: int, timed: threading.Event, send: Callable[[str, Any], None]) -> None:
+def _watch(timed: threading.Event, send: Callable[[str, Any], None]) -> None:
     """End with the parent, however it ended, and stop its clock while a timed fit imports or compiles."""
     main, paused = threading.main_thread().ident or 0, False
-    while os.getppid() == parent:
+    while parent_lives():
         if not timed.wait(10 * _GLANCE):
             continue
         preparing = _is_preparing(sys._current_frames()[main])
