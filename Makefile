@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/installed
 	$(BIN)/study run experiments/selection_bias.toml
+	$(BIN)/study report experiments/selection_bias.toml
 
 test: $(VENV)/installed
 	$(BIN)/pytest -q -n 2
@@ -20,7 +21,7 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/installed
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(WHICH)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -31,7 +31,7 @@ def run_seconds(spec, replications, jobs=1):
 
 
 def replicate_seconds(spec, budget=2.0):
-    """A whole `study.run` on one core, from the spec to the stored summary, over its replicates; and the failed share."""
+    """A whole `study.run` on one core, from spec to stored summary, over its replicates; and the failed share."""
     plan = bind(spec)
     run_seconds(spec, 2)
     for count in (2, 20, 200, 2000):
