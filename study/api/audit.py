@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from study import limits
-from study.api.checking.gaps import STATISTICS, compare
+from study.api.checking.gaps import REPEATS, STATISTICS, compare
 from study.api.results import Results, load
 from study.errors import Problems, StudyError
 from study.measures.layout import column_name
@@ -61,14 +61,14 @@ class Audit:
         return f"Passed: {count} of {count} fits agree with PyMC's within Monte Carlo error. {rate}"
 
     def text(self, width: int = 80) -> str:
-        header, tables = ["replicate", "chosen", "engine", "furthest", "gap", "allowed", ""], []
+        header, tables = ["replicate", "chosen", "furthest", "gap", "allowed", ""], []
         for (method, cell), fits in self.worst.groupby(_FIT[:2], sort=False):
             rows = [
-                [str(fit.replicate), fit.chosen, fit.engine, f"{fit.quantity}, {fit.statistic}"]
+                [str(fit.replicate), fit.chosen, f"{fit.quantity}, {fit.statistic}"]
                 + [f"{fit.gap:.2f}", f"{fit.allowed:.2f}", "!" * fit.flagged]
                 for fit in fits.itertuples()
             ]
-            sheet = Sheet(f"{method} at {cell}", header, rows, 4)
+            sheet = Sheet(f"{method} at {cell}", header, rows, 3)
             tables.append((sheet if fits.flagged.any() else sheet.without("")).text(width))
         lines = ("Gaps are in posterior SDs.", *self.unchecked, self.verdict)
         return "\n\n".join([*tables, "\n".join(textwrap.fill(printable(line), width) for line in lines)])
@@ -184,5 +184,5 @@ def audit(
     if not tables:
         raise StudyError("\n".join(unchecked) or "No fit has succeeded there, so there is nothing to audit.")
     gaps = pd.concat(tables, ignore_index=True)
-    gaps["allowed"] = np.maximum(-ndtri(FALSE_ALARM / (2 * len(gaps))) * gaps.error, NEGLIGIBLE)
+    gaps["allowed"] = np.maximum(-stdtrit(REPEATS, FALSE_ALARM / (2 * len(gaps))) * gaps.error, NEGLIGIBLE)
     return Audit(gaps.assign(flagged=~(gaps.gap.abs() <= gaps.allowed)), tuple(unchecked))

@@ -13,7 +13,6 @@ import numpy as np
 
 from study.estimands.estimand import Floats, Integers
 from study.estimands.interventions import Outcome, Totals
-from study.expressions.nodes import Constant
 from study.jit import kernel
 from study.process.rows import Rows
 from study.streams import stream_key, uniform_pair
@@ -73,18 +72,11 @@ class Integral:
 
     @cached_property
     def _calls_user(self) -> bool:
-        process = self._process
-        causes = process.ancestors([self._outcome.estimand.target]) & process.variables.keys()
-        return process.opaque or any(process.variables[name].call for name in causes)
-
-    @cached_property
-    def _rows_per_unit(self) -> int:
-        """0 if units differ in size; then their rows get plain random noise."""
-        rows = self._process.unit_rows
-        return 1 if rows is None else int(rows.node.value) if isinstance(rows.node, Constant) else 0
+        return self._process.calls_user([self._outcome.estimand.target])
 
     def _totals(self, size: int, replicates: Integers, parameters: Mapping[str, Any] | None) -> Totals:
-        widths = [1 if site.of_unit else self._rows_per_unit for site in self._sites]
+        each = self._process.rows_per_unit or 0  # where units differ in size, their rows get plain random noise
+        widths = [1 if site.of_unit else each for site in self._sites]
         places = dict(zip(self._sites, zip(np.cumsum([0, *widths]).tolist(), widths, strict=False), strict=True))
 
         def noise(site: Any, count: int) -> Floats | None:

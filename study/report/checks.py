@@ -8,17 +8,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from study.measures.ranks import POINTS, band, counts_below
-from study.report.style import FAINT, INK, MARKERS, MUTED, PALETTE, canvas, panels, plain, styled
+from study.report.style import FAINT, MARKERS, MUTED, PALETTE, panels, plain, styled
 
 _PANELS = 24
-_FITS = 40
 
 
 @styled()
 def rank_ecdfs(ranks: pd.DataFrame, p: pd.Series, level: float, false_alarm: float, title: str) -> Figure:
     """A panel for each column of ranks; of many, those with the smallest p. Each is tested at `level`."""
     count, shown = len(ranks), [name for name in ranks if name in p.nsmallest(_PANELS).index]
-    figure, axes = panels(len(shown), size=(2.5, 1.9), sharex=True, sharey=True)
+    figure, axes = panels(len(shown), size=(2.5, 1.9), sharex=True)
     x = np.concatenate([[0], POINTS, [1]])
 
     def excess(counts: Any) -> Any:
@@ -45,26 +44,24 @@ def rank_ecdfs(ranks: pd.DataFrame, p: pd.Series, level: float, false_alarm: flo
 
 @styled()
 def audit_gaps(fits: Iterable[tuple[Any, pd.DataFrame]]) -> Figure:
-    """A line for each statistic of each fit, keyed by (method, cell, replicate); of many, those with the widest gaps."""
+    """A panel for each fit, keyed by (method, cell, replicate); of many, those with the widest gaps."""
     every = list(fits)
-    widest = np.sort(np.argsort([-(table.gap.abs() / table.allowed).max() for _, table in every])[:_FITS])
-    figure = canvas(8, 1.5 + 0.6 * len(widest))
-    axis, labels, handles = figure.subplots(), [], {}
-    for row, ((method, cell, replicate), table) in enumerate(every[k] for k in widest):
-        labels.append(f"{plain(method, 24, 1)}, replicate {replicate}\n{plain(cell, 44, 1)}")
-        for k, (statistic, own) in enumerate(table.groupby("statistic", sort=False)):
-            y, allowed = row + 0.24 * (k - 1), own.allowed.median()
-            handles["usual allowance"] = axis.barh(y, 2 * allowed, 0.24, -allowed, color=FAINT, zorder=0)
-            for flagged, colour in ((False, PALETTE[0]), (True, PALETTE[1])):
-                if (gaps := own.gap[own.flagged == flagged]).size:
-                    points = axis.scatter(gaps, np.full(gaps.size, y), 14, colour, MARKERS[k], alpha=0.75, linewidths=0)
-                    handles.setdefault("flagged" if flagged else str(statistic), points)
-    axis.axvline(0, color=INK, linewidth=0.7)
-    axis.set_yticks(range(len(labels)), labels)
-    axis.set(ylim=(len(labels) - 0.5, -0.5), xlabel="The run's value less PyMC's, in posterior SDs")
-    axis.grid(False, axis="y")
-    figure.suptitle(
-        "Audit against PyMC" + f": the worst {len(widest)} of {len(every)} fits" * (len(widest) < len(every))
-    )
+    shown = np.sort(np.argsort([-(table.gap.abs() / table.allowed).max() for _, table in every])[:_PANELS])
+    figure, axes = panels(len(shown), size=(3.0, 2.5))
+    handles = {}
+    for axis, ((method, cell, replicate), table) in zip(axes, (every[k] for k in shown), strict=True):
+        edge = np.array([0, 1.08 * table.allowed.max()])
+        handles["within Monte Carlo error"] = axis.fill_between(edge, -edge, edge, color=FAINT, linewidth=0)
+        for marker, (statistic, own) in zip(MARKERS, table.groupby("statistic", sort=False), strict=False):
+            colours = [PALETTE[int(flagged)] for flagged in own.flagged]
+            axis.scatter(own.allowed, own.gap, 14, colours, marker, alpha=0.8, linewidths=0)
+            handles[str(statistic)] = axis.scatter([], [], 14, MUTED, marker)
+        axis.axhline(0, color=MUTED, linewidth=0.7)
+        axis.set(xlim=edge, title=f"{plain(method, 20, 1)}, replicate {replicate}\n{plain(cell, 38, 1)}")
+        axis.set_xlabel("Gap allowed")
+        axis.grid(False)
+    some = f": the worst {len(shown)} of {len(every)} fits" * (len(shown) < len(every))
+    figure.suptitle(f"Audit against PyMC{some}")
+    figure.supylabel("The run's value less PyMC's, in posterior SDs")
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=len(handles))
     return figure

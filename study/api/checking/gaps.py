@@ -16,10 +16,12 @@ from study.models.design import level_name
 from study.models.rows import Floats
 from study.plan.grid import Cell
 from study.plan.plan import Plan
-from study.posterior.summary import GROUPS
-from study.streams import stream_key
+from study.streams import generator, stream_key
 
 STATISTICS = ("lower", "estimate", "upper")
+REPEATS = 40  # of a fit, or of halving its chains, to find its Monte Carlo error
+
+_BATCHES = 64
 
 
 def _quantities(estimand: Estimand) -> list[str]:
@@ -29,10 +31,11 @@ def _quantities(estimand: Estimand) -> list[str]:
     return [f"{estimand.name}({', '.join(point)})" if point else estimand.name for point in points]
 
 
-def _groups(fits: Fits) -> list[Fits]:
-    """The independent runs of one fit's draws, each as a fit of its own."""
-    parts = zip(np.split(fits.draws, GROUPS, axis=1), np.split(fits.weights, GROUPS), strict=True)
-    return [Fits(np.ascontiguousarray(d), w / w.sum(), np.array([0, w.size]), fits.records) for d, w in parts]
+def _halves(fits: Fits, key: int) -> list[Fits]:
+    """Chains with a random half of their batches left out. Such halves vary as much as whole runs would."""
+    rng, size = generator(key, 0), fits.weights.size // _BATCHES
+    masks = (rng.permutation(np.arange(_BATCHES) % 2).repeat(size) for _ in range(REPEATS))
+    return [replace(fits, weights=2 * fits.weights * mask) for mask in masks]
 
 
 def compare(
@@ -44,8 +47,8 @@ def compare(
     """
     own, key = plan.refit(cell, method, replicate), stream_key(plan.spec.seed, "audit")
     given, number = plan.spec.methods[method], np.array([replicate])
-    settings = replace(plan.setting(cell).method(method).settings, engine="pymc", draws=draws)  # type: ignore[union-attr]
-    check = solve(own.sample, settings, key, number)
+    settings = plan.setting(cell).method(method).settings  # type: ignore[union-attr]
+    check = solve(own.sample, replace(settings, engine="pymc", draws=draws), key, number)
     for fits, who in ((own.fits, "the method"), (check, "PyMC")):
         if not fits.ok[0]:
             raise StudyError(f"{who} gave no answer: {fits.records['reason'][0]}")
@@ -61,17 +64,18 @@ def compare(
         ]
         return np.array([np.concatenate([part[name][0] for part in parts]) for name in (*STATISTICS, "sd")])
 
-    def variance(fits: Fits) -> Floats | float:
-        if fits.records["engine"][0] == "grid":
-            return 0.0
-        return np.var([summarise(each, g)[:-1] for g, each in enumerate(_groups(fits), 1)], axis=0, ddof=1) / GROUPS
+    def variance(fits: Fits) -> Floats:
+        if fits.records["chains"][0] > 0:
+            return np.var([summarise(half, 0) for half in _halves(fits, key)], axis=0, ddof=1)[:-1]
+        again = (solve(own.sample, settings, key + k, number) for k in range(1, REPEATS + 1))
+        return np.var([summarise(each, k) for k, each in enumerate(again) if each.ok[0]], axis=0, ddof=1)[:-1]
 
     parameters, reference = own.fits.summarise(own.fits.draws, *options), summarise(check, 0)
     values = np.array([np.concatenate([parameters[s][0], *(each[s] for each in stored.values())]) for s in STATISTICS])
     moves = reference[-1] > 1e-12 * abs(reference[1])
     sd = np.where(moves, reference[-1], np.inf)
     errors = np.sqrt(variance(own.fits) + variance(check)) / sd
-    # Eight runs give a noisy error, so none is taken to be smaller than is usual for its statistic.
+    # Each error is itself noisy, so none is taken to be smaller than is usual for its statistic.
     errors = np.maximum(errors, np.sqrt(np.median(errors[:, moves] ** 2, axis=1, keepdims=True)))
     names = [*own.model.names, *(name for each in estimands for name in _quantities(each))]
     columns = {"value": values, "pymc": reference[:-1], "gap": (values - reference[:-1]) / sd, "error": errors}
