@@ -66,7 +66,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
             if Path(name).exists():
                 picture = Image.open(name).convert("RGB")
                 picture.thumbnail((1000, 1000))
-                picture.quantize(64, Image.Quantize.MAXCOVERAGE, kmeans=5).save(page.parent / "images" / name, optimize=True)
+                picture.quantize(64, Image.Quantize.MAXCOVERAGE, kmeans=5).save(
+                    page.parent / "images" / name, optimize=True
+                )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

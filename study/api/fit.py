@@ -82,7 +82,7 @@ def fit(
     analysis = bind(Request(**plain(options | by_row)), frame)
     if analysis.sample.faults:
         raise StudyError(f"Cannot fit {formula}: {analysis.sample.faults[0]}.")
-    if file is not None and (saved := reusable(Path(file), analysis)):
+    if file is not None and (saved := reusable(Path(file).expanduser(), analysis)):
         _log.info("Reusing %s: its data and model are unchanged.", file)
         return Fit(analysis, saved)
     request = analysis.request
@@ -107,7 +107,7 @@ def _with_column(frame: pd.DataFrame, name: str, column: Any) -> pd.DataFrame:
 
 def load_fit(path: str | os.PathLike[str], data: Data | None = None) -> Fit:
     """A saved fit, with the rows and the model that it was made from. Given `data`, it refuses if they differ."""
-    analysis, fits = read_fit(Path(path))
+    analysis, fits = read_fit(Path(path).expanduser())
     if data is not None and bind(analysis.request, as_frame(data)).data_key != analysis.data_key:
         raise StudyError(f"{path} was fitted to other data than these. Fit the model again.")
     return Fit(analysis, fits)

@@ -238,7 +238,7 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the draws, the model and the columns used, for `study.load_fit`."""
-        return write_fit(Path(path), self._analysis, self._fits)
+        return write_fit(Path(path).expanduser(), self._analysis, self._fits)
 
     def to_csv(self, path: str | os.PathLike[str], quantities: Quantities = None) -> Path:
         """Write the summary with all its digits. A name that a spreadsheet would run as a formula stays text."""
