@@ -12,6 +12,7 @@ POPULATION_ROWS = 50_000_000
 STORED_VALUES = 5_000_000_000  # cells × methods × quantities × replications
 FILE_CELLS = 200_000_000  # of a delimited file or a sheet
 FILE_LINE = 10_000_000  # characters
+SUMMARIZED_CELLS = 500_000  # the crossed levels of `by`
 SUMMARIZED_SLOTS = 50_000_000  # the crossed levels of `by` × the most replicates, where few of them have a row
 FORMULA_LENGTH = 20_000  # characters
 FORMULA_DEPTH = 30  # of brackets

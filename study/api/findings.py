@@ -42,9 +42,7 @@ class Findings:
     def table(self, estimand: str | None = None, *, where: Where = None) -> pd.DataFrame:
         """Every measure at full precision, with a row for each estimand, cell, method and point."""
         subjects = self._subjects(estimand, where)
-        table = pd.concat([tables.tidy(subject).assign(estimand=subject.name) for subject in subjects])
-        keys = dict.fromkeys(["estimand", *(dim for subject in subjects for dim in subject.dims)])
-        return table[[*keys, *(column for column in table if column not in keys)]].reset_index(drop=True)
+        return tables.stacked([tables.tidy(subject) for subject in subjects], subjects)
 
     def text(
         self,
@@ -197,7 +195,7 @@ class Findings:
 def stored_labels(plan: "Plan", estimand: str) -> dict[str, Any]:
     """What a summary keeps, as JSON in its attribute `labels`, so that it can be shown without its plan."""
     words = {name: name.replace("_", " ").capitalize() for name in plan.estimands if name.islower() and len(name) > 3}
-    categories = {**plan.axes, "method": list(plan.methods), **plan.estimands[estimand].coords}
+    categories: dict[str, Any] = {**plan.axes, "method": list(plan.methods), **plan.estimands[estimand].coords}
     if any(isinstance(label, list) for label in plan.spec.labels.values()):
         categories |= plan.process(plan.cells[0]).levels
     labels = Labels.read(words | plan.spec.labels, categories)

@@ -37,7 +37,7 @@ def design(plan: Plan, labels: Labels, samples: Sheet) -> Design:
 
     def titled(name: str) -> str:
         words = labels.names.get(name, name)
-        return name if words.lower().replace(" ", "_") == name.lower() else f"{words} ({name})"
+        return name if words.lower() in (name.lower(), name.lower().replace("_", " ")) else f"{words} ({name})"
 
     def entries(texts: Entries) -> Entries:
         return {titled(name): text for name, text in texts.items()}

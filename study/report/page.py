@@ -138,8 +138,8 @@ def _header(gaps: Subject, measures: Sequence[str], contrast: str) -> list[str]:
 def _figures(subject: Subject, in_full: bool) -> list[Image]:
     wanted: list[tuple[str, Subject, dict[str, Any]]] = [("overview", subject, {})]
     x = curves.curve_dim(subject)
-    if in_full and x and subject.is_numeric(x) and subject.has("mean_estimate"):
-        first = subject.replicates()["replicate"].values[0].item()
+    if in_full and x and subject.has("mean_estimate"):
+        first = subject.load()["replicate"].values[0].item()
         wanted.append(("curve", subject, {"replicate": first}))
         if subject.size(*subject.own) > subject.size(x) and subject.has("coverage"):
             wanted.append(("lines", subject, {"measure": "coverage", "x": x}))

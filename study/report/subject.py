@@ -163,7 +163,8 @@ class Subject:
 
     def replicates(self) -> xr.Dataset:
         whole = self.load()
-        kept = {name: x.values for name, x in self.summary.coords.items() if name in whole.dims}
+        levels = {dim: self.summary[dim].values for dim in self.dims if dim in whole.dims}
+        kept = {dim: x for dim, x in levels.items() if not np.array_equal(x, whole[dim].values)}  # selecting copies
         named = {
             key: self.summary.attrs[key]
             for key in ("estimand", "labels", "own_dims", "reference")

@@ -47,7 +47,15 @@ def tidy(subject: Subject) -> pd.DataFrame:
     """A row for each cell, method and point; a column for each dimension and variable."""
     summary = subject.summary if subject.dims else subject.summary.expand_dims("row")
     frame = summary.to_dataframe(subject.dims or None).reset_index(drop=not subject.dims)
-    return frame[frame["n_ok"] + frame["n_failed"] > 0].reset_index(drop=True) if "n_ok" in frame else frame
+    frame = frame if "estimand" in frame else frame.assign(estimand=subject.name)
+    return frame[was_run(subject)]
+
+
+def stacked(frames: Sequence[pd.DataFrame], subjects: Sequence[Subject]) -> pd.DataFrame:
+    """The subjects' frames as one, with the estimand and all the dimensions first."""
+    table = pd.concat(frames, ignore_index=True)
+    keys = dict.fromkeys(["estimand", *(dim for subject in subjects for dim in subject.dims)])
+    return table[[*keys, *(column for column in table if column not in keys)]]
 
 
 def sheet(
@@ -144,16 +152,14 @@ def as_csv(subjects: Sequence[Subject], measures: Sequence[Sequence[str]], decim
     parts = []
     for subject, names in zip(subjects, measures, strict=True):
         frame = tidy(subject)
-        part = {"estimand": subject.name} | {dim: frame[dim].map(inert) for dim in subject.dims}
+        part = {key: frame[key].map(inert) for key in ("estimand", *subject.dims)}
         for name in names:
             errors = frame.get(f"{name}_mcse", pd.Series(math.nan, frame.index))
             places = list(map(supported_decimals, frame[name], errors)) if decimals is None else [decimals] * len(frame)
             for column in filter(frame.__contains__, (name, f"{name}_mcse")):
                 part[column] = frame[column] if name in _COUNTS else list(map(_rounded, frame[column], places))
-        parts.append(pd.DataFrame(part | {"estimand": inert(subject.name)}, frame.index, dtype=object))
-    keys = dict.fromkeys(["estimand", *(dim for subject in subjects for dim in subject.dims)])
-    table = pd.concat(parts).fillna("")
-    table = table[[*keys, *(column for column in table if column not in keys)]]
+        parts.append(pd.DataFrame(part, frame.index, dtype=object))
+    table = stacked(parts, subjects).fillna("")
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows([map(inert, table.columns), *table.itertuples(index=False)])
     return buffer.getvalue()
@@ -185,7 +191,7 @@ def flat(subject: Subject, variable: xr.DataArray) -> np.ndarray:
 
 
 def was_run(subject: Subject) -> np.ndarray:
-    if "n_ok" not in subject.summary:
+    if not {"n_ok", "n_failed"} <= set(subject.summary):
         return np.ones(subject.size(*subject.dims), bool)
     return flat(subject, subject.summary["n_ok"] + subject.summary["n_failed"]) > 0
 

@@ -118,7 +118,7 @@ def test_a_categorical_keeps_its_order_and_sets_the_reference():
     )
 
 
-@pytest.mark.parametrize("name", ["p", "sd", "truth", "T"])
+@pytest.mark.parametrize("name", ["p", "sd", "truth", "T", "estimand"])
 def test_a_factor_may_have_a_variables_name(name):
     frame = estimates(x=[1.0, 2.0], method=["a", "b"])
     summary = study.summarize(frame.rename(columns={"x": name}), **USUAL | {"by": [name, "method"]})
@@ -126,6 +126,7 @@ def test_a_factor_may_have_a_variables_name(name):
     for measure in ("bias", "model_se", "power"):
         np.testing.assert_array_equal(summary[measure], expected[measure])
     assert "coverage" in summary.study.text()
+    assert summary.study.table()[name].tolist() == [1, 1, 2, 2]
 
 
 def test_without_pairs_there_are_no_paired_errors():
@@ -178,3 +179,9 @@ def test_bad_input_is_named(change, options, message):
 def test_grouping_by_columns_that_are_no_factors_is_refused():
     with pytest.raises(study.StudyError, match="cross to 4,000,000 cells"):
         study.summarize(estimates(1000), estimate="b", by=["b", "se"])
+
+
+def test_one_huge_cell_among_many_small_ones_is_refused():
+    frame = estimates(20_000).assign(group=lambda x: x.rep * (x.method == "b"))
+    with pytest.raises(study.StudyError, match="50,000,000 cells × replicates"):
+        study.summarize(frame, estimate="b", by="group")

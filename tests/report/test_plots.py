@@ -117,6 +117,11 @@ def test_the_dag_boxes_the_selection_node_and_runs_from_left_to_right():
     assert len(figure.axes[0].patches) == len(edges)
 
 
+def test_a_dag_too_large_to_read_is_refused():
+    with pytest.raises(study.StudyError, match="1 to 100 variables"):
+        dag([f"x{i}" for i in range(101)], [], labels=Labels())
+
+
 @pytest.mark.parametrize(("name", "start"), [("a.png", b"\x89PNG"), ("a.SVG", b"<?xml"), ("a.pdf", b"%PDF")])
 def test_saving(tmp_path, name, start):
     findings(estimates(10)).plot("lollipop", path=tmp_path / name)

@@ -14,10 +14,10 @@ _MOST_ROWS, _MOST_COLUMNS = 4, 3
 def overview(subject: Subject) -> Figure:
     """Curves with their truth and coverage where the estimand is a curve, else the main measures over the design."""
     x = curves.curve_dim(subject)
-    if x and subject.is_numeric(x) and subject.is_whole and subject.has("coverage") and subject.has("mean_estimate"):
-        if subject.size(*subject.own) == subject.size(x):
-            return _curves_and_coverage(subject, x)
-        return curves.curve(subject)
+    if x and subject.is_whole and subject.has("coverage") and subject.has("mean_estimate"):
+        return (
+            _curves_and_coverage(subject, x) if subject.size(*subject.own) == subject.size(x) else curves.curve(subject)
+        )
     usual = ("bias", "coverage", "power", "width", "rmse")
     measures = [name for name in usual if subject.has(name)][:3]
     if not measures:

@@ -93,7 +93,7 @@ def lollipop_height(subject: Subject) -> float:
 @styled()
 def lollipop(subject: Subject, measure: str = "coverage") -> Figure:
     """A measure in each cell, as a stick from its ideal value with the Monte Carlo interval at its head."""
-    subject = subject.within([dim for dim in subject.free if dim in subject.own], 7)
+    subject = subject.within([dim for dim in subject.free if dim in subject.own], 12)
     cells = [dim for dim in subject.free if dim not in subject.own]
     subject = subject.within(cells, 3 * MOST_LOLLIPOPS)
     subject = subject.within(lollipop_rows(subject.at(dict.fromkeys(subject.own, 0)))[0], MOST_LOLLIPOPS)
