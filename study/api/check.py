@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from study.api import checkup
 from study.data.table import Table
 from study.estimands.estimand import Estimand
 from study.models.design import level_name
@@ -20,13 +21,13 @@ from study.plan.inputs import Source
 from study.plan.plan import Plan, bind
 from study.report.labels import Labels
 from study.report.sheet import Sheet
-from study.api import checkup
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SETTINGS = 12  # of the parameters, where the grid has more
 _CATEGORIES = 12
+_SECONDS = 8  # for all the large samples of slow methods
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,10 +96,11 @@ class Check:
         """Each method's `bias` in large samples, of size `n`: the part that a simple random sample would have too
         (`bias_random`), and the part that selection adds (`bias_selection`), each with its Monte Carlo error."""
         rows, plan = [], self.plan
-        for cell, method in itertools.product(itertools.chain(*forecast.spread(self._groups, _SETTINGS)), plan.methods):
+        trials = list(itertools.product(itertools.chain(*forecast.spread(self._groups, _SETTINGS)), plan.methods))
+        for cell, method in trials:
             if not any(plan.estimands[name].has_truth for name in plan.answers(method)):
                 continue
-            own, random = forecast.large_sample_bias(plan, cell, method)
+            own, random = forecast.large_sample_bias(plan, cell, method, min(max(_SECONDS / len(trials), 0.3), 2))
             for name, (bias, error) in own.estimands.items():
                 base, base_error = random.estimands.get(name, np.full((2, bias.size), np.nan))
                 added = bias - base, np.hypot(error, base_error) * (own is not random)
@@ -131,7 +133,7 @@ class Check:
         some = f"Of the grid's {count:,} settings of the parameters, {_SETTINGS} are shown." * (count > _SETTINGS)
         yield checkup.design(plan, self.description, width)
         yield self.samples_sheet(Labels()).text(width).rstrip("\n") + "\n"
-        if plan.estimands:
+        if self.truths["truth"].notna().any():
             yield checkup.truths(self.truths, some, width)
         if not (plan.methods and plan.estimands):
             yield "There is nothing to run yet: a study needs a method and an estimand.\n"
@@ -146,7 +148,7 @@ class Check:
 
 
 def _quantities(estimand: Estimand) -> list[str]:
-    points = itertools.product(*estimand.coords.values())
+    points: Iterator[tuple[Any, ...]] = itertools.product(*estimand.coords.values())
     return [
         ", ".join(f"{dim} = {level_name(at)}" for dim, at in zip(estimand.dims, point, strict=True)) for point in points
     ]

@@ -2,10 +2,9 @@
 
 import os
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from study.models.design import level_name
@@ -38,6 +37,12 @@ def _count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def _factors(found: Description) -> Iterator[tuple[str, str]]:
+    """A line for each scenario."""
+    for dim, text in found.grid.items():
+        yield from (("" if i else dim, line) for i, line in enumerate(text.split("\n")))
+
+
 def design(plan: Plan, found: Description, width: int) -> str:
     causes = {node: [cause for cause, effect in found.edges if effect == node] for node in found.nodes}
     graph = [
@@ -58,7 +63,7 @@ def design(plan: Plan, found: Description, width: int) -> str:
             "Process", [*found.parameters.items(), *found.equations.items(), ("population", found.population)], width
         ),
         _listing("DAG" + " (the sample is conditional on what is in brackets)" * bool(found.boxed), graph, width),
-        _listing("Grid", found.grid.items(), width),
+        _listing("Grid", _factors(found), width),
         _listing("Selection", found.selection.items(), width),
         _listing("Methods", methods, width),
         _listing("Estimands", found.estimands.items(), width),
@@ -105,9 +110,9 @@ def _sheet(caption: str, frame: pd.DataFrame, numbers: Mapping[str, list[str]], 
 
 
 def truths(frame: pd.DataFrame, note: str, width: int) -> str:
+    frame = frame.dropna(subset="truth")
+
     def text(value: float, error: float) -> str:
-        if np.isnan(value):
-            return "none"
         return with_error(value, error) if error > 1e-6 * abs(value) + 1e-12 else f"{round(value, 12):.6g}"
 
     numbers = {"truth": list(map(text, frame["truth"], frame["truth_error"]))}
@@ -155,7 +160,6 @@ def cost(plan: Plan, found: Cost, width: int) -> str:
     ]
     for method, reasons in found.failures.items():
         if reasons:
-            lines.append(
-                f"{method}: {reasons.total():,} of {_count(found.fits[method], 'trial fit')} failed, most often with: {reasons.most_common(1)[0][0]}"
-            )
-    return "\n".join(["The run", *(_wrapped(line, width, "  ", "  ") for line in lines), ""])
+            share = f"{reasons.total():,} of {_count(found.fits[method], 'trial fit')}"
+            lines.append(f"{method}: {share} failed, most often with: {reasons.most_common(1)[0][0]}")
+    return "\n".join(["The run", *(_wrapped(line, width, "  ", "  ") for line in lines)])

@@ -63,4 +63,4 @@ def write_rows(rows: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         buffer.write(rows_text(rows, "\t" if suffix == ".tsv" else ",").encode())
     else:
         raise StudyError(f"Cannot tell what to write from the name {path}. End it in .csv, .tsv, .xlsx or .parquet.")
-    write(path, buffer.getvalue())
+    write(Path(path), buffer.getvalue())

@@ -14,7 +14,7 @@ from study.spec.values import as_text
 
 @dataclass(frozen=True)
 class MethodDescription:
-    """`analysis` is a formula or a function's name. `priors` says each one as it is run, and whether it is a default."""
+    """`analysis` is a formula or a function's name. `priors` are as they are run, with defaults marked."""
 
     analysis: str
     settings: dict[str, str]
@@ -84,7 +84,7 @@ def _settings(table: Mapping[str, Any]) -> str:
 
 def _factor(factor: Any) -> str:
     return (
-        ", ".join(f"{k} ({_settings(level)})" for k, level in factor.items())
+        ",\n".join(f"{k} ({_settings(level)})" for k, level in factor.items())
         if isinstance(factor, dict)
         else _listed(factor)
     )

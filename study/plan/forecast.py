@@ -26,10 +26,10 @@ T = TypeVar("T")
 _LARGE_ROWS = 100_000  # of a large sample
 _LARGE_REPLICATES = 8
 _DESCRIBED_ROWS = 200_000
-_SECONDS = 0.5  # for one method in one cell, where its cost is not known beforehand
 _TIMED_CELLS = 12
 _TIMING = 0.03  # seconds that are enough to time
-_FEW = 2  # replicates
+_TIMING_ALL = 5  # seconds, after which only a much larger n is still timed
+_FEW, _MANY = 3, 30  # replicates
 
 
 @dataclass(frozen=True)
@@ -92,53 +92,47 @@ def _resized(plan: Plan, cell: Cell, n: int, is_random: bool) -> Setting:
     return setting
 
 
-def _large_size(plan: Plan, cell: Cell, method: str) -> int:
-    """The cell's own n where the population is finite, or where a method of unknown cost is slow."""
+def _large_size(plan: Plan, cell: Cell, method: str, budget: float) -> int:
+    """The cell's own n where the population is finite. A method of unknown cost gets as many rows as time allows."""
     setting = plan.setting(cell)
     bound, large = setting.method(method), max(_LARGE_ROWS * cell.n // setting.sampler.rows, cell.n)
     if setting.process.finite and not setting.process.replace:
         return cell.n
     if isinstance(bound, FormulaMethod) and not bound.model.groups and bound.settings.engine != "pymc":
         return large
-    n = cell.n
-    plan.compute(cell, [method], [0])
+    n, wanted = cell.n, {method: plan.answers(method)}
+    setting.compute(wanted, np.arange(1), False)  # This one may compile.
     while 4 * n <= large:
         began = time.perf_counter()
         try:
-            fits = (
-                _resized(plan, cell, 4 * n, False)
-                .compute({method: plan.answers(method)}, np.arange(1), False)[method]
-                .fits
-            )
+            answers = _resized(plan, cell, 4 * n, False).compute(wanted, np.arange(1), False)[method]
         except StudyError:
             break
-        seconds = time.perf_counter() - began
-        if fits["status"][0] != "ok" or seconds > _SECONDS / _FEW:
+        if answers.fits["status"][0] != "ok":
             break
         n *= 4
-        if seconds > _SECONDS / _FEW / 8:
+        if time.perf_counter() - began > budget / _LARGE_REPLICATES:
             break
     return n
 
 
-def large_sample_bias(plan: Plan, cell: Cell, method: str) -> tuple[Bias, Bias]:
-    """Under the cell's scheme, and in a simple random sample of the same size."""
-    n = _large_size(plan, cell, method)
+def large_sample_bias(plan: Plan, cell: Cell, method: str, budget: float) -> tuple[Bias, Bias]:
+    """Under the cell's scheme, and in a simple random sample of the same size. Each takes about `budget` seconds."""
+    n = _large_size(plan, cell, method, budget)
     try:
         setting = _resized(plan, cell, n, False)
     except StudyError:  # The process fixes the size, as with groups of given counts.
         setting, n = plan.setting(cell), cell.n
-    own = _bias(plan, setting, method)
+    own = _bias(plan, setting, method, budget)
     is_random = setting.scheme.weight is None and setting.scheme.by is None
-    return own, own if is_random else _bias(plan, _resized(plan, cell, n, True), method)
+    return own, own if is_random else _bias(plan, _resized(plan, cell, n, True), method, budget)
 
 
-def _bias(plan: Plan, setting: Setting, method: str) -> Bias:
-    wanted = int(np.clip(_LARGE_ROWS * _LARGE_REPLICATES // setting.sampler.rows, _LARGE_REPLICATES, 2000))
-    if setting.process.drawn:
-        wanted = max(wanted, 64)
+def _bias(plan: Plan, setting: Setting, method: str, budget: float) -> Bias:
+    fewest = 8 * _LARGE_REPLICATES if setting.process.drawn else _LARGE_REPLICATES
+    wanted = int(np.clip(_LARGE_ROWS * _LARGE_REPLICATES // setting.sampler.rows, fewest, 2000))
     blocks, done, began = [], 0, time.perf_counter()
-    while done < wanted and (done < _FEW or time.perf_counter() - began < _SECONDS):
+    while done < wanted and (done < _FEW or time.perf_counter() - began < budget):
         numbers = np.arange(done, min(done + min(max(done, 1), setting.block_size()), wanted))
         blocks.append(setting.compute({method: plan.answers(method)}, numbers, False)[method])
         began, done = began if done else time.perf_counter(), done + numbers.size  # The first may have compiled.
@@ -146,8 +140,11 @@ def _bias(plan: Plan, setting: Setting, method: str) -> Bias:
     for name, fields in Answers.join(blocks).estimates.items():
         truth = plan.truth(setting.cell, name) or Truth(fields["truth"], np.zeros(1))
         errors = fields["estimate"] - truth.value
-        if len(errors := errors[np.isfinite(errors).all(axis=1)]) >= _FEW:
-            found[name] = errors.mean(axis=0), np.sqrt(errors.var(axis=0, ddof=1) / len(errors) + truth.error**2)
+        if (count := (good := np.isfinite(errors).all(axis=1)).sum()) >= _FEW:
+            variance = errors[good].var(axis=0, ddof=1)
+            if count < _MANY:  # So few may agree by chance, and the method's own standard error is then a floor.
+                variance = np.fmax(variance, np.mean(fields["sd"][good] ** 2, axis=0))
+            found[name] = errors[good].mean(axis=0), np.sqrt(variance / count + truth.error**2)
     return Bias(setting.sampler.n, found)
 
 
@@ -167,10 +164,10 @@ def _timed(plan: Plan, cell: Cell, methods: list[str]) -> Iterator[tuple[float, 
 def estimate_cost(plan: Plan) -> Cost:
     """Of the whole study on one core. Some cells are timed, and each other is taken to be like the nearest in size."""
     timed: list[tuple[Cell, float]] = []
-    fits, failures, tracebacks = Counter[str](), {method: Counter[str]() for method in plan.methods}, {}
+    fits, failures, tracebacks = Counter[str](), {method: Counter[str]() for method in plan.methods}, dict[str, str]()
     began = time.perf_counter()
     for cell in spread(sorted(plan.cells, key=lambda cell: cell.n), _TIMED_CELLS):
-        if timed and time.perf_counter() - began > 10 * _SECONDS and cell.n <= 2 * timed[-1][0].n:
+        if timed and time.perf_counter() - began > _TIMING_ALL and cell.n <= 2 * timed[-1][0].n:
             continue
         rounds = list(_timed(plan, cell, plan.methods))
         timed.append((cell, min(seconds for seconds, _ in rounds[1:][-2:])))

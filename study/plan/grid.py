@@ -100,7 +100,7 @@ def levels(dim: str, factor: Any) -> list[tuple[Any, dict[str, Any]]]:
 
 def lay_out(spec: Spec) -> tuple[dict[str, list[Any]], list[Cell]]:
     """The axes, and the cells in C order over them. There is no axis n where scenarios set it."""
-    factors = {"selection": [(name, {}) for name in schemes(spec)]}
+    factors: dict[str, list[tuple[Any, dict[str, Any]]]] = {"selection": [(name, {}) for name in schemes(spec)]}
     factors |= {dim: levels(dim, spec.grid[dim]) for dim in sorted(spec.grid, key=lambda dim: dim != "n")}
     cells = []
     for index, chosen in enumerate(itertools.product(*factors.values())):

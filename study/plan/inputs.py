@@ -1,12 +1,16 @@
 """All that a study is made from, read once: its spec, its users' code and its population's rows."""
 
+import hashlib
 import json
 import os
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import cloudpickle
 
 from study.data.table import Table
 from study.errors import Problems, StudyError
@@ -14,7 +18,7 @@ from study.plan import grid, mentions
 from study.plan.parameters import resolve
 from study.spec.code import Script, UserFunction
 from study.spec.document import parse_toml, plain, read_text
-from study.spec.fingerprint import fingerprint
+from study.spec.fingerprint import fingerprint, is_installed
 from study.spec.read import Place, validate
 from study.spec.schema import Spec
 from study.spec.values import shown
@@ -33,10 +37,26 @@ class Inputs:
     fingerprints: Mapping[str, str]
     file: Table | None
 
+    def pickled(self) -> bytes:
+        """With a callable from a module of the user's own as its code, not as a name that may be missing elsewhere."""
+        names = {getattr(function, "__module__", None) for function in self.functions.values()}
+        registered = cloudpickle.list_registry_pickle_by_value()
+        modules = [sys.modules[name] for name in names - registered if name in sys.modules and not is_installed(name)]
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return cloudpickle.dumps(self)
+        except Exception as error:
+            raise StudyError(
+                f"A function or an option of the spec cannot be sent to other processes or stored ({error}). Let the "
+                'function make that object itself, or put it in a file and name it as "file.py:name".'
+            ) from error
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
+
     @cached_property
     def column_digests(self) -> dict[str, Any]:
-        import hashlib
-
         if self.file is None:
             return {}
         hashes = {name: hashlib.sha256(column.tobytes()).hexdigest() for name, column in self.file.columns.items()}

@@ -75,7 +75,7 @@ def method_names(method: Method) -> set[str]:
 
 
 def formulas(spec: Spec, variables: Collection[str] = ()) -> dict[str, Formula]:
-    found = {}
+    found: dict[str, Formula] = {}
     for name, method in spec.methods.items():
         with suppress(StudyError):
             found |= {name: parse_formula(method.formula, variables)} if method.formula else {}

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import itertools
 import random
 import traceback
 import warnings
@@ -188,7 +189,7 @@ def _frames(table: Table) -> Iterator["pd.DataFrame"]:
         yield from (table.part(i, i + 1).to_frame() for i in range(table.replicates))
         return
     block, starts = table.to_frame(), table.starts.tolist()
-    for first, last in zip(starts, starts[1:], strict=False):
+    for first, last in itertools.pairwise(starts):
         frame = block.iloc[first:last].copy()
         frame.index = pd.RangeIndex(last - first)
         yield frame

@@ -1,6 +1,7 @@
 """The values of the parameters in one cell."""
 
 import ast
+import difflib
 import graphlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from study import limits
-from study.errors import InputError, Problem, Problems, StudyError
+from study.errors import Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression, called, parse
 from study.spec.values import as_text, is_number
@@ -63,7 +64,7 @@ class Parameters:
                 return [self._plain(item) for item in items]
             case ast.Call(args=arguments, keywords=keywords):
                 named = [[keyword.arg, self._plain(keyword.value)] for keyword in keywords]
-                ordered = named if called(node) == "categorical" else sorted(named, key=lambda pair: pair[0])
+                ordered = named if called(node) == "categorical" else sorted(named, key=lambda pair: str(pair[0]))
                 return {called(node): [[self._plain(argument) for argument in arguments], ordered]}
         return {type(node).__name__: [self._plain(child) for child in ast.iter_child_nodes(node)]}
 
@@ -83,7 +84,7 @@ def resolve(definitions: Mapping[str, Any], places: Mapping[str, str], problems:
         expression = expressions[name]
         # A list of lists holds as many values as all that it mentions, and that is known before it is built.
         mentioned = [node.id for node in ast.walk(expression.tree) if isinstance(node, ast.Name)]
-        room -= sum(count * np.size(found.fixed.get(each)) for each, count in Counter(mentioned).items())
+        room -= sum(count * np.size(found.fixed.get(each, 0)) for each, count in Counter(mentioned).items())
         if room < 0:
             problems.add(places[name], f"the parameters come to more than {limits.SPEC_VALUES:,} values, the limit.")
             break
@@ -139,13 +140,10 @@ def _add(found: Parameters, name: str, expression: Expression, is_drawn: bool) -
         case ast.Name(id=other) if other in found.fixed:
             found.fixed[name] = found.fixed[other]
         case ast.Name(id=word):
-            advice = f"""If it is a label, put it in quotation marks of its own: "'{word}'"."""
-            try:
-                evaluate(expression, found.fixed)
-            except InputError as error:
-                cause = error.problems[0].message
-                raise InputError(
-                    [Problem(cause if "Did you" in cause else f"unknown name {word!r}. {advice}")]
-                ) from None
+            if near := difflib.get_close_matches(word, [*found.fixed, *found.drawn], 1, 0.8):
+                raise StudyError(
+                    f"""unknown name {word!r}. Did you mean {near[0]!r}? If it is a label, write "'{word}'"."""
+                )
+            found.fixed[name] = word
         case _:
             found.fixed[name] = _numbers(evaluate(expression, found.fixed))

@@ -1,6 +1,7 @@
 """A Plan: a spec that is known to be sound, and the way to compute any of its replicates."""
 
 import os
+import pickle
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -43,10 +44,11 @@ class Plan:
         self._truths: dict[str, Truth | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.inputs,)
+        return unpickle, (self.inputs.pickled(),)
 
     def setting(self, cell: Cell) -> Setting:
-        found = self._settings[cell.index] = self._settings.pop(cell.index, None) or Setting(self.inputs, cell)
+        found = self._settings.pop(cell.index) if cell.index in self._settings else Setting(self.inputs, cell)
+        self._settings[cell.index] = found
         if len(self._settings) > _KEPT_SETTINGS:
             del self._settings[next(iter(self._settings))]
         return found
@@ -153,6 +155,10 @@ class Plan:
         from study.plan.archive import pack
 
         return pack(self.inputs)
+
+
+def unpickle(inputs: bytes) -> Plan:
+    return Plan(pickle.loads(inputs))
 
 
 def _numbers(replicates: ArrayLike) -> NDArray[np.int64]:

@@ -48,7 +48,7 @@ def read_reply(name: str, reply: Any, shape: tuple[int, ...], method: Method, le
 
 
 def _any(flags: Any) -> bool:
-    return flags.any() if isinstance(flags, np.ndarray) else flags
+    return bool(flags.any() if isinstance(flags, np.ndarray) else flags)
 
 
 def _numbers(name: str, field: Any, value: Any, shape: tuple[int, ...]) -> Any:

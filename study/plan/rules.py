@@ -11,13 +11,11 @@ from study.plan.inputs import Inputs
 from study.plan.parameters import names_read
 from study.spec.schema import MODEL_KEYS, Method, Spec
 
-# A dimension cannot share its name with another, or with a variable of the results. A test holds these to the results.
+# A dimension cannot share its name with another, or with a variable of the summary. A test holds these to the measures.
 RESULT_NAMES = frozenset(
-    """selection method replicate estimand measure estimate sd lower upper truth truth_error status n_ok n_failed n_not_run
-    bias relative_bias median_bias empirical_se model_se model_se_error precision_gain mse rmse mean_estimate mean_lower mean_upper
-    coverage coverage_worst
-    coverage_best bias_eliminated_coverage miss_left miss_right width interval_score power engine reason warning traceback
-    n_used points ess pareto_k error shortcut_error rhat divergences chains log_likelihood""".split()  # noqa: SIM905
+    """selection method replicate estimand truth truth_error n_ok n_failed bias relative_bias median_bias empirical_se
+    model_se model_se_error precision_gain mse rmse mean_estimate mean_lower mean_upper coverage coverage_worst
+    coverage_best bias_eliminated_coverage miss_left miss_right width interval_score power""".split()  # noqa: SIM905
 )
 
 
@@ -78,27 +76,21 @@ def check_grid_is_used(inputs: Inputs, problems: Problems) -> None:
 
 
 def check_dimensions(spec: Spec, estimands: Mapping[str, Estimand], problems: Problems) -> None:
-    taken = RESULT_NAMES | ({"p"} if any(each.null is not None for each in estimands.values()) else set())
-
-    def is_taken(dim: str) -> bool:
-        return dim.removesuffix("_mcse") in taken
-
-    for dim in spec.grid:
-        if is_taken(dim):
-            problems.add(
-                f"grid.{dim}", f"the results have a {dim!r} of their own. Give it another name, such as true_{dim}."
-            )
-        elif "/" in dim or not dim[:1].isalnum() or not dim.isprintable():
-            problems.add(f"grid.{dim}", "the name of a dimension starts with a letter and holds no /. Give it another.")
+    dims = {f"grid.{dim}": dim for dim in spec.grid if dim != "n"}
     for name, estimand in estimands.items():
         for dim in estimand.dims:
             if dim in spec.grid:
                 problems.add(f"grid.{dim}", f"{dim!r} is a dimension of the estimand {name} too. Give it another name.")
-            elif (is_taken(dim) or dim == "n" or "/" in dim) and estimand.sides:
-                problems.add(
-                    f"estimands.{name}.at.{dim}",
-                    f"a list here becomes a dimension, and the results cannot have one called {dim!r}. Rename the variable.",
-                )
+            elif estimand.sides:
+                dims[f"estimands.{name}.at.{dim}"] = dim
+    for place, dim in dims.items():
+        if dim == "n" or dim.removesuffix("_mcse") in RESULT_NAMES:
+            cause = f"the results have a {dim!r} of their own"
+        elif "/" in dim or not (dim[:1].isalnum() or dim[:1] == "_") or not dim.isprintable():
+            cause = "the name of one must start with a letter and hold no /"
+        else:
+            continue
+        problems.add(place, f"this becomes a dimension, and {cause}. Give it another name.")
 
 
 def check_size(spec: Spec, cells: int, quantities: int, problems: Problems) -> None:
@@ -106,8 +98,8 @@ def check_size(spec: Spec, cells: int, quantities: int, problems: Problems) -> N
     if (total := cells * quantities * spec.replications) > limits.STORED_VALUES:
         problems.add(
             "replications",
-            f"{spec.replications:,} replicates of {quantities:,} quantities in {cells:,} cells make {total:,} estimates; "
-            f"the limit is {limits.STORED_VALUES:,}. Ask for fewer replicates, cells or points in `at`.",
+            f"{spec.replications:,} replicates of {quantities:,} quantities in {cells:,} cells make {total:,} "
+            f"estimates; the limit is {limits.STORED_VALUES:,}. Ask for fewer replicates, cells or points in `at`.",
         )
 
 

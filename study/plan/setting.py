@@ -66,7 +66,7 @@ class Setting:
             size=spec.population.size,
             file=self.inputs.file,
             replace=spec.population.replace,
-            function=spec.process and UserFunction(functions["process.function"], spec.process.categories),
+            function=UserFunction(functions["process.function"], spec.process.categories) if spec.process else None,
         )
 
     @cached_property
@@ -146,10 +146,8 @@ class Setting:
             answers = found[method] = self.method(method).answer(
                 block, {name: self.estimands[name] for name in names}, strict
             )
-            for name, fields in answers.estimates.items():
-                fields |= {"truth": truths[name]} if name in truths else {}
-                for dim in {"df", "p"} & {*self.cell.coords, *self.estimands[name].dims}:
-                    fields.pop(dim, None)  # A dimension may have these names, since no measure needs them here.
+            for name in truths.keys() & answers.estimates.keys():
+                answers.estimates[name]["truth"] = truths[name]
         return found
 
 

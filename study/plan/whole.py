@@ -1,6 +1,6 @@
 """A method's value in the whole population, for `truth = { method = ... }`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def _units(process: Process, rows: int) -> int:
 def whole_population(setting: "Setting", method: str, estimand: str) -> Truth:
     """A file's rows are fitted once. Simulated ones are fitted in several large parts, with nothing missing."""
     process, bound = setting.process, setting.method(method)
-    options = {}
+    options: dict[str, Any] = {}
     is_quick = isinstance(bound, FormulaMethod) and not bound.model.groups
     is_fixed = process.file is not None and set(bound.variables) <= set(process.file.columns)
     if isinstance(bound, FormulaMethod) and is_quick and bound.settings.engine in ("auto", "pymc", "laplace"):

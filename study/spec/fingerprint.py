@@ -1,12 +1,14 @@
 """A hash of what a user's function does: the code and values that it reaches, without comments or layout."""
 
 import ast
+import dis
 import functools
 import inspect
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -101,7 +103,7 @@ def _reached(tree: ast.Module, name: str) -> tuple[list[ast.stmt], set[str]]:
 
 
 @functools.cache
-def _is_installed(module: str | None) -> bool:
+def is_installed(module: str | None) -> bool:
     if module is None or module == "__main__" or module not in sys.modules:
         return False
     file = getattr(sys.modules[module], "__file__", None)
@@ -109,31 +111,39 @@ def _is_installed(module: str | None) -> bool:
     return file is None or module.partition(".")[0] == "study" or any(Path(file).is_relative_to(home) for home in homes)
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _global_names(constant)
+            yield from _codes(constant)
 
 
-def _from_function(function: FunctionType, seen: dict[int, Any]) -> list[Any]:
-    names = sorted(set(_global_names(function.__code__)))
+def _from_function(function: FunctionType, seen: dict[int, Any]) -> Any:
+    codes = list(_codes(function.__code__))
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    names = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
     reached = {name: function.__globals__[name] for name in names if name in function.__globals__}
-    reached |= dict(
-        zip(function.__code__.co_freevars, (c.cell_contents for c in function.__closure__ or ()), strict=True)
-    )
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The name has no value yet.
+            reached[name] = cell.cell_contents
+    attributes = sorted({name for code in codes for name in code.co_names})
     for name, module in list(reached.items()):
-        if isinstance(module, ModuleType) and not _is_installed(module.__name__):
-            reached[name] = {attribute: vars(module)[attribute] for attribute in names if attribute in vars(module)}
+        if isinstance(module, ModuleType) and not is_installed(module.__name__):
+            reached[name] = {each: vars(module)[each] for each in attributes if each in vars(module)}
     return _from_object([function.__code__, function.__defaults__, function.__kwdefaults__, reached], seen)
 
 
 def _from_object(value: Any, seen: dict[int, Any]) -> Any:
+    """`seen` keeps each object with its hash, so that it is visited once and its id is not used again."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if id(value) in seen:
-        return "seen"
-    seen = {**seen, id(value): value}
+    if id(value) not in seen:
+        seen[id(value)] = value, "itself"
+        seen[id(value)] = value, digest(_parts(value, seen))
+    return seen[id(value)][1]
+
+
+def _parts(value: Any, seen: dict[int, Any]) -> Any:
     if isinstance(value, list | tuple):
         return [_from_object(item, seen) for item in value]
     if isinstance(value, Mapping):
@@ -148,7 +158,7 @@ def _from_object(value: Any, seen: dict[int, Any]) -> Any:
         return _from_object([value.func, value.args, value.keywords], seen)
     if isinstance(value, MethodType):
         return _from_object([value.__func__, value.__self__], seen)
-    if isinstance(value, FunctionType | type) and _is_installed(value.__module__):
+    if isinstance(value, FunctionType | type) and is_installed(value.__module__):
         return [value.__module__, value.__qualname__]
     if isinstance(value, FunctionType):
         return _from_function(value, seen)
@@ -159,7 +169,7 @@ def _from_object(value: Any, seen: dict[int, Any]) -> Any:
         return _from_object(value.fget, seen)
     if callable(value) and hasattr(value, "__wrapped__"):
         return _from_object(value.__wrapped__, seen)
-    if hasattr(value, "__dict__") and not _is_installed(type(value).__module__):
+    if hasattr(value, "__dict__") and not is_installed(type(value).__module__):
         return _from_object([type(value), vars(value)], seen)
     return _from_state(value)
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
 
 from study import limits
 from study.spec.values import (
@@ -10,6 +10,7 @@ from study.spec.values import (
     Code,
     Expression,
     Factor,
+    GroupName,
     Label,
     Name,
     Names,
@@ -64,7 +65,11 @@ def _variable(value: Any) -> "str | VariableFunction":
     return VariableFunction.model_validate(value) if isinstance(value, dict) else as_expression(value)
 
 
-Variable = Annotated[str | VariableFunction, PlainValidator(_variable)]
+def _as_written(variable: str | VariableFunction) -> Any:
+    return variable if isinstance(variable, str) else variable.model_dump(exclude_unset=True)
+
+
+Variable = Annotated[str | VariableFunction, PlainValidator(_variable), PlainSerializer(_as_written)]
 
 
 class Units(Section):
@@ -203,6 +208,6 @@ class Spec(Section):
     grid: Annotated[dict[str, Factor], _at_most(limits.SPEC_ENTRIES)] = {}
     selection: Annotated[dict[Name, Selection], _at_most(limits.SPEC_ENTRIES)] = {}
     methods: Annotated[dict[Name, Method], _at_most(limits.SPEC_ENTRIES)] = {}
-    estimands: Annotated[dict[Name, Estimand], _at_most(limits.SPEC_ENTRIES)] = {}
+    estimands: Annotated[dict[GroupName, Estimand], _at_most(limits.SPEC_ENTRIES)] = {}
     precision: Precision = Field(default_factory=Precision)
     labels: dict[str, Label] = {}

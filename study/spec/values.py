@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PlainValidator
 
 from study import limits
 
-_NAME = re.compile(r"\w[\w .+=-]{0,99}(?<! )")
+_GROUP_NAME = re.compile(r"\w[^/\\]*")
 _REFERENCE = re.compile(r".+\.py:\w+")
 
 
@@ -38,9 +38,16 @@ def _whole(value: Any) -> Any:
 
 
 def _name(value: Any) -> str:
-    if not (isinstance(value, str) and _NAME.fullmatch(value)):
+    if not (isinstance(value, str) and 0 < len(value) <= 100 and value.isprintable() and value == value.strip()):
+        raise ValueError(f"{shown(value)} cannot be a name: use 1 to 100 characters, with no space at either end.")
+    return value
+
+
+def _group_name(value: Any) -> str:
+    """It also names a group of a netCDF file."""
+    if not _GROUP_NAME.fullmatch(_name(value)):
         raise ValueError(
-            f"{shown(value)} cannot be a name: use up to 100 letters, digits and underscores (or . + = - and spaces)."
+            f"{shown(value)} cannot be a name here: start with a letter, and use no slash. [labels] takes any text."
         )
     return value
 
@@ -173,6 +180,7 @@ def _listed(value: Any) -> Any:
 
 
 Name = Annotated[str, PlainValidator(_name)]
+GroupName = Annotated[str, PlainValidator(_group_name)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0)]

@@ -2,7 +2,6 @@ import pytest
 
 from study.errors import InputError, StudyError
 from study.measures.definitions import MEASURES
-from study.engines.fits import blank_records
 from study.plan.plan import bind
 from study.plan.rules import RESULT_NAMES
 from tests.plan.studies import EXPERIMENTS, LINE, THERMAL, edited, faults
@@ -81,11 +80,11 @@ def test_a_fault_is_not_reported_again_as_its_consequences(change, place):
         ({"grid__seed": [1, 2]}, "grid.seed", "nothing in the spec uses"),
         ({"grid__case": {"A": {"n": 5}}}, "grid.case", "set by grid.n too"),
         ({"grid__case": {"A": {"c": 5}, "B": {"b": 1}}}, "grid.case.B", "does not set c"),
-        ({"grid__sd": [1, 2], "variables__X": "normal(0, sd)"}, "grid.sd", "another name"),
+        ({"grid__width": [1, 2], "variables__X": "normal(0, width)"}, "grid.width", "another name"),
         ({"grid__method": [1, 2], "variables__X": "normal(0, method)"}, "grid.method", "another name"),
         ({"grid__s": [1, -1], "variables__X": "normal(0, s)"}, "variables.X", "(At s = -1.)"),
         ({"parameters__b": "normal(0, 1)"}, "parameters.b", "draw"),
-        ({"parameters__b": "skewed"}, "parameters.b", "quotation marks"),
+        ({"parameters__b": "efect", "parameters__effect": 1}, "parameters.b", "Did you mean 'effect'?"),
         ({"parameters__b": "c", "parameters__c": "b"}, "parameters.b", "depends on itself"),
         ({"parameters__b": float("nan")}, "parameters.b", "finite"),
         ({"variables": None}, "variables", "there are none"),
@@ -121,8 +120,8 @@ def test_a_fault_names_its_place_and_remedy(change, place, words):
     assert words in next(iter(found.values()))
 
 
-def test_no_axis_can_take_the_name_of_a_measure_or_a_record():
-    assert {*MEASURES, *blank_records(1, "")} <= RESULT_NAMES
+def test_no_axis_can_take_the_name_of_a_measure():
+    assert set(MEASURES) <= RESULT_NAMES
 
 
 @pytest.mark.parametrize(

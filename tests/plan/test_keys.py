@@ -135,5 +135,6 @@ def test_a_notebooks_function_is_keyed_by_its_code_and_the_values_that_it_reads(
 
     source = "import numpy as np\nA = np.ones(3)\ndef g(x): return x + A[0]\ndef f(data, k=1): return g(k)"
     assert key(source) == key(f"\n\nunused = 1  # moved\n{source}")
+    assert key(source.replace("g(k)", "data.Y")) == key(source.replace("g(k)", "data.Y") + "\nY = 1")
     changed = [source.replace("ones", "zeros"), source.replace("x +", "x -"), source.replace("k=1", "k=2")]
     assert len({key(source), key(source, k=3), key(source, k=np.arange(2)), *map(key, changed)}) == 6

@@ -64,7 +64,7 @@ def test_arguments_come_by_name():
         sizes[0] = 0
         return {"slope": {"estimate": b}}
 
-    spec = edited(LINE, parameters={"b": {"draw": "normal(0, 1)"}, "sizes": [4, 8], "label": "'skewed'"})
+    spec = edited(LINE, parameters={"b": {"draw": "normal(0, 1)"}, "sizes": [4, 8], "label": "skewed"})
     found = answers(own(function, spec, options={"trim": [1]}), strict=True).estimates["slope"]
     assert seen == [(0.95, b, [4, 8], 30, "skewed", [1], {"trim": [1]}, b, 7) for b in found["truth"][:, 0]]
     assert len(set(found["truth"][:, 0])) == 3
@@ -218,6 +218,15 @@ def test_a_plan_carries_its_code_to_where_the_files_are_not(tmp_path):
     done = subprocess.run([sys.executable, "-c", program], input=pickle.dumps(plan), capture_output=True, check=True)
     assert float(done.stdout) == expected
     assert answers(unpack(plan.pack())).estimates["centre"]["estimate"][0] == expected
+
+
+def test_a_function_from_the_users_own_module_travels_as_its_code(tmp_path, monkeypatch):
+    (tmp_path / "my_methods.py").write_text("def f(data): return {'slope': {'estimate': 7}}")
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        packed = own(__import__("my_methods").f).pack()
+        del sys.modules["my_methods"]
+    assert answers(unpack(packed)).estimates["slope"]["estimate"][0] == 7
 
 
 def test_a_notebooks_function_survives_pickling_and_packing():

@@ -17,7 +17,7 @@ def test_cells_cross_schemes_sizes_and_parameters():
     cell = plan.cell(selection="z", n="20", b=0.1, sds=[3, 4])
     assert cell.index == np.ravel_multi_index((1, 1, 1, 1), (2, 2, 4, 2))
     assert plan.process(cell).parameters == {"n": 20, "b": 0.1, "sds": [3, 4]}
-    with pytest.raises(StudyError, match="n has no level 15. Choose from 10, 20"):
+    with pytest.raises(StudyError, match=r"n has no level 15\. Choose from 10, 20"):
         plan.cell(n=15)
 
 
