@@ -11,12 +11,12 @@ import scipy
 
 from study.distributions.definition import CHANCE, COUNT, POSITIVE, RATE, Distribution
 from study.distributions.normal import normal
-from study.distributions.rowwise import Array, Value, at, pick
+from study.distributions.rowwise import LANES, Array, Value, at, pick
 from study.jit import kernel
 
 _LARGE_MEAN = 300.0
+_SERIES_MEAN = 25.0
 _STEPS = 2000
-_BATCH = 64
 
 
 @kernel
@@ -26,24 +26,24 @@ def _add_up(u: Array, first: Value, a: Value, b: Value, mean: Value) -> Array:
     A batch of rows steps together, without branches, until its last row is done.
     """
     out = np.zeros(u.size)
-    mass, left, level, slope = np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH)
-    count = np.empty(_BATCH)
-    for start in range(0, u.size, _BATCH):
-        for j in range(_BATCH):
+    mass, left, level, slope = np.empty(LANES), np.empty(LANES), np.empty(LANES), np.empty(LANES)
+    count = np.empty(LANES)
+    for start in range(0, u.size, LANES):
+        for j in range(LANES):
             i = min(start + j, u.size - 1)
             small = at(mean, i) < _LARGE_MEAN
             mass[j], level[j], slope[j] = at(first, i), at(a, i), at(b, i)
             left[j], count[j] = (u[i] - mass[j], 0.0) if small else (0.0, -1.0)
         for k in range(1, _STEPS):
             waiting, inverse = 0, 1 / k
-            for j in range(_BATCH):
+            for j in range(LANES):
                 count[j] += left[j] > 0
                 mass[j] *= max(level[j] + slope[j] * inverse, 0.0) if left[j] > 0 else 0.0
                 left[j] -= mass[j]
                 waiting += left[j] > 0
             if not waiting:
                 break
-        for j in range(min(_BATCH, u.size - start)):
+        for j in range(min(LANES, u.size - start)):
             out[start + j] = -1.0 if left[j] > 0 else count[j]
     return out
 
@@ -70,8 +70,26 @@ def _finish(out: Array, u: Array, cdf: Callable[..., Array], *values: Value) -> 
     return out
 
 
+@kernel
+def _poisson_series(z: Array, mean: Value) -> Array:
+    """The floor of λ + √λ z + (2 + z²) / 6 − (2z + z³) / (72 √λ); −1 where the series' error could change it."""
+    out = np.empty(z.size)
+    for i in range(z.size):
+        m, w, w2 = at(mean, i), z[i], z[i] * z[i]
+        root = np.sqrt(m)
+        x = m + root * w + (2 + w2) / 6 - w * (2 + w2) / (72 * root)
+        error = (1 / 20 + w2 / 40 + w2 * w2 / 80) / m + 1e-8 * root + 1e-14 * m
+        out[i] = np.floor(x) if (m >= _SERIES_MEAN) & (w2 < 16) & (abs(x - np.rint(x)) > error) else -1.0
+    return out
+
+
 def _poisson(u: Array, mean: Value) -> Array:
-    out = _add_up(u, np.exp(-mean), 0.0, mean, mean)
+    out, rows = np.empty(u.size), slice(None)
+    if np.max(mean) >= _SERIES_MEAN:
+        out = _poisson_series(normal(u, 0.0, 1.0), mean)
+        rows = np.flatnonzero(out < 0)  # type: ignore[assignment]
+    own, rate = pick(rows, u, mean)
+    out[rows] = _add_up(own, np.exp(-rate), 0.0, rate, rate)
     return _finish(out, u, lambda k, mean: scipy.special.pdtr(k, mean), mean, mean, mean)
 
 

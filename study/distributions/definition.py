@@ -69,18 +69,24 @@ class Continuous(Distribution):
     inverse_tail: Callable[..., Value]  # (log_p, upper): the inverse of log_tail
     terms: Callable[..., tuple[float, float, float]]  # inline: the log density less a constant, and two derivatives
     log_constant: Callable[..., float]
-    truncated: Callable[..., Array] | None = None  # a faster `between`, which leaves NaN in rows that it cannot do
+    truncated: Callable[..., Array] | None = None  # a faster `_rescaled`
 
     def _quantile(self, u: Array, *arguments: Value) -> Array:
         if len(arguments) == len(self.domains):
             return self.quantile(u, *arguments)
-        if self.truncated is None:
-            return self.between(u, *arguments)
-        out = self.truncated(u, *arguments)
+        out = (self.truncated or self._rescaled)(u, *arguments)
         if math.isnan(out.sum()):
             rows = np.flatnonzero(np.isnan(out))
             out[rows] = self.between(*pick(rows, u, *arguments))
         return out
+
+    def _rescaled(self, u: Array, *arguments: Value) -> Array:
+        """The whole distribution's quantile at F(low) + u (F(high) − F(low)); NaN where that would lose digits."""
+        (low, high), own = self.limits(*arguments), arguments[:-2]
+        below, upto = (np.exp(self.log_tail(end, False, *own)) for end in (low, high))
+        p = below + u * (upto - below)
+        accurate = (upto - below > 0.05) & (np.minimum(p, 1 - p) > 1e-7)
+        return np.where(accurate, np.clip(self.quantile(np.where(accurate, p, 0.5), *own), low, high), np.nan)
 
     def limits(self, *arguments: Value) -> tuple[Value, Value]:
         """The ends of the support after truncation."""

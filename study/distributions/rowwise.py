@@ -44,6 +44,6 @@ def over_rows(loop: Callable[..., None], x: Array, *arguments: Value) -> Array:
     return out
 
 
-def pick(rows: NDArray[Any], *values: Value) -> list[Value]:
+def pick(rows: NDArray[Any] | slice, *values: Value) -> list[Value]:
     """Each value in the given rows."""
     return [value[rows] if isinstance(value, np.ndarray) else value for value in values]

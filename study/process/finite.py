@@ -19,7 +19,7 @@ from study.process.rows import Rows
 from study.process.scheme import Scheme
 from study.streams import fill_uniform, stream_key
 
-_CHUNK = 24_576
+_CHUNK = 65_536
 _SERVED_SHARE = 20  # a population is redrawn once its samples add up to one part in so many of it
 _DRAWS = 128
 

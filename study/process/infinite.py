@@ -20,7 +20,7 @@ from study.process.rows import Rows
 from study.process.scheme import Scheme
 from study.streams import stream_key
 
-_CHUNK = 24_576  # rows
+_CHUNK = 65_536  # rows: a chunk costs about as much in Python as 8,000 rows do in kernels
 _BATCH = 1024  # the least that a user's function is asked for
 _PILOT = 4096
 _CENSUS = 2**22  # units from which the strata's shares of the population are estimated
@@ -29,19 +29,28 @@ _TAKING_PART = stream_key("taking part")
 
 @kernel
 def _next_runs(wanted: Index, rates: Array, batch: int, chunk: int) -> tuple[Index, Index]:
-    """The replicates that get candidates next, and where their runs start: about as many as each still needs."""
-    runs, starts, count = np.empty(len(wanted), np.int64), np.zeros(len(wanted) + 1, np.int64), 0
-    for replicate in range(len(wanted)):
-        size = 0.0
-        for stratum in range(rates.size):
-            need, rate = wanted[replicate, stratum], rates[stratum]
-            size = max(size, (need + math.sqrt(need * (1 - rate))) / rate)
-        if size > 0:
-            length = batch if batch else (int(min(size, chunk)) + 7) // 8 * 8
-            if count and starts[count] + length > chunk:
-                break
-            runs[count], starts[count + 1] = replicate, starts[count] + length
-            count += 1
+    """The replicates that get candidates next, and where their runs start.
+
+    Each gets what it is expected to need and a margin. The margin is wide if that lets this chunk be the last, and
+    else narrow, since those that fall short can join the next chunk.
+    """
+    runs, starts = np.empty(len(wanted), np.int64), np.zeros(len(wanted) + 1, np.int64)
+    for margin in (3.5, 1.0):
+        count, is_last = 0, True
+        for replicate in range(len(wanted)):
+            size = 0.0
+            for stratum in range(rates.size):
+                need, rate = wanted[replicate, stratum], rates[stratum]
+                size = max(size, (need + margin * math.sqrt(need * (1 - rate))) / rate)
+            if size > 0:
+                length = batch if batch else (int(min(size, chunk)) + 7) // 8 * 8
+                if count and starts[count] + length > chunk:
+                    is_last = False
+                    break
+                runs[count], starts[count + 1] = replicate, starts[count] + length
+                count += 1
+        if is_last:
+            break
     return runs[:count], starts[: count + 1]
 
 
@@ -190,7 +199,7 @@ class InfiniteSelection:
         return np.bincount(strata, weights, scheme.quotas.size + 1)[:-1] / rows.frame.size
 
     def _estimate(self, total: int, parameters: Mapping[str, Array] | None = None) -> Array:
-        size = min(total, max(64, int(4 * _CHUNK / self._scheme.unit_rows)))
+        size = min(total, max(64, int(_CHUNK / self._scheme.unit_rows)))
         keys = (stream_key(self._key, "trial", part) for part in range(total // size))
         return np.mean([self._mean_chances(self._scheme.trial(size, key, parameters)) for key in keys], axis=0)
 

@@ -33,6 +33,14 @@ def test_degenerate_counts_are_constant(name, arguments, value):
     assert (draw(name, np.array([2.0**-52, 0.5, 1 - 2.0**-52]), *arguments) == value).all()
 
 
+def test_the_poisson_series_never_lands_on_the_wrong_side_of_a_step():
+    means = 10 ** (1.3 + 3 * U)
+    counts = np.floor(means + np.sqrt(means) * (8 * CHANCES - 4))
+    below, upto = stats.poisson(means).cdf([counts - 1, counts])
+    for share in (1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.97, 0.99, 0.997, 0.999, 0.9999):
+        assert np.array_equal(draw("poisson", below + share * (upto - below), means), counts)
+
+
 def test_the_largest_uniform_gives_a_count_in_the_tail():
     assert 20 < draw("poisson", np.array([1 - 2.0**-52]), 3)[0] < 30
 
