@@ -116,11 +116,10 @@ class _Binder:
 
     def _compare(self, syntax: ast.Compare) -> Node:
         sides = [self.bind(side) for side in (syntax.left, *syntax.comparators)]
-        if any(isinstance(side, Operation) and any(c.children for c in side.children) for side in sides[1:-1]):
-            # The middle of a chain is evaluated twice, so chains within chains would take exponential time.
-            inner = (node for side in syntax.comparators[:-1] for node in ast.walk(side))
-            if any(isinstance(node, ast.Compare) and len(node.ops) > 1 for node in inner):
-                raise StudyError("a chain of comparisons cannot hold another in its middle. Join them with 'and'.")
+        # The middle of a chain is evaluated twice, so chains within chains would take exponential time.
+        inner = (node for side in syntax.comparators[:-1] for node in ast.walk(side))
+        if any(isinstance(node, ast.Compare) and len(node.ops) > 1 for node in inner):
+            raise StudyError("a chain of comparisons cannot hold another in its middle. Join them with 'and'.")
         pairs = [compare(*pair) for pair in zip(syntax.ops, sides, sides[1:], strict=False)]
         return pairs[0] if len(pairs) == 1 else connect(ast.And(), pairs)
 

@@ -184,7 +184,7 @@ def _assign(noise: Noise, /, p: Node | None = None, *, counts: Node | None = Non
     elif counts is not None or p is None:
         raise StudyError("assign needs either a share, as in assign(0.5), or counts, as in assign(counts=[4, 8]).")
     numeric(p)
-    shares = p if p.shape else gather([operation(np.subtract, constant(1), p), p])
+    shares = p if p.shape else operation(lambda share: np.stack([1 - share, share]), p, shape=(2,))
     levels = tuple(map(float, range(_list("assign's shares", shares)))) if p.shape else BINARY
     blocks = () if within is None or isinstance(within, Constant) else (within,)
     return _by_shares("assign", BalancedNoise(number=noise.number, children=blocks, total=total), shares, levels)

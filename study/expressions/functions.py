@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from study import limits
 from study.data.table import Levels, is_labelled
@@ -14,6 +15,8 @@ from study.distributions.rowwise import Array, Value, at
 from study.errors import StudyError, suggest
 from study.expressions.nodes import BINARY, Column, Constant, LookBack, Node, Operation, constant, show
 from study.jit import kernel
+
+_FEW = 8
 
 
 def operation(apply: Callable[..., Value], *children: Node, **traits: Any) -> Node:
@@ -48,10 +51,10 @@ def _elementwise(apply: Callable[..., Value], *children: Node, **traits: Any) ->
     return operation(apply, *children, shape=next(iter(shapes), ()), **traits)
 
 
-def _arithmetic(apply: Callable[..., Value], linear: tuple[int, ...] = ()) -> Callable[..., Node]:
+def _arithmetic(apply: Callable[..., Value], linear: tuple[int, ...] = (), **traits: Any) -> Callable[..., Node]:
     def build(*children: Node) -> Node:
         numeric(*children)
-        return _elementwise(apply, *children, mean=apply, linear=linear)
+        return _elementwise(apply, *children, mean=apply, linear=linear, **traits)
 
     return build
 
@@ -116,7 +119,23 @@ _COMPARISONS = {
 
 def take(values: Array, positions: Value, first: float = 0.0) -> Value:
     """values[positions − first], with NaN for a position that there is not."""
-    return _take_rows(values, np.ravel(positions), first).reshape(np.shape(positions))[()]
+    pick = _take_few if values.size <= _FEW else _take_rows
+    return pick(values, np.ravel(positions), first).reshape(np.shape(positions))[()]
+
+
+@kernel
+def _take_few(values: Array, positions: Array, first: float) -> Array:
+    """Comparing with every position vectorises, and is three times as fast as indexing."""
+    out, table = np.empty(positions.size), np.full(_FEW, np.nan)
+    for k in range(values.size):
+        table[k] = values[k]
+    entries = to_fixed_tuple(table, _FEW)
+    for i in range(positions.size):
+        value = np.nan
+        for k in range(_FEW):
+            value = entries[k] if positions[i] == first + k else value
+        out[i] = value
+    return out
 
 
 @kernel
@@ -286,8 +305,8 @@ def ever(x: Node) -> Node:
     return LookBack(children=(truth(x),), levels=BINARY)
 
 
-def _of_one(apply: Callable[[Value], Value]) -> Callable[[Node], Node]:
-    return lambda x: _arithmetic(apply)(x)
+def _of_one(apply: Callable[[Value], Value], **traits: Any) -> Callable[[Node], Node]:
+    return lambda x: _arithmetic(apply, **traits)(x)
 
 
 OPERATORS: dict[type, Callable[..., Node]] = {
@@ -313,7 +332,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "sin": _of_one(np.sin),
     "cos": _of_one(np.cos),
     "logit": _of_one(lambda p: np.log(p / (1 - p))),
-    "logistic": _of_one(lambda x: 1 / (1 + np.exp(-x))),
+    "logistic": _of_one(lambda x: 1 / (1 + np.exp(-x)), ceiling=1.0),
     "minimum": lambda a, b, *more: _arithmetic(lambda *values: reduce(np.minimum, values))(a, b, *more),
     "maximum": lambda a, b, *more: _arithmetic(lambda *values: reduce(np.maximum, values))(a, b, *more),
     "missing": lambda x: _elementwise(lambda value: np.isnan(value).astype(np.float64), x, levels=BINARY),

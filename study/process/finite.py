@@ -15,11 +15,11 @@ from study.distributions.rowwise import Array
 from study.errors import InputError, Problem
 from study.jit import kernel
 from study.process.frame import Frame, Index
+from study.process.rejection import choose, tries_needed
 from study.process.rows import Rows
 from study.process.scheme import Scheme
 from study.streams import fill_uniform, stream_key
 
-_CHUNK = 65_536
 _SERVED_SHARE = 20  # a population is redrawn once its samples add up to one part in so many of it
 _DRAWS = 128
 
@@ -143,9 +143,10 @@ def _survey(scheme: Scheme, number: int, parameters: Mapping[str, Array]) -> tup
         if process.calls_user(process.names)
         else (
             Rows(
-                process, replace(whole.frame, starts=np.array([0, min(_CHUNK, size - first)]), firsts=np.array([first]))
+                process,
+                replace(whole.frame, starts=np.array([0, min(scheme.chunk, size - first)]), firsts=np.array([first])),
             )
-            for first in range(0, size, _CHUNK)
+            for first in range(0, size, scheme.chunk)
         )
     )
     weights, strata = zip(*((scheme.weights(rows), scheme.strata(rows)) for rows in parts), strict=True)
@@ -189,6 +190,10 @@ class FiniteSelection:
     def _steady_strata(self) -> list[_Stratum]:
         return _strata(self._scheme, 0, {})
 
+    @cached_property
+    def _tries(self) -> int | None:
+        return None if self._steady else tries_needed(self._scheme)
+
     def _each_population(
         self, replicates: Index, parameters: Mapping[str, Array]
     ) -> Iterator[tuple[Index, list[_Stratum]]]:
@@ -205,10 +210,12 @@ class FiniteSelection:
 
     def select(self, replicates: Index, parameters: Mapping[str, Array]) -> Rows:
         scheme, process = self._scheme, self._process
-        chosen = np.empty((replicates.size, scheme.n), np.int64)
-        for runs, strata in self._each_population(replicates, parameters):
-            draws = zip(strata, self._keys, strict=True)
-            chosen[runs] = np.hstack([stratum.draw(key, replicates[runs], process.replace) for stratum, key in draws])
+        chosen, left = np.empty((replicates.size, scheme.n), np.int64), np.arange(replicates.size)
+        if self._tries is not None:
+            chosen, left = choose(scheme, self._key, replicates, self.populations(replicates), parameters, self._tries)
+        for runs, strata in self._each_population(replicates[left], {k: v[left] for k, v in parameters.items()}):
+            own, draws = replicates[left[runs]], zip(strata, self._keys, strict=True)
+            chosen[left[runs]] = np.hstack([stratum.draw(key, own, process.replace) for stratum, key in draws])
         frame = Frame.leading(self._key, replicates, scheme.n, parameters=parameters, balanced=scheme.balanced)
         if process.replace and self._steady:  # a row drawn twice gets two outcomes
             return Rows(process, replace(frame, members=chosen.ravel()))
@@ -221,8 +228,9 @@ class FiniteSelection:
             raise _too_few(
                 replace(self._scheme, quotas=np.array([self._scheme.n]), weight=None, by=None), 0, self._size
             )
-        replicates = np.zeros(1, np.int64)
-        next(self._each_population(replicates, self._process.draw_parameters(self._key, replicates)))
+        if self._tries is None:
+            replicates = np.zeros(1, np.int64)
+            next(self._each_population(replicates, self._process.draw_parameters(self._key, replicates)))
 
     def inclusion(self, rows: Rows, replicates: Index) -> Array:
         """Rosén's approximation, which is exact for equal weights."""

@@ -20,10 +20,8 @@ from study.process.rows import Rows
 from study.process.scheme import Scheme
 from study.streams import stream_key
 
-_CHUNK = 65_536  # rows: a chunk costs about as much in Python as 8,000 rows do in kernels
 _BATCH = 1024  # the least that a user's function is asked for
-_PILOT = 4096
-_CENSUS = 2**22  # units from which the strata's shares of the population are estimated
+_CENSUS = 1024  # trials from which the strata's shares of the population are estimated
 _TAKING_PART = stream_key("taking part")
 
 
@@ -125,9 +123,8 @@ class InfiniteSelection:
         names = (scheme.causes | process.given if process.opaque else scheme.causes) if process.unit is None else ()
         known = {name: np.empty(chosen.size) for name in names}
         rates = np.clip(self._rates / scheme.ceiling, 1e-9, 1.0)
-        chunk = max(8, int(_CHUNK / self._scheme.unit_rows)) if scheme.thins else _CHUNK
         while True:
-            runs, starts = _next_runs(wanted, rates, self._batch, chunk)
+            runs, starts = _next_runs(wanted, rates, self._batch, scheme.chunk)
             if not runs.size:
                 return chosen, known
             own = {name: values[runs] for name, values in parameters.items()}
@@ -181,34 +178,17 @@ class InfiniteSelection:
     def _too_rare(self, rates: Array, quotas: Index) -> Value:
         return (quotas > 0) & (rates < np.maximum(limits.SELECTION_RATE, self._scheme.quotas / limits.CANDIDATE_ROWS))
 
-    def _mean_chances(self, rows: Rows) -> Array:
-        """The share of these units that would take part, in each stratum."""
-        scheme, process = self._scheme, self._process
-        weights = scheme.weights(rows)
-        if scheme.thins and weights is not None:
-            with np.errstate(divide="ignore"):
-                weights = -np.expm1(np.add.reduceat(np.log1p(-weights), rows.layout.starts[:-1]))
-        if scheme.by is None:
-            return np.array([1.0 if weights is None else weights.mean()])
-        (name,) = scheme.by.reads
-        if weights is None and process.unit is None:
-            shares = process.probabilities(name, rows.select(process.parents[name]), rows.parameters)
-            if shares is not None and np.isfinite(shares).all():
-                return shares.mean(axis=0)
-        strata = np.nan_to_num(rows.value(scheme.by), nan=scheme.quotas.size).astype(np.int64)
-        return np.bincount(strata, weights, scheme.quotas.size + 1)[:-1] / rows.frame.size
-
-    def _estimate(self, total: int, parameters: Mapping[str, Array] | None = None) -> Array:
-        size = min(total, max(64, int(_CHUNK / self._scheme.unit_rows)))
-        keys = (stream_key(self._key, "trial", part) for part in range(total // size))
-        return np.mean([self._mean_chances(self._scheme.trial(size, key, parameters)) for key in keys], axis=0)
+    def _estimate(self, trials: int, parameters: Mapping[str, Array] | None = None) -> Array:
+        """Each stratum's rate of taking part, from so many times the units of a trial."""
+        size = self._scheme.trial_size * min(trials, 8)
+        keys = (stream_key(self._key, "trial", part) for part in range(max(1, trials // 8)))
+        return np.mean([self._scheme.mean_chances(self._scheme.trial(size, key, parameters)) for key in keys], axis=0)
 
     @cached_property
     def _rates(self) -> Array:
-        """Each stratum's rate of taking part, from a pilot that grows for as long as one seems too rare."""
-        pilot = max(64, int(_PILOT / self._scheme.unit_rows))
-        for growth in (1, 32, 1024):
-            rates = self._estimate(pilot * growth)
+        """From a pilot that grows for as long as a stratum seems too rare."""
+        for trials in (1, 32, _CENSUS):
+            rates = self._estimate(trials)
             if not self._too_rare(rates, self._scheme.quotas).any():
                 break
         self._require(rates, self._scheme.quotas)
@@ -220,7 +200,7 @@ class InfiniteSelection:
 
     @cached_property
     def _census(self) -> Array:
-        return self._estimate(int(_CENSUS / self._scheme.unit_rows))
+        return self._estimate(_CENSUS)
 
     def inclusion(self, rows: Rows, replicates: Index) -> Array:
         """Chances relative to each other: the weight, times the stratum's quota over its share of all who take part."""

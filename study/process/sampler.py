@@ -18,7 +18,6 @@ from study.process.rows import Rows
 from study.process.scheme import bind_scheme
 from study.streams import stream_key
 
-_TRIAL_ROWS = 4096
 _RECYCLED_BYTES = 30 << 20
 
 
@@ -71,6 +70,15 @@ class Sampler:
         """About how many rows a sample has."""
         return round(self.n * self._scheme.unit_rows)
 
+    @cached_property
+    def leaves_out(self) -> bool:
+        """Whether trial rows show a part of the population with no chance of selection, which no weights can restore."""
+        scheme = self._scheme
+        rows = scheme.trial(scheme.trial_size, stream_key(self.key, "check"))
+        weights, strata = scheme.weights(rows), scheme.strata(rows)
+        unsampled = strata is not None and not np.isin(strata, np.flatnonzero(scheme.quotas)).all()
+        return unsampled or (weights is not None and not weights.all())
+
     def sample(self, replicates: Index) -> Drawn:
         replicates = np.ascontiguousarray(replicates, np.int64)
         rows = self._selection.select(replicates, self.process.draw_parameters(self.key, replicates))
@@ -90,7 +98,7 @@ class Sampler:
         process, problems = self.process, Problems()
         if self.rows > limits.SAMPLE_ROWS:
             raise StudyError(f"a sample would have about {self.rows:,} rows; the limit is {limits.SAMPLE_ROWS:,}.")
-        rows = self._scheme.trial(max(64, int(_TRIAL_ROWS / self._scheme.unit_rows)), stream_key(self.key, "check"))
+        rows = self._scheme.trial(self._scheme.trial_size, stream_key(self.key, "check"))
         for name in process.variables:
             with problems.at(""):
                 rows.own(name)

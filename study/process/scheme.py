@@ -19,6 +19,10 @@ from study.process.process import Process
 from study.process.rows import Rows
 from study.process.variables import Variable
 
+_CHUNK = 65_536  # rows. A chunk costs about as much in Python as 8,000 rows do in kernels.
+_CHUNK_COLUMNS = 32
+_TRIAL = 4096
+
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
@@ -61,16 +65,33 @@ class Scheme:
         return {name for name, variable in self.process.variables.items() if variable.assigns} - self.causes
 
     @cached_property
+    def bound(self) -> float:
+        """No weight is above it; 0 if no bound is known."""
+        if self.weight is None:
+            return 1.0
+        node = self.weight.node
+        ceiling = node.value if isinstance(node, Constant) else node.ceiling if isinstance(node, Operation) else None
+        return float(ceiling or max(node.levels or [0]))
+
+    @cached_property
     def ceiling(self) -> float:
-        """A bound on the weights. Dividing by it keeps more of the candidates and changes no one's relative chance."""
-        node = None if self.weight is None or self.thins else self.weight.node
-        bound = node.value if isinstance(node, Constant) else node.ceiling if isinstance(node, Operation) else None
-        return float(bound) if bound and 0 < bound < 1 else 1.0
+        """Dividing chances by it keeps more of the candidates and changes no one's relative chance."""
+        return self.bound if 0 < self.bound < 1 and not self.thins else 1.0
 
     @cached_property
     def unit_rows(self) -> float:
         """The mean number of rows in a unit."""
         return 1.0 if self.process.unit is None else float(np.diff(self.trial(256, 0).layout.starts).mean())
+
+    @cached_property
+    def chunk(self) -> int:
+        """The candidates to generate at once."""
+        width = max(1, len(self.causes) / _CHUNK_COLUMNS) * (self.unit_rows if self.thins else 1)
+        return max(1, int(_CHUNK / width) // 8) * 8
+
+    @cached_property
+    def trial_size(self) -> int:
+        return max(64, int(_TRIAL / self.unit_rows))
 
     def trial(self, size: int, key: int, parameters: Mapping[str, Array] | None = None) -> Rows:
         """About `size` units of no replicate. Unless parameters are given, they are spread over many draws of them."""
@@ -93,6 +114,23 @@ class Scheme:
     def strata(self, rows: Rows) -> Array | None:
         """NaN for a row of a file that lacks the value."""
         return None if self.by is None else rows.value(self.by)
+
+    def mean_chances(self, rows: Rows) -> Array:
+        """The mean over these units of the weight, counted in each stratum."""
+        process = self.process
+        weights = self.weights(rows)
+        if self.thins and weights is not None:
+            with np.errstate(divide="ignore"):
+                weights = -np.expm1(np.add.reduceat(np.log1p(-weights), rows.layout.starts[:-1]))
+        if self.by is None:
+            return np.array([1.0 if weights is None else weights.mean()])
+        (name,) = self.by.reads
+        if weights is None and process.unit is None:
+            shares = process.probabilities(name, rows.select(process.parents[name]), rows.parameters)
+            if shares is not None and np.isfinite(shares).all():
+                return shares.mean(axis=0)
+        strata = np.nan_to_num(rows.value(self.by), nan=self.quotas.size).astype(np.int64)
+        return np.bincount(strata, weights, self.quotas.size + 1)[:-1] / rows.frame.size
 
     def stratum(self, position: int) -> str:
         if self.by is None:

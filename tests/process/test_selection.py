@@ -6,7 +6,7 @@ from scipy import special, stats
 
 from study.data.table import Table
 from study.errors import InputError
-from study.process import infinite
+from study.process import scheme
 from study.process.definition import Units, UserFunction
 from tests.processes import RESPONSE, THERMAL, assert_mean, sample, sampler
 
@@ -63,13 +63,12 @@ def of_kind(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_replicate_is_the_same_in_any_block_and_any_chunk(kind, monkeypatch):
     block = of_kind(kind).sample(np.arange(7))
-    monkeypatch.setattr(infinite, "_CHUNK", 40)
+    monkeypatch.setattr(scheme, "_CHUNK", 40)
     for replicate in (5, 0):
         alone, rows = of_kind(kind).sample(np.array([replicate])), slice(*block.table.starts[replicate : replicate + 2])
         for name, column in alone.table.columns.items():
             np.testing.assert_array_equal(column, block.table.columns[name][rows], name)
-        if "quotas" not in kind:
-            np.testing.assert_array_equal(alone.inclusion, block.inclusion[rows])
+        np.testing.assert_array_equal(alone.inclusion, block.inclusion[rows])
     assert not np.isin(block.table.part(0, 1).columns["Y"], block.table.part(6, 7).columns["Y"]).all()
 
 
@@ -116,6 +115,12 @@ def test_case_control_samples_fill_quotas_and_their_weights_restore_the_populati
     assert_mean(np.average(x, weights=weights, axis=1), 0)
 
 
+def test_a_scheme_knows_when_some_have_no_chance():
+    assert sampler(OUTCOME, 10, weight="X > 0").leaves_out
+    assert sampler(OUTCOME, 10, by="Y", shares="[0, 1]").leaves_out
+    assert not sampler(OUTCOME, 10, weight="logistic(X)", by="Y", shares="[0.5, 0.5]").leaves_out
+
+
 def test_groups_have_fixed_sizes_unless_taking_part_depends_on_them():
     variables = {"X": "normal(0, 1)", "Z": "assign(0.5)"}
     assert (sample(variables, 20, 50, weight="logistic(X)").table.columns["Z"].reshape(-1, 20).sum(axis=1) == 10).all()
@@ -136,6 +141,25 @@ def test_a_finite_population_is_sampled_as_numpy_does(n):
     )
     pooled = (ours + theirs) / 2
     assert (np.abs(ours - theirs) <= 4 * np.sqrt(2 * pooled * (1 - pooled) / replicates)).all()
+
+
+@pytest.mark.parametrize("n", [300, 1500, 5000])
+@pytest.mark.parametrize("by", [None, "S"])
+def test_votes_from_a_simulated_population_match_numpy_on_that_population(n, by):
+    made, rng = sampler(THERMAL, n, EXTREMES, by, by and "[0.4, 0.6]", size=12_000), np.random.default_rng(6)
+    drawn, gaps = made.sample(np.arange(0, 120, 2)), []
+    for run, number in enumerate(drawn.populations):
+        everyone, ours = made.process.population(number).table.columns, drawn.table.part(run, run + 1).columns
+        assert np.unique(ours["T"]).size == n
+        gap = np.bincount(ours["V"].astype(int) - 1, minlength=7)
+        for members, quota in (
+            [(slice(None), n)] if by is None else [(everyone["S"] == k, round(n * (0.4, 0.6)[k])) for k in (0, 1)]
+        ):
+            votes = everyone["V"][members].astype(int) - 1
+            weights = np.take(RESPONSE, votes)
+            gap -= np.bincount(rng.choice(votes, quota, False, weights / weights.sum()), minlength=7)
+        gaps.append(gap)
+    assert_mean(gaps, 0)
 
 
 def test_inclusion_probabilities_are_the_shares_of_samples_that_hold_a_row():
