@@ -29,7 +29,7 @@ class Display:
 
     def __call__(self, progress: Progress, workers: int) -> None:
         now = time.monotonic()
-        if now < self._next or not progress.done:
+        if now < self._next or not progress.seconds_left:
             return
         self._next = now + _BAR_SECONDS
         left = timedelta(seconds=round(max(0, progress.seconds_left) / workers))

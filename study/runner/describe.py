@@ -5,6 +5,7 @@ import platform
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -48,11 +49,16 @@ def _estimand(plan: "Plan", name: str, labels: Any) -> dict[str, Any]:
     return {"coords": coords, "attrs": attrs | {"labels": json.dumps(labels)}}
 
 
-def _provenance(plan: "Plan") -> dict[str, Any]:
+@cache
+def _versions() -> str:
     versions = {"study": __version__, "python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
+    return ", ".join(f"{package} {version}" for package, version in versions.items())
+
+
+def _provenance(plan: "Plan") -> dict[str, Any]:
     return {
         "format_version": FORMAT,
         "title": plan.spec.title,
@@ -60,5 +66,5 @@ def _provenance(plan: "Plan") -> dict[str, Any]:
         "spec": plan.text,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "platform": f"{platform.system()} {platform.machine()}",
-        "versions": ", ".join(f"{package} {version}" for package, version in versions.items()),
+        "versions": _versions(),
     }

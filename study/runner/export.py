@@ -145,18 +145,18 @@ def _fit_slabs(record: Record, covers: list[Cover], blanks: Mapping[str, Any]) -
 
 def _write_fits(root: h5py.Group, record: Record, index: Index) -> None:
     covers = _fit_covers(record, index)
-    stored = {name: c.rows for cover in covers for piece, _ in cover for name, c in piece.parts[FITS].items()}
-    blanks: dict[str, Any] = _WORDS | dict.fromkeys(_NOTES, "")
-    blanks |= {name: np.nan if stored[name] else "" for name in sorted(stored.keys() - blanks)}
+    stored = [item for cover in covers for piece, _ in cover for item in piece.parts[FITS].items()]
+    others = dict(sorted({name: np.nan if column.rows else "" for name, column in stored}.items()))
+    blanks: dict[str, Any] = {**_WORDS, **dict.fromkeys(_NOTES, ""), **others} | _WORDS
     coords = {**record.axes, "method": record.methods, "replicate": np.arange(max(record.counts))}
-    group, dims = Group(root, coords, {}), list(coords)
-    variables = {
-        name: group.words(name, dims, _WORD_WIDTH)
-        if name in _WORDS
-        else group.variable(name, dims, TEXT if isinstance(blank, str) else float)
-        for name, blank in blanks.items()
-    }
-    for slab, columns in _fit_slabs(record, covers, blanks):
+    group, dims, variables = Group(root, coords, {}), list(coords), {}
+    for name, blank in blanks.items():
+        if name in _WORDS:
+            variables[name] = group.words(name, dims, _WORD_WIDTH)
+        else:
+            variables[name] = group.variable(name, dims, *((TEXT,) if blank == "" else (float, blank)))
+    used = {*_WORDS, *(name for name, column in stored if not column.is_blank)}
+    for slab, columns in _fit_slabs(record, covers, {name: blanks[name] for name in blanks if name in used}):
         for name, values in columns.items():
             if name in _WORDS:
                 variables[name][slab.box] = values.astype(f"S{_WORD_WIDTH}")[..., None].view("S1")
@@ -174,7 +174,7 @@ def _tally(record: Record, index: Index) -> dict[str, Any]:
         asked += len(span) * bool(keys)
         stored += min((sum(len(part) for _, part in index.cover(key, span)) for key in keys), default=0)
         for name in _NOTES:
-            if any((c := piece.parts[FITS].get(name)) and (c.size or c.value) for piece, _ in cover):
+            if any((c := piece.parts[FITS].get(name)) and not c.is_blank for piece, _ in cover):
                 notes = np.full(len(span), "", object)
                 fill_fits(cover, span, {name: notes})
                 counts[method, name].update(filter(None, notes))

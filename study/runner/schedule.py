@@ -14,8 +14,8 @@ from study.store.record import Record
 
 # A task takes a twentieth of the time so far, within these bounds. The upper one is work that a kill would lose.
 _SHORTEST, _LONGEST = 0.1, 2.0
-_GROWTH = 8  # from one task of a cell to the next, since a few replicates say little about the others' time
-_ROUNDS = 16  # the fewest turns that each cell gets in a run of some length
+_GROWTH = 16  # from one task of a cell to the next, since a few replicates say little about the others' time
+_ROUNDS = 16  # the fewest turns that a cell gets, if they are not too short
 _TASK_VALUES = 500_000  # replicates × quantities
 _SUSPECTS = 32  # the parts into which a lost task is cut
 
@@ -41,6 +41,13 @@ class _Lane:
     def seconds_left(self) -> float:
         return self.cost * (len(self.task.replicates) - self.done)
 
+    def count(self, replicates: float, seconds: float) -> None:
+        """Earlier times fade; those of smaller tasks are dropped, since they were mostly the cost of starting."""
+        self.done += replicates
+        if seconds:
+            weight = 0.5 if replicates <= self.timed else 0.0
+            self.timed, self.seconds = weight * self.timed + replicates, weight * self.seconds + seconds
+
 
 @dataclass
 class Progress:
@@ -58,6 +65,8 @@ class Schedule:
 
     def __init__(self, record: Record, wanted: Sequence[range], index: Index) -> None:
         self._ready = deque(_truth_tasks(record, index))
+        self._truths, self._truths_done, self._truth_seconds = len(self._ready), 0, 0.0
+        self._timed_lanes, self._timed_left = 0, 0.0
         self._lanes: list[_Lane] = []
         self._of_cell: dict[int, list[_Lane]] = defaultdict(list)
         for task in _missing(record, wanted, index):
@@ -111,22 +120,24 @@ class Schedule:
             return 1
         left = self.progress.seconds_left / workers
         seconds = max(_SHORTEST, min((time.monotonic() - self.progress.began) / 20, _LONGEST, left / 4))
-        even = self._sizes[lane.task.cell] // _ROUNDS if left > _LONGEST else lane.most
+        even = max(self._sizes[lane.task.cell] // _ROUNDS, int(_SHORTEST / lane.cost))
         return max(1, min(int(seconds / lane.cost), _GROWTH * lane.last, lane.most, even))
 
     def finished(self, task: Task, done: Done) -> None:
         if task.truths:
-            return
-        lane = next(lane for lane in self._of_cell[task.cell] if task.replicates.start in lane.task.replicates)
-        self.progress.seconds_left -= lane.seconds_left
-        share = task.fits / len(lane.task.wanted)
-        if done.seconds:
-            # Earlier times fade, and those of smaller tasks more so: they held the costs of starting up.
-            weight = 0.5 if share <= lane.timed else 0.0
-            lane.timed, lane.seconds = weight * lane.timed + share, weight * lane.seconds + done.seconds
-        lane.done += share
-        self.progress.done += task.fits
-        self.progress.seconds_left += lane.seconds_left
+            self._truths_done += 1
+            self._truth_seconds += done.seconds
+        else:
+            lane = next(lane for lane in self._of_cell[task.cell] if task.replicates.start in lane.task.replicates)
+            self._timed_left -= lane.seconds_left
+            self._timed_lanes -= bool(lane.cost)
+            lane.count(task.fits / len(lane.task.wanted), done.seconds)
+            self._timed_left += lane.seconds_left
+            self._timed_lanes += bool(lane.cost)
+            self.progress.done += task.fits
+        # What has not been timed yet is taken to be like what has.
+        truths = self._truth_seconds / max(1, self._truths_done) * (self._truths - self._truths_done)
+        self.progress.seconds_left = truths + self._timed_left * len(self._lanes) / max(1, self._timed_lanes)
 
     def lost(self, task: Task, lost: Lost) -> Done | None:
         """Narrow a loss down to the fit that caused it, and give that fit's record once it is certain."""

@@ -46,19 +46,21 @@ class Group:
     """A netCDF group with its coordinates. A variable that is named like a dimension gets a trailing underscore."""
 
     def __init__(self, node: h5py.Group, coords: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
-        self._node = node
+        self._node, self._scales = node, {}
         node.attrs.update(attrs)
         for dim, levels in coords.items():
             values = np.asarray(levels)
             values = values.astype(TEXT) if values.dtype.kind == "U" else values
-            node.create_dataset(dim, data=values).make_scale(dim)
+            self._scales[dim] = node.create_dataset(dim, data=values)
+            self._scales[dim].make_scale(dim)
 
-    def variable(self, name: str, dims: Sequence[str], dtype: Any = float, **attrs: Any) -> h5py.Dataset:
-        """Text that is never written is empty and takes no room."""
-        scales = [self._node[dim] for dim in dims]
+    def variable(self, name: str, dims: Sequence[str], dtype: Any, blank: Any = None, **attrs: Any) -> h5py.Dataset:
+        """A variable that is never written takes no room, and reads as `blank` or as empty text."""
+        scales = [self._scales[dim] for dim in dims]
         shape = tuple(map(len, scales))
         chunks = (*(1 for _ in shape[1:]), min(shape[-1], _TEXT_CHUNK)) if dtype is TEXT else None
-        variable = self._node.create_dataset(f"{name}_" if name in self._node else name, shape, dtype, chunks=chunks)
+        name = f"{name}_" if name in self._scales else name
+        variable = self._node.create_dataset(name, shape, dtype, chunks=chunks, fillvalue=blank)
         variable.attrs.update(attrs)
         for axis, scale in zip(variable.dims, scales, strict=True):
             axis.attach_scale(scale)
@@ -67,5 +69,6 @@ class Group:
     def words(self, name: str, dims: Sequence[str], width: int) -> h5py.Dataset:
         """Short text as an array of characters, which is many times faster to write than strings."""
         dim = f"{name}_characters"
-        self._node.create_dataset(dim, (width,), ">f4").make_scale(f"{_NOT_A_VARIABLE}{width:10d}")
+        self._scales[dim] = self._node.create_dataset(dim, (width,), ">f4")
+        self._scales[dim].make_scale(f"{_NOT_A_VARIABLE}{width:10d}")
         return self.variable(name, [*dims, dim], "S1", _Encoding="utf-8")

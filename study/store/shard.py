@@ -8,6 +8,7 @@ little-endian doubles, row by row, and text as a compressed JSON list. A column 
 """
 
 import json
+import math
 import secrets
 import time
 import zlib
@@ -30,6 +31,10 @@ class Column(NamedTuple):
     offset: int
     size: int
     value: float | str | None
+
+    @property
+    def is_blank(self) -> bool:
+        return self.value == "" or (isinstance(self.value, float) and math.isnan(self.value))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
