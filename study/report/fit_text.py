@@ -41,6 +41,19 @@ def row_decimals(row: Mapping[str, float]) -> tuple[int, float]:
     return places, (error * 10.0 ** (places + 1) / _LAST_DIGIT_ERROR) ** 2 if places < finest else math.inf
 
 
+def _is_heavy(row: Any) -> Any:
+    return row["sd"] > 1.2 * row["mad"]
+
+
+def row_texts(row: Mapping[str, float]) -> list[str]:
+    """One number of decimals for the row, unless a long tail's error would wipe out the digits of the rest."""
+    places = dict.fromkeys(_SHOWN, row_decimals(row)[0])
+    for name in _SHOWN if _is_heavy(row) and row["mad"] > 0 else ():
+        if error := row[f"mcse_{name}"]:
+            places[name] = max(places[name], min(supported_decimals(0.0, 10 * error), _finest(0.0, row["mad"]) - 1))
+    return [number(row[name], decimals=own) for name, own in places.items()]
+
+
 def _rounded_up(count: float) -> str:
     unit = 10 ** math.floor(math.log10(count))
     return f"{math.ceil(count / unit) * unit:.0f}"
@@ -68,8 +81,8 @@ def summary_sheet(summary: pd.DataFrame, level: float, interval: str, draws: int
 
     sampled, chains, rows, factors = bool(summary["mcse_mean"].any()), "rhat" in summary, [], []
     for name, row in records.items():
-        places, factor = row_decimals(row)
-        rows.append([name, *(number(row[key], decimals=places) for key in _SHOWN)])
+        factor = row_decimals(row)[1]
+        rows.append([name, *row_texts(row)])
         rows[-1] += [_size(row["ess"]), _size(row["ess_tail"])] * sampled
         rows[-1] += [number(row["rhat"], decimals=3)] if chains else []
         factors += [factor] * math.isfinite(factor)
@@ -81,8 +94,7 @@ def summary_sheet(summary: pd.DataFrame, level: float, interval: str, draws: int
     header = ["", *_SHOWN[:4], *limits, *["ess", "ess_tail"] * sampled, *["rhat"] * chains]
     notes += ["An ess is the number of independent draws that would be as precise."] * (sampled and not chains)
     sheet = Sheet("", header, rows, 1, " ".join(notes))
-    heavy = (summary["sd"] > 1.2 * summary["mad"]).any()
-    return sheet if heavy or sheet.width() <= width else sheet.without("mad")
+    return sheet if _is_heavy(summary).any() or sheet.width() <= width else sheet.without("mad")
 
 
 def summary_csv(summary: pd.DataFrame) -> str:

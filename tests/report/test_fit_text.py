@@ -1,6 +1,6 @@
 import pytest
 
-from study.report.fit_text import row_decimals, share_text
+from study.report.fit_text import row_decimals, row_texts, share_text
 
 
 def row(sd, error, median=0.4):
@@ -32,3 +32,9 @@ def test_there_are_digits_enough_to_tell_the_limits_from_the_median():
 )
 def test_a_share_claims_no_more_than_the_draws_show(share, error, resolution, text):
     assert share_text(share, error, resolution) == text
+
+
+def test_a_long_tail_leaves_the_other_numbers_their_digits():
+    values = {"mean": 12.3, "sd": 21.0, "median": 6.84, "mad": 4.92, "lower": 1.63, "upper": 57.0}
+    errors = dict(zip([f"mcse_{name}" for name in values], [0.5, 3.0, 0.15, 0.15, 0.05, 5.0], strict=True))
+    assert row_texts(values | errors) == ["12", "20", "6.8", "4.9", "1.6", "60"]
