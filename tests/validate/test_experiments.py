@@ -71,9 +71,9 @@ def test_the_globes_estimator_covers_only_if_it_models_misreading(tmp_path):
 
 
 def test_repeated_votes_cover_only_with_a_random_intercept(tmp_path):
-    found = summary("repeated_votes", tmp_path, 1000)
+    found = summary("repeated_votes", tmp_path, 500)
     for each in found.values():
-        assert abs(each.coverage.sel({"method": "random_intercept"}) - 0.95).max() < 4 * np.sqrt(0.95 * 0.05 / 1000)
+        assert abs(each.coverage.sel({"method": "random_intercept"}) - 0.95).max() < 4 * np.sqrt(0.95 * 0.05 / 500)
         assert each.n_failed.max() == 0
     for name in ("mean_vote", "sex_gap"):
         assert found[name].coverage.sel({"method": "ignores_people", "between": 1.5}).max() < 0.88

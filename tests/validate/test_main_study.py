@@ -25,6 +25,7 @@ def test_bias_coverage_and_width_match_the_reference(tmp_path):
     for row in REFERENCE.itertuples():
         place = {"selection": row.selection, "n": row.n} | ({} if np.isnan(row.T) else {"T": row.T})
         ours = found[row.estimand].sel(place).squeeze()
+        ours = pd.Series({name: values.item() for name, values in ours.items()})
         assert ours.truth == pytest.approx(row.truth, abs=1e-6)
         assert ours.bias == pytest.approx(row.bias, abs=4 * np.hypot(ours.bias_mcse, row.bias_mcse))
         counts = np.array([int(ours.n_ok), row.replications])
