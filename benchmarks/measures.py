@@ -1,13 +1,12 @@
 """All the measures of a million rows, beside a pandas groupby that computes only bias, coverage and width."""
 
-import time
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import study
+from benchmarks.timing import best_seconds
 
 ROWS, TRUTH, Z = 1_000_000, 0.5, 1.959963984540054
 BY = ["scenario", "method"]
@@ -28,15 +27,6 @@ def with_pandas(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**columns).groupby(BY)[list(columns)].agg(["mean", "sem"])
 
 
-def seconds(job: Callable[[], object]) -> float:
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def main() -> None:
     print(f"{'cells':>6} {'rows':>9} {'paired':>7} {'study, ms':>10} {'pandas, ms':>11} {'ratio':>6}")
     for scenarios, shuffled, paired in ((1, 0, 1), (25, 0, 1), (25, 1, 1), (25, 1, 0), (1000, 0, 1)):
@@ -44,7 +34,7 @@ def main() -> None:
         replicate = "replicate" if paired else None
         ours = partial(study.summarize, frame, estimate="b", se="se", truth=TRUTH, by=BY, replicate=replicate)
         np.testing.assert_allclose(ours().bias_mcse.values.ravel(), with_pandas(frame)["bias", "sem"])
-        own, peer = seconds(ours), seconds(partial(with_pandas, frame))
+        own, peer = best_seconds(ours), best_seconds(partial(with_pandas, frame))
         case = f"{4 * scenarios:>6,} {'shuffled' if shuffled else 'in order':>9} {'yes' if paired else 'no':>7}"
         print(f"{case} {1e3 * own:>10.0f} {1e3 * peer:>11.0f} {own / peer:>6.1f}")
 

@@ -143,9 +143,9 @@ def _check_size(shape: Sequence[int], replicates: int, rows: int) -> None:
     cells = math.prod(shape)
     if cells > limits.SUMMARIZED_CELLS or cells * replicates > max(limits.SUMMARIZED_SLOTS, _SPARSE * rows):
         raise StudyError(
-            f"The columns in `by` cross to {cells:,} cells for {rows:,} rows; the limits are {limits.SUMMARIZED_CELLS:,} cells "
-            f"and {limits.SUMMARIZED_SLOTS:,} cells × replicates. Name only the columns that define the design, or "
-            "one column that names each scenario."
+            f"The columns in `by` cross to {cells:,} cells for {rows:,} rows; the limits are "
+            f"{limits.SUMMARIZED_CELLS:,} cells and {limits.SUMMARIZED_SLOTS:,} cells × replicates. Name only the "
+            "columns that define the design, or one column that names each scenario."
         )
 
 
