@@ -72,7 +72,7 @@ class Sampler:
 
     @cached_property
     def leaves_out(self) -> bool:
-        """Whether trial rows show a part of the population with no chance of selection, which no weights can restore."""
+        """Whether some trial rows have no chance of selection, so that no weights can restore the population."""
         scheme = self._scheme
         rows = scheme.trial(scheme.trial_size, stream_key(self.key, "check"))
         weights, strata = scheme.weights(rows), scheme.strata(rows)
