@@ -64,8 +64,14 @@ class Audit:
         header, tables = ["replicate", "chosen", "furthest", "gap", "allowed", ""], []
         for (method, cell), fits in self.worst.groupby(_FIT[:2], sort=False):
             rows = [
-                [str(fit.replicate), fit.chosen, f"{fit.quantity}, {fit.statistic}"]
-                + [f"{fit.gap:.2f}", f"{fit.allowed:.2f}", "!" * fit.flagged]
+                [
+                    str(fit.replicate),
+                    fit.chosen,
+                    f"{fit.quantity}, {fit.statistic}",
+                    f"{fit.gap:.2f}",
+                    f"{fit.allowed:.2f}",
+                    "!" * fit.flagged,
+                ]
                 for fit in fits.itertuples()
             ]
             sheet = Sheet(f"{method} at {cell}", header, rows, 3)
@@ -106,7 +112,7 @@ def _choose(fits: xr.Dataset, dims: list[str], random: int, worst: int, key: int
     def column(name: str) -> Any:
         return fits[column_name(dims, name)].transpose(*dims, "replicate").values
 
-    is_open, chosen = column("status") == "ok", {}
+    is_open, chosen = column("status") == "ok", dict[int, str]()
     badness = {name: sign * column(name) for name, sign in _DIAGNOSTICS.items() if column_name(dims, name) in fits}
     for name, values in list(badness.items()) * worst:
         candidates = np.flatnonzero(is_open & ~np.isnan(values))

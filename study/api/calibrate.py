@@ -71,13 +71,13 @@ class Calibration:
     @property
     def verdict(self) -> str:
         rejected, count = list(self.table.index[~self.table.passed]), len(self.table)
-        rate = f"A right method is rejected at most {100 * self.false_alarm:.3g}% of the time, over all {count} quantities."
+        percent = f"{100 * self.false_alarm:.3g}%"
+        rate = f"A right method is rejected at most {percent} of the time, over all {count} quantities."
         if rejected:
-            return f"Rejected: the ranks of {', '.join(rejected[:10])}{', ...' * (len(rejected) > 10)} are not uniform. {rate}"
+            names = ", ".join(rejected[:10]) + ", ..." * (len(rejected) > 10)
+            return f"Rejected: the ranks of {names} are not uniform. {rate}"
         if self._fails_often:
-            return (
-                f"Not passed: more than {_MOST_FAILED:.0%} of the fits failed, so the ranks of the rest prove little."
-            )
+            return f"Not passed: over {_MOST_FAILED:.0%} of the fits failed, so the ranks of the rest prove little."
         return f"Passed: all ranks are consistent with a right posterior. {rate}"
 
     def text(self, width: int = 80) -> str:

@@ -9,7 +9,7 @@ from study.distributions.continuous import CONTINUOUS
 from study.distributions.univariate import Univariate
 from study.engines.fits import Answer
 from study.engines.nuts import judge_chains
-from study.engines.pymc_chains import Run, converge, quietly, run_nutpie
+from study.engines.pymc_chains import Run, compiled_once, converge, quietly, run_nutpie
 from study.engines.pymc_folder import claim_compile_folder
 from study.engines.settings import Settings
 from study.models.families import FAMILIES
@@ -20,8 +20,7 @@ from study.models.sample import Sample, cluster_codes
 if TYPE_CHECKING:
     from study.engines.pymc_model import Form
 
-_KEPT = 32  # compiled forms
-_CENTRED_CARE = 2  # group effects are sampled as they are at this level of care, and in units of their SD at others
+_OTHER_CARE = 2  # at this level of care, group effects are sampled the other way
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,20 @@ class _Compiled:
 _compiled: dict["Form", _Compiled] = {}
 
 
+def _reliability(data: dict[str, Any], index: Any) -> float:
+    """Roughly how well a group's rows fix its intercept, from 0 to 1: 1 - 1 / F of the least-squares residuals.
+
+    Well-fixed effects mix best when they are sampled as they are, and others in units of their SD.
+    """
+    y, sizes = data["y"] / np.maximum(data["trials"], 1), np.bincount(index)
+    columns = np.vstack([np.ones(y.size), data["x"]]).T
+    residuals = y - columns @ np.linalg.lstsq(columns, y)[0]
+    means = np.bincount(index, residuals) / sizes
+    within = ((residuals - means[index]) ** 2).sum() / (y.size - sizes.size)
+    share = 1 - within / (sizes * means**2).mean()
+    return float(share) if share > 0.75 else 0.0
+
+
 def _describe(sample: Sample, priors: list[Univariate]) -> tuple["Form", dict[str, Any]]:
     """The model's form, and its data by name."""
     from study.engines.pymc_model import Form, GroupForm, PriorForm
@@ -44,14 +57,13 @@ def _describe(sample: Sample, priors: list[Univariate]) -> tuple["Form", dict[st
     x, offset = model.design.matrix(table)
     weights = np.ones(table.rows) if sample.weights is None else sample.weights
     counted = model.family in ("ordinal", "poisson", "negative_binomial")
-    data = {
+    data: dict[str, Any] = {
         "x": x - sample.means.T,
         "offset": offset,
         "y": sample.y.astype(np.int64 if counted else np.float64),
         "trials": model.trials_of(table),
         "weights": weights if sample.frequencies is None else weights * sample.frequencies,
         "recorded": model.recorded,
-        "centred": np.float64(0),
     }
     forms, groups = [], []
     for k, span in enumerate(prior.span for prior in model.priors if prior.span.start < parameters.sds.stop):
@@ -63,6 +75,8 @@ def _describe(sample: Sample, priors: list[Univariate]) -> tuple["Form", dict[st
         index = data[f"group{k}_index"] = cluster_codes(table, group.by)
         effects = [np.ones(table.rows)] * group.design.has_intercept + group.design.columns(table)
         data |= {f"group{k}_{j}": np.asarray(column, np.float64) for j, column in enumerate(effects)}
+        data[f"group{k}_centred"] = np.zeros(len(effects))
+        data[f"group{k}_centred"][0] = group.design.has_intercept * _reliability(data, index)
         groups.append(GroupForm(int(index.max()) + 1, len(effects), group.correlated))
     sizes = (span.stop - span.start for span in (parameters.intercept, parameters.slopes, parameters.cuts))
     return Form(model.family, model.link, *sizes, model.recorded is not None, tuple(forms), tuple(groups)), data  # type: ignore[call-arg,arg-type]
@@ -109,14 +123,6 @@ def _compile(form: "Form", data: dict[str, Any], starts: Floats) -> _Compiled:
     return _Compiled(model, sampler, shared)
 
 
-def _compiled_for(form: "Form", data: dict[str, Any], starts: Floats) -> _Compiled:
-    found = _compiled[form] = _compiled.pop(form, None) or _compile(form, data, starts)
-    if len(_compiled) > _KEPT:
-        del _compiled[next(iter(_compiled))]
-    found.starts.set_value(starts)
-    return found
-
-
 def chains_of(sample: Sample) -> Run:
     """What runs PyMC's chains on a sample of one replicate. Their draws are on the original scale."""
     claim_compile_folder()
@@ -125,8 +131,11 @@ def chains_of(sample: Sample) -> Run:
     def run(length: int, seed: int, care: int) -> tuple[Floats, int]:
         with quietly():
             form, data = _describe(sample, priors)
-            compiled = _compiled_for(form, data, _starting_range(sample, data, priors))
-            data["centred"] = np.float64(care == _CENTRED_CARE)
+            starts = _starting_range(sample, data, priors)
+            compiled = compiled_once(_compiled, form, lambda: _compile(form, data, starts))
+            compiled.starts.set_value(starts)
+            if care == _OTHER_CARE:
+                data |= {name: 1 - value.round() for name, value in data.items() if name.endswith("_centred")}
             sampler = compiled.sampler.with_data(**{each.name: data[each.name] for each in compiled.model.data_vars})
             draws, divergences = run_nutpie(sampler, "theta", length, seed, care)
         shift = sample.means[0] @ draws[parameters.slopes]

@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,13 +13,23 @@ from study.engines.fits import Answer
 from study.engines.nuts import CHAINS, LARGEST_RHAT
 from study.models.rows import Floats
 
+T = TypeVar("T")
 Run = Callable[[int, int, int], tuple[Floats, int]]  # (length, seed, care) to draws (d, CHAINS × length), divergences
 
 # By care: tuning steps, target acceptance rate, and whether the metric is low-rank.
 CARE = ((400, 0.85, True), (1000, 0.95, True), (1000, 0.99, False), (2000, 0.995, False))
+_KEPT = 32  # compiled forms
 _ATTEMPTS = 5
 _LONGEST = 32  # times the first length
 _STEP = 256  # lengths are multiples of this
+
+
+def compiled_once(kept: dict[Any, T], form: Any, compile_form: Callable[[], T]) -> T:
+    """What is kept for this form, or else newly compiled. The least recently used of too many is dropped."""
+    found = kept[form] = kept.pop(form) if form in kept else compile_form()
+    if len(kept) > _KEPT:
+        del kept[next(iter(kept))]
+    return found
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A model in PyMC's own terms. It shares no density with `study.models`, on purpose: it is the independent check.
 
-All numbers but bounds enter as data, so one compiled model serves every sample, and every value of the priors' arguments,
-that has the same `Form`.
+All numbers but bounds enter as data, so one compiled model serves every sample, and every value of the
+priors' arguments, that has the same `Form`.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from pymc.distributions import transforms
 Data = Callable[[str], Any]
 
 # PyMC's class for each distribution, with its keywords for our arguments in their order.
-_PRIORS = {
+_PRIORS: dict[str, tuple[Any, ...]] = {
     "normal": (pm.Normal, "mu", "sigma"),
     "lognormal": (pm.LogNormal, "mu", "sigma"),
     "student_t": (pm.StudentT, "nu", "mu", "sigma"),
@@ -75,8 +75,8 @@ def _prior(name: str, form: PriorForm, data: Data) -> Any:
 
 
 def _group_term(name: str, form: GroupForm, sds: Any, data: Data) -> tuple[Any, list[Any]]:
-    """Its part of η, and its correlations. With the datum `centred` at 1 the effects are sampled as they are."""
-    scale = sds ** data("centred")
+    """Its part of η, and its correlations. Effects are sampled in units of their SD to the power 1 - `centred`."""
+    scale = sds ** data(f"{name}_centred")
     unit = pm.Normal(name, 0, scale, shape=(form.groups, form.effects)) / scale
     correlations = []
     if form.correlated and form.effects > 1:  # LKJ(1); the SDs that come with it are independent of it, and unused

@@ -12,14 +12,13 @@ import numpy as np
 
 from study.engines.fits import Answer
 from study.engines.nuts import CHAINS, LARGEST_RHAT
-from study.engines.pymc_chains import CARE, Run, converge, quietly, run_nutpie
+from study.engines.pymc_chains import CARE, Run, compiled_once, converge, quietly, run_nutpie
 from study.engines.pymc_folder import claim_compile_folder
 from study.errors import StudyError
 from study.models.rows import Floats
 from study.posterior.chains import effective_size, rhat
 
 _DIVERGENT_SHARE = 0.005
-_KEPT = 32  # compiled forms
 _PLAIN = (0, 1, -1, 2, 0.5)  # these stay constants: they may be axes, and PyTensor's stabilising rewrites match them
 
 _compiled: dict[tuple[Any, ...], tuple[Any, Any]] = {}
@@ -88,11 +87,10 @@ def _functions(model: Any, reported: list[Any], shapes: list[Any]) -> tuple[Any,
     form, leaves = _walk(outputs)
     plain = [leaf.data.item() if leaf.data.size == 1 and leaf.data.item() in _PLAIN else None for leaf in leaves]
     inputs = [leaf for leaf, value in zip(leaves, plain, strict=True) if value is None]
-    key = (form, *shapes, *plain)
-    _compiled[key] = _compiled.pop(key, None) or _compile(outputs, model.value_vars, shapes, inputs)
-    if len(_compiled) > _KEPT:
-        del _compiled[next(iter(_compiled))]
-    return *_compiled[key], [np.array(leaf.data, order="C") for leaf in inputs]
+    functions = compiled_once(
+        _compiled, (form, *shapes, *plain), partial(_compile, outputs, model.value_vars, shapes, inputs)
+    )
+    return *functions, [np.array(leaf.data, order="C") for leaf in inputs]
 
 
 def _nuts(model: Any, reported: list[Any], start: dict[str, Any]) -> Run:

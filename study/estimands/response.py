@@ -46,7 +46,7 @@ class Response:
         return read.intersection(model.variables)
 
     def room(self, values: Floats, trials: bool) -> Floats | float:
-        """How freely a value can move within its bounds: the slope of the inverse of its natural link, but for scale."""
+        """How freely a value can move within its bounds: the slope of the value by its logit, or by its log."""
         if self.is_linear:
             return 1.0
         if self.model.family == "ordinal" and not self.by_category:

@@ -54,8 +54,8 @@ def audit_gaps(fits: Iterable[tuple[Any, pd.DataFrame]]) -> Figure:
         handles["within Monte Carlo error"] = axis.fill_between(edge, -edge, edge, color=FAINT, linewidth=0)
         for marker, (statistic, own) in zip(MARKERS, table.groupby("statistic", sort=False), strict=False):
             colours = [PALETTE[int(flagged)] for flagged in own.flagged]
-            axis.scatter(own.allowed, own.gap, 14, colours, marker, alpha=0.8, linewidths=0)
-            handles[str(statistic)] = axis.scatter([], [], 14, MUTED, marker)
+            axis.scatter(own.allowed, own.gap, 14, colours, marker=marker, alpha=0.8, linewidths=0)
+            handles[str(statistic)] = axis.scatter([], [], 14, MUTED, marker=marker)
         axis.axhline(0, color=MUTED, linewidth=0.7)
         axis.set(xlim=edge, title=f"{plain(method, 20, 1)}, replicate {replicate}\n{plain(cell, 38, 1)}")
         axis.set_xlabel("Gap allowed")

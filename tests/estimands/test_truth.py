@@ -92,7 +92,7 @@ def test_an_outcome_without_a_closed_form_is_integrated_with_its_own_noise():
 
 
 def test_the_stated_error_is_the_real_one():
-    variables = {name: "bernoulli(0.3)" for name in "ABC"} | {"D": "normal(A, 1)", "Y": "A + B + C + D > 1"}
+    variables = dict.fromkeys("ABC", "bernoulli(0.3)") | {"D": "normal(A, 1)", "Y": "A + B + C + D > 1"}
     weights = [(stats.binom.pmf(a, 1, 0.3) * stats.binom.pmf(k, 2, 0.3), 2 * a + k) for a in (0, 1) for k in range(3)]
     expected = sum(weight * stats.norm.sf(1 - shift) for weight, shift in weights)
     found = [truth(variables, {"mean": "Y"}, seed=seed) for seed in range(8)]

@@ -4,18 +4,8 @@ import numpy as np
 import pytest
 
 import study
-from tests.reference import data_file
 
 pytestmark = pytest.mark.validate
-
-
-def test_the_trolley_fit_agrees_with_pymc():
-    call = {"formula": "response ~ action + intention + contact + (1 | id)", "data": data_file("Trolley.csv")}
-    ours = study.fit(**call, family="ordinal").summary()
-    theirs = study.fit(**call, family="ordinal", engine="pymc", draws=200).summary()
-    for name in ("mean", "lower", "upper"):
-        gaps = (ours[name] - theirs[name]) / np.hypot(ours[f"mcse_{name}"], theirs[f"mcse_{name}"])
-        assert gaps.abs().max() < 4
 
 
 def test_random_slopes_have_chains_and_predict_their_own_spread(tmp_path):

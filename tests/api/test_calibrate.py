@@ -1,0 +1,70 @@
+import pytest
+from click.testing import CliRunner
+
+import study
+from study import limits
+from study.cli import main
+
+SPEC = """
+[variables]
+X = "normal(5, 1)"
+Y = "bernoulli(0.5)"
+
+[grid]
+n = [15, 30]
+
+[methods.classical]
+formula = "Y ~ X"
+family = "bernoulli"
+engine = "mle"
+
+[methods.bayes]
+formula = "Y ~ X"
+family = "bernoulli"
+priors = { b = "normal(0, 1)" }
+
+[estimands.slope]
+coefficient = "X"
+truth = 0
+"""
+
+
+@pytest.fixture
+def spec(tmp_path):
+    (tmp_path / "spec.toml").write_text(SPEC)
+    return str(tmp_path / "spec.toml")
+
+
+def test_a_right_method_passes_and_its_ranks_repeat(spec):
+    found = study.calibrate(spec, replications=150, n=30)
+    assert found.passed
+    assert list(found.ranks) == ["Intercept", "X", "log-likelihood"]
+    assert "bayes (auto) at selection = random, n = 30" in str(found)
+    assert study.calibrate(spec, replications=30, n=30).ranks.equals(found.ranks[:30])
+    assert [axis.get_title() for axis in found.plot().axes] == list(found.ranks)
+
+
+def test_the_command_rejects_a_wrong_prior(spec, tmp_path):
+    arguments = ["--prior", "b=normal(2, 1)", "--where", "n=15", "-r", "100", "--plot", str(tmp_path / "ranks.svg")]
+    result = CliRunner().invoke(main, ["calibrate", spec, *arguments])
+    assert result.exit_code == 1
+    assert "Rejected: the ranks of Intercept, X" in result.output
+    assert "at most 1% of the time, over all 3 quantities" in " ".join(result.output.split())
+    assert (tmp_path / "ranks.svg").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "classical"}, "no true posterior"),
+        ({"method": "bays"}, "Did you mean 'bayes'"),
+        ({"n": 16}, "n has no level 16"),
+        ({"engine": "lapalce"}, "Did you mean 'laplace'"),
+        ({"priors": {"sigma": "exponential(1)"}}, "priors.sigma: this model has no such parameter"),
+        ({"false_alarm": 5.0}, "false_alarm: must be from"),
+        ({"replications": limits.CALIBRATIONS + 1}, "replications: must be a whole number"),
+    ],
+)
+def test_what_cannot_be_calibrated_is_refused(spec, options, message):
+    with pytest.raises(study.StudyError, match=message):
+        study.calibrate(spec, **options)

@@ -1,0 +1,149 @@
+"""PyMC's graphs are mostly evaluated in Python here, since compiling one for nutpie takes many seconds."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from study.distributions.continuous import CONTINUOUS
+from study.engines import pymc as engine
+from study.engines.fits import Answer
+from study.engines.pymc_chains import CARE, converge, quietly
+from study.engines.pymc_folder import claim_compile_folder
+from study.models.families import FAMILIES
+from tests.blocks import fits_of, sample_of, simulated, summary_of
+
+PRIORS = (
+    "normal(1, 2, min=0.1)", "lognormal(0.2, 0.7)", "student_t(4, 1, 2, max=3)", "cauchy(1, 2)", "uniform(-1, 4)",
+    "half_normal(2)", "exponential(1.5)", "gamma(3, 2)", "beta(2, 5)", "weibull(1.5, 2)",
+)  # fmt: skip
+MISREAD = (0.7 * np.eye(5) + 0.05) * np.array([1, 0.5, 0.2, 0.6, 0.9])[:, None]
+
+
+def built(sample):
+    claim_compile_folder()
+    from study.engines.pymc_model import build
+
+    priors = sample.priors.resolved(0)
+    with quietly():
+        return build(*engine._describe(sample, priors)), priors
+
+
+def evaluate(model, graph, values):
+    """A graph at the free variables' own values, with no transform."""
+    from pytensor.compile import Mode
+
+    with quietly():
+        ends = np.cumsum([variable.type.shape[0] for variable in model.free_RVs])[:-1]
+        point = dict(zip(model.free_RVs, np.split(values, ends), strict=True))
+        return graph.eval(point, mode=Mode("py", None), on_unused_input="ignore")
+
+
+def assert_same_likelihood(sample, scale=1.0):
+    model, parameters = built(sample)[0], sample.model.parameters
+    theta = np.random.default_rng(0).uniform(0.3, 0.6, (len(parameters.names), 2))
+    theta[parameters.slopes] *= 0.05 * scale
+    theta[parameters.cuts] = 2 * theta[parameters.cuts].cumsum(axis=0) - 2
+    theta[parameters.intercept] *= -1 if sample.model.link == "log" else 1
+    found = np.array([evaluate(model, model["likelihood"], point) for point in theta.T])
+    assert np.diff(found) == pytest.approx(
+        np.diff(sample.likelihood.at(0, theta)), rel=1e-6
+    )  # PyMC takes √2 in float32
+
+
+@pytest.mark.parametrize(("family", "link"), [(name, link) for name, each in FAMILIES.items() for link in each.links])
+def test_each_likelihood_is_that_of_our_own_engines(family, link):
+    frame, options = simulated(family, 40, 1)
+    formula = "y ~ x + z + offset(m / 100)"
+    assert_same_likelihood(sample_of(formula, frame, link=link, weights="1 + z", frequencies="m", **options))
+
+
+@pytest.mark.parametrize("link", FAMILIES["ordinal"].links)
+def test_the_ordinal_likelihood_keeps_its_tails(link):
+    frame, options = simulated("ordinal", 40, 1)
+    assert_same_likelihood(sample_of("y ~ x + z", frame, link=link, **options), scale=200 if link == "cloglog" else 400)
+
+
+@pytest.mark.parametrize(
+    ("family", "recorded"), [("ordinal", MISREAD), ("bernoulli", [[0.8, 0.1], [0.1, 0.3]]), ("binomial", [0.2, 0.9])]
+)
+def test_recorded_outcomes_have_the_same_likelihood(family, recorded):
+    frame, options = simulated(family, 40, 1)
+    assert_same_likelihood(sample_of("y ~ x + z", frame, recorded=recorded, link="probit", **options))
+
+
+def test_each_prior_is_that_of_our_own_engines():
+    import pymc as pm
+
+    assert {text.partition("(")[0] for text in PRIORS} == set(CONTINUOUS)
+    frame, _ = simulated("poisson", 20, 1)
+    columns = {f"x{j}": frame.x**j for j in range(len(PRIORS))}
+    priors = {f"b[{name}]": text for name, text in zip(columns, PRIORS, strict=True)}
+    sample = sample_of("y ~ 0 + " + " + ".join(columns), frame.assign(**columns), family="poisson", priors=priors)
+    model, ours = built(sample)
+    for variable, prior in zip(model.free_RVs, ours, strict=True):
+        with quietly():
+            found = [pm.logp(variable, [x]).eval(mode="FAST_COMPILE")[0] for x in (0.2, 0.9)]
+            transform = model.rvs_to_transforms[variable]
+            ends = transform and transform.backward(np.array([-700.0, 700.0])).eval(mode="FAST_COMPILE")
+        assert np.diff(found) == pytest.approx(np.diff(prior.log_density(np.array([0.2, 0.9]))))
+        ends = np.sort([-np.inf, np.inf] if ends is None else ends)
+        assert np.clip(ends, -1e99, 1e99) == pytest.approx(np.clip([prior.lower, prior.upper], -1e99, 1e99))
+
+
+def test_one_compiled_model_serves_other_samples_and_priors(monkeypatch):
+    compiled, compile_form = [], engine._compile
+    monkeypatch.setattr(engine, "_compiled", {})
+    monkeypatch.setattr(engine, "_compile", lambda *given: compiled.append(1) or compile_form(*given))
+    for n, shape, rate in ((12, 2, 1), (30, 9, 4)):
+        frame, options = simulated("poisson", n, n)
+        priors = {"intercept": f"gamma({shape}, {rate})"}
+        found = summary_of(fits_of("y ~ 1", frame, engine="pymc", link="identity", priors=priors, **options))
+        exact = stats.gamma(shape + frame.y.sum(), scale=1 / (rate + n))
+        for name, p in (("lower", 0.025), ("estimate", 0.5), ("upper", 0.975)):
+            assert found[name] == pytest.approx(exact.ppf(p), abs=0.3 * exact.std())
+    assert len(compiled) == 1
+
+
+def attempts(*records):
+    """The (length, care) of each run, where the judge refuses with these records in turn."""
+    runs, refusals = [], [Answer("pymc", record=record, reason="no") for record in records]
+    accepted = Answer("pymc", np.zeros((1, 8)))
+    answer = converge(
+        lambda length, seed, care: runs.append((length, care)) or (None, 0),
+        lambda *_: refusals.pop(0) if refusals else accepted,
+        1000,
+        1,
+    )
+    return runs, answer
+
+
+def test_short_chains_are_lengthened_and_unconverged_ones_run_with_more_care():
+    runs, answer = attempts({"rhat": 1.0, "error": 1.5}, {"rhat": 1.2, "error": 0.5})
+    assert [care for _, care in runs] == [0, 0, 1]
+    assert runs[1][0] >= 1.5**2 * runs[0][0]
+    assert answer.draws is not None
+
+
+def test_chains_that_never_converge_are_a_failed_fit():
+    runs, answer = attempts(*[{"rhat": np.nan, "error": np.nan}] * 9)
+    assert len(runs) == len(CARE)
+    assert answer.draws is None
+
+
+def test_running_processes_compile_in_folders_of_their_own(tmp_path):
+    script = "from study.engines.pymc_folder import *; claim_compile_folder(); import pytensor; "
+    script += "print(pytensor.config.base_compiledir, flush=True); input()"
+    environment = {**os.environ, "STUDY_CACHE": str(tmp_path / "a, b"), "PYTENSOR_FLAGS": "cxx="}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment}
+    with (
+        subprocess.Popen([sys.executable, "-c", script], **pipes) as one,
+        subprocess.Popen([sys.executable, "-c", script], **pipes) as other,
+    ):
+        folders = {each.stdout.readline().strip() for each in (one, other)}
+        for each in (one, other):
+            each.communicate("\n")
+    assert folders == {str(tmp_path / "a, b" / "pytensor" / number) for number in "01"}

@@ -1,0 +1,48 @@
+"""Our own engines against stored PyMC runs, and the engine `pymc` against others' answers."""
+
+import json
+
+import numpy as np
+import pytest
+
+import study
+from tests.blocks import fits_of, summary_of
+from tests.reference import POSTERIORS, case_data, generated, trolley
+
+pytestmark = pytest.mark.validate
+
+
+def test_auto_agrees_with_pymc_on_generated_data():
+    references, failed, far = generated.stored(), {}, {}
+    assert sorted(references) == list(range(generated.COUNT))
+    for number, reference in references.items():
+        formula, frame, options = generated.case(number)
+        assert frame.to_numpy().sum() == pytest.approx(reference["checksum"]), "the generator has changed"
+        fits = fits_of(formula, frame, first=number, **options)
+        if not fits.ok[0]:
+            failed[number] = fits.records["reason"][0]
+            continue
+        found = summary_of(fits)
+        for name in generated.PROBABILITIES:
+            gaps = (abs(found[name] - reference[name]) - 2 * np.array(reference[f"{name}_mcse"])) / reference["sd"]
+            if not gaps.max() <= 0.3:
+                far[number, name] = gaps.max()
+    assert not far
+    assert len(failed) <= 0.01 * generated.COUNT, failed
+
+
+def test_the_trolley_fit_agrees_with_pymc():
+    theirs, ours = json.loads(trolley.FILE.read_text()), trolley.fit("auto", 4000).summary()
+    assert list(ours.index) == theirs["names"]
+    for name in ("mean", "sd", "median", "lower", "upper"):
+        errors = np.hypot(ours[f"mcse_{name}"], theirs[f"mcse_{name}"])
+        assert ((ours[name] - theirs[name]).abs() < 4 * errors).all(), name
+
+
+def test_pymc_agrees_with_brms_on_an_ordinal_model_with_groups():
+    case = POSTERIORS["wine_judges"]
+    options = {key: case[key] for key in ("family", "link", "priors")}
+    found = study.fit(case["formula"], case_data(case), engine="pymc", seed=1, **options).summary()
+    for name, expected in case["posterior"].items():
+        for statistic in ("median", "lower", "upper"):
+            assert found.loc[name, statistic] == pytest.approx(expected[statistic], abs=0.2 * expected["sd"])
