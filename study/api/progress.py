@@ -2,9 +2,11 @@
 
 import logging
 import time
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any
 
+from study.api.notices import Notices
 from study.runner.schedule import Progress
 
 _QUIET_SECONDS = 0.5  # a run shorter than this shows nothing
@@ -19,11 +21,15 @@ class Display:
         self._next = time.monotonic() + _QUIET_SECONDS if shown else float("inf")
         self._next_line = time.monotonic() + _LINE_SECONDS
         self._bar: Any = None
+        # Where nobody has set logging up, as in most scripts and notebooks, the run's messages would go unseen.
+        self._notices = Notices() if shown and not _log.hasHandlers() else nullcontext()
 
     def __enter__(self) -> "Display":
+        self._notices.__enter__()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, *exception: Any) -> None:
+        self._notices.__exit__(*exception)
         if self._bar:
             self._bar.stop()
 

@@ -93,8 +93,9 @@ class Results(Findings):
         return self._tally["fits_stored"], self._tally["fits_asked"]
 
     def failures(self) -> pd.DataFrame:
-        """The number of failed fits, and of fits that warned, by method and reason."""
-        return pd.DataFrame(json.loads(self._tally["failures"]), columns=["method", "kind", "reason", "count"])
+        """The number of failed fits, and of fits that warned, by method and reason, with a traceback of each."""
+        columns = ["method", "kind", "reason", "count", "traceback"]
+        return pd.DataFrame(json.loads(self._tally["failures"]), columns=columns)
 
     def __repr__(self) -> str:
         stored, asked = self.progress

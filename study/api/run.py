@@ -65,12 +65,13 @@ def run(
         record = _begin(folder, record, plan)
         wanted = [split(range(count), parts)[number - 1] for count in record.counts]
         filled = runner.fill(plan, record, wanted)
-        if parts == 1 and (filled.done or not all(folder.is_published(name, record.identity) for name in DATASETS)):
+        _log.info(_account(filled.done + piloted, max(0, filled.reused - piloted)))
+        finished = runner.index.holds(record)
+        if finished and (filled.done or not all(folder.is_published(name, record.identity) for name in DATASETS)):
             publish(folder, record, runner.index)
         results = load(folder.shown)
-        if figure and parts == 1:
+        if finished and figure:
             save_figure(results, folder, record)
-    _log.info(_account(filled.done + piloted, max(0, filled.reused - piloted)))
     results.plan = plan
     return results
 

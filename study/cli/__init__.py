@@ -1,12 +1,12 @@
 """Arguments, progress and exit codes."""
 
 import importlib
-import logging
 from typing import Any
 
 import click
 
 from study import __version__
+from study.api.notices import Notices
 from study.errors import StudyError
 
 # Each is the module study.cli.NAME, which defines `command`. The lines here let `study --help` import none of them.
@@ -29,13 +29,6 @@ _COMMANDS: dict[str, str] = {
 }
 
 
-class _Notices(logging.Handler):
-    """Shows messages on whatever standard error is at the time, which keeps them above a progress bar."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        click.echo(record.getMessage(), err=True)
-
-
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -48,12 +41,9 @@ class _Commands(click.Group):
             formatter.write_dl(list(_COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        logger, notices = logging.getLogger("study"), _Notices()
-        level = logger.level
-        logger.addHandler(notices)
-        logger.setLevel(logging.INFO)
         try:
-            return super().invoke(ctx)
+            with Notices():
+                return super().invoke(ctx)
         except StudyError as error:
             click.echo(str(error), err=True)
             ctx.exit(1)
@@ -62,9 +52,6 @@ class _Commands(click.Group):
         except OSError as error:
             click.echo(f"{error.filename}: {error.strerror}." if error.filename else str(error), err=True)
             ctx.exit(1)
-        finally:
-            logger.removeHandler(notices)
-            logger.setLevel(level)
 
 
 @click.group(cls=_Commands, name="study", context_settings={"help_option_names": ["-h", "--help"]})

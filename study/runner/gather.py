@@ -1,7 +1,7 @@
 """One estimand's stored replicates as arrays, a slab at a time, so that memory does not grow with the run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -63,6 +63,7 @@ class Gatherer:
                 columns, error = self._columns(cells.flat, quantities.flat)
                 columns["status"] = status
                 yield Gathered(cells, quantities, columns, error, self._measure(columns))
+                columns.clear()  # before the next slab is made
 
     def _keys(self, cell: int) -> list[tuple[int, str]]:
         """The position and key of each method that answers the estimand."""
@@ -99,5 +100,17 @@ class Gatherer:
             wide = np.broadcast_to(column, (cells, column.shape[1], quantities, column.shape[3]))
             return wide.swapaxes(0, 1).reshape(column.shape[1], cells * quantities, -1)
 
-        found = measure_arrays({name: flat(column) for name, column in columns.items()}, self.question)
+        found = _measure_methods({name: flat(column) for name, column in columns.items()}, self.question)
         return {name: values.reshape(methods, cells, quantities).swapaxes(0, 1) for name, values in found.items()}
+
+
+def _measure_methods(columns: dict[str, np.ndarray], question: Question) -> dict[str, np.ndarray]:
+    """The measures take many times their columns' memory, so long ones go one method at a time, with the reference."""
+    methods, _, replicates = columns["estimate"].shape
+    if question.reference is None or methods <= 2 or methods * replicates <= SLAB_VALUES:
+        return measure_arrays(columns, question)
+    each = []
+    for method in range(methods):
+        pair = {name: x[[question.reference, method]] if len(x) > 1 else x for name, x in columns.items()}
+        each.append(measure_arrays(pair, replace(question, reference=0)))
+    return {name: np.stack([found[name][1] for found in each]) for name in each[0]}

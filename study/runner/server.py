@@ -1,4 +1,4 @@
-"""Imported by the server from which workers are forked, so that each begins with the slow parts of a start behind it."""
+"""Imported by the server from which workers are forked, so that each has the slow part of its start behind it."""
 
 import importlib
 import os

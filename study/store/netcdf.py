@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-TEXT = h5py.string_dtype()
 _NOT_A_VARIABLE = "This is a netCDF dimension but not a netCDF variable."
 _TEXT_CHUNK = 1024
+_SHORT_TEXT = 16  # bytes, up to which text is not worth compressing
 
 
 class Slab(NamedTuple):
@@ -50,25 +50,40 @@ class Group:
         node.attrs.update(attrs)
         for dim, levels in coords.items():
             values = np.asarray(levels)
-            values = values.astype(TEXT) if values.dtype.kind == "U" else values
+            values = values.astype(h5py.string_dtype()) if values.dtype.kind == "U" else values
             self._scales[dim] = node.create_dataset(dim, data=values)
             self._scales[dim].make_scale(dim)
 
-    def variable(self, name: str, dims: Sequence[str], dtype: Any, blank: Any = None, **attrs: Any) -> h5py.Dataset:
-        """A variable that is never written takes no room, and reads as `blank` or as empty text."""
+    def variable(
+        self, name: str, dims: Sequence[str], dtype: Any, attrs: Mapping[str, Any] | None = None, **layout: Any
+    ) -> h5py.Dataset:
         scales = [self._scales[dim] for dim in dims]
-        shape = tuple(map(len, scales))
-        chunks = (*(1 for _ in shape[1:]), min(shape[-1], _TEXT_CHUNK)) if dtype is TEXT else None
         name = f"{name}_" if name in self._scales else name
-        variable = self._node.create_dataset(name, shape, dtype, chunks=chunks, fillvalue=blank)
-        variable.attrs.update(attrs)
+        variable = self._node.create_dataset(name, tuple(map(len, scales)), dtype, **layout)
+        variable.attrs.update(attrs or {})
         for axis, scale in zip(variable.dims, scales, strict=True):
             axis.attach_scale(scale)
         return variable
 
-    def words(self, name: str, dims: Sequence[str], width: int) -> h5py.Dataset:
-        """Short text as an array of characters, which is many times faster to write than strings."""
+    def text(self, name: str, dims: Sequence[str], width: int) -> h5py.Dataset:
+        """An array of characters, for `put_text`.
+
+        Strings would be much slower to write, and xarray would widen them all to the longest as it opens the file.
+        """
         dim = f"{name}_characters"
         self._scales[dim] = self._node.create_dataset(dim, (width,), ">f4")
         self._scales[dim].make_scale(f"{_NOT_A_VARIABLE}{width:10d}")
-        return self.variable(name, [*dims, dim], "S1", _Encoding="utf-8")
+        chunks = (*(1 for _ in dims[1:]), min(len(self._scales[dims[-1]]), _TEXT_CHUNK), width)
+        layout = {"chunks": chunks, "compression": 1} if width > _SHORT_TEXT else {}
+        return self.variable(name, [*dims, dim], "S1", {"_Encoding": "utf-8"}, **layout)
+
+
+def put_text(variable: h5py.Dataset, box: tuple[slice, ...], texts: np.ndarray) -> None:
+    """Write an array of strings, cut to the variable's width."""
+    width = variable.shape[-1]
+    try:
+        encoded = texts.astype(f"S{width}")
+    except UnicodeEncodeError:
+        whole = (text.encode(errors="replace")[:width].decode(errors="ignore").encode() for text in texts.flat)
+        encoded = np.fromiter(whole, f"S{width}").reshape(texts.shape)
+    variable[box] = encoded[..., None].view("S1")

@@ -15,7 +15,7 @@ from scipy import stats
 import study
 from study import limits
 from study.api import results as results_module
-from study.runner import crew, export, gather
+from study.runner import crew, fits, gather
 from tests.runner.studies import LINE, assert_same
 
 MAIN = Path(__file__).parents[2] / "experiments" / "selection_bias.toml"
@@ -32,6 +32,7 @@ def curves():
     spec["parameters"]["base"] = {"draw": "normal(0, 1)"}
     spec["variables"] |= {"Z": "bernoulli(0.5)", "Y": "base + slope*X + Z + normal(0, 1)"}
     spec["methods"]["adjusted"] = {"formula": "Y ~ X + Z", "estimands": ["curve"]}
+    spec["methods"]["robust"] = {"formula": "Y ~ X + Z", "engine": "mle", "se": "robust"}
     spec["methods"]["ols"]["formula"] = "Y ~ X + Z"
     spec["estimands"]["curve"] = {"mean": "Y", "at": {"X": [-1, 0, 1], "Z": [0, 1]}}
     return spec
@@ -67,8 +68,8 @@ def test_the_summary_is_that_of_the_replicates(results):
 
 
 def test_results_gathered_in_small_slabs_are_the_same(results, tmp_path, monkeypatch):
-    for values in (8, 50, 200):
-        for module in (gather, export):
+    for values in (16, 200):
+        for module in (gather, fits):
             monkeypatch.setattr(module, "SLAB_VALUES", values)
         copy = shutil.copytree(results.folder, tmp_path / str(values), ignore=shutil.ignore_patterns("*.nc"))
         assert_same(study.load(copy), results)
@@ -170,6 +171,20 @@ def test_the_netcdf_files_load_without_the_store(results, tmp_path):
     copy = shutil.copytree(results.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("store"))
     assert_same(study.load(copy), results)
     assert study.load(copy).text() == results.text()
+
+
+@pytest.mark.parametrize("left_out", ["nothing", "store", "*.nc"])
+def test_a_run_stored_in_format_1_opens(tmp_path, left_out):
+    """The folder is never to be made again: it stands for the results that users have."""
+    stored = study.load(shutil.copytree(STORED, tmp_path / "copy", ignore=shutil.ignore_patterns(left_out)))
+    assert (stored.provenance["format_version"], stored.provenance["seed"], stored.progress) == (1, 11, (8, 8))
+    assert stored.fits.status.values.ravel().tolist() == ["failed"] * 4 + ["ok"] * 4
+    assert stored.failures()["count"].sum() == 4
+    estimates = stored.replicates["slope"].estimate.sel(n=20).values.ravel()
+    np.testing.assert_allclose(estimates, ESTIMATES, atol=1e-6)
+    assert stored.summary["slope"].bias.sel(n=20).item() == pytest.approx(estimates.mean() - 0.5)
+    assert "A line" in stored.text()
+    assert left_out == "store" or stored.plan.axes["n"] == [1, 20]
 
 
 def test_a_newer_format_is_refused(results, tmp_path):

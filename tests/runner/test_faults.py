@@ -119,7 +119,7 @@ def test_failures_and_warnings_are_counted_by_reason(spec, tmp_path, disturbance
     for replicate in (0, 5, 6):
         disturbances.at(spec, 10, replicate, "1 / 0")
     disturbances.at(spec, 20, 1, "raise KeyError('a')")
-    disturbances.at(spec, 20, 2, "warnings.warn('wobbly')")
+    disturbances.at(spec, 20, 2, "warnings.warn('wobbly, \\u00b5 < 0')")
     results = study.run(spec, tmp_path / "out")
     counts = results.failures()
     assert counts[["method", "kind", "count"]].values.tolist() == [
@@ -130,6 +130,8 @@ def test_failures_and_warnings_are_counted_by_reason(spec, tmp_path, disturbance
     assert all(
         word in reason for word, reason in zip(("ZeroDivision", "KeyError", "wobbly"), counts.reason, strict=True)
     )
+    assert "own.py" in counts.traceback[0]
+    assert results.fits.warning.sel({"n": 20, "method": "own", "replicate": 2}).item().endswith("wobbly, µ < 0")
     assert results.summary["slope"].n_failed.values.tolist() == [[[0, 3], [0, 1]]]
 
 

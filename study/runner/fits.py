@@ -1,0 +1,99 @@
+"""The fits' records: laid out for fits.nc, and counted by reason."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from study.runner.gather import SLAB_VALUES
+from study.store.index import Cover, Index, fill_fits
+from study.store.netcdf import Group, Slab, put_text, slabs
+from study.store.record import Record
+from study.store.shard import FITS
+
+_TEXTS = {"status": "not run", "engine": "", "reason": "", "warning": ""}  # with their values before a fit has run
+_TEXT_BYTES = 200_000_000  # of a column when it is read whole. Past them its texts are cut, to no less than:
+_LEAST_WIDTH = 120
+_KINDS = {"reason": "failure", "warning": "warning"}
+_REASONS = 100  # of each method and kind that are counted by name
+
+
+def _covers(record: Record, index: Index) -> list[Cover]:
+    """One for each cell and method, in that order."""
+    return [
+        index.fit_cover(list(keys[method].values()), range(count))
+        for keys, count in zip(record.keys, record.counts, strict=True)
+        for method in record.methods
+    ]
+
+
+def write_fits(root: h5py.Group, record: Record, index: Index) -> None:
+    """A column that is blank throughout is never written, and so takes no room."""
+    covers = _covers(record, index)
+    stored = [item for cover in covers for piece, _ in cover for item in piece.parts[FITS].items()]
+    numbers = sorted({name for name, column in stored if column.rows})
+    coords = {**record.axes, "method": record.methods, "replicate": np.arange(max(record.counts))}
+    group, widest = Group(root, coords, {}), max(_LEAST_WIDTH, _TEXT_BYTES // (len(covers) * max(record.counts)))
+    variables = {name: group.text(name, list(coords), min(_width(covers, name), widest)) for name in _TEXTS}
+    variables |= {name: group.variable(name, list(coords), float, fillvalue=np.nan) for name in numbers}
+    used = {"status", *(name for name, column in stored if not column.is_blank)}
+    blanks = {name: np.array(_TEXTS[name], object) if name in _TEXTS else np.nan for name in variables if name in used}
+    for slab, columns in _slabs(record, covers, blanks):
+        for name, values in columns.items():
+            if name not in _TEXTS:
+                variables[name][slab.box] = values
+            elif name == "status" or values.any():
+                put_text(variables[name], slab.box, values)
+
+
+def _width(covers: list[Cover], name: str) -> int:
+    width = max(1, len(_TEXTS[name]))
+    for piece in (piece for cover in covers for piece, _ in cover if name in piece.parts[FITS]):
+        column = piece.parts[FITS][name]
+        texts = set(piece.read(FITS, name)[0]) if column.size else {str(column.value)}
+        width = max(width, *(len(text.encode(errors="replace")) for text in texts))
+    return width
+
+
+def _slabs(record: Record, covers: list[Cover], blanks: Mapping[str, Any]) -> Iterator[tuple[Slab, dict]]:
+    """The records, as arrays over the cells, method and replicate."""
+    replicates = max(record.counts)
+    for slab in slabs((*record.shape, len(record.methods), replicates), SLAB_VALUES // 8):
+        span = range(replicates)[slab.box[-1]]
+        shape = (math.prod(slab.shape[:-1]), len(span))
+        columns = {name: np.full(shape, blank) for name, blank in blanks.items()}
+        for row in range(shape[0]):
+            cover = covers[slab.flat.start // replicates + row]
+            fill_fits(cover, span, {name: column[row] for name, column in columns.items()})
+        yield slab, {name: column.reshape(slab.shape) for name, column in columns.items()}
+
+
+def tally(record: Record, index: Index) -> dict[str, Any]:
+    """How many fits were asked for and are stored; and the failures and warnings by method and reason, as JSON."""
+    asked = stored = 0
+    counts: dict[tuple[str, str], Counter[str]] = {(m, name): Counter() for m in record.methods for name in _KINDS}
+    tracebacks: dict[tuple[str, str, str], str] = {}
+    for position, cover in enumerate(_covers(record, index)):
+        cell, method = position // len(record.methods), record.methods[position % len(record.methods)]
+        span, keys = range(record.counts[cell]), record.keys[cell][method].values()
+        asked += len(span) * bool(keys)
+        stored += min((sum(len(part) for _, part in index.cover(key, span)) for key in keys), default=0)
+        if any(name in _KINDS and not c.is_blank for piece, _ in cover for name, c in piece.parts[FITS].items()):
+            for part in (span[i : i + SLAB_VALUES // 8] for i in range(0, len(span), SLAB_VALUES // 8)):
+                notes = {name: np.full(len(part), "", object) for name in (*_KINDS, "traceback")}
+                fill_fits(cover, part, notes)
+                for name in _KINDS:
+                    counts[method, name].update(filter(None, notes[name]))
+                for i in np.flatnonzero(notes["traceback"])[:_REASONS]:
+                    tracebacks.setdefault((method, "reason", notes["reason"][i]), notes["traceback"][i])
+    rows = []
+    for (method, name), counter in counts.items():
+        common = sorted(counter.items(), key=lambda item: (-item[1], item[0]))[:_REASONS]
+        for reason, count in [*common, ("other reasons", counter.total() - sum(count for _, count in common))]:
+            if count:
+                rows.append([method, _KINDS[name], reason, count, tracebacks.get((method, name, reason), "")])
+    return {"fits_asked": asked, "fits_stored": stored, "failures": json.dumps(rows)}
