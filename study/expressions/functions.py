@@ -149,7 +149,7 @@ def _take_rows(values: Array, positions: Array, first: float) -> Array:
     return out
 
 
-def _recoded(node: Node, levels: Levels) -> Node:
+def recoded(node: Node, levels: Levels) -> Node:
     """A node of labels as positions among `levels`."""
     own = node.levels or ()
     if own == levels[: len(own)]:
@@ -168,7 +168,7 @@ def _alike(nodes: Sequence[Node]) -> tuple[list[Node], Levels | None]:
         raise StudyError("labels and numbers cannot be mixed. Put each label in quotation marks.")
     declared_first = sorted(nodes, key=lambda node: isinstance(node, Constant))
     levels: Any = tuple(dict.fromkeys(label for node in declared_first for label in node.levels or ()))
-    return [_recoded(node, levels) for node in nodes], levels
+    return [recoded(node, levels) for node in nodes], levels
 
 
 def _comparable(left: Node, right: Node) -> list[Node]:

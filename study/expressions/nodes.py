@@ -129,9 +129,12 @@ def category_shares(node: Node) -> Node | None:
 
 def explain(node: Node, source: Source, row: int) -> tuple[str, ast.AST | None] | None:
     """Why a row's value is not finite, and where it arose. None if it only follows from a missing value."""
-    if isinstance(node, Column | LookBack):
+    if isinstance(node, Column):
         return None
     values = [child.evaluate(source) for child in node.children]
+    if isinstance(node, LookBack):  # the cause lies in an earlier row
+        wrong = [(child, ~np.isfinite(value)) for child, value in zip(node.children, values, strict=True)]
+        return next((explain(child, source, int(rows.argmax())) for child, rows in wrong if rows.any()), None)
     values = [v if isinstance(c, Constant) else v[..., row] for c, v in zip(node.children, values, strict=True)]
     suspects = [child for child, value in zip(node.children, values, strict=True) if not np.isfinite(value).all()]
     suspects = [child for child in suspects if not isinstance(child, Constant)]

@@ -66,7 +66,7 @@ class AllRows:
             return u
         if not noise.children:
             return self._stratify(noise, u, self.starts)
-        within = np.atleast_2d(noise.children[0].evaluate(self))
+        within = noise.children[0].evaluate(self).reshape(-1, u.size)
         keys = np.vstack(
             [np.nan_to_num(within, nan=np.inf), np.repeat(np.arange(self.starts.size - 1), np.diff(self.starts))]
         )

@@ -7,10 +7,10 @@ from functools import cached_property
 from graphlib import CycleError
 from typing import Any
 
-from study.data.table import Levels
+from study.data.table import Levels, is_labelled
 from study.errors import InputError, Problem, Problems, StudyError
 from study.expressions.bind import Scope, bind, names_now
-from study.expressions.functions import LOOKS_BACK
+from study.expressions.functions import LOOKS_BACK, recoded
 from study.expressions.nodes import BalancedNoise, Column, LookBack, Node, Noise
 from study.expressions.parse import Expression, parse
 from study.process.calls import Call, as_levels
@@ -111,6 +111,7 @@ class Binder:
                 variable = replace(variable, node=self._node(variable, variable.expression, ahead, lists))
             if variable.name in self.columns:
                 self.columns[variable.name] = variable.node.shape
+                self.levels.pop(variable.name, None)
                 self.levels.update({variable.name: variable.node.levels} if variable.node.levels else {})
             if variable.reads.isdisjoint(self._unknown):
                 return variable
@@ -122,6 +123,9 @@ class Binder:
         node = bind(
             expression, Scope(self.constants, self.columns, self.levels, True, looks_back, ahead, self._unknown)
         )
+        earlier = self.levels.get(variable.name, ())
+        if is_labelled(earlier) and set(earlier) == set(node.levels or ()):
+            node = recoded(node, earlier)  # each pass round a loop keeps the labels' order
         if node.shape and not lists:
             raise expression.fault("gives a list, and one value a row is needed. Pick one with lookup(variable, list).")
         if self.unit in variable.reads and _computes_with(node, self.unit):
@@ -139,18 +143,23 @@ class Binder:
         now = {m.name: names_now(m.expression.tree) & names for m in ordered if m.expression}
         ahead = {name: {other for other in names if name in reach(now, [other])} for name in names}
         ordered = [{m.name: m for m in ordered}[name] for name in _order_with_ever(ordered, ahead, names)]
-        faults, unknown = len(self.problems), set(self._unknown)
-        for pending in (names, set(), set()):  # the first passes learn the categories that the last one checks
-            self._unknown = unknown | pending
-            bound = [self.bind_one(member, ahead[member.name]) for member in ordered]
-            if len(self.problems) > faults:
-                break
-        loop = [variable for variable in bound if variable is not None]
+        loop = self._bind_until_settled(ordered, ahead)
         for variable in loop:
             if any(columns_in(noise) & names for noise in variable.noises):
                 self.problems.add(variable.place, "assign's `within` cannot depend on the assignment's earlier rows.")
         self.loops |= dict.fromkeys(names, loop)
         return {variable.name: variable for variable in loop}
+
+    def _bind_until_settled(self, members: list[Variable], ahead: Mapping[str, set[str]]) -> list[Variable]:
+        """Categories may come round the loop, so bind it until they stop changing. The first pass knows none."""
+        faults, unknown, before = len(self.problems), set(self._unknown), None
+        while True:
+            self._unknown = unknown.union(ahead if before is None else ())
+            bound = [self.bind_one(member, ahead[member.name]) for member in members]
+            levels = [self.levels.get(member.name) for member in members]
+            if len(self.problems) > faults or levels == before:
+                return [variable for variable in bound if variable is not None]
+            before = levels
 
     def _order_in_row(self, members: list[Variable], names: set[str]) -> list[Variable] | None:
         by_name = {member.name: member for member in members}

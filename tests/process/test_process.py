@@ -96,6 +96,12 @@ def test_assign_fixes_the_sizes_of_groups():
     assert np.abs(((2 * b - 1) * (w == 1) * (g == 2)).sum(axis=1)).max() == 1
 
 
+def test_assign_takes_a_share_for_each_block_and_any_list_of_blocks():
+    variables = {"W": "assign(0.5)", "Z": "assign(lookup(W, [0.2, 0.6]), within=W * [[1, 2], [3, 4]])"}
+    w, z = sample(variables, 20).table.columns.values()
+    assert np.bincount(w.astype(int), z).tolist() == [2, 6]
+
+
 def test_interventions_share_noise_and_can_hold_a_mediator():
     rows = sample(
         {"X": "normal(0, 1)", "M": "2*X + normal(0, 1)", "Y": "X + 3*M + student_t(4)"}, 40, 3, weight="logistic(Y)"

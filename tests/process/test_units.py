@@ -54,6 +54,12 @@ def test_variables_that_read_their_own_past_match_a_plain_loop():
             treated = treated or y > 1
 
 
+def test_labels_can_go_round_a_loop():
+    variables = {"A": "lag(B, 'x')", "B": "where(visit == 2, 'z', lag(D, 'y'))", "D": "lag(A, 'w')"}
+    frame = sample(variables, 1, units=people("5")).table.to_frame()
+    assert ["".join(frame[name]) for name in variables] == ["xyzxy", "yzxyz", "wxyzx"]
+
+
 def test_a_markov_chain_has_its_transition_probabilities():
     units = people("3")
     v = sample({"V": "choice([1, 2], p=lookup(lag(V, 1), [[0.9, 0.1], [0.4, 0.6]]))"}, 8000, units=units).table.columns[
@@ -94,6 +100,7 @@ def test_a_weight_of_the_rows_variables_selects_rows_until_n_units_have_one():
     ("options", "words"),
     [
         ({"units": people("poisson(1)")}, "units.person.rows: must be a whole number from 1"),
+        ({"units": people(), "observed": {"Y": "lag(log(u), 0) > 0"}}, "observed.Y: this has no finite value for -"),
         ({"units": people("1e9")}, "from 1 to 100,000"),
         ({"units": people("50000")}, "the limit is 10,000,000"),
         ({"units": people(w="Y")}, "units.person.variables.w: has one value for each person, so it cannot read Y"),
