@@ -148,7 +148,7 @@ class Check:
 
 
 def _quantities(estimand: Estimand) -> list[str]:
-    points: Iterator[tuple[Any, ...]] = itertools.product(*estimand.coords.values())
+    points: list[Any] = list(itertools.product(*estimand.coords.values()))
     return [
         ", ".join(f"{dim} = {level_name(at)}" for dim, at in zip(estimand.dims, point, strict=True)) for point in points
     ]

@@ -44,7 +44,7 @@ def describe(plan: Plan) -> Description:
     known = set(process.names)
     causes = {name: list(process.parents.get(name, ())) for name in process.names}
     causes |= {f"{name} observed": sorted(parse(text).names & known) for name, text in spec.observed.items()}
-    selecting = {name for scheme in spec.selection.values() for name in _selected_on(scheme)} & known
+    selecting = {name for scheme in spec.selection.values() for name in mentions.scheme_names(scheme)} & known
     selected = "selected" if "selected" not in known else "in the sample"
     causes |= {selected: sorted(selecting)} if selecting else {}
     varied = {name for dim, factor in spec.grid.items() for name in grid.set_by(dim, factor)}
@@ -61,10 +61,6 @@ def describe(plan: Plan) -> Description:
         methods={name: _method(plan, name, varied) for name in plan.methods},
         estimands={name: _estimand(asked) for name, asked in spec.estimands.items()},
     )
-
-
-def _selected_on(scheme: Selection) -> set[str]:
-    return {*(parse(scheme.weight).names if scheme.weight else ()), *filter(None, [scheme.by])}
 
 
 def _value(value: Any) -> str:

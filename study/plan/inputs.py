@@ -71,21 +71,7 @@ def read_inputs(
     source: Source, problems: Problems, replications: int | None, population_file: str | os.PathLike[str] | None
 ) -> tuple[Inputs, set[Place]]:
     """What is sound of the inputs, and the places of what was faulty and is left out."""
-    if isinstance(source, Mapping):
-        name, folder, document = "study", Path(), plain(source, "The spec")
-        text = json.dumps(document, indent=1, ensure_ascii=False, default=_describe, skipkeys=True)
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source)
-        if path.is_dir():
-            raise StudyError(f"{path} is a folder, and a spec is a TOML file.")
-        try:
-            text = read_text(path)
-        except StudyError as error:
-            hint = "" if os.path.lexists(path) else " Start a spec with `study new FILE`."
-            raise StudyError(f"{error}{hint}".replace("there", "There", 1).replace("cannot", "Cannot", 1)) from None
-        name, folder, document = path.stem, path.parent, plain(parse_toml(text, str(path)), str(path))
-    else:
-        raise StudyError(f"A spec is the path of a TOML file, or a dict; it got {shown(source)}.")
+    name, folder, text, document = _document(source)
     overrides = {} if replications is None else plain({"replications": replications}, "replications")
     spec, dropped = validate(document | overrides, problems, subject_of(source))
     functions, fingerprints = _load_code(spec, folder, problems, dropped)
@@ -99,6 +85,22 @@ def read_inputs(
     elif population_file and ("population",) not in dropped:
         problems.add("population.file", "the spec names no file, so there is none for another to replace.")
     return Inputs(name, text, spec, functions, fingerprints, file), dropped
+
+
+def _document(source: Source) -> tuple[str, Path, str, dict[str, Any]]:
+    """A spec's name, the folder that its paths start from, its text and its content."""
+    if isinstance(source, Mapping):
+        document = plain(source, "The spec")
+        return "study", Path(), json.dumps(document, indent=1, default=_describe, skipkeys=True), document
+    if not isinstance(source, str | os.PathLike):
+        raise StudyError(f"A spec is the path of a TOML file, or a dict; it got {shown(source)}.")
+    path = Path(source)
+    if os.path.isdir(path):
+        raise StudyError(f"{path} is a folder, and a spec is a TOML file.")
+    if not os.path.exists(path):
+        raise StudyError(f"There is no file {path}. To start a spec, give `study new FILE`.")
+    text = read_text(path)
+    return path.stem, path.parent, text, plain(parse_toml(text, str(path)), str(path))
 
 
 def _describe(value: Any) -> str:

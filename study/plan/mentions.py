@@ -8,7 +8,7 @@ from study.engines.settings import cluster_of
 from study.errors import StudyError
 from study.expressions.parse import Expression, parse
 from study.models.formula import Formula, parse_formula
-from study.spec.schema import Method, Spec, VariableFunction
+from study.spec.schema import Method, Selection, Spec, VariableFunction
 from study.spec.values import as_text
 
 
@@ -51,7 +51,7 @@ def _texts(spec: Spec) -> Iterator[Any]:
         yield from (as_text(each) for each in given if isinstance(each, str | list))
 
 
-def _parsed(texts: Iterable[Any]) -> Iterator[Expression]:
+def parsed(texts: Iterable[Any]) -> Iterator[Expression]:
     for text in texts:
         with suppress(StudyError):
             yield from [parse(text)] if isinstance(text, str) else []
@@ -59,16 +59,20 @@ def _parsed(texts: Iterable[Any]) -> Iterator[Expression]:
 
 def expressions(spec: Spec) -> Iterator[Expression]:
     """All but those of the parameters and of the population's filter."""
-    return _parsed(_texts(spec))
+    return parsed(_texts(spec))
 
 
 def variable_expressions(spec: Spec) -> Iterator[Expression]:
-    return _parsed(definitions(spec).values())
+    return parsed(definitions(spec).values())
+
+
+def scheme_names(scheme: Selection) -> set[str]:
+    return set(filter(None, [scheme.by])).union(*(each.names for each in parsed([scheme.weight, scheme.shares])))
 
 
 def method_names(method: Method) -> set[str]:
     """The names in a formula method's formula and expressions."""
-    names = set[str]().union(*(each.names for each in _parsed(method_texts(method).values())))
+    names = set[str]().union(*(each.names for each in parsed(method_texts(method).values())))
     with suppress(StudyError):
         names.update(parse_formula(method.formula or "").names)
     return names

@@ -20,7 +20,7 @@ from study.estimands.estimand import Estimand
 from study.estimands.variables import from_variables
 from study.plan.answers import Answers, texts
 from study.plan.block import Block
-from study.plan.reply import FIELDS, MalformedAnswer, complete, read_reply
+from study.plan.reply import FIELDS, complete, read_reply
 from study.process.calls import constant_argument
 from study.spec.schema import Method
 from study.streams import generator
@@ -93,12 +93,11 @@ class OwnMethod:
         fits = blank_records(count, "pymc" if self.method.model else "function")
         fits |= {"warning": texts(count), "traceback": texts(count)}
         values = {name: {f: np.full((count, each.size), np.nan) for f in FIELDS} for name, each in estimands.items()}
-        shapes = {name: each.shape for name, each in estimands.items()}
         with _isolated() as caught:
             for i, (replicate, frame) in enumerate(zip(block.replicates.tolist(), _frames(block.table), strict=True)):
                 try:
                     reply, record = self._reply(frame, block.parameters_of(i), replicate, estimands)
-                    found = self._read(reply, shapes)
+                    found = read_reply(reply, estimands, self.method, self.level)
                 except (Exception, SystemExit) as error:
                     if strict:
                         raise
@@ -146,25 +145,6 @@ class OwnMethod:
             each: constant_argument(drawn[each] if each in drawn else self.parameters[each])
             for each in self.call.parameters
         }
-
-    def _read(self, reply: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, dict[str, Any]]:
-        example = f'{{"{next(iter(shapes), "name")}": {{"estimate": ..., "sd": ...}}}}'
-        if not isinstance(reply, Mapping):
-            raise MalformedAnswer(
-                f"the function must return a dict, such as {example}; it returned {type(reply).__name__}."
-            )
-        found = {
-            name: read_reply(name, reply[name], shape, self.method, self.level)
-            for name, shape in shapes.items()
-            if name in reply
-        }
-        if len(found) < len(shapes):
-            if not found:
-                given = ", ".join(map(repr, list(reply)[:5])) or "nothing"
-                raise MalformedAnswer(f"the answer must name an estimand, as in {example}; it names {given}.")
-            absent = ", ".join(name for name in shapes if name not in found)
-            warnings.warn(f"no answer for {absent}; list what the method answers in its `estimands`", stacklevel=1)
-        return found
 
 
 def _match_draws(draws: Mapping[str, Any], estimands: Mapping[str, Estimand]) -> dict[str, Any]:

@@ -49,6 +49,10 @@ def _present(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
 
 def _filtered(frame: pd.DataFrame, text: str, constants: Mapping[str, Any], spec: Spec) -> pd.DataFrame:
     expression = parse(text)
+    if varying := sorted(expression.names & grid.places(spec).keys() - constants.keys()):
+        raise expression.fault(
+            f"the population is the same throughout, and {varying[0]} is not. Use a scheme's weight."
+        )
     names = _present(frame, expression.names - constants.keys())
     # Declared categories hold only after the filter, which may be there to remove other values.
     used = from_frame(frame, names, labels=[name for name in names if _is_labels(spec, name)])

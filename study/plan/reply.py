@@ -1,13 +1,17 @@
 """What a user's function returns for an estimand, checked and turned into estimates."""
 
 import math
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from study.errors import StudyError, suggest
+from study.estimands.estimand import Estimand
+from study.estimands.variables import from_variables
 from study.posterior.summary import highest_density
 from study.spec.schema import Method
 
@@ -30,8 +34,31 @@ class MalformedAnswer(StudyError):
     """Its message holds no values, so that failures can be counted by reason."""
 
 
-def read_reply(name: str, reply: Any, shape: tuple[int, ...], method: Method, level: float) -> dict[str, Any]:
-    """The fields of one estimand's answer, each a float or a flat array."""
+def read_reply(
+    reply: Any, estimands: Mapping[str, Estimand], method: Method, level: float
+) -> dict[str, dict[str, Any]]:
+    """The fields of each estimand that is answered, each a float or a flat array."""
+    if not isinstance(reply, Mapping) or reply.keys().isdisjoint(estimands):
+        example = f'{{"{next(iter(estimands), "name")}": {{"estimate": ..., "sd": ...}}}}'
+        if not isinstance(reply, Mapping):
+            kind = type(reply).__name__
+            raise MalformedAnswer(f"the function must return a dict, such as {example}; it returned {kind}.")
+        given = ", ".join(map(repr, list(reply)[:5])) or "nothing"
+        raise MalformedAnswer(f"the answer must name an estimand, as in {example}; it names {given}.")
+    found = {name: _fields(name, reply[name], each.shape) for name, each in estimands.items() if name in reply}
+    draws = {name: fields.pop("draws") for name, fields in found.items() if "draws" in fields}
+    if len({len(each) for each in draws.values()}) == 1:  # Then they are joint, and expressions of them follow.
+        for name in [name for name, each in estimands.items() if name not in found and each.expression]:
+            with suppress(StudyError):
+                draws[name] = from_variables(estimands[name], draws).reshape(-1, estimands[name].size)
+    found |= {name: _from_draws(each, method, level) | found.get(name, {}) for name, each in draws.items()}
+    if len(found) < len(estimands):
+        absent = ", ".join(name for name in estimands if name not in found)
+        warnings.warn(f"no answer for {absent}; list what the method answers in its `estimands`", stacklevel=1)
+    return found
+
+
+def _fields(name: str, reply: Any, shape: tuple[int, ...]) -> dict[str, Any]:
     if not isinstance(reply, Mapping):
         raise MalformedAnswer(
             f'the answer for {name!r} must be a dict, such as {{"estimate": ..., "sd": ...}}; '
@@ -44,7 +71,7 @@ def read_reply(name: str, reply: Any, shape: tuple[int, ...], method: Method, le
         raise MalformedAnswer(f"the answer for {name!r} has only one limit. Give the other as inf or -inf.")
     if "lower" in fields and _any(fields["lower"] > fields["upper"]):
         raise MalformedAnswer(f"the lower limit of {name!r} is above its upper limit.")
-    return _from_draws(fields.pop("draws"), method, level) | fields if "draws" in fields else fields
+    return fields
 
 
 def _any(flags: Any) -> bool:

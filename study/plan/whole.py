@@ -49,5 +49,7 @@ def whole_population(setting: "Setting", method: str, estimand: str) -> Truth:
             raise StudyError(
                 f"The truth of {estimand} needs {method} fitted to the whole population, which failed: {reason}."
             )
-    error = np.zeros_like(values[0]) if is_fixed else np.std(values, axis=0, ddof=1) / np.sqrt(_PARTS)
-    return Truth(np.mean(values, axis=0), error)
+    if is_fixed:
+        sd = answers.estimates[estimand]["sd"][0]
+        return Truth(values[0], sd / np.sqrt(_DRAWS) if options else np.zeros_like(sd))
+    return Truth(np.mean(values, axis=0), np.std(values, axis=0, ddof=1) / np.sqrt(_PARTS))

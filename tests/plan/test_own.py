@@ -55,6 +55,13 @@ def test_draws_are_summarised_as_the_method_says():
         assert [found[field].item() for field in ("estimate", "lower", "upper")] == pytest.approx(expected, abs=2e-3)
 
 
+def test_an_expression_follows_from_draws():
+    spec = edited(LINE, estimands__other={"truth": 0}, estimands__gap={"expression": "slope - other"})
+    draws = np.arange(100.0)
+    found = answers(own(lambda data: {"slope": {"draws": draws + 2}, "other": {"draws": draws}}, spec), 1)
+    assert [found.estimates["gap"][field].item() for field in ("estimate", "sd", "lower")] == [2, 0, 2]
+
+
 def test_arguments_come_by_name():
     seen = []
 

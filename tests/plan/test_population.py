@@ -78,6 +78,7 @@ def test_keys_follow_the_columns_that_are_used(tmp_path):
     [
         ({"population__filter": "aeg > 1"}, "population.filter: unknown name 'aeg'"),
         ({"population__filter": "age > 100"}, "keeps none of the file's 100 rows"),
+        ({"population__filter": "age > least", "grid__least": [1, 2]}, "same throughout, and least is not"),
         ({"population__filter": "age"}, "true or false"),
         ({"population__categories": {"twon": ["A"]}}, "Did you mean 'town'"),
         ({"methods__m": {"formula": "agee ~ 1"}}, "Did you mean 'age'"),

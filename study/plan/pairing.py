@@ -1,0 +1,54 @@
+"""The faults in which method answers which estimand."""
+
+from collections.abc import Mapping
+
+from study.errors import Problems
+from study.plan.setting import Setting
+
+# For each sound method and each sound estimand, why the one cannot answer the other, if it cannot.
+Obstacles = Mapping[str, Mapping[str, str | None]]
+
+
+def check_estimands(setting: Setting, first: Setting, obstacles: Obstacles, problems: Problems) -> None:
+    for name, estimand in setting.estimands.items():
+        if name in first.estimands and estimand.coords != first.estimands[name].coords:
+            problems.add(
+                f"estimands.{name}",
+                "its dimensions differ between cells, and results need the same in all. Keep its categories and "
+                "the lists in `at` out of the grid, or write a spec for each.",
+            )
+        if (source := estimand.truth_method) is None or source not in obstacles:
+            continue
+        method = setting.method(source)
+        if why := obstacles[source][name]:
+            problems.add(f"estimands.{name}.truth", f"the method {source} cannot give it: {why}")
+        elif estimand.over == "sample" or method.follows_draws or setting.process.follows_drawn(method.variables):
+            problems.add(
+                f"estimands.{name}.truth",
+                "a method's value is that in one whole population, so it cannot follow a drawn parameter or "
+                "each sample. State the truth, or vary the parameter in the grid.",
+            )
+
+
+def check_listed(setting: Setting, first: Setting, obstacles: Obstacles, problems: Problems) -> None:
+    """A method must answer what it lists or, if it lists nothing, what it does in the first cell."""
+    for method, found in obstacles.items():
+        listed = setting.inputs.spec.methods[method].estimands
+        for name in listed or (first.answers(method) if first.has_bound(method) else ()):
+            if why := found.get(name):
+                problems.add(f"methods.{method}" + ".estimands" * bool(listed), f"it cannot answer {name}: {why}")
+
+
+def check_unpaired(setting: Setting, obstacles: Obstacles, problems: Problems) -> None:
+    spec = setting.inputs.spec
+    unlisted = {method: found for method, found in obstacles.items() if not spec.methods[method].estimands}
+    listed = {name for method in spec.methods.values() for name in method.estimands or ()}
+    for name in setting.estimands:
+        if unlisted and name not in listed and all(found[name] for found in unlisted.values()):
+            whys = [f"Not {method}: {found[name]}" for method, found in unlisted.items()]
+            problems.add(f"estimands.{name}", f"no method can answer it. {' '.join(whys[:3])}")
+    if not problems and len(setting.estimands) == len(spec.estimands):
+        for method, found in unlisted.items():
+            if found and all(found.values()):
+                name, why = next(iter(found.items()))
+                problems.add(f"methods.{method}", f"it can answer no estimand. Not {name}: {why}")
