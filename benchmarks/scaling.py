@@ -19,7 +19,7 @@ _RUN = """
 import json, resource, sys, time
 import study
 spec, out, replications, jobs = json.loads(sys.argv[1])
-study.run(spec, out + "-warm", 2, 1)
+study.run(spec, out + "-warm", 2, 1, progress=False)
 began = time.perf_counter()
 study.run(spec, out, replications, jobs, progress=False)
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -181,7 +181,7 @@ def test_a_run_stored_in_format_1_opens(tmp_path, left_out):
     assert stored.fits.status.values.ravel().tolist() == ["failed"] * 4 + ["ok"] * 4
     assert stored.failures()["count"].sum() == 4
     estimates = stored.replicates["slope"].estimate.sel(n=20).values.ravel()
-    np.testing.assert_allclose(estimates, ESTIMATES, atol=1e-6)
+    np.testing.assert_allclose(estimates, [0.47567, 0.380485, 0.425793, 0.674349], atol=1e-6)
     assert stored.summary["slope"].bias.sel(n=20).item() == pytest.approx(estimates.mean() - 0.5)
     assert "A line" in stored.text()
     assert left_out == "store" or stored.plan.axes["n"] == [1, 20]
