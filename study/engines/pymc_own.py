@@ -58,32 +58,31 @@ def _value(leaf: Any) -> Any:
 
 def _compile(outputs: list[Any], variables: list[Any], shapes: list[Any], leaves: list[Any]) -> tuple[Any, Any]:
     """The log density with its gradient, and the reported values, as functions of one flat point and `leaves`."""
-    import pytensor
     import pytensor.tensor as pt
     from pymc.pytensorf import compile as compile_graph
-    from pytensor.graph import rewrite_graph
+    from pytensor.graph import clone_replace, rewrite_graph
 
     point, inputs = pt.dvector("point"), [leaf.type() for leaf in leaves]
     ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
     parts = [point[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
     swaps = dict(zip([*variables, *leaves], [*parts, *inputs], strict=True))
-    density, values = pytensor.clone_replace(outputs, {old: new.astype(old.dtype) for old, new in swaps.items()})
+    density, values = clone_replace(outputs, {old: new.astype(old.dtype) for old, new in swaps.items()})
     density = rewrite_graph(density, include=["canonicalize", "stabilize"])
     options = {"mode": "NUMBA", "on_unused_input": "ignore"}
-    graphs = ([density, pytensor.grad(density, point)], [values])
+    graphs = ([density, pt.grad(density, point)], [values])
     first, second = (compile_graph([point, *inputs], graph, **options).vm.jit_fn for graph in graphs)
     return first, second
 
 
 def _functions(model: Any, reported: list[Any], shapes: list[Any]) -> tuple[Any, Any, list[Any]]:
     """The two compiled functions for this model, and the values of their further inputs."""
-    import pytensor
     import pytensor.tensor as pt
     from pytensor.compile import SharedVariable
+    from pytensor.graph import clone_replace
 
     outputs = [model.logp(), pt.concatenate([pt.as_tensor(each).ravel().astype("float64") for each in reported])]
     data = {leaf: pt.constant(_value(leaf)) for leaf in _walk(outputs)[1] if isinstance(leaf, SharedVariable)}
-    outputs = pytensor.clone_replace(outputs, data, rebuild_strict=False) if data else outputs
+    outputs = clone_replace(outputs, data, rebuild_strict=False) if data else outputs
     form, leaves = _walk(outputs)
     plain = [leaf.data.item() if leaf.data.size == 1 and leaf.data.item() in _PLAIN else None for leaf in leaves]
     inputs = [leaf for leaf, value in zip(leaves, plain, strict=True) if value is None]

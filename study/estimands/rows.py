@@ -13,10 +13,10 @@ import numpy as np
 from study.estimands.bins import combinations, weighted_sums
 from study.estimands.response import Response
 from study.jit import kernel
-from study.jit.special import normal_quantile
+from study.jit.special import log, normal_quantile
 from study.models.rows import Floats, Integers
 from study.models.sample import Sample
-from study.streams import generator, stream_key, uniform_pair
+from study.streams import fill_uniform, generator, stream_key, uniform_pair
 
 _GOLDEN = (5**0.5 - 1) / 2
 _FEW_ROWS = 128  # with more, three moments give the bootstrap's limits to within their Monte Carlo error
@@ -46,6 +46,15 @@ def _even_normals(starts: Integers, key: int, replicates: Integers) -> Floats:
             u = shift + s * _GOLDEN
             own[s] = normal_quantile(max(u - np.floor(u), 1e-12))
     return out
+
+
+@kernel
+def _exponentials(units: int, draws: int, key: int, replicate: int) -> Floats:
+    out = np.empty(units * draws)
+    fill_uniform(out, key, replicate, 0, 0)
+    for i in range(out.size):
+        out[i] = -log(out[i])
+    return out.reshape(units, draws)
 
 
 class Block:
@@ -114,12 +123,14 @@ class Rows:
         rows, draws, key = np.diff(sample.table.starts), np.diff(block.starts), stream_key(block.key, "bootstrap")
         for r in np.flatnonzero((rows <= _FEW_ROWS) & (draws > 0) & (rows * draws <= _MOST_WEIGHTS)).tolist():
             own, units = slice(*sample.table.starts[r : r + 2]), slice(*self.starts[r : r + 2])
-            rng, single = generator(key, int(block.replicates[r])), self.single[units, None]
-            shape = (single.size, draws[r])
-            masses = rng.standard_exponential(shape) if (single == 1).all() else rng.gamma(1 / single, single, shape)
+            number, single = int(block.replicates[r]), self.single[units, None]
+            if (single == 1).all():
+                masses = _exponentials(single.size, draws[r], key, number)
+            else:  # the mean of as many exponentials as a row's frequency
+                masses = generator(key, number).gamma(1 / single, single, (single.size, draws[r]))
             masses = masses if sample.clusters is None else masses[sample.clusters[own] - units.start]
             masses *= self.shares[own, None]
-            found[r] = masses / masses.sum(axis=0)
+            found[r] = np.multiply(masses, 1 / masses.sum(axis=0), out=masses)
         return found
 
     @cached_property

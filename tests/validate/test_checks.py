@@ -44,7 +44,9 @@ def test_every_family_is_calibrated(family):
 
 @pytest.mark.parametrize("family", ["ordinal", "gaussian", "bernoulli"])
 def test_laplace_is_rejected_at_small_n(family):
-    assert not study.calibrate(spec_of(family, 10), engine="laplace", jobs=1).table.passed.all()
+    spec = spec_of(family, 10)
+    spec["methods"]["m"]["priors"]["b"] = "normal(0, 2.5)"  # tight normal priors would make the posterior normal
+    assert not study.calibrate(spec, engine="laplace", jobs=1).table.passed.all()
 
 
 def test_a_wrong_prior_is_rejected():
