@@ -163,7 +163,7 @@ def beta(u: Array, a: Value, b: Value) -> Array:
     else:
         a, b, upper = np.broadcast_to(a, u.shape), np.broadcast_to(b, u.shape), u > 0.5
         first, second = np.where(upper, b, a), np.where(upper, a, b)
-        y = _lower_logits(np.minimum(u, 1 - u), first.clip(_LEAST, _MOST), second.clip(_LEAST, _MOST))
+        y = _lower_logits(np.minimum(u, 1 - u), np.clip(first, _LEAST, _MOST), np.clip(second, _LEAST, _MOST))
         x = 1 / (1 + np.exp(np.where(upper, y, -y)))
         rows = np.flatnonzero(np.isnan(x) | (np.minimum(a, b) < _LEAST) | (np.maximum(a, b) > _MOST))
         if rows.size:
