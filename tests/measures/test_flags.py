@@ -29,7 +29,7 @@ def test_flags_are_holms_on_t_tests_and_exact_binomial_tests():
 
 def test_many_sound_cells_rarely_raise_a_flag():
     rng = np.random.default_rng(1)
-    alarms = [flags({"x": measure(normal_estimates([0] * 50, rng))})["x"].to_array().any() for _ in range(60)]
+    alarms = [flags({"x": measure(normal_estimates([0] * 50, rng))})["x"].to_dataarray().any() for _ in range(60)]
     assert sum(alarms) <= stats.binom.ppf(0.999, 60, 0.05)
 
 

@@ -89,10 +89,10 @@ def test_not_run_is_no_failure_and_a_missing_limit_is_no_miss():
 
 def test_what_cannot_be_known_is_nan():
     summary = measure(cell(estimate=[1, 2, 3]))
-    assert summary[["relative_bias", "coverage", "coverage_best", "model_se", "power"]].isnull().to_array().all()
+    assert summary[["relative_bias", "coverage", "coverage_best", "model_se", "power"]].isnull().to_dataarray().all()
     assert np.isnan(measure(cell(estimate=[1])).bias_mcse)
     failed = measure(cell([2, 2], estimate=[1, 1], lower=[0, 0], upper=[2, 2]))
-    assert failed[["bias", "coverage", "median_bias", "empirical_se"]].isnull().to_array().all()
+    assert failed[["bias", "coverage", "median_bias", "empirical_se"]].isnull().to_dataarray().all()
     assert (failed.coverage_worst, failed.coverage_best) == (0, 1)
     assert not measure(two_methods(2, 0)).n_ok.any()
 

@@ -35,12 +35,13 @@ def thermal_report(thermal):
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
-    """One cell, a first method that always fails, and markup wherever text may stand."""
+    """One cell, a factor called p, a first method that always fails, and markup wherever text may stand."""
     spec = {
         "title": HOSTILE,
         "aims": HOSTILE,
-        "variables": {"X": "bernoulli(0.4)", "Y": "X + normal(0, 1)"},
-        "grid": {"n": [40]},
+        "parameters": {"p": 0.5},
+        "variables": {"X": "bernoulli(p)", "Y": "X + normal(0, 1)"},
+        "grid": {"n": [40], "p": [0.4]},
         "methods": {
             "broken": {"function": broken},
             "plain": {"formula": "Y ~ X", "engine": "mle"},
