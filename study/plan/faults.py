@@ -29,6 +29,7 @@ class _Findings:
 
     def __init__(self, doubtful: set[str]) -> None:
         self.doubtful, self.cells = doubtful, dict[Problem, list[Cell]]()
+        self.tried: set[int] = set()  # the cells whose trial rows are sound, and rest on no stand-in
 
     @contextmanager
     def at(self, place: str, cell: Cell) -> Iterator[Problems]:
@@ -137,7 +138,10 @@ def _check_process(setting: Setting, findings: _Findings) -> bool:
         sampler = setting.sampler
     if sampler is not None:
         with findings.at("", cell):
-            raise InputError(list(_trial_faults(setting, stand_ins.made_up(process, spec, findings.doubtful))))
+            made_up = stand_ins.made_up(process, spec, findings.doubtful)
+            if faults := list(_trial_faults(setting, made_up)):
+                raise InputError(faults)
+            findings.tried.update([] if made_up else [cell.index])
     return True
 
 
@@ -177,6 +181,8 @@ def _check_answers(setting: Setting, first: Setting, findings: _Findings, is_who
             obstacles[name] = {estimand: setting.obstacle(name, estimand) for estimand in setting.estimands}
     with findings.at("", setting.cell) as problems:
         pairing.check_estimands(setting, first, obstacles, problems)
+        if setting.cell.index in findings.tried:
+            pairing.check_design_weights(setting, obstacles, problems)
         pairing.check_listed(setting, first, obstacles, problems)
         if is_whole and len(obstacles) == len(methods):
             pairing.check_unpaired(setting, obstacles, problems)

@@ -65,6 +65,10 @@ def check_grid(spec: Spec, problems: Problems) -> None:
         for _, given in levels(dim, factor):
             with problems.at(places(spec)["n"] if "n" in given else ""):
                 sample_size(given.get("n", 1))
+    if "selection" in spec.grid:
+        problems.add(
+            "grid.selection", "every scheme is crossed with the grid already. Define each as [selection.NAME]."
+        )
     if "n" in spec.parameters:
         problems.add("parameters.n", "n is the sample size, and belongs under [grid], as in n = [100, 1000].")
     elif "n" not in setters:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from study.errors import Problems
+from study.plan.formula import FormulaMethod
 from study.plan.setting import Setting
 
 # For each sound method and each sound estimand, why the one cannot answer the other, if it cannot.
@@ -37,6 +38,17 @@ def check_listed(setting: Setting, first: Setting, obstacles: Obstacles, problem
         for name in listed or (first.answers(method) if first.has_bound(method) else ()):
             if why := found.get(name):
                 problems.add(f"methods.{method}" + ".estimands" * bool(listed), f"it cannot answer {name}: {why}")
+
+
+def check_design_weights(setting: Setting, obstacles: Obstacles, problems: Problems) -> None:
+    for name in obstacles:
+        method = setting.method(name)
+        if isinstance(method, FormulaMethod) and method.model.weights == "design" and setting.sampler.leaves_out:
+            problems.add(
+                f"methods.{name}.weights",
+                f"under {setting.cell.selection} a part of the population has no chance of being sampled, so no weights "
+                "can stand for it. Keep every weight and share above 0, or give the weights as an expression.",
+            )
 
 
 def check_unpaired(setting: Setting, obstacles: Obstacles, problems: Problems) -> None:

@@ -76,7 +76,7 @@ def check_grid_is_used(inputs: Inputs, problems: Problems) -> None:
 
 
 def check_dimensions(spec: Spec, estimands: Mapping[str, Estimand], problems: Problems) -> None:
-    dims = {f"grid.{dim}": dim for dim in spec.grid if dim != "n"}
+    dims = {f"grid.{dim}": dim for dim in spec.grid if dim not in ("n", "selection")}
     for name, estimand in estimands.items():
         for dim in estimand.dims:
             if dim in spec.grid:

@@ -24,6 +24,7 @@ def one_cell(inputs: Inputs) -> Inputs:
     for dim, factor in spec.grid.items():
         for _, level in reversed(grid.levels(dim, factor)):
             given |= level
+    given.pop("selection", None)
     try:
         given["n"] = grid.sample_size(given["n"])
     except StudyError:

@@ -115,6 +115,8 @@ def test_a_fault_is_not_reported_again_as_its_consequences(change, place):
         ({"grid__xs": [[0, 1], [0, 2]], "estimands__m": {"mean": "Y", "at": {"X": "xs"}}}, "estimands.m", "differ"),
         ({"selection__s": {"weight": "0*X"}}, "selection.s.weight", "can never fill"),
         ({"selection__s": {"by": "X"}}, "selection.s", "both by and shares"),
+        ({"selection__s": {"weight": "Y > 0"}, "methods__ols__weights": "design"}, "methods.ols.weights", "no chance"),
+        ({"grid__selection": ["random"]}, "grid.selection", "[selection.NAME]"),
         ({"labels__slpe": "Slope"}, "labels.slpe", "Did you mean 'slope'?"),
         ({"precision__power": 0.01}, "precision.power", "null"),
         ({"population__replace": True}, "population", "with a file"),
