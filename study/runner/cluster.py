@@ -9,7 +9,9 @@ import multiprocessing
 import secrets
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from study import __version__
@@ -47,8 +49,8 @@ class ClusterCrew:
     def size(self) -> int:
         """Workers may come and go during a run."""
         if time.monotonic() - self._counted > _COUNT_SECONDS:
-            self._check_connection()
-            threads = self._client.scheduler_info(n_workers=0)["total_threads"]
+            with self._connected():
+                threads = self._client.scheduler_info(n_workers=0)["total_threads"]
             if not threads and self._threads:
                 _log.warning(f"Waiting for workers to join the scheduler at {self._address}.")
             self._threads, self._counted = threads, time.monotonic()
@@ -64,20 +66,21 @@ class ClusterCrew:
 
     def give(self, task: Task) -> None:
         job = _Job(self._run, self._plan.key, task, self._timeout)
-        future = self._client.submit(job, self._plan, key=f"study-{secrets.token_hex(8)}")
+        with self._connected():
+            future = self._client.submit(job, self._plan, key=f"study-{secrets.token_hex(8)}")
         future.add_done_callback(lambda _: self._some_ended.set())
         self._futures[future] = task
 
     def collect(self) -> list[tuple[Task, Done | Lost]]:
-        self._check_connection()
         self._some_ended.wait(PATIENCE)
         self._some_ended.clear()
         ended = [future for future in self._futures if future.done()]
-        return [(self._futures.pop(future), self._outcome(future)) for future in ended]
+        with self._connected():
+            return [(self._futures.pop(future), self._outcome(future)) for future in ended]
 
     def _outcome(self, future: Any) -> Done | Lost:
         if future.cancelled():
-            raise self._disconnected()
+            raise CancelledError
         error = future.exception()
         if isinstance(error, self._dask.KilledWorker):
             return Lost(DIED)
@@ -88,19 +91,26 @@ class ClusterCrew:
             ) from error
         return future.result()
 
-    def _check_connection(self) -> None:
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        gone = StudyError(f"The scheduler at {self._address} has gone. What was computed is kept: run again to go on.")
         if self._client.status != "running":
-            raise self._disconnected()
-
-    def _disconnected(self) -> StudyError:
-        return StudyError(f"The scheduler at {self._address} has gone. What was computed is kept: run again to go on.")
+            raise gone
+        try:
+            yield
+        except (OSError, CancelledError, self._dask.client.ClosedClientError) as error:
+            raise gone from error
 
     def close(self) -> None:
-        with suppress(OSError, RuntimeError):
-            if self._client.status == "running":
-                self._client.cancel(list(self._futures))
-                self._client.run(_dismiss, self._run, on_error="ignore")
-        self._client.close()
+        with suppress(StudyError, RuntimeError), self._connected():
+            self._client.cancel(list(self._futures))
+            self._client.run(_dismiss, self._run, on_error="ignore")
+        dask_log = logging.getLogger("distributed.client")
+        dask_log.disabled = True  # or a client that is trying to reconnect prints a traceback as it closes
+        try:
+            self._client.close()
+        finally:
+            dask_log.disabled = False
 
 
 # What follows runs on the cluster.
