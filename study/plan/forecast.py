@@ -29,6 +29,7 @@ _DESCRIBED_ROWS = 200_000
 _TIMED_CELLS = 12
 _TIMING = 0.03  # seconds that are enough to time
 _TIMING_ALL = 5  # seconds, after which only a much larger n is still timed
+_RECORD_BYTES = 90  # of a fit's status, texts and blank diagnostics, as measured on the shipped experiments
 _FEW, _MANY = 3, 30  # replicates
 
 
@@ -183,7 +184,7 @@ def estimate_cost(plan: Plan) -> Cost:
     values = sum(_values(answers) for answers in rounds[-1][1].values()) * len(plan.cells)
     return Cost(
         sum(map(seconds, plan.cells)) * plan.spec.replications,
-        16 * values * plan.spec.replications,
+        (16 * values + _RECORD_BYTES * len(plan.cells) * len(plan.methods)) * plan.spec.replications,
         fits,
         failures,
         tracebacks,
