@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from study.api.fitting.request import Request, bind, plain
+from study.api.fitting.request import Request, bind, by_category, plain
 from study.api.fitting.result import Fit
 from study.api.fitting.storage import read_fit, reusable
 from study.data.frames import as_frame
@@ -69,7 +69,7 @@ def fit(
         "priors": priors,
         "center_priors": center_priors,
         "recorded": recorded,
-        "margins": margins,
+        "margins": {k: by_category(v) for k, v in margins.items()} if isinstance(margins, Mapping) else margins,
         "parameters": parameters,
         "engine": engine,
         "draws": draws,

@@ -81,6 +81,8 @@ def read_table(
         columns = [pc.if_else(pc.is_in(c, pa.array([*MISSING, *missing])), None, c) for c in columns]
         frame, usual = _typed(names, columns, decimal, usual=None if separator in (";", "\t") else ".")
         frame.index = pd.Index(numbers)
+        if codes := _codes(missing):  # -99 may be written -99.0
+            frame = frame.mask(frame.isin(codes) & (frame.dtypes.map(lambda kind: kind.kind) != "b").to_numpy())
     _refuse_totals(frame, path)
     frame.attrs = {"source": path.name, "decimal": decimal, "usual": usual}
     return frame
@@ -244,11 +246,14 @@ def _typed(
     return pd.DataFrame(dict(enumerate(map(typed, numerals)))).set_axis(names, axis=1), usual
 
 
+def _codes(missing: Sequence[str]) -> list[float]:
+    return pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").dropna().tolist()
+
+
 def _tidy_typed(frame: pd.DataFrame, missing: Sequence[str]) -> pd.DataFrame:
     frame = frame.reset_index(drop=all(name is None or name in frame for name in frame.index.names))
-    codes = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").dropna().tolist()
     if missing:
-        frame = frame.mask(frame.isin([*missing, *codes]))
+        frame = frame.mask(frame.isin([*missing, *_codes(missing)]))
         for name in frame.select_dtypes("category"):
             frame[name] = frame[name].cat.remove_categories([c for c in frame[name].cat.categories if c in missing])
     return frame.rename(columns=clean_name).set_axis(np.arange(1, len(frame) + 1))

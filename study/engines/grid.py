@@ -10,6 +10,7 @@ from study.engines.opening import Opening
 from study.engines.settings import Settings
 from study.engines.target import Target
 from study.models.rows import Floats
+from study.models.sample import Sample
 from study.posterior.summary import GROUPS
 
 _ATTEMPTS = ((1, 4.0), (4, 8.0), (16, 14.0))  # multiples of the points, and the reach: sinh(4) is 27 SDs
@@ -27,7 +28,7 @@ def _lattice(d: int, growth: int) -> Floats:
 def sample_grid(target: Target, r: int, opening: Opening, settings: Settings) -> Answer:
     """The grid is stretched by sinh about the mode. It must leave no mass at its edge, and its parts must agree."""
     proposal, record = opening.proposal, {}
-    for growth, reach in _ATTEMPTS if target.sample.likelihood.is_exact else ():
+    for growth, reach in _ATTEMPTS:
         square = _lattice(proposal.centre.size, growth)
         u = proposal.centre[:, None] + proposal.root @ np.sinh(reach * square)
         log_weights = np.log(np.cosh(reach * square)).sum(axis=0)
@@ -40,15 +41,19 @@ def sample_grid(target: Target, r: int, opening: Opening, settings: Settings) ->
     return Answer("grid", record=record, reason="no grid held the whole posterior finely enough; use engine = 'auto'")
 
 
-def weigh_values(target: Target, r: int, values: Mapping[str, Sequence[float]]) -> Answer:
-    """The posterior among listed values, each with a prior chance in proportion to the prior's density there."""
-    sample, names = target.sample, target.model.names
+def listed_points(sample: Sample, r: int, values: Mapping[str, Sequence[float]]) -> tuple[Floats, Floats, Floats]:
+    """Every combination (d, N) of the listed values, the same on the centred scale, and their log prior densities."""
+    names = sample.model.names
     draws = np.array(np.meshgrid(*(values[name] for name in names), indexing="ij"), np.float64).reshape(len(names), -1)
-    theta, log_priors = (
-        target.model.parameters.uncentre(draws.copy(), -sample.means[r : r + 1]),
-        np.zeros(draws.shape[1]),
-    )
+    theta = sample.model.parameters.uncentre(draws.copy(), -sample.means[r : r + 1])
+    log_priors = np.zeros(draws.shape[1])
     sample.priors.add_log_density(r, theta, log_priors)
+    return draws, theta, log_priors
+
+
+def weigh_values(sample: Sample, r: int, values: Mapping[str, Sequence[float]]) -> Answer:
+    """The posterior among listed values, each with a prior chance in proportion to the prior's density there."""
+    draws, theta, log_priors = listed_points(sample, r, values)
     weights, ess, _ = normalise(log_priors, sample.likelihood.at(r, theta))
     if not ess >= 1 - 1e-9:
         return Answer("grid", reason="none of the listed values is possible under these data and priors")

@@ -4,18 +4,18 @@ import numpy as np
 
 from study.engines.fits import STEP, Fits, blank_records
 from study.engines.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes
-from study.engines.sandwich import score_variance
+from study.engines.sandwich import leverages, score_variance
 from study.engines.settings import Settings
 from study.engines.target import Target
-from study.jit import kernel
 from study.models.design import level_name
-from study.models.rows import Floats, Integers, X
+from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 
 _TOLERANCE = 1e-13
 # Where the maximum lies at infinity, Newton's steps stay long while their gain vanishes. At a true maximum the last
 # step is under 1e-6 standard errors. This is its greatest length, in the standard errors of the starting point.
 _RUNAWAY = 1e-3
+_LARGE_SD = 5.0  # between groups, on a link's scale; beyond it the quadrature may be too coarse to converge
 
 
 def _obstacles(sample: Sample) -> dict[int, str]:
@@ -33,6 +33,13 @@ def _obstacles(sample: Sample) -> dict[int, str]:
     if model.family == "gaussian":
         for r in np.flatnonzero(sample.n_used <= model.parameters.slopes.stop).tolist():
             found[r] = "there are no more rows than coefficients, so sigma has no estimate"
+    if model.groups:
+        label, counts = model.groups[0].label, np.diff(sample.cluster_starts)
+        for r in np.flatnonzero(counts == 1).tolist():
+            found[r] = f"all rows have the same {label}, so sd[{label}] has no estimate; drop the group term"
+        if model.family in ("gaussian", "bernoulli", "ordinal"):
+            for r in np.flatnonzero(counts == sample.n_used).tolist():
+                found[r] = f"each {label} has one row, so sd[{label}] cannot be told from noise; drop the group term"
     return found | sample.faults
 
 
@@ -46,21 +53,11 @@ def _failure(target: Target, modes: Modes, r: int) -> str:
         return "the likelihood has no maximum: the model fits the outcome exactly, or its mean runs to a bound"
     if model.link == "identity" or (model.link == "log" and model.family in ("bernoulli", "binomial")):
         return "the estimate lies on the edge of the mean's range, where it has no errors; use a Bayesian engine"
+    if model.groups and abs(target.latest[0][r, -1]) > _LARGE_SD:
+        return (
+            f"outcomes hardly vary within groups, so {model.names[-1]} is too large to estimate; use a Bayesian engine"
+        )
     return "separation: some outcomes are predicted perfectly, so an estimate is infinite; use a Bayesian engine"
-
-
-@kernel
-def _leverages(rows: Floats, starts: Integers, which: Integers, inverses: Floats, slope: int) -> Floats:
-    """xᵀ A x for each row, where A is (XᵀWX)⁻¹ and x starts with a 1 if `slope` is 1."""
-    out, x = np.zeros(rows.shape[1]), np.ones(slope + rows.shape[0] - X)
-    for m in range(which.size):
-        for i in range(starts[which[m]], starts[which[m] + 1]):
-            for j in range(slope, x.size):
-                x[j] = rows[X + j - slope, i]
-            for j in range(x.size):
-                for k in range(x.size):
-                    out[i] += x[j] * inverses[m, j, k] * x[k]
-    return out
 
 
 def _invert(hessians: Floats) -> Floats:
@@ -80,7 +77,7 @@ def _errors(sample: Sample, which: Integers, theta: Floats, hessians: Floats, se
         factors = None
         if classical and model.link == "identity" and sample.clusters is None:
             inverses = covariance / theta[:, k, None, None] ** 2
-            leverage = _leverages(sample.rows, sample.table.starts, which, inverses, model.parameters.slopes.start)
+            leverage = leverages(sample.rows, sample.table.starts, which, inverses, model.parameters.slopes.start)
             leverage *= 1 if sample.weights is None else sample.weights
             factors = 1 / np.where(leverage < 1 - 1e-9, 1 - leverage, np.nan)
         variance, units = score_variance(sample, which, theta, factors)
@@ -115,7 +112,8 @@ def maximise(sample: Sample, settings: Settings) -> Fits:
     covariance, df[which] = _errors(sample, which, theta, target.latest[3][which], settings.se)
     se = np.sqrt(np.einsum("rjj->rj", covariance))
     sound = np.isfinite(se).all(axis=1) & (df[which] > 0)
-    reason = "robust errors are undefined: one row or cluster alone fixes a coefficient; use se = 'model'"
+    reason = "robust errors are undefined: one row or cluster alone fixes a coefficient; "
+    reason += "merge rare categories" if sample.model.is_weighted else "use se = 'model'"
     reasons |= dict.fromkeys(which[~sound].tolist(), reason)
     ok[which[~sound]], df[which[~sound]] = False, np.inf
 

@@ -9,7 +9,8 @@ from study.engines.newton import CONVERGED, find_modes
 from study.engines.space import constrain, constrain_each, pull_back
 from study.engines.target import Target
 from study.jit import kernel
-from study.models.rows import Floats, Integers, dot
+from study.models.likelihood import RowLikelihood
+from study.models.rows import WEIGHT, Floats, Integers, X, dot
 from study.models.sample import Sample, cluster_codes
 
 
@@ -25,6 +26,20 @@ def _outer_sums(scores: Floats, factors: Floats, starts: Integers, which: Intege
                 scaled[i] = score[i] * own[i]
             for k in range(j + 1):
                 out[m, j, k] = out[m, k, j] = dot(scaled, scores[k, first:])
+    return out
+
+
+@kernel
+def leverages(rows: Floats, starts: Integers, which: Integers, inverses: Floats, slope: int) -> Floats:
+    """xᵀ A x for each row, where A is (XᵀWX)⁻¹ and x starts with a 1 if `slope` is 1."""
+    out, x = np.zeros(rows.shape[1]), np.ones(slope + rows.shape[0] - X)
+    for m in range(which.size):
+        for i in range(starts[which[m]], starts[which[m] + 1]):
+            for j in range(slope, x.size):
+                x[j] = rows[X + j - slope, i]
+            for j in range(x.size):
+                for k in range(x.size):
+                    out[i] += x[j] * inverses[m, j, k] * x[k]
     return out
 
 
@@ -48,6 +63,26 @@ def score_variance(
     return _outer_sums(sums, np.ones(sums.shape[1]), starts, which), np.diff(starts)[which].astype(np.float64)
 
 
+def _absorbed_variance(sample: Sample, which: Integers, theta: Floats) -> Floats:
+    """What fitting takes from the scores' variance (M, d, d): Σ h w² I over the rows, by the model's information I.
+
+    A row of leverage h draws the fit towards itself, so its score shows only 1 - h of its variance. The only row of
+    a category shows none, and its coefficient would seem certain.
+    """
+    likelihood, rows, starts = sample.likelihood, sample.rows.copy(), sample.table.starts
+    assert isinstance(likelihood, RowLikelihood)
+    assert sample.weights is not None
+    fit, constant, weights = sample.regression, int(sample.model.design.has_intercept), sample.sorted(sample.weights)
+    if not sample.model.center_priors:
+        rows[X:] -= fit.column_means[sample.table.owners()].T
+    inverses = np.pad(fit.inverse[which], ((0, 0), (constant, 0), (constant, 0)))
+    inverses[:, :constant, :constant] = 1.0
+    own = leverages(rows, starts, which, inverses / sample.n_used[which, None, None], constant)
+    rows[X:] = sample.rows[X:]
+    rows[WEIGHT] *= own * weights**2
+    return -replace(likelihood, rows=rows).derivatives(which, theta)[2]
+
+
 def widen(sample: Sample, answers: list[Answer]) -> list[Answer]:
     """Give the draws of each weighted likelihood the covariance H⁻¹ (J + P) H⁻¹ in place of H⁻¹.
 
@@ -67,6 +102,7 @@ def widen(sample: Sample, answers: list[Answer]) -> list[Answer]:
     between, theta, _ = constrain_each(u, target.space, anchors)
     variance, units = score_variance(sample, which, theta)
     excess = variance * (units / np.maximum(units - 1, 1))[:, None, None] + target.latest[3][which]
+    excess += _absorbed_variance(sample, which, theta)
     pull_back(u, between, target.space, anchors, 0.0, np.zeros_like(u), excess)
     answers = list(answers)
     for m, r in enumerate(which.tolist()):

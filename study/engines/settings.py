@@ -42,6 +42,8 @@ def check_settings(model: Model, settings: Settings) -> None:
         problems.add(
             "engine", f"{engine} takes one random intercept at most. Slopes and several groups need engine = 'pymc'."
         )
+    elif engine == "grid" and model.groups:
+        problems.add("engine", "grid takes no group terms. Use engine = 'auto'.")
     elif engine == "grid" and d > 2:
         problems.add("engine", f"grid takes one or two parameters, and this model has {d}. Use engine = 'auto'.")
     most = min(limits.RUN_DRAWS, limits.FIT_VALUES // (4 * d))

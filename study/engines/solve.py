@@ -19,6 +19,10 @@ from study.models.sample import Sample
 from study.streams import stream_key
 
 _IMPOSSIBLE = "no starting values make these data possible; check the priors' bounds and the link"
+_IMPROPER = (
+    "the model fits the outcome exactly, so sigma has no posterior; check that the outcome varies (within groups, "
+    "if there are any) and that no predictor is made from it"
+)
 
 Answers = Iterator[tuple[int, Answer]]
 
@@ -40,6 +44,9 @@ def _auto(sample: Sample, which: Integers, settings: Settings, key: int, numbers
         return
     target = Target(sample, walls=True)
     for r, opening in open_ladder(target, which).items():
+        if not opening.is_easy and sample.is_improper(r):
+            yield r, Answer("auto", reason=_IMPROPER)
+            continue
         answer = sample_importance(target, r, opening, settings, key, numbers[r])
         if answer.draws is None and sample.model.groups:  # NUTS samples the intercepts, so needs no quadrature
             answer = _pymc_answer(sample, r, settings, key, numbers[r])
@@ -66,9 +73,9 @@ def _laplace(sample: Sample, which: Integers, settings: Settings, key: int, numb
 
 
 def _grid(sample: Sample, which: Integers, settings: Settings, key: int, numbers: list[int]) -> Answers:
-    target = Target(sample, walls=True)
     if settings.values is not None:
-        return ((r, weigh_values(target, r, settings.values)) for r in which.tolist())
+        return ((r, weigh_values(sample, r, settings.values)) for r in which.tolist())
+    target = Target(sample, walls=True)
     return ((r, sample_grid(target, r, opening, settings)) for r, opening in open_ladder(target, which).items())
 
 

@@ -8,7 +8,7 @@ from study.engines.space import Space, constrain, constrain_each, make_space, pu
 from study.jit import kernel
 from study.models.likelihood import Derivatives
 from study.models.links import LINKS
-from study.models.rows import OFFSET, Floats, Integers
+from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 from study.models.scales import starting_points
 
@@ -71,9 +71,8 @@ class Target:
                 LINKS[self.model.link].apply(self._shares),
                 0.7,
             )
-            if self.model.formula.terms.offsets:
-                totals = np.bincount(sample.table.owners(), sample.rows[OFFSET], sample.replicates)
-                starts[0][:, parameters.cuts] += (totals / np.maximum(np.diff(sample.table.starts), 1))[:, None]
+            if self.model.design.has_offset:
+                starts[0][:, parameters.cuts] += sample.regression.offset[:, None]
         if self.power:
             starts.append(self.prior_centre(starts[0]))
         return starts

@@ -101,18 +101,18 @@ def _structure(products: tuple[tuple[int, ...], ...], sizes: tuple[int, ...], in
 
 
 class Design:
-    """The columns that terms stand for, without the intercept: `names`, and the `variables` that they read."""
+    """The columns that terms stand for, without the intercept: `names`, and the `variables` that they read.
+
+    Without an intercept, the columns `cells` stand in for one: those of the first categorical term, if there is any.
+    """
 
     def __init__(self, terms: Terms, context: Context) -> None:
-        self.has_intercept, self._offsets, self._context, self._factors = (
-            terms.intercept,
-            terms.offsets,
-            context,
-            terms.factors,
-        )
+        self.has_intercept, self.has_offset = terms.intercept, bool(terms.offsets)
+        self._offsets, self._context, self._factors = terms.offsets, context, terms.factors
         self._levels = [self._levels_of(factor) for factor in self._factors]
-        place = {factor.label: f for f, factor in enumerate(self._factors)}
-        products = tuple(tuple(place[factor.label] for factor in product) for product in terms.products)
+        codings = [(factor.label, levels) for factor, levels in zip(self._factors, self._levels, strict=True)]
+        place = {factor.key: codings.index(own) for factor, own in zip(self._factors, codings, strict=True)}
+        products = tuple(dict.fromkeys(tuple(place[factor.key] for factor in product) for product in terms.products))
         sizes = tuple(len(levels or ()) for levels in self._levels)
         if sum(math.prod(max(sizes[f] - 1, 1) for f in product) for product in products) > limits.MODEL_PARAMETERS:
             raise StudyError(
@@ -121,6 +121,9 @@ class Design:
             )
         self._columns = _structure(products, sizes, terms.intercept)
         self.names = [":".join(self._name(*part) for part in column) for column in self._columns]
+        owners = [[f for f, _ in column] for column in self._columns]
+        first = next((own for own in owners if all(sizes[f] for f in own)), None)
+        self.cells = [] if terms.intercept else [j for j, own in enumerate(owners) if own == first]
         read = {name for factor in (*self._factors, *self._offsets) for name in factor.names}
         self.variables = [name for name in context.variables if name in read]
         self.is_standardised = any(factor.steps for factor in (*self._factors, *self._offsets))

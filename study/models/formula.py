@@ -14,6 +14,11 @@ from study.expressions.parse import Expression, parse
 _QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
 _STANDARDISED = re.compile(r"(?<![\w.])(center|scale|I)\s*\(")
 _NAME = re.compile(r"\s*(?:`([^`]+)`|([^\W\d][\w.]*))\s*")
+_FROM_R = {
+    **dict.fromkeys(("factor", "as.factor"), "For a number as categories write C(x)."),
+    **dict.fromkeys(("poly", "s", "bs", "ns"), "For a curve write powers, as in x + I(x**2)."),
+    "cbind": "Put the successes before the ~, and give trials as an option.",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,11 @@ class Factor:
     as_categories: bool = False
 
     @property
+    def key(self) -> tuple[str, bool]:
+        """A variable may stand in one formula both as a number and, in C(), as categories."""
+        return self.label, self.as_categories
+
+    @property
     def names(self) -> frozenset[str]:
         if self.expression is None:
             return frozenset([self.label])
@@ -52,7 +62,7 @@ class Terms:
 
     @property
     def factors(self) -> list[Factor]:
-        return list({factor.label: factor for product in self.products for factor in product}.values())
+        return list({factor.key: factor for product in self.products for factor in product}.values())
 
 
 @dataclass(frozen=True)
@@ -156,6 +166,8 @@ def _factor(factor: Any, text: str) -> Factor:
         return Factor(source)
     if kind == "literal":
         _refuse(f"{source} cannot be a term. For arithmetic write I(...), as in I(2*x).", text)
+    if advice := _FROM_R.get(source.partition("(")[0]):
+        _refuse(f"formulas have no {source.partition('(')[0]}(). {advice}", source)
     if (inner := _argument(source, "C")) is None:
         return _expression_factor(source)
     if (name := _plain_name(inner)) is None:

@@ -79,13 +79,17 @@ def _add_quadratic(out: Floats, draws: Floats, centre: Floats, known: Derivative
 
 @dataclass(frozen=True)
 class RowLikelihood:
-    """Independent rows, with a segment for each replicate. `is_logistic` allows `study.models.logistic`."""
+    """Independent rows, with a segment for each replicate. `is_logistic` allows `study.models.logistic`.
+
+    With `has_walls` the link lets a mean leave its range, and any one row may rule a draw out, so none can be skipped.
+    """
 
     sums: Sums
     rows: Floats
     bounds: Integers
     layout: Layout
     is_logistic: bool = False
+    has_walls: bool = False
     is_exact: bool = True
 
     def derivatives(self, which: Integers, theta: Floats, rough: bool = False) -> Derivatives:
@@ -116,7 +120,7 @@ class RowLikelihood:
         n, p = int(edges[-1] - edges[0]), self.rows.shape[0] - X
         quick = self.is_logistic and -known[0][0] < _SINGLE_PRECISION
         size = max(3 * edges.size, int((2.5 if quick else 1.0) * (p + 1) ** 2.5 * draws / n))
-        while size < 0.6 * n:
+        while size < 0.6 * n and not self.has_walls:
             few = RowLikelihood(self.sums, *thin(self.rows, edges, size, key, number), self.layout, quick)
             yield partial(few._corrected, centre, known, few.derivatives(_FIRST, centre[None]))
             size *= 3

@@ -234,7 +234,9 @@ def define_model(
             found["parameters"] = Parameters(found["design"], cut_count, FAMILIES[family].auxiliary, groups)
     if named := found.get("parameters"):
         with problems.at("priors"):
-            found["priors"] = define_priors(priors or {}, named, context.parameters, FAMILIES[family], found["link"])
+            found["priors"] = define_priors(
+                priors or {}, named, context.parameters, FAMILIES[family], found["link"], center_priors
+            )
         with problems.at("recorded"):
             found["recorded"] = (
                 None if recorded is None else _recorded(recorded, family, max(cut_count + 1, 2), context)

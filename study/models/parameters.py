@@ -48,7 +48,7 @@ class Parameters:
             [name for group in groups for name in group.sd_names],
             [name for group in groups for name in group.correlation_names],
         ]
-        self.names = [name for part in parts for name in part]
+        self.design, self.names = design, [name for part in parts for name in part]
         ends = [0, *itertools.accumulate(map(len, parts))]
         self.intercept, self.slopes, self.cuts, self.auxiliary, self.sds, self.correlations = map(slice, ends, ends[1:])
         self.locations = self.cuts if cut_count else self.intercept

@@ -9,15 +9,17 @@ import numpy as np
 from study.distributions.univariate import Univariate
 from study.errors import Problems, StudyError, suggest
 from study.expressions.priors import parse_prior
+from study.models.design import Design
 from study.models.families import Family
 from study.models.parameters import Parameters
 from study.models.rows import Floats
 
 SPREAD = 2.5  # a default's SD, in units of the outcome's spread
+CUT_SPREAD = 5.0
 
 _OTHER_NAMES = {"Intercept": "intercept", "cut": "cuts", "beta": "b"}
 _FIXED_DEFAULTS = {
-    "cuts": "normal(0, 5)",
+    "cuts": f"normal(0, {CUT_SPREAD})",
     "shape": "lognormal(1, 1.5)",
     "phi": "lognormal(2.5, 2)",
     "cor": "uniform(-1, 1)",
@@ -46,24 +48,32 @@ class Prior:
         return parse_prior(f"{self.distribution.name}({arguments})", {})
 
 
-def _default(key: str, family: Family, link: str, has_intercept: bool) -> tuple[str, str]:
-    """A default's text and its rule."""
-    direct = (
-        link == "identity" and family.name != "gaussian" and (key == "intercept" or (key == "b" and not has_intercept))
-    )
+def _is_mean(key: str, design: Design, centred: bool) -> bool:
+    """Whether, under the identity link, these parameters are themselves means of the outcome, so have its range."""
+    if key == "intercept":
+        return not design.has_offset and (centred or not design.names)
+    return key == "b" and not design.has_offset and len(design.cells) == len(design.names)
+
+
+def _default(key: str, family: Family, link: str, design: Design, centred: bool) -> tuple[str, str]:
+    """A default's text and its rule, which `study.models.scales.scale_priors` carries out."""
+    if key == "cuts" and (design.has_offset or (design.names and not centred)):
+        return "normal(0, 1)", f"normal(0, {CUT_SPREAD:g}), widened by the size of the linear predictor"
     if key in _FIXED_DEFAULTS:
         return _FIXED_DEFAULTS[key], ""
-    if direct:
-        return ("uniform(0, 1)", "") if family.is_rate else ("exponential(1)", f"exponential(1 / ({SPREAD} mean(y)))")
-    unit = "sd(y)" if link == "identity" else "1"
+    if link == "identity" and family.name != "gaussian" and _is_mean(key, design, centred):
+        rule = f"exponential(1 / ({SPREAD} (mean(y) + 0.5)))"
+        return ("uniform(0, 1)", "") if family.is_rate else ("exponential(1)", rule)
     scale = f"{SPREAD} sd(y)" if link == "identity" else str(SPREAD)
     if key == "b":
         return "normal(0, 1)", f"normal(0, {scale} / sd(x given the other columns))"
-    if key == "intercept" and link in ("identity", "log"):
-        return "normal(0, 1)", f"normal({'mean(y)' if link == 'identity' else 'log(mean(y))'}, {scale})"
     if key == "intercept":
-        return "normal(0, 1)", f"normal(0, {scale})"
-    return "exponential(1)", "exponential(1 / sd(y))" if key == "sigma" or unit != "1" else "exponential(1)"
+        level = {"identity": "mean(y)", "log": "mean(log(y))"}.get(link, "0")
+        return (
+            "normal(0, 1)",
+            f"normal({level}, {scale}){'' if link == 'identity' else ', wider if mean(y) lies far out'}",
+        )
+    return "exponential(1)", "exponential(1 / sd(y))" if key == "sigma" or link == "identity" else "exponential(1)"
 
 
 def _keys(parameters: Parameters) -> list[tuple[str, str]]:
@@ -86,7 +96,12 @@ def _given(text: Any, values: Mapping[str, Any], positive: bool, within: tuple[f
 
 
 def define_priors(
-    given: Mapping[str, Any], parameters: Parameters, values: Mapping[str, Any], family: Family, link: str
+    given: Mapping[str, Any],
+    parameters: Parameters,
+    values: Mapping[str, Any],
+    family: Family,
+    link: str,
+    centred: bool = True,
 ) -> tuple[Prior, ...]:
     """Priors in the parameters' order. One that reaches beyond its parameter's range is cut to it, as in brms."""
     keys, problems, priors = _keys(parameters), Problems(), []
@@ -96,7 +111,7 @@ def define_priors(
             near = _OTHER_NAMES.get(key, f"b[{key}]")
             hint = f"Did you mean {near!r}?" if near in known else suggest(str(key), known)
             problems.add(str(key), f"this model has no such parameter. {hint}")
-    alone = len(parameters.names[: parameters.slopes.stop]) == 1 and link == "identity" and family.name != "gaussian"
+    bounded = link == "identity" and family.name != "gaussian" and _is_mean("intercept", parameters.design, False)
     chosen = [own if own in given else kind for own, kind in keys]
     starts = [j for j, key in enumerate(chosen) if j == 0 or key != chosen[j - 1]]
     for start, stop in zip(starts, [*starts[1:], len(keys)], strict=True):
@@ -104,12 +119,12 @@ def define_priors(
         with problems.at(key):
             if key in given:
                 within = (
-                    (0.0, 1.0 if family.is_rate else np.inf) if alone and kind == "intercept" else (-np.inf, np.inf)
+                    (0.0, 1.0 if family.is_rate else np.inf) if bounded and kind == "intercept" else (-np.inf, np.inf)
                 )
                 prior = _given(given[key], values, start >= parameters.auxiliary.start, within)
                 priors.append(Prior(key, slice(start, stop), prior, False))
             else:
-                text, rule = _default(kind, family, link, parameters.intercept.stop > 0)
+                text, rule = _default(kind, family, link, parameters.design, centred)
                 priors.append(Prior(key, slice(start, stop), parse_prior(text, {}), True, rule))
     problems.raise_any()
     return tuple(priors)

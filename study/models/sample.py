@@ -13,6 +13,7 @@ from study.models.design import level_name
 from study.models.families import FAMILIES
 from study.models.intercepts import InterceptLikelihood
 from study.models.likelihood import Likelihood, RowLikelihood, family_sums
+from study.models.links import LINKS
 from study.models.model import Model
 from study.models.priors import ScaledPriors
 from study.models.rows import OFFSET, TRIALS, WEIGHT, Floats, Integers, X, Y, centre, gather, sort_into_strata
@@ -66,10 +67,12 @@ class Sample:
         model, slopes = self.model, self.model.parameters.slopes
         sums = family_sums(model.family, model.link, model.recorded is not None)
         recorded = np.eye(2) if model.recorded is None else model.recorded
+        walled = model.link == "identity" and model.family != "gaussian"
+        walled |= model.link == "log" and FAMILIES[model.family].is_rate
         layout = (slopes.start, *model.parameters.slots(len(model.groups)), recorded)
         logistic = (model.family, model.link) == ("ordinal", "logit") and model.recorded is None
         if not model.groups:
-            return RowLikelihood(sums, self.rows, self.bounds, layout, logistic)
+            return RowLikelihood(sums, self.rows, self.bounds, layout, logistic, walled)
         inner = RowLikelihood(sums, np.vstack([self.rows, np.ones(self.table.rows)]), self.bounds, layout, logistic)
         places = np.array([*range(slopes.stop), *range(slopes.stop + 1, len(model.names)), slopes.stop])
         return InterceptLikelihood(inner, self.cluster_starts, places)
@@ -93,6 +96,25 @@ class Sample:
             return np.diff(self.bounds).astype(np.float64)
         cells = self.table.owners() * count + self.rows[Y].astype(np.int64)
         return np.bincount(cells, self.rows[WEIGHT], self.replicates * count).astype(np.float64).reshape(-1, count)
+
+    def is_improper(self, r: int) -> bool:
+        """Whether a gaussian model leaves no residual though it has rows to spare, and lets sigma fall to 0."""
+        model, rows = self.model, self.rows[:, self.table.starts[r] : self.table.starts[r + 1]]
+        if model.family != "gaussian":
+            return False
+        prior = next(prior.distribution for prior in model.priors if prior.key == "sigma")
+        y = LINKS[model.link].apply(rows[Y]) - rows[OFFSET]
+        if prior.lower > 0 or prior.name in ("lognormal", "gamma", "weibull", "beta") or not np.isfinite(y).all():
+            return False
+        columns, absorbed = np.vstack([y, rows[X:], np.ones((int(model.design.has_intercept), y.size))]), 0
+        sizes = np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
+        if model.has_one_intercept_term and self.clusters is not None:
+            own = self.sorted(self.clusters)[self.table.starts[r] : self.table.starts[r + 1]] - self.cluster_starts[r]
+            columns -= np.array([np.bincount(own, column) / np.bincount(own) for column in columns])[:, own]
+            absorbed = own.max() + 1
+        columns, rounding = columns / sizes, 1e-14 * y.size**0.5
+        rank = np.linalg.matrix_rank(columns[1:], rounding) if len(columns) > 1 else 0
+        return bool(np.linalg.matrix_rank(columns, rounding) == rank and self.n_used[r] > rank + absorbed)
 
     def one(self, r: int) -> "Sample":
         return self if self.replicates == 1 else prepare(self.model, self.table.part(r, r + 1))
@@ -209,6 +231,15 @@ def cluster_codes(table: Table, names: tuple[str, ...]) -> Integers:
     return codes
 
 
+def _require_nesting(model: Model, table: Table, faults: _Faults) -> None:
+    """Clusters are independent only if no group's shared intercept reaches across two of them."""
+    group, own = model.groups[0], table.columns[model.cluster or ""]
+    codes = cluster_codes(table, group.by)
+    firsts = np.unique(codes, return_index=True)[1]
+    reason = f"se = 'cluster({model.cluster})' needs each {group.label} to lie within one {model.cluster}; one does not"
+    faults.require(table, own == own[firsts[codes]], lambda _: reason)
+
+
 def _arrange(model: Model, table: Table, y: NDArray, clusters: Integers | None) -> tuple[Integers | None, Integers]:
     """The order of the rows, and the bounds of their strata."""
     starts, order = table.starts, None
@@ -243,6 +274,8 @@ def _prepare(model: Model, table: Table, earlier: dict[int, str]) -> Sample:
     for label, column in zip([*model.design.names, "the offset"], [*columns, offset], strict=True):
         if column is not None:
             faults.require_finite(table, label, column)
+    if model.groups and model.cluster:
+        _require_nesting(model, table, faults)
     if faults.found:
         return _prepare(model, table.where(~np.isin(table.owners(), list(faults.found))), earlier | faults.found)
 

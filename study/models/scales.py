@@ -7,7 +7,7 @@ import numpy as np
 from study.models.families import FAMILIES
 from study.models.links import LINKS
 from study.models.model import Model
-from study.models.priors import SPREAD, ScaledPriors
+from study.models.priors import CUT_SPREAD, SPREAD, ScaledPriors
 from study.models.rows import OFFSET, TRIALS, Floats, Integers, X, Y, moments, sweep
 
 
@@ -17,7 +17,8 @@ class Regression:
 
     `level` and `spread` are that outcome's mean and SD (0 and the root mean square, without an intercept). `units`
     (R, p) is each column's SD given the others. `dependent` is the first column that the earlier ones determine, or
-    -1. `outcome_level` and `outcome_spread` are the mean and SD of the outcome itself.
+    -1. `outcome_level` and `outcome_spread` are the mean and SD of the outcome itself, and `offset` the offset's mean.
+    `inverse` (R, p, p) is that of the columns' second moments, with zeros for a dependent column.
     """
 
     slopes: Floats
@@ -29,6 +30,8 @@ class Regression:
     dependent: Integers
     outcome_level: Floats
     outcome_spread: Floats
+    offset: Floats
+    inverse: Floats
 
 
 def _or_else(values: Floats, other: Floats | float) -> Floats:
@@ -53,6 +56,7 @@ def regress(model: Model, rows: Floats, starts: Integers) -> Regression:
         own, squares = moments(rows[:X], rows[Y] / np.maximum(rows[TRIALS], 1), starts, True)
         outcome_level, outcome_spread = own[:, 0], np.sqrt(squares[:, 0, 0])
     residual = np.sqrt(np.maximum(products[:, p, p], 1e-16 * variances[:, p]))
+    offset = moments(rows[:X], rows[OFFSET], starts, True)[0][:, 0] if model.design.has_offset else np.zeros(level.size)
     return Regression(
         products[:, :p, p],
         means[:, :p],
@@ -63,7 +67,22 @@ def regress(model: Model, rows: Floats, starts: Integers) -> Regression:
         dependent,
         outcome_level,
         outcome_spread,
+        offset,
+        -products[:, :p, :p],
     )
+
+
+def _reach(model: Model, fit: Regression, location: Floats) -> Floats:
+    """The SD that puts the outcome's mean, on the link's scale and less the offset, two SDs from `location`.
+
+    It is below the usual SD unless events are very rare or there is an offset. A narrower prior would then count
+    for several events; this one counts for less than one.
+    """
+    if model.family in ("ordinal", "gaussian"):
+        return np.zeros(location.size)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        distance = np.abs(LINKS[model.link].apply(fit.outcome_level) - fit.offset - location)
+    return np.where(np.isfinite(distance), distance, np.abs(fit.offset + location)) / 2
 
 
 def scale_priors(model: Model, fit: Regression) -> ScaledPriors:
@@ -75,18 +94,22 @@ def scale_priors(model: Model, fit: Regression) -> ScaledPriors:
     parameters, count = model.parameters, fit.level.size
     locations, scales = np.zeros((2, count, len(model.names)))
     outcome = _or_else(fit.outcome_spread, _or_else(np.abs(fit.outcome_level), 1.0))
-    unit = _or_else(fit.spread, outcome) if model.link == "identity" else np.ones(count)
-    if model.link == "log" and not model.design.has_intercept:
-        unit = np.maximum(fit.spread, 1.0)
-    slopes = SPREAD * unit[:, None] / fit.units
+    linear, has_intercept = (model.family, model.link) == ("gaussian", "identity"), model.design.has_intercept
+    level = fit.level if model.link == "log" or linear else np.zeros(count)
+    unit = np.maximum(fit.spread, 1.0) if model.link == "log" and not has_intercept else np.ones(count)
+    if model.link == "identity" and has_intercept and not linear:
+        level, unit = fit.outcome_level - fit.offset, outcome
+    elif model.link == "identity":
+        unit = _or_else(fit.spread, outcome)
+    width = np.maximum(SPREAD * unit, _reach(model, fit, level))
+    slopes = (SPREAD * unit if has_intercept else width)[:, None] / fit.units
     scales[:, parameters.slopes], scales[:, parameters.sds] = slopes, unit[:, None]
-    scales[:, parameters.auxiliary] = outcome[:, None]
-    # An uncentred intercept also has to cancel the slopes at the columns' means.
-    scales[:, parameters.intercept] = np.sqrt((SPREAD * unit) ** 2 + ((slopes * fit.column_means) ** 2).sum(axis=1))[
-        :, None
-    ]
-    if model.link in ("identity", "log"):
-        locations[:, parameters.intercept] = fit.level[:, None]
+    scales[:, parameters.auxiliary] = (np.maximum(outcome, fit.residual) if linear else outcome)[:, None]
+    # Uncentred, an intercept or a threshold also has to cancel the slopes at the columns' means.
+    shift = ((slopes * fit.column_means) ** 2).sum(axis=1)
+    locations[:, parameters.intercept] = level[:, None]
+    scales[:, parameters.intercept] = np.sqrt(width**2 + shift)[:, None]
+    scales[:, parameters.cuts] = np.sqrt(CUT_SPREAD**2 + shift + fit.offset**2)[:, None]
     for prior in model.priors:
         if not prior.rule:
             locations[:, prior.span], scales[:, prior.span] = 0.0, 1.0
@@ -103,7 +126,9 @@ def starting_points(model: Model, fit: Regression) -> list[Floats]:
     fitted[:, parameters.slopes] = fit.slopes
     fitted[:, parameters.intercept] = (fit.level - (fit.slopes * fit.column_means).sum(axis=1))[:, None]
     flat[:, parameters.intercept] = fit.level[:, None]
-    if not model.design.has_intercept:
+    if model.design.cells:
+        flat[:, model.design.cells] = (0.9 * fit.outcome_level + 0.05)[:, None] if model.link == "identity" else -1.0
+    elif not model.design.has_intercept:
         flat[:, parameters.slopes] = 0.5 * fit.outcome_level[:, None] / max(len(model.design.names), 1)
     sigma = _or_else(fit.residual if model.link == "identity" else fit.outcome_spread, 1.0)
     for start in (fitted, flat):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from study.posterior.chains import diagnose
+from study.posterior.chains import diagnose, effective_size, rhat
 from study.posterior.summary import GROUPS, Floats, describe_block, highest_density
 
 _MAD_SCALE = 1.4826  # makes the MAD of a normal its SD
@@ -148,9 +148,9 @@ class Chains(Weighted):
         if x.min() == x.max():
             return dict.fromkeys(("ess", "ess_tail", "rhat"), math.nan)
         return {
-            "ess": self._statistic("ess", x, method="bulk"),
+            "ess": effective_size(x.reshape(self.count, -1)),
             "ess_tail": self._statistic("ess", x, method="tail", prob=_TAILS),
-            "rhat": self._statistic("rhat", x, method="rank"),
+            "rhat": rhat(x.reshape(self.count, -1)),
         }
 
     def autocorrelation(self, x: Floats) -> Floats:

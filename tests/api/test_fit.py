@@ -313,3 +313,27 @@ def test_bad_input_names_the_cause(formula, data, options, message):
 def test_bad_questions_name_the_cause(votes, use, message):
     with pytest.raises(StudyError, match=message):
         use(votes)
+
+
+@pytest.mark.parametrize("levels", [("a", "b"), (False, True), (0.0, 1.0)])
+def test_margins_go_by_their_labels_in_any_order(levels):
+    rows = pd.DataFrame({"g": np.repeat(levels, 4), "y": [-1, 1, -2, 2, 9, 11, 8, 12]})
+    shares = pd.Series([levels[1]] * 9 + [levels[0]]).value_counts()
+    for given in (shares, shares.to_dict()):
+        assert study.fit("y ~ 1", rows, engine="mle", margins={"g": given}).summary().estimate.iloc[0] == pytest.approx(
+            9
+        )
+
+
+def test_a_default_prior_that_shapes_a_slope_is_pointed_out():
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 200))
+    rows = {"x": np.r_[1e6, x[1:]], "z": z, "y": np.r_[1, (x + noise > 0)[1:]]}
+    assert "shapes the answer for x:" in str(study.fit("y ~ x + z", rows, family="bernoulli"))
+    assert "shapes the answer" not in str(study.fit("y ~ z", rows, family="bernoulli"))
+
+
+def test_printed_default_priors_can_be_given_back():
+    options = {"family": "ordinal", "center_priors": False}
+    default = study.fit("V ~ S + T", VOTES, **options)
+    given = study.fit("V ~ S + T", VOTES, priors=default.priors, **options).summary()
+    assert ((given["mean"] - default.summary()["mean"]).abs() < 4 * given.sd / 4000**0.5).all()

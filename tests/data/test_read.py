@@ -230,3 +230,11 @@ def test_any_written_table_is_read_back_or_refused(tmp_path_factory, rows, separ
     else:
         with pytest.raises(StudyError, match="decimals or thousands"):
             numeric_column(frame, "x")
+
+
+@pytest.mark.parametrize("text", ["x,ok\n1.5,true\n-99.0,false\n", "x;ok\n1,5;true\n-99,00;false\n"])
+def test_a_missing_code_is_matched_as_a_number(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    frame = read_table(tmp_path / "a.csv", missing=[-99, 0])
+    np.testing.assert_array_equal(frame.x, [1.5, np.nan])
+    assert frame.ok.tolist() == [True, False]

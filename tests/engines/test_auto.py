@@ -153,3 +153,35 @@ def test_a_weighted_posterior_has_the_sandwich_spread(family):
     )
     np.testing.assert_allclose(posterior["sd"], robust["sd"], rtol=4 / np.sqrt(2000))
     assert np.abs((posterior["estimate"] - robust["estimate"]) / robust["sd"]).max() < 0.2
+
+
+def test_no_draw_lies_beyond_a_wall_that_one_row_of_many_sets():
+    rng, options = np.random.default_rng(1), {"family": "bernoulli", "link": "identity"}
+    frame = pd.DataFrame(rng.uniform(-1, 1, (5000, 4)), columns=list("abcd"))
+    frame["y"] = 1.0 * (rng.random(5000) < 0.5 + 0.1 * frame.a)
+    best = summary_of(fits_of("y ~ a + b + c + d", frame, "mle", **options))
+    edge = (1 - best["estimate"][0]) / (best["estimate"][1] + 1.5 * best["sd"][1])
+    frame.loc[0] = [edge, 0, 0, 0, 1]
+    fits = fits_of("y ~ a + b + c + d", [frame] * 8, **options)
+    assert fits.ok.all()
+    assert (fits.draws[0] + edge * fits.draws[1]).max() <= 1 + 1e-12
+
+
+@pytest.mark.parametrize(
+    ("formula", "y"), [("y ~ x", "2 * x + 1"), ("y ~ x", "0 * x + 3"), ("y ~ 1", "0 * x"), ("y ~ x + (1 | g)", "g**2")]
+)
+def test_an_exact_fit_has_no_posterior_and_says_so_at_once(formula, y):
+    frame, _ = simulated("gaussian", 60, seed=1, groups=6)
+    assert "fits the outcome exactly" in fits_of(formula, frame.assign(y=frame.eval(y))).records["reason"][0]
+
+
+def test_a_line_through_two_points_has_a_posterior():
+    assert not sample_of("y ~ x", pd.DataFrame({"x": [0, 1], "y": [2, 5]})).is_improper(0)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_weighted_category_of_one_row_is_as_uncertain_as_one_row(centred):
+    frame, _ = simulated("gaussian", 400, seed=6)
+    frame = frame.assign(w=np.exp(frame.x / 4), alone=1.0 * (frame.index == 0))
+    found = summary_of(fits_of("y ~ x + z + alone", frame, weights="w", center_priors=centred))
+    assert found["sd"][3] == pytest.approx(found["estimate"][4], rel=0.1)

@@ -106,6 +106,15 @@ def test_a_missing_maximum_is_a_failure_with_its_reason(columns, options, reason
     assert np.isnan(summary_of(fits)["estimate"]).all()
 
 
+@pytest.mark.parametrize(
+    ("g", "se", "reason"),
+    [(X, None, "each g has one row"), (0 * X, None, "the same g"), (X // 3, "cluster(h)", "within one h")],
+)
+def test_groups_that_cannot_give_an_answer_are_named(g, se, reason):
+    frame = pd.DataFrame({"y": np.sin(X), "g": g, "h": X % 4})
+    assert reason in fits_of("y ~ (1 | g)", frame, "mle", se=se).records["reason"][0]
+
+
 def test_ordinal_separation_is_found():
     fits = fits_of("y ~ x", pd.read_csv(data_file("separated_24.csv")), "mle", family="ordinal", categories=[1, 2, 3])
     assert "separation" in fits.records["reason"][0]

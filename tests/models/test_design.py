@@ -126,3 +126,19 @@ def test_a_formula_lists_what_it_reads():
         ["k"],
         ["a", "b"],
     )
+
+
+@pytest.mark.parametrize("formula", ["y ~ C(k) + k:C", "y ~ k:C + C(k)"])
+def test_a_variable_may_be_both_categories_and_a_number(formula):
+    x, _ = model_of(formula).design.matrix(TABLE)
+    np.testing.assert_array_equal(x, [FRAME.k == 2, FRAME.k == 3, FRAME.k * FRAME.C])
+
+
+def test_a_categorical_is_the_same_term_with_and_without_its_wrapper():
+    assert model_of("y ~ C(a) + a + a:k").names == model_of("y ~ a + a:k").names
+
+
+@pytest.mark.parametrize(("term", "advice"), [("factor(k)", r"C\(x\)"), ("poly(k, 2)", r"I\(x\*\*2\)")])
+def test_a_function_from_r_is_answered_with_ours(term, advice):
+    with pytest.raises(StudyError, match=advice):
+        model_of(f"y ~ {term}")

@@ -9,6 +9,7 @@ import numpy as np
 from study.api.fitting.request import Analysis, quote
 from study.data.table import Table
 from study.engines.fits import Fits
+from study.engines.grid import listed_points
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import check, evaluate
 from study.expressions.parse import parse
@@ -81,9 +82,6 @@ def prior_of(posterior: Belief) -> Belief:
     if analysis.request.values is None:
         points = sample.prior_draws(_PRIOR_DRAWS, posterior.rng("prior"))
         return Belief(analysis, points, Weighted(np.full(_PRIOR_DRAWS, 1 / _PRIOR_DRAWS)))
-    names = analysis.model.names
-    points = np.array(np.meshgrid(*(analysis.request.values[name] for name in names)), float).reshape(len(names), -1)
-    log_chances = np.zeros(points.shape[1])
-    sample.priors.add_log_density(0, analysis.model.parameters.uncentre(points.copy(), -sample.means), log_chances)
+    points, _, log_chances = listed_points(sample, 0, analysis.request.values)
     chances = np.exp(log_chances - log_chances.max())
     return Belief(analysis, points, Exact(chances / chances.sum()))

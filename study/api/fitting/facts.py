@@ -1,5 +1,6 @@
 """The lines above a printed fit: what was fitted, to what, under which priors and by which engine."""
 
+import itertools
 import math
 import re
 
@@ -37,7 +38,7 @@ def priors_of(analysis: Analysis) -> list[tuple[str, str, bool]]:
     for prior in model.priors:
         for j in range(prior.span.start, prior.span.stop):
             own = f"b[{model.names[j]}]" if prior.key == "b" else model.names[j]
-            key = own if prior.rule and prior.span.stop - prior.span.start > 1 else prior.key
+            key = own if prior.rule and prior.key != "cuts" and prior.span.stop - prior.span.start > 1 else prior.key
             found[key] = (key, str(resolved[j]), prior.is_default)
     return [each for key, each in found.items() if key != "cor"]
 
@@ -52,7 +53,7 @@ def describe(analysis: Analysis, fits: Fits) -> dict[str, list[str]]:
         "Reference": _references(analysis),
         "Weights": _weights(analysis),
         "Recorded": [] if request.recorded is None else [str(request.recorded)],
-        "Priors": _priors(analysis),
+        "Priors": _priors(analysis) + _weighty_defaults(analysis, fits),
         "Engine": _engine(analysis, fits),
     }
 
@@ -110,6 +111,18 @@ def _priors(analysis: Analysis) -> list[str]:
         lines.append(f"{key} ~ {shown}" + (f"  ({', '.join(notes)})" if notes else ""))
     correlated = any(group.correlation_names for group in analysis.model.groups)
     return lines + ["correlations ~ LKJ(1)"] * correlated
+
+
+def _weighty_defaults(analysis: Analysis, fits: Fits) -> list[str]:
+    """The slopes whose default prior is not weak here: the data narrow it by under half, or lie in its tail."""
+    model, scales, names = analysis.model, analysis.sample.priors.scales[0], []
+    found = fits.summarise(fits.draws)
+    for prior in model.priors if fits.is_bayesian else ():
+        if prior.key == "b" and prior.rule and prior.distribution.name == "normal":
+            centre, sd = (found[key][0, prior.span] / scales[prior.span] for key in ("estimate", "sd"))
+            names += itertools.compress(model.names[prior.span], (sd > 0.5) | (np.abs(centre) > 2))
+    advice = "look for outliers, collinear columns or few events, or choose a prior"
+    return [f"the default shapes the answer for {', '.join(names)}: {advice}"] if names else []
 
 
 def _engine(analysis: Analysis, fits: Fits) -> list[str]:

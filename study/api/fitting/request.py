@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.data.frames import from_frame
+from study.data.frames import from_frame, label_of
 from study.data.read import clean_name
 from study.data.table import Table, is_labelled
 from study.engines.settings import Settings, check_settings, cluster_of
@@ -85,10 +85,16 @@ class Request:
 def plain(value: Any) -> Any:
     """Tuples, ranges, arrays and NumPy's scalars as Python's lists and numbers."""
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {label_of(int(k) if isinstance(k, bool | np.bool_) else k): plain(item) for k, item in value.items()}
     if hasattr(value, "tolist"):
         value = value.tolist()
     return [plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+
+
+def by_category(shares: Any) -> Any:
+    """A Series, such as `value_counts` gives, holds its shares by label and in any order."""
+    labelled = isinstance(shares, pd.Series) and not isinstance(shares.index, pd.RangeIndex)
+    return shares.to_dict() if labelled else shares
 
 
 def quote(text: str, names: Collection[str]) -> str:
