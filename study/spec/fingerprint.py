@@ -43,10 +43,19 @@ def _from_source(function: UserFunction) -> list[Any]:
             neighbours[file] = ast.unparse(tree)
             waiting += imported_files(tree, file)
 
-    # Tables that the file reads as it is loaded count as a part of it.
-    loaded = vars(script.load())
-    tables = {name: _from_object(loaded[name], {}) for name in names if _is_table(loaded.get(name))}
+    # What the file reads as it is loaded counts as a part of it. Other values, such as the time, would never repeat.
+    loaded, read = vars(script.load()), {name for node in statements for name in _read_from_files(node)}
+    tables = {name: _from_object(loaded.get(name), {}) for name in names if name in read or _is_table(loaded.get(name))}
     return [function.name, texts, [ast.unparse(node) for node in by_name], neighbours, tables]
+
+
+def _read_from_files(node: ast.stmt) -> set[str]:
+    """The names that a statement sets, if it seems to read a file."""
+    calls = [part.func for part in ast.walk(node) if isinstance(part, ast.Call)]
+    called = [getattr(call, "attr", None) or getattr(call, "id", "") for call in calls]
+    if isinstance(node, _DEFINITIONS) or not any(name.startswith(("open", "read", "load")) for name in called):
+        return set()
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
 
 
 def _is_table(value: Any) -> bool:

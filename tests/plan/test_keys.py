@@ -87,9 +87,11 @@ from shrinking import shrink
 
 OFFSET = 0.0
 TABLE = np.loadtxt(__file__.replace("mine.py", "table.txt"))
+with open(__file__.replace("mine.py", "shift.txt")) as file:
+    SHIFT = float(file.read())
 
 def centre(y):
-    return y.mean() + OFFSET + TABLE[0]
+    return y.mean() + OFFSET + TABLE[0] + SHIFT
 
 def mine(data):
     """The mean."""
@@ -112,11 +114,12 @@ def other(data):
         ("shrinking.py", "0.9", "0.8", True),
         ("shrinking.py", "0.9", "0.9  # a little", False),
         ("table.txt", "1", "2", True),
+        ("shift.txt", "1", "2", True),
     ],
 )
 def test_a_functions_key_follows_what_it_reaches(tmp_path, file, old, new, changes):
     files = {"mine.py": CODE, "shrinking.py": "def shrink(x):\n    return x * 0.9\n", "table.txt": "1 5"}
-    found = []
+    files["shift.txt"], found = "1", []
     for texts in (files, files | {file: files[file].replace(old, new)}):
         for name, text in texts.items():
             (tmp_path / name).write_text(text)
