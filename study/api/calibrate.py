@@ -157,7 +157,7 @@ def _simulate(simulation: Simulation, replications: int, jobs: int) -> list[tupl
         done.append(simulation.ranks(blocks[len(done)]))
         spent = time.perf_counter() - started
         left = spent / (len(done) - 1) * (len(blocks) - len(done))
-        if jobs != 1 and spent > 2 and left > _WORTH_WORKERS:
+        if jobs != 1 and min(4 * spent, left) > _WORTH_WORKERS:
             _log.info(f"About {left:,.0f} s of fitting is left, for the workers to share.")
             shares = np.array_split(np.concatenate(blocks[len(done) :]), min(len(blocks) - len(done), 64))
             parts = Parallel(jobs)(delayed(_share)(replace(simulation), share) for share in shares)

@@ -1,10 +1,12 @@
 """An estimand's value at each draw of a model's fits, and so its estimate and interval."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from study.data.table import Table
 from study.errors import suggest
 from study.estimands.averages import VALUES_AT_ONCE, Average, SetRows, average, nudge
 from study.estimands.estimand import Estimand
@@ -40,12 +42,24 @@ def _outcome_obstacle(estimand: Estimand, model: Model) -> str | None:
     return None if own == wanted else f"its categories are {', '.join(own)}, and {target} has {', '.join(wanted)}."
 
 
+def _undefined_term(estimand: Estimand, model: Model) -> str | None:
+    """A term such as log(X) at X = 0."""
+    terms = model.formula.terms
+    for side, factor in itertools.product(estimand.sides, (*terms.factors, *terms.offsets)):
+        read = factor.names.intersection(model.variables)
+        if factor.expression is not None and not factor.steps and read <= set(side):
+            table = Table(side, model.context.levels, np.array([0, estimand.size // estimand.width]))
+            if not np.isfinite(model.context.values(factor, table)).all():
+                return f"its term {factor.label} has no finite value at some setting of {', '.join(sorted(read))}."
+    return None
+
+
 def obstacle(estimand: Estimand, model: Model) -> str | None:
     """Why a model cannot answer an estimand, if it cannot."""
     if estimand.kind == "stated":
         return "only a function or a PyMC model can answer an estimand that has no more than a truth or a null."
     if estimand.kind in ("mean", "probabilities"):
-        return _outcome_obstacle(estimand, model)
+        return _outcome_obstacle(estimand, model) or _undefined_term(estimand, model)
     if estimand.expression is None:
         wanted = _parameter_names(estimand)
     else:

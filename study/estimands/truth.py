@@ -61,8 +61,8 @@ class Truths:
         values = self._with_error(estimand)
         if estimand.has_truth and not np.isfinite(values[:, 0]).all():
             raise StudyError(
-                f"the truth of {name} is not a finite number. Look for a ratio to 0, or a setting at which "
-                "the process is not defined."
+                f"the truth of {name} is not a finite number. Look for a ratio to 0, a distribution "
+                "without a mean, or a setting at which the process is not defined."
             )
         return Truth(values[:, 0].copy(), np.nan_to_num(jackknife(values)))
 

@@ -59,9 +59,10 @@ def audit_gaps(fits: Iterable[tuple[Any, pd.DataFrame]]) -> Figure:
         axis.axhline(0, color=MUTED, linewidth=0.7)
         axis.set(xlim=edge, title=f"{plain(method, 20, 1)}, replicate {replicate}\n{plain(cell, 38, 1)}")
         axis.set_xlabel("Gap allowed")
+        axis.locator_params(nbins=5)
         axis.grid(False)
     some = f": the worst {len(shown)} of {len(every)} fits" * (len(shown) < len(every))
     figure.suptitle(f"Audit against PyMC{some}")
-    figure.supylabel("The run's value less PyMC's, in posterior SDs")
+    figure.supylabel("Gap from PyMC, in posterior SDs")
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=len(handles))
     return figure

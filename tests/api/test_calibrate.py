@@ -1,9 +1,14 @@
+import numpy as np
 import pytest
 from click.testing import CliRunner
+from scipy import stats
 
 import study
 from study import limits
+from study.api.checking.ranks import Simulation
 from study.cli import main
+from study.engines.settings import Settings
+from study.plan.plan import bind
 
 SPEC = """
 [variables]
@@ -42,6 +47,25 @@ def test_a_right_method_passes_and_its_ranks_repeat(spec):
     assert "bayes (auto) at selection = random, n = 30" in str(found)
     assert study.calibrate(spec, replications=30, n=30).ranks.equals(found.ranks[:30])
     assert [axis.get_title() for axis in found.plot().axes] == list(found.ranks)
+
+
+def test_workers_give_the_same_ranks(spec, monkeypatch):
+    alone = study.calibrate(spec, replications=80, jobs=1)
+    monkeypatch.setattr("study.api.calibrate._WORTH_WORKERS", 0)
+    assert study.calibrate(spec, replications=80, jobs=2).ranks.equals(alone.ranks)
+
+
+def test_random_slopes_are_drawn_with_their_covariance():
+    units = {"g": {"rows": 2, "index": "visit"}}
+    method = {"formula": "Y ~ 1 + (visit | g)"}
+    spec = {"units": units, "variables": {"Y": "normal(0, 1)"}, "grid": {"n": [4000]}, "methods": {"m": method}}
+    plan = bind(spec | {"estimands": {"mean": {"mean": "Y"}}})
+    simulation, rng = Simulation(plan, plan.cells[0], "m", Settings(), {}), np.random.default_rng(1)
+    theta = np.array([[0, 1, 1.0, 0.5, -0.6]]).T  # Intercept, sigma, the two SDs, their correlation
+    table = plan.setting(plan.cells[0]).sample(np.array([0])).table
+    first, second = simulation._group_effects(theta, table, rng).reshape(-1, 2).T
+    assert np.cov(2 * first - second, second - first) == pytest.approx(np.array([[1, -0.3], [-0.3, 0.25]]), rel=0.12)
+    assert stats.kstest(simulation._draw(2000, np.zeros((1, 0)), rng)[-1], "uniform", (-1, 2)).pvalue > 0.001
 
 
 def test_the_command_rejects_a_wrong_prior(spec, tmp_path):

@@ -239,10 +239,11 @@ def test_a_typical_unit_leaves_the_intercepts_out():
         ({"probabilities": "Y"}, "the gaussian family gives no probabilities"),
         ({"coefficient": "x", "truth": 1}, "no parameter 'x'. Did you mean 'X'?"),
         ({"expression": "2*k"}, "no parameter 'k'"),
+        ({"mean": "Y", "at": {"U": [0, 1]}}, "its term log(U) has no finite value"),
         ({"truth": 1}, "only a function"),
     ],
 )
 def test_a_model_says_why_it_cannot_answer(estimand, reason):
-    methods = {"m": {"formula": "Y ~ X"}, "f": {"function": lambda data: {}}}
+    methods = {"m": {"formula": "Y ~ X + log(U)"}, "f": {"function": lambda data: {}}}
     plan = planned("ordinal", {"ok": EFFECT, "e": estimand}, 20, {"methods": methods, "parameters": {"k": 1}})
     assert reason in obstacle(plan.estimands["e"], plan.model(plan.cells[0], "m"))

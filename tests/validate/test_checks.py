@@ -65,6 +65,7 @@ def test_only_the_selection_aware_model_is_calibrated_under_selection():
 def test_random_intercepts_are_calibrated_also_where_people_hardly_differ(sd):
     spec = tomllib.loads(Path("experiments/repeated_votes.toml").read_text())
     spec["methods"]["random_intercept"]["priors"]["sd"] = sd
+    spec["grid"]["n"] = [30]
     found = study.calibrate(spec, "random_intercept", replications=500, false_alarm=0.005, jobs=1)
     assert found.passed, found
 

@@ -28,7 +28,7 @@ LIKELIHOOD = "log-likelihood"
 UNUSABLE = "the simulated outcomes are beyond what a float can hold"
 
 _OUTCOME = "(outcome)"
-_LIKELIHOOD_DRAWS = 199
+_LIKELIHOOD_DRAWS = 63  # a rank is uniform among any number of draws, and each costs a pass over the rows
 _CANDIDATES = (1, 64, 1024, 16_384)  # draws from the prior, in turn, to find one that keeps every mean in its range
 
 
