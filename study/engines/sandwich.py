@@ -51,8 +51,7 @@ def score_variance(
     The units are the clusters of `se = "cluster(...)"`, else the groups, else the rows, each times its factor.
     """
     model, scores = sample.model, sample.likelihood.scores(which, theta)
-    if model.margins:
-        sample.remove_margins(which, scores)
+    sample.remove_margins(which, scores)
     if sample.clusters is None:
         factors = np.ones(sample.table.rows) if factors is None else factors
         factors = factors if sample.frequencies is None else factors / sample.sorted(sample.frequencies)

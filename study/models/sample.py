@@ -21,6 +21,7 @@ from study.models.scales import Regression, regress, scale_priors
 from study.models.weights import category_positions, rake
 
 INCLUSION = "(inclusion)"  # the column of the design's inclusion probabilities
+STRATUM = "(stratum)"  # the column of the design's strata, whose sizes in the sample are fixed
 ROW = "(row)"  # the column, in real data, of each row's number in its file
 
 
@@ -125,16 +126,21 @@ class Sample:
     def remove_margins(self, which: Integers, scores: Floats) -> None:
         """Take from weighted scores (k, sorted rows), in place, their variation between the margins' categories.
 
-        Weights that were fitted to known shares leave none of it in an estimate.
+        Weights that were fitted to known shares leave none of it in an estimate, and nor do the design's quotas.
         """
-        margins = self.model.margins
+        margins, strata = self.model.margins, self.table.columns.get(STRATUM)
         codes = [self.sorted(category_positions(self.table, margin.variable, margin.levels)) for margin in margins]
-        for r in which:
+        for r in which if margins else ():
             own = slice(self.table.starts[r], self.table.starts[r + 1])
             plain = np.vstack([np.eye(m.shares.size)[:, code[own]] for m, code in zip(margins, codes, strict=True)])
             weighted = plain * self.rows[WEIGHT, own]
             inverse = np.linalg.pinv(weighted @ plain.T, rtol=1e-10, hermitian=True)
             scores[:, own] -= scores[:, own] @ plain.T @ inverse @ weighted
+        if strata is not None:
+            cells = self.sorted(cluster_codes(self.table, (STRATUM,)))
+            counts = np.ones(cells.size) if self.frequencies is None else self.sorted(self.frequencies)
+            for score in scores:
+                score -= counts * (np.bincount(cells, score) / np.bincount(cells, counts))[cells]
 
     def pointwise(self, draws: Floats) -> Floats:
         """The first replicate's weighted log-likelihood (rows, N) at original-scale draws; by group if it has any."""
@@ -252,10 +258,10 @@ def _arrange(model: Model, table: Table, y: NDArray, clusters: Integers | None) 
     return within if order is None else order[within], bounds
 
 
-def prepare(model: Model, table: Table, inclusion: Floats | None = None) -> Sample:
+def prepare(model: Model, table: Table, inclusion: Floats | None = None, strata: Floats | None = None) -> Sample:
     """Drop incomplete rows, and set aside with its reason each replicate whose rows the model cannot take."""
-    if inclusion is not None:
-        table = Table({**table.columns, INCLUSION: inclusion}, table.levels, table.starts)
+    if design := {name: own for name, own in ((INCLUSION, inclusion), (STRATUM, strata)) if own is not None}:
+        table = Table({**table.columns, **design}, table.levels, table.starts)
     with np.errstate(all="ignore"):
         return _prepare(model, _complete(model, table), {})
 

@@ -4,7 +4,10 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
-from tests.blocks import fits_of, simulated, summary_of
+from study.engines.settings import Settings
+from study.engines.solve import solve
+from study.models.sample import prepare
+from tests.blocks import fits_of, sample_of, simulated, summary_of, table_of
 from tests.reference import data_file
 
 
@@ -127,3 +130,12 @@ def test_separation_is_found_exactly_when_it_is_there():
     ]
     overlap = [f.x[f.y == 0].max() > f.x[f.y == 1].min() and f.x[f.y == 1].max() > f.x[f.y == 0].min() for f in frames]
     np.testing.assert_array_equal(fits_of("y ~ x", frames, "mle", family="bernoulli").ok, overlap)
+
+
+def test_quotas_give_the_stratified_error():
+    frame, _ = simulated("gaussian", 2000, seed=5)
+    frame = frame.assign(y=frame.y + 4 * frame.z, w=np.where(frame.z, 1.0, 4.0))
+    model, table = sample_of("y ~ 1", frame, weights="w").model, table_of(frame)
+    fits = solve(prepare(model, table, strata=table.columns["z"]), Settings("mle"), 1, np.arange(1))
+    strata, shares = frame.groupby("z").y, frame.groupby("z").w.sum() / frame.w.sum()
+    assert summary_of(fits)["sd"][0] == pytest.approx(np.sqrt(shares**2 @ (strata.var() / strata.size())), rel=1e-3)
