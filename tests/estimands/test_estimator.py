@@ -87,12 +87,17 @@ def test_bins_answer_for_a_large_sample_and_give_way_when_they_are_wrong(monkeyp
 )
 def test_the_rows_error_is_the_bayesian_bootstraps(family, n, contrast):
     estimands = {"effect": EFFECT | {"contrast": contrast}, "mean": {"mean": "Y", "at": {"X": 1}}}
-    plan = planned(family, estimands, n, draws=16_000)
+    plan = planned(family, estimands, n, draws=8000)
     fitted, found = plan.refit(plan.cells[0], "m", 0), estimates(plan)
-    weights = np.random.default_rng(1).dirichlet(np.ones(n), fitted.fits.draws.shape[1]).T
-    one, zero = ((by_row(fitted, X=x) * weights).sum(axis=0) for x in (1, 0))
-    assert_alike(found["mean"], one, fitted.fits, 0.1)
-    assert_alike(found["effect"], one - zero if contrast == "difference" else one / zero, fitted.fits, 0.1)
+    rng, by_x, repeats = np.random.default_rng(1), [by_row(fitted, X=x) for x in (1, 0)], []
+    for _ in range(8):
+        weights = rng.dirichlet(np.ones(n), fitted.fits.draws.shape[1]).T
+        one, zero = ((values * weights).sum(axis=0) for values in by_x)
+        repeats.append(fitted.fits.summarise(np.array([one - zero if contrast == "difference" else one / zero, one])))
+    for name in repeats[0]:
+        own, expected = np.hstack([found[each][name] for each in estimands]), np.array([each[name] for each in repeats])
+        allowed = 0.03 * repeats[0]["sd"] + 4 * expected.std(axis=0, ddof=1)  # the bins' error, and Monte Carlo's
+        assert (abs(own - expected.mean(axis=0)) <= allowed).all(), name
 
 
 def test_the_delta_method_adds_the_rows_variance():
