@@ -15,7 +15,7 @@ from study.estimands.response import Response
 from study.jit import kernel
 from study.jit.special import log, normal_quantile
 from study.models.rows import Floats, Integers
-from study.models.sample import Sample
+from study.models.sample import STRATUM, Sample
 from study.streams import fill_uniform, generator, stream_key, uniform_pair
 
 _GOLDEN = (5**0.5 - 1) / 2
@@ -156,9 +156,9 @@ class Rows:
         return sample.n_used if sample.clusters is None else np.diff(self.starts).astype(np.float64)
 
     def _by_unit(self, values: Floats) -> Floats:
-        """Rows' terms (k, rows) as the units' sampling error has them: less what known margins fix, and by cluster."""
+        """Rows' terms (k, rows) as the units' sampling error has them: less what margins or quotas fix, by cluster."""
         sample, clusters = self.block.sample, self.block.sample.clusters
-        if sample.model.margins:
+        if sample.model.margins or STRATUM in sample.table.columns:
             order = np.arange(values.shape[1]) if sample.order is None else sample.order
             arranged, values = values[:, order], np.empty_like(values)
             sample.remove_margins(np.flatnonzero(np.diff(self.block.starts)), arranged)

@@ -15,12 +15,17 @@ pytestmark = pytest.mark.validate
 def test_auto_agrees_with_pymc_on_generated_data():
     references, failed, far = generated.stored(), {}, {}
     assert sorted(references) == list(range(generated.COUNT))
+    # PyMC cannot always follow an identity link's posterior along the walls at rates of 0 and 1.
+    unsound = [number for number, reference in references.items() if reference["rhat"] > 1.01]
+    assert len(unsound) <= 0.01 * generated.COUNT
     for number, reference in references.items():
         formula, frame, options = generated.case(number)
         assert frame.to_numpy().sum() == pytest.approx(reference["checksum"]), "the generator has changed"
         fits = fits_of(formula, frame, first=number, **options)
         if not fits.ok[0]:
             failed[number] = fits.records["reason"][0]
+            continue
+        if number in unsound:
             continue
         found = summary_of(fits)
         for name in generated.PROBABILITIES:

@@ -81,7 +81,12 @@ class Simulation:
         given = {**self.plan.spec.methods[self.method].priors, **self.priors}
         with problems.at("priors"):
             priors = define_priors(
-                given, model.parameters, model.context.parameters, FAMILIES[model.family], model.link
+                given,
+                model.parameters,
+                model.context.parameters,
+                FAMILIES[model.family],
+                model.link,
+                model.center_priors,
             )
         problems.raise_any()
         return list(_frozen(replace(model, priors=priors), self._first).priors)
