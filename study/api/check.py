@@ -156,7 +156,8 @@ def _quantities(estimand: Estimand) -> list[str]:
 
 def _statistics(table: Table, names: list[str]) -> Iterator[tuple[tuple[str, str], float]]:
     for name in names:
-        column, levels = table.columns[name], table.levels.get(name) or ()
+        column = table.columns[name]
+        levels: tuple[Any, ...] = table.levels.get(name) or ()
         present = column[~np.isnan(column)]
         if present.size and levels and (len(levels) <= _CATEGORIES or isinstance(levels[0], str)):
             for k, level in enumerate(levels[:_CATEGORIES]):

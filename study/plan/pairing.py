@@ -46,8 +46,8 @@ def check_design_weights(setting: Setting, obstacles: Obstacles, problems: Probl
         if isinstance(method, FormulaMethod) and method.model.weights == "design" and setting.sampler.leaves_out:
             problems.add(
                 f"methods.{name}.weights",
-                f"under {setting.cell.selection} a part of the population has no chance of being sampled, so no weights "
-                "can stand for it. Keep every weight and share above 0, or give the weights as an expression.",
+                f"under {setting.cell.selection} a part of the population has no chance of being sampled, so no "
+                "weights can stand for it. Keep every weight and share above 0, or give the weights as an expression.",
             )
 
 
