@@ -14,12 +14,14 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Block:
-    """`parameters` are the drawn ones, (R, ...). `inclusion` computes each row's chance of being sampled."""
+    """`parameters` are the drawn ones, (R, ...). `inclusion` computes each row's chance of being sampled, and
+    `strata` holds its quota's group."""
 
     table: Table
     replicates: NDArray[np.int64]
     parameters: Mapping[str, Floats]
     inclusion: Callable[[], Floats]
+    strata: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.replicates)
@@ -36,6 +38,5 @@ class Block:
     def _part(self, first: int, last: int) -> "Block":
         rows = slice(self.table.starts[first], self.table.starts[last])
         parameters = {name: values[first:last] for name, values in self.parameters.items()}
-        return Block(
-            self.table.part(first, last), self.replicates[first:last], parameters, lambda: self.inclusion()[rows]
-        )
+        table, strata = self.table.part(first, last), None if self.strata is None else self.strata[rows]
+        return Block(table, self.replicates[first:last], parameters, lambda: self.inclusion()[rows], strata)

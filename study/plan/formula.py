@@ -75,7 +75,8 @@ class FormulaMethod:
         model = self.model
         if self.follows_draws:
             model = self._define({**self._process.parameters, **block.parameters_of(0)})
-        sample = prepare(model, block.table, block.inclusion() if model.weights == "design" else None)
+        inclusion = block.inclusion() if model.weights == "design" else None
+        sample = prepare(model, block.table, inclusion, block.strata if model.is_weighted else None)
         return Fitted(model, sample, solve(sample, replace(self.settings, **settings), self.key, block.replicates))
 
     def answer(self, block: Block, estimands: Mapping[str, Estimand], strict: bool = False, **settings: Any) -> Answers:

@@ -21,7 +21,7 @@ from study.plan.faults import find_faults
 from study.plan.formula import Fitted, FormulaMethod
 from study.plan.grid import Cell
 from study.plan.inputs import Inputs, Source, read_inputs, subject_of
-from study.plan.setting import Setting, as_block
+from study.plan.setting import Setting
 from study.process.process import Process
 from study.spec.document import plain
 from study.spec.read import validate
@@ -121,7 +121,8 @@ class Plan:
 
     def refit(self, cell: Cell, method: str, replicate: int, **settings: Any) -> Fitted:
         """One replicate's fit with its draws. `settings`, such as engine or draws, replace the method's own."""
-        block = as_block(self.setting(cell).sample(_numbers([replicate])))
+        setting = self.setting(cell)
+        block = setting.block(setting.sample(_numbers([replicate])))
         return self._formula_method(cell, method).fit(block, **settings)
 
     def varied(self, levels: Mapping[str, Sequence[Any]]) -> "Plan":

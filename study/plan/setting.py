@@ -22,7 +22,7 @@ from study.plan.parameters import Parameters, resolve
 from study.plan.whole import whole_population
 from study.process.definition import Definition, Units, UserFunction
 from study.process.process import Process
-from study.process.sampler import Sampler
+from study.process.sampler import Drawn, Sampler
 from study.streams import stream_key
 
 _BLOCK_ROWS = 2**16  # of the samples made together: a few columns of them stay in the processor's cache
@@ -123,18 +123,22 @@ class Setting:
     def block_size(self) -> int:
         return int(np.clip(_BLOCK_ROWS // max(self.sampler.rows, 1), 1, _BLOCK_REPLICATES))
 
-    def sample(self, replicates: NDArray[np.int64]) -> Any:
+    def sample(self, replicates: NDArray[np.int64]) -> Drawn:
         try:
             return self.sampler.sample(replicates)
         except StudyError as error:
             raise StudyError(f"The samples at {self.cell.label} cannot be made: {error}") from error
+
+    def block(self, drawn: Drawn) -> Block:
+        strata = None if (by := self.scheme.by) is None else drawn.rows.select([by]).columns[by]
+        return Block(drawn.table, drawn.replicates, drawn.parameters, lambda: drawn.inclusion, strata)
 
     def compute(
         self, wanted: Mapping[str, Sequence[str]], replicates: NDArray[np.int64], strict: bool
     ) -> dict[str, Answers]:
         """One block: each method's answers to the estimands that are wanted of it."""
         drawn = self.sample(replicates)
-        block = as_block(drawn)
+        block = self.block(drawn)
         varying = [
             name
             for name in self.estimands
@@ -149,7 +153,3 @@ class Setting:
             for name in truths.keys() & answers.estimates.keys():
                 answers.estimates[name]["truth"] = truths[name]
         return found
-
-
-def as_block(drawn: Any) -> Block:
-    return Block(drawn.table, drawn.replicates, drawn.parameters, lambda: drawn.inclusion)

@@ -52,6 +52,22 @@ def test_simulated_rows_are_those_that_were_fitted():
         assert answers.estimates["slope"]["estimate"][r, 0] == pytest.approx(stats.linregress(rows.X, rows.Y).slope)
 
 
+@pytest.mark.parametrize("by", ["Y", "_case"])
+def test_weights_under_quotas_allow_for_the_fixed_sizes_of_the_groups(by):
+    method = {"formula": "Y ~ X", "family": "bernoulli", "engine": "mle", "weights": "design"}
+    spec = edited(
+        LINE,
+        variables={"X": "normal(0, 1)", "Y": "bernoulli(logistic(b*X - 3))", "_case": "Y == 1"},
+        grid__n=400,
+        selection={"cases": {"by": by, "shares": [0.5, 0.5]}},
+        methods={"weighted": method},
+        estimands={"risk": {"mean": "Y", "at": {"X": 0}}},
+    )
+    plan = bind(spec)
+    found = plan.compute(plan.cells[0], ["weighted"], np.arange(1000))["weighted"].estimates["risk"]
+    assert np.sqrt(np.mean(found["sd"] ** 2)) == pytest.approx(found["estimate"].std(), rel=0.12)
+
+
 def test_a_prior_follows_a_drawn_parameter():
     spec = edited(
         LINE,
