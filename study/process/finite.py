@@ -20,7 +20,7 @@ from study.process.rows import Rows
 from study.process.scheme import Scheme
 from study.streams import fill_uniform, stream_key
 
-_SERVED_SHARE = 20  # a population is redrawn once its samples add up to one part in so many of it
+_SERVED_SHARE = 20  # a population is redrawn once its samples add up to one part in so many of what they draw on
 _DRAWS = 128
 
 
@@ -153,6 +153,18 @@ def _survey(scheme: Scheme, number: int, parameters: Mapping[str, Array]) -> tup
     return np.concatenate(weights) if scheme.weight else None, np.concatenate(strata) if scheme.by else None
 
 
+def _effective_shares(scheme: Scheme) -> Array:
+    """The share of the population that each stratum in effect draws on: (Σ w)² / Σ w² (Kish) over all trial units."""
+    if not scheme.rules:
+        return np.ones(1)
+    rows = scheme.trial(scheme.trial_size, 0)
+    size, weights, strata = rows.frame.size, scheme.weights(rows), scheme.strata(rows)
+    weights = np.ones(size) if weights is None else weights / (weights.max() or 1.0)
+    positions = np.zeros(size, np.int64) if strata is None else strata.astype(np.int64)
+    total, squares = (np.bincount(positions, weights**power, scheme.quotas.size) for power in (1, 2))
+    return total**2 / np.where(squares > 0, squares, 1.0) / size
+
+
 def _too_few(scheme: Scheme, position: int, count: int) -> InputError:
     process, quota = scheme.process, scheme.quotas[position]
     kind = ("units" if process.unit else "rows") + (" with a weight above 0" if scheme.weight else "")
@@ -176,8 +188,6 @@ class FiniteSelection:
         assert process.size is not None
         self._scheme, self._process, self._size = scheme, process, process.size
         self._key, self._keys = key, [stream_key(key, "stratum", k) for k in range(scheme.quotas.size)]
-        anew = process.file is not None or process.follows_drawn(process.names)
-        self._served = 1 if anew else max(1, process.size // (_SERVED_SHARE * scheme.n))
         simulated = scheme.causes & process.variables.keys() or any(rule.noises for rule in scheme.rules)
         self._steady = not scheme.rules or (process.file is not None and not simulated and not scheme.follows_drawn)
         calls = {name for name, variable in process.variables.items() if variable.call}
@@ -185,6 +195,16 @@ class FiniteSelection:
 
     def populations(self, replicates: Index) -> Index:
         return replicates // self._served
+
+    @cached_property
+    def _served(self) -> int:
+        """The replicates to a population. Those that share many rows err alike, which their spread does not show."""
+        scheme, process = self._scheme, self._process
+        if process.file is not None or process.follows_drawn(process.names):
+            return 1
+        filled = scheme.quotas > 0
+        samples = self._size * _effective_shares(scheme)[filled] / scheme.quotas[filled]
+        return max(1, int(samples.min() / _SERVED_SHARE))
 
     @cached_property
     def _steady_strata(self) -> list[_Stratum]:

@@ -181,6 +181,15 @@ def test_a_population_is_redrawn_after_its_share_of_samples_and_is_the_same_for_
     assert_mean(1000 * means**2, 1)
 
 
+@pytest.mark.parametrize("rule", [{"by": "Y", "shares": "[0.5, 0.5]"}, {"weight": "exp(1.5 * X)"}])
+def test_samples_that_draw_on_a_small_part_of_a_population_seldom_share_rows(rule):
+    """Rows that a replicate shares with all the others add that much to the variance behind `bias_mcse`."""
+    drawn = sample({"X": "normal(0, 1)", "Y": "bernoulli(0.02)"}, 20, 400, size=40_000, **rule)
+    _, times = np.unique(drawn.table.columns["X"], return_counts=True)
+    assert (times * (times - 1)).sum() / times.sum() < 0.1
+    assert drawn.populations.max() < 200
+
+
 @pytest.mark.parametrize("replace", [False, True])
 def test_outcomes_on_a_files_rows_are_new_each_time_and_missing_where_a_parent_is(replace):
     file = file_of({"S": ("f", "m")}, S=[0, 1, 1, 0], X=[1, 2, np.nan, 4])
