@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from study.measures.definitions import MEASURES, NOT_RUN, Block, Question
-from study.measures.influence import mean, wilson
+from study.measures.influence import mean, skewness, wilson
 
 _BLOCK_VALUES = 1 << 15  # a block's arrays then stay in the processor's cache
 
@@ -53,4 +53,4 @@ def _summarise(block: Block) -> dict[str, np.ndarray]:
         found[name], found[f"{name}_mcse"] = statistic.value, statistic.error
         if name in ("coverage", "power"):
             found[f"{name}_lower"], found[f"{name}_upper"] = wilson(statistic.value, statistic.count)
-    return found | {"n_ok": n_ok, "n_failed": block.tried.sum(-1) - n_ok}
+    return found | {"error_skewness": skewness(block["bias"]), "n_ok": n_ok, "n_failed": block.tried.sum(-1) - n_ok}

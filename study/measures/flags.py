@@ -6,6 +6,8 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from study.measures.influence import wilson_count
+
 FALSE_ALARM = 0.05
 _ROUNDING = 1e-9
 
@@ -24,16 +26,34 @@ def flags(summaries: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
     return {name: (test < first_kept).where(test.notnull()) for name, test in tests.items()}
 
 
+def judged_count(summary: xr.Dataset) -> xr.DataArray:
+    """How many fits had an interval and a truth to hold it against: `n_ok`, unless some good fits lack limits."""
+    if "coverage_lower" not in summary or "coverage_upper" not in summary or "coverage" not in summary:
+        return summary["n_ok"]
+    return xr.apply_ufunc(wilson_count, *(summary[f"coverage{end}"] for end in ("", "_lower", "_upper")))
+
+
+def _unskewed(t: xr.DataArray, skew: xr.DataArray) -> xr.DataArray:
+    """Hall's (1992) transformation of a t statistic, for a mean whose own skewness is `skew`.
+
+    Errors with a long right tail give a low mean and a small SD together, so a plain t is too often far below 0.
+    """
+    return t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6
+
+
 def _p_values(summary: xr.Dataset) -> xr.Dataset:
     found = {}
     if "bias_mcse" in summary and "n_ok" in summary:
         truth_error = summary["truth_error"].fillna(0.0) if "truth_error" in summary else 0.0
         error = (summary["bias_mcse"] ** 2 + truth_error**2) ** 0.5 + _ROUNDING * abs(summary["truth"])
-        t = (abs(summary["bias"]) / error).where(summary["bias"] != 0, 0.0).where(error.notnull())
-        found["bias"] = 2 * special.stdtr(summary["n_ok"] - 1.0, -t)
-    if "coverage_mcse" in summary and "n_ok" in summary:
+        t = (summary["bias"] / error).where(summary["bias"] != 0, 0.0).where(error.notnull())
+        if "error_skewness" in summary.data_vars:
+            skew = summary["error_skewness"] / summary["n_ok"] ** 0.5 * (summary["bias_mcse"] / error) ** 3
+            t = np.fmin(abs(t), abs(_unskewed(t, skew)))
+        found["bias"] = 2 * special.stdtr(summary["n_ok"] - 1.0, -abs(t))
+    if "coverage" in summary and "n_ok" in summary:
         share, level = summary["coverage"], summary.attrs.get("level", 0.95)
-        count = (share * (1 - share) / summary["coverage_mcse"] ** 2).round().fillna(summary["n_ok"])
+        count = judged_count(summary)
         hits = (share * count).round()
         at_most = special.betainc(count - hits, hits + 1, 1 - level).where(hits != count, 1.0)
         at_least = special.betainc(hits, count - hits + 1, level).where(hits != 0, 1.0)

@@ -11,6 +11,7 @@ import numpy as np
 
 Z95 = NormalDist().inv_cdf(0.975)
 _NORMAL_THEORY_BAND = 0.1
+_SCORES = np.array([NormalDist().inv_cdf((k + 0.5) / 200) for k in range(200)])  # equally likely normal values
 
 
 @dataclass(frozen=True)
@@ -89,23 +90,35 @@ def share(hits: np.ndarray, among: np.ndarray) -> Statistic:
 def standard_deviation(values: np.ndarray) -> Statistic:
     """The sample SD, S, with its error from the fourth moment: √((m₄ − S⁴) / R) / (2 S)."""
     square = mean(np.square(values - mean(values).value[..., None]))
+    square.influence[square.count == 2] = np.nan  # two values lie equally far from their mean, whatever their spread
     unbiased = np.where(square.count > 1, square.count / (square.count - 1.0), np.nan)
     return replace(square, value=square.value * unbiased).sqrt()
 
 
 def median(values: np.ndarray) -> Statistic:
-    """The median. Its error is the distance between the quantiles at ½ ± z / (2 √R), over 2 z (McKean and Schrader)."""
+    """The median, with the error that an endless bootstrap would give it (Maritz and Jarrett), which allows for ties.
+
+    That is the SD of the sample's quantile at a level that is normal about ½, with an SD of 1 / (2 √(R + 2)).
+    """
     missing = np.isnan(values)
     count = values.shape[-1] - _count(missing)
-    reach = np.minimum(Z95 / (2 * np.sqrt(count)), 0.5)
-    position = (0.5 + reach[..., None] * [-1, 0, 1]) * np.maximum(count - 1, 0)[..., None]
-    ordered = np.sort(values, axis=-1)  # NaN sorts last
-    below, above = (np.take_along_axis(ordered, side(position).astype(int), -1) for side in (np.floor, np.ceil))
-    low, value, high = np.moveaxis(below + (above - below) * (position % 1), -1, 0)
-    influence = np.sign(values - value[..., None])
-    influence[missing] = 0.0
-    influence *= ((high - low) / (4 * reach * count))[..., None]
-    return Statistic(value, influence, count)
+    ordered, size = np.sort(values, axis=-1), np.maximum(count, 1)[..., None]  # NaN sorts last
+    value = np.take_along_axis(ordered, (size - [1, 0]) // 2, -1).mean(-1)
+    ranks = np.clip(size * (0.5 + _SCORES / (2 * np.sqrt(size + 2))), 0, size - 1)
+    error = np.take_along_axis(ordered, ranks.astype(int), -1).std(-1)
+    sides = np.sign(values - value[..., None])
+    sides[missing] = 0.0
+    norm = np.sqrt(np.vecdot(sides, sides))
+    sides *= np.where(norm > 0, error / norm, 0.0)[..., None]
+    return Statistic(value, sides, count)
+
+
+def skewness(statistic: Statistic) -> np.ndarray:
+    """That of the values behind a mean, m₃ / m₂^1.5; 0 where they are all alike."""
+    squares = np.square(statistic.influence)
+    spread = squares.sum(-1) ** 1.5
+    found = np.where(spread > 0, np.sqrt(statistic.count) * np.vecdot(squares, statistic.influence) / spread, 0.0)
+    return np.where(statistic.count > 1, found, np.nan)
 
 
 def wilson(value: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -115,6 +128,12 @@ def wilson(value: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray
         centre = (value + pull / 2) / (1 + pull)
         half = np.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
     return np.clip(centre - half, 0, value), np.clip(centre + half, value, 1)
+
+
+def wilson_count(value: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The count behind a share and its Wilson interval, whose ends have the product p² / (1 + z² / count)."""
+    with np.errstate(all="ignore"):
+        return np.round(Z95**2 / ((value**2 + (1 - value) ** 2) / (low * high + (1 - low) * (1 - high)) - 1))
 
 
 def _count(flags: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import xarray as xr
 
 from study.errors import StudyError, suggest
 from study.measures.definitions import MEASURES
+from study.measures.flags import judged_count
 from study.measures.influence import Z95, wilson
 from study.measures.layout import method_dim, position
 from study.report.labels import Labels
@@ -192,8 +193,11 @@ class Subject:
         if f"{measure}_lower" in summary:
             low, high = summary[f"{measure}_lower"].values, summary[f"{measure}_upper"].values
         elif self.is_share(measure) and "n_ok" in summary:
-            failed = summary["n_failed"].values if measure in ("coverage_worst", "coverage_best") else 0
-            low, high = wilson(value.values, summary["n_ok"].values + failed)
+            if measure in ("coverage_worst", "coverage_best"):
+                count = summary["n_ok"] + summary["n_failed"]
+            else:
+                count = judged_count(summary).fillna(summary["n_ok"])
+            low, high = wilson(value.values, count.values)
         else:
             reach = Z95 * summary[f"{measure}_mcse"].values if f"{measure}_mcse" in summary else 0
             low, high = value.values - reach, value.values + reach

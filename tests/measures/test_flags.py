@@ -37,3 +37,22 @@ def test_the_truths_own_error_is_allowed_for():
     summary = measure(normal_estimates([0.5], np.random.default_rng(2)))
     assert flags({"x": summary})["x"].bias == 1
     assert flags({"x": summary.assign(truth_error=0.5)})["x"].bias == 0
+
+
+def test_skewed_estimates_without_bias_rarely_raise_a_flag_and_a_real_bias_still_does():
+    errors = xr.DataArray(np.random.default_rng(3).exponential(size=(300, 50, 100)) - 1, dims=("a", "x", "replicate"))
+    summary = measure(xr.Dataset({"estimate": errors, "truth": 0.0}))
+    np.testing.assert_allclose(summary.error_skewness, stats.skew(errors.values, axis=-1), rtol=1e-9)
+    assert (stats.ttest_1samp(errors.values, 0, axis=-1).pvalue.min(1) < 0.05 / 50).mean() > 0.12
+    alarms = [flags({"x": summary.isel(a=a)})["x"].bias.any() for a in range(300)]
+    assert sum(alarms) <= stats.binom.ppf(0.999, 300, 0.05)
+    for shift in (-1, 0.6):
+        assert flags({"x": measure(xr.Dataset({"estimate": errors[0] + shift, "truth": 0.0}))})["x"].bias.mean() > 0.9
+
+
+def test_coverage_is_tested_on_the_fits_that_have_limits():
+    """One interval that misses has a chance of 5% on its side, however many fits gave none."""
+    replicates = normal_estimates([5, 5], np.random.default_rng(4))
+    given = xr.DataArray([1, 3], dims="x") > xr.DataArray(np.arange(200), dims="replicate")
+    summary = measure(replicates.assign(lower=replicates.lower.where(given)))
+    assert flags({"x": summary})["x"].coverage.values.tolist() == [0, 1]

@@ -69,6 +69,15 @@ def test_each_measure_and_error_follows_its_formula(varying, failing):
     assert (summary.coverage_lower.item(), summary.coverage_upper.item()) == pytest.approx(interval)
 
 
+def test_the_medians_error_is_the_bootstraps_where_estimates_tie():
+    rng = np.random.default_rng(0)
+    estimates = rng.binomial(20, [[0.47], [0.48], [0.49]], (3, 301)) / 20
+    summary = measure(xr.Dataset({"estimate": (("x", "replicate"), estimates), "truth": 0.5}))
+    resampled = np.median(estimates[:, rng.integers(301, size=(4000, 301))], axis=-1).std(axis=1)
+    assert (resampled > 0.003).all()
+    np.testing.assert_allclose(summary.median_bias_mcse, resampled, atol=0.002)
+
+
 def test_the_medians_error_is_that_of_large_sample_theory():
     summary = measure(cell(estimate=np.random.default_rng(0).normal(size=200_000)))
     assert summary.median_bias_mcse == pytest.approx(np.sqrt(np.pi / 2 / 200_000), rel=0.1)
