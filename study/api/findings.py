@@ -105,7 +105,12 @@ class Findings:
         resampling: str = "bootstrap",
     ) -> xr.Dataset:
         """Each method's measures against the reference's, as a "difference" or "ratio", paired by replicate."""
-        subject = self._subjects(estimand)[0].answered()
+        asked = self._subjects(estimand)[0]
+        subject = asked.answered()
+        left = list(map(str, subject.levels(subject.method))) if subject.method in subject.dims else []
+        lost = [str(name) for name in (asked.levels(asked.method) if left else ()) if str(name) not in left]
+        if lost and (len(left) < 2 or str(reference) in lost):
+            raise StudyError(f"There is nothing to compare: {subject.name} has no good fit by {', '.join(lost)}.")
         options: dict[str, Any] = {"reference": reference, "complete": complete, "own": own, "resampling": resampling}
         comparison = measures_of.compare(subject.replicates(), _listed(measures), contrast=contrast, **options)
         return attach(comparison, subject.load)

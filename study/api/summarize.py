@@ -66,10 +66,21 @@ def summarize(
     _check(sources, attrs, by, replicate)
     attrs["method_dim"] = method or next((name for name in by if name.casefold() == "method"), None)
     replicates = as_replicates(frame, sources, by, replicate, {k: v for k, v in attrs.items() if v is not None})
-    words = Labels.read(labels or {}, {dim: replicates[dim].values.tolist() for dim in by})
+    words = _labels(labels or {}, {dim: replicates[dim].values.tolist() for dim in by})
     replicates.attrs |= {"estimand": estimate or "estimate", "labels": json.dumps(asdict(words))}
     replicates = complete_cases(replicates) if complete else replicates
     return attach(measure(replicates, reference=reference, own=own, resampling=resampling), replicates.copy)
+
+
+def _labels(labels: Mapping[str, Any], levels: Mapping[str, list[Any]]) -> Labels:
+    for name, label in labels.items():
+        if isinstance(label, list | tuple) and name not in levels:
+            raise StudyError(f"labels.{name}: a list names the levels of a column in by. {suggest(name, levels)}")
+        if isinstance(label, list | tuple) and len(label) != len(levels[name]):
+            raise StudyError(
+                f"labels.{name}: needs {len(levels[name])} labels, one for each level; it got {len(label)}."
+            )
+    return Labels.read(labels, levels)
 
 
 def _check(sources: Mapping[str, Any], attrs: Mapping[str, Any], by: Sequence[str], replicate: str | None) -> None:

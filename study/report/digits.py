@@ -28,6 +28,11 @@ def with_error(value: float, error: float, decimals: int | None = None) -> str:
     return f"{text} ({error_text})" if error_text else text
 
 
+def trimmed(value: float, decimals: int) -> str:
+    """To at most so many decimal places, without trailing zeros."""
+    return "" if math.isnan(value) else f"{round(value, decimals) + 0.0:.13g}"
+
+
 def _texts(value: float, error: float, decimals: int | None) -> tuple[str, str]:
     if not math.isfinite(value):
         return ("" if math.isnan(value) else f"{value}"), ""

@@ -23,11 +23,14 @@ _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "−": "$-$",
     "≤": r"$\le$",
     "≥": r"$\ge$",
+    "≠": r"$\ne$",
+    "≈": r"$\approx$",
+    "∞": r"$\infty$",
 }
 # pdfLaTeX knows Greek letters only by name.
-_LATEX |= {
-    c: f"$\\{unicodedata.name(c).split()[-1].lower().replace('lamda', 'lambda')}$" for c in "αβγδεζηθικλμνξπρστυφχψω"
-}
+_GREEK = {c: unicodedata.name(c).split()[-1].lower().replace("lamda", "lambda") for c in "αβγδεζηθικλμνξπρστυφχψω"}
+_LATEX |= {c: f"$\\{name}$" for c, name in _GREEK.items()}
+_LATEX |= {c: f"$\\{_GREEK[c.lower()].title()}$" for c in "ΓΔΘΛΞΠΣΥΦΨΩ"}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from study.measures.flags import FALSE_ALARM
-from study.report.digits import number, supported_decimals, with_error
+from study.report.digits import number, supported_decimals, trimmed, with_error
 from study.report.labels import level_text
 from study.report.sheet import Sheet
 from study.report.subject import Subject
@@ -107,7 +107,8 @@ def brief(subject: Subject, flagged: xr.Dataset, *, labelled: bool, width: int |
         else:
             subject, rows = _worst_rows(subject, was_run(subject), _BRIEF_ROWS, _WORST_ROWS)
     table = sheet(subject, measures, labelled=labelled, flagged=flagged, rows=rows)
-    for spare in ("rmse", "coverage_worst", "truth", "width"):
+    # Where no fit failed, coverage_worst is the only sign that some gave no interval.
+    for spare in ("rmse", *["coverage_worst"] * ("n_failed" in measures), "truth", "width"):
         if width and table.width("  " if spare == "rmse" else " ") > width:
             table = table.without(spare)
     return table
@@ -156,6 +157,8 @@ def as_csv(subjects: Sequence[Subject], measures: Sequence[Sequence[str]], decim
         for name in names:
             errors = frame.get(f"{name}_mcse", pd.Series(math.nan, frame.index))
             places = list(map(supported_decimals, frame[name], errors)) if decimals is None else [decimals] * len(frame)
+            if name == "truth" and decimals is None:
+                places = _truth_decimals(subject, np.flatnonzero(was_run(subject)))
             for column in filter(frame.__contains__, (name, f"{name}_mcse")):
                 part[column] = frame[column] if name in _COUNTS else list(map(_rounded, frame[column], places))
         parts.append(pd.DataFrame(part, frame.index, dtype=object))
@@ -163,6 +166,15 @@ def as_csv(subjects: Sequence[Subject], measures: Sequence[Sequence[str]], decim
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows([map(inert, table.columns), *table.itertuples(index=False)])
     return buffer.getvalue()
+
+
+def _truth_decimals(subject: Subject, rows: np.ndarray) -> list[int]:
+    """Four significant digits, or as many more as a typical bias has: it is measured from the truth."""
+    summary = subject.summary
+    errors = flat(subject, summary["bias_mcse"]) if "bias_mcse" in summary else np.empty(0)
+    typical = float(np.median(errors[errors > 0])) if (errors > 0).any() else math.nan
+    truths = flat(subject, summary["truth"])[rows].tolist()
+    return [max(supported_decimals(truth, math.nan), supported_decimals(truth, typical)) for truth in truths]
 
 
 def _rounded(value: float, places: int) -> str:
@@ -203,6 +215,8 @@ def _entries(
     values = flat(subject, summary[measure])[rows].tolist()
     if measure in _COUNTS:
         return [f"{value:.0f}" for value in values]
+    if measure == "truth" and decimals is None:
+        return list(map(trimmed, values, _truth_decimals(subject, rows)))
     if f"{measure}_mcse" not in summary:
         return [number(value, decimals=decimals) for value in values]
     errors = flat(subject, summary[f"{measure}_mcse"])[rows].tolist()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from study.measures.flags import judged_count
 from study.report.digits import number, with_error
 from study.report.subject import Place, Subject
 from study.report.tables import badness_of, flat, was_run
@@ -57,6 +58,10 @@ def _verdict(part: Subject, flagged: xr.Dataset, method: str) -> Verdict:
         power = flat(part, part.summary["power"])
         span = dict.fromkeys(f"{share:.1%}" for share in (np.nanmin(power), np.nanmax(power)))
         sentences.append(f"It rejects the null in {' to '.join(span)} of replicates.")
+    if part.has("coverage") and (
+        bare := int(_by_cell(part, (part.summary["n_ok"] - judged_count(part.summary)).fillna(0)).max(1).sum())
+    ):
+        sentences.append(f"{bare:,} of its {good:,} good fits gave no interval.")
     if failed:
         sentences.append(f"{failed:,} of its {good + failed:,} fits failed.")
     return Verdict(method, sentences or ["There is no truth to judge it by."], not off if tested else None)

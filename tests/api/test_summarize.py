@@ -185,3 +185,22 @@ def test_one_huge_cell_among_many_small_ones_is_refused():
     frame = estimates(20_000).assign(group=lambda x: x.rep * (x.method == "b"))
     with pytest.raises(study.StudyError, match="50,000,000 cells × replicates"):
         study.summarize(frame, estimate="b", by="group")
+
+
+def test_a_comparison_names_the_method_that_has_no_good_fit():
+    for methods, reference in ((["a", "b"], None), (["a", "b", "c"], "a")):
+        frame = estimates(method=methods).assign(b=lambda x: x.b.where(x.method != "a"))
+        with pytest.raises(study.StudyError, match="no good fit by a"):
+            study.summarize(frame, **USUAL).study.compare(reference=reference)
+
+
+@pytest.mark.parametrize(("labels", "said"), [({"method": ["A"]}, "needs 2 labels"), ({"metod": ["A"]}, "'method'")])
+def test_a_list_of_labels_that_fits_no_column_is_refused(labels, said):
+    with pytest.raises(study.StudyError, match=said):
+        study.summarize(estimates(), **USUAL, labels=labels)
+
+
+def test_two_replicates_say_nothing_of_their_sds_error():
+    summary = study.summarize(estimates(2), **USUAL)
+    assert summary.empirical_se.notnull().all()
+    assert summary.empirical_se_mcse.isnull().all()

@@ -122,3 +122,23 @@ def test_the_suffix_chooses_the_format(hostile, tmp_path):
 def test_bad_requests_are_explained(options, message):
     with pytest.raises(study.StudyError, match=message):
         summary_of(estimates()).study.text(**options)
+
+
+def test_a_truth_has_the_digits_of_the_bias_that_is_measured_from_it():
+    frame = estimates(400).assign(b=lambda x: 2023.4567 + (x.b - 1) / x.b.std() * 0.1)
+    shown = study.summarize(frame, estimate="b", truth=2023.4567, by="method").study
+    assert " 2023.457 " in shown.text()
+    assert {row["truth"] for row in csv.DictReader(io.StringIO(shown.text(format="csv")))} == {"2023.457"}
+
+
+def test_good_fits_without_limits_are_not_passed_over(tmp_path):
+    frame = estimates(50).assign(se=lambda x: x.se.where((x.method == "a") | (x.rep < x.rep.min() + 10)))
+    summary = summary_of(frame)
+    assert "coverage_worst" in summary.study.text(width=70)
+    assert "40 of its 50 good fits gave no interval." in summary.study.report(tmp_path / "r.html").read_text("utf-8")
+
+
+def test_latex_names_the_letters_and_signs_that_pdflatex_lacks():
+    text = summary_of(estimates(method=["Δ ≠ λ", "Λ ≈ ∞"])).study.text(format="latex")
+    assert r"$\Delta$ $\ne$ $\lambda$" in text
+    assert r"$\Lambda$ $\approx$ $\infty$" in text
