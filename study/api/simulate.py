@@ -39,11 +39,15 @@ def simulate(
 
 
 def _as_text(rows: pd.DataFrame) -> pd.DataFrame:
-    """With names and labels that a spreadsheet will not run as formulas."""
-    labelled = {
-        name: column.cat.rename_categories(inert) for name, column in rows.items() if column.dtype == "category"
-    }
-    return pd.DataFrame({inert(name): labelled.get(name, column) for name, column in rows.items()})
+    """With whole numbers as such, and names and labels that a spreadsheet will not run as formulas."""
+
+    def shown(column: pd.Series) -> pd.Series:
+        if column.dtype == "category":
+            return column.cat.rename_categories(inert)
+        present = column.dropna()
+        return column.astype("Int64") if ((present % 1 == 0) & (present.abs() < 2**53)).all() else column
+
+    return pd.DataFrame({inert(name): shown(column) for name, column in rows.items()})
 
 
 def rows_text(rows: pd.DataFrame, separator: str = ",") -> str:

@@ -29,7 +29,11 @@ from study.spec.read import validate
 if TYPE_CHECKING:
     import pandas as pd
 
-_KEPT_SETTINGS = 256
+
+def _kept_settings(inputs: Inputs) -> int:
+    """How many cells stay bound. One takes tens of kB, but may also hold a table as long as a finite population."""
+    rows = inputs.spec.population.size or (inputs.file.rows if inputs.file is not None else 0)
+    return int(np.clip(20_000_000 // max(rows, 1), 16, 4096))
 
 
 class Plan:
@@ -40,6 +44,7 @@ class Plan:
         self.methods = list(self.spec.methods)
         self.axes, self.cells = grid.lay_out(self.spec)
         self._settings: dict[int, Setting] = {}
+        self._kept = _kept_settings(inputs)
         self._fit_keys: dict[tuple[int, str], str] = {}
         self._truths: dict[str, Truth | None] = {}
 
@@ -49,7 +54,7 @@ class Plan:
     def setting(self, cell: Cell) -> Setting:
         found = self._settings.pop(cell.index) if cell.index in self._settings else Setting(self.inputs, cell)
         self._settings[cell.index] = found
-        if len(self._settings) > _KEPT_SETTINGS:
+        if len(self._settings) > self._kept:
             del self._settings[next(iter(self._settings))]
         return found
 
@@ -171,7 +176,7 @@ def _numbers(replicates: ArrayLike) -> NDArray[np.int64]:
 
 def _checked(inputs: Inputs, subject: str, problems: Problems | None = None, dropped: Collection[Any] = ()) -> Plan:
     problems = Problems() if problems is None else problems
-    settings = find_faults(inputs, dropped, problems, _KEPT_SETTINGS)
+    settings = find_faults(inputs, dropped, problems, _kept_settings(inputs))
     problems.raise_any(subject)
     plan = Plan(inputs)
     plan._settings = settings

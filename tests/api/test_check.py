@@ -83,6 +83,13 @@ def test_the_command_writes_every_digit_and_no_formula(tmp_path):
     assert cli("simulate", spec, "--out", spec).exit_code == 1
 
 
+def test_counts_with_gaps_are_written_as_whole_numbers(tmp_path):
+    spec = tmp_path / "a.toml"
+    spec.write_text('grid.n = 40\nvariables = { K = "poisson(3)", B = "K > 2" }\nobserved.B = "K > 1"')
+    assert {line.split(",")[1] for line in cli("simulate", spec).output.splitlines()[1:]} == {"", "0", "1"}
+    assert "." not in cli("simulate", spec).output
+
+
 def test_new_copies_an_experiment_with_its_code_and_overwrites_nothing(tmp_path):
     spec = tmp_path / "deep" / "mine.toml"
     assert cli("new", spec, "--from", "survival").exit_code == 0
