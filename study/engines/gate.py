@@ -7,7 +7,7 @@ import numpy as np
 
 from study.jit import kernel
 from study.jit.special import exp, expm1, log1p
-from study.models.rows import Floats, dot
+from study.models.rows import Floats, Integers, dot
 from study.posterior.summary import GROUPS, quantile_errors
 
 LARGEST_PARETO_K = 0.7
@@ -94,12 +94,12 @@ def _worst(errors: Floats) -> float:
     return math.sqrt(max(overall, worst)) if math.isfinite(errors.sum()) else np.nan
 
 
-def limit_error(draws: Floats, weights: Floats, wanted: int, level: float) -> float:
+def limit_error(draws: Floats, weights: Floats, wanted: int, level: float, doubt: float = -np.inf) -> float:
     """The Monte Carlo error of the parameters' limits and medians, where 1 is that of `wanted` independent draws.
 
     It is the root mean square over all the limits, or any one parameter's (less the allowance) if that is larger.
     """
-    return _worst(quantile_errors(draws, weights, level)) * math.sqrt(wanted)
+    return _worst(quantile_errors(draws, weights, level, doubt)) * math.sqrt(wanted)
 
 
 def judge(weighed: Weighed, wanted: int, level: float) -> tuple[bool, dict[str, float]]:
@@ -111,7 +111,8 @@ def judge(weighed: Weighed, wanted: int, level: float) -> tuple[bool, dict[str, 
         record["pareto_k"] = pareto_k(weighed.weights)
         if not record["pareto_k"] < LARGEST_PARETO_K:
             return False, record
-    error = limit_error(weighed.draws, weighed.weights, wanted, level)
+    doubt = float(record.get("pareto_k", 0) > 0.5)  # the weights' variance may be infinite
+    error = limit_error(weighed.draws, weighed.weights, wanted, level, doubt)
     record["error"] = math.hypot(error, shortcut_share(weighed.shortcut_error, wanted))
     return record["error"] <= 1, record
 
@@ -141,3 +142,17 @@ def outermost(weights: Floats, radii: Floats, theta: Floats, values: Floats) -> 
             points[j, g] = theta[j, chosen]
         found[g], relevance[g] = values[chosen], min(weights[chosen] * weights.size, 1.0)
     return points, found, relevance
+
+
+@kernel
+def along_axes(u: Floats, radii: Floats, log_priors: Floats, centre: Floats, root: Floats) -> Integers:
+    """For each coordinate and side, a possible point far out in that coordinate and near the centre in the rest."""
+    chosen = np.zeros(2 * centre.size, np.int64)
+    for j in range(centre.size):
+        scale, best = 1 / math.sqrt(dot(root[j], root[j])), np.full(2, -np.inf)
+        for i in range(radii.size):
+            z = (u[j, i] - centre[j]) * scale
+            side, score = int(z > 0), abs(z) - (radii[i] - z * z) / 2
+            if score > best[side] and log_priors[i] > -np.inf:
+                best[side], chosen[2 * j + side] = score, i
+    return chosen

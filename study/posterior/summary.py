@@ -14,6 +14,7 @@ from study.jit.special import clamp, normal_quantile
 Floats = NDArray[np.float64]
 
 GROUPS = 8  # a fit's draws are this many equal runs, each independent of the others
+_FLOOR = 1.6  # a gate that pools two limits and allows for noise lets one limit's error be nearly twice its aim
 _BINS = 200
 _FEW = 512  # with fewer draws a histogram's interpolation would show, and a sort is cheap
 
@@ -119,11 +120,24 @@ def _share_error(x: Floats, weights: Floats, threshold: float, totals: Floats) -
 
 
 @kernel
-def quantile_errors(draws: Floats, weights: Floats, level: float) -> Floats:
+def _independent_error(x: Floats, weights: Floats, threshold: float, share: float) -> float:
+    """The standard error that P(x < threshold) would have if the draws were independent."""
+    total = 0.0
+    for i in range(x.size):
+        total += (weights[i] * (1 - share if x[i] < threshold else share)) ** 2
+    return math.sqrt(total)
+
+
+@kernel
+def quantile_errors(draws: Floats, weights: Floats, level: float, doubt: float = -np.inf) -> Floats:
     """Monte Carlo errors (d, 3) of each row's lower limit, median and upper limit, as multiples of one draw's.
 
     So N independent draws of a normal posterior give 1 / √N. A limit in a tail that is longer than a normal's
     counts for more, by that ratio, so that the figure also bounds the error in posterior SDs.
+
+    In a long tail a few heavy weights set the error, and the groups often agree because all of them missed those.
+    So the error of independent draws, which is far less noisy, is a floor, in a multiple that rises with the ratio
+    and with `doubt` (0 to 1; by default there is no floor).
     """
     tail = (1 - level) / 2
     inner = min(4 * tail, (tail + 0.5) / 2)
@@ -139,6 +153,11 @@ def quantile_errors(draws: Floats, weights: Floats, level: float) -> Floats:
             p, stretch = probabilities[1 + 2 * side], 1.0
             if side != 1:
                 stretch = (out[4 + 2 * side] - out[2 + 2 * side]) / (normal_width * out[1])
-            error = _share_error(draws[j], weights, out[3 + 2 * side], totals) / math.sqrt(p * (1 - p))
+            error = _share_error(draws[j], weights, out[3 + 2 * side], totals)
+            share = min(doubt + max(1.5 * (stretch - 1.2), 0.0), 1.0)
+            if side != 1 and share > 0:
+                floor = _FLOOR * share * _independent_error(draws[j], weights, out[3 + 2 * side], p)
+                error = floor if floor > error else error
+            error /= math.sqrt(p * (1 - p))
             errors[j, side] = error * (1.0 if stretch < 1 else stretch)  # in this order, NaN stays NaN
     return errors

@@ -10,15 +10,16 @@ from study.engines.target import Target
 from study.models.families import FAMILIES
 from tests.blocks import fits_of, sample_of, simulated, summary_of
 from tests.reference import POSTERIORS, case_data
+from tests.reference.generated import case
 
 LIMIT_ERROR = 0.085  # of a 95% limit from 1,000 independent draws, in posterior SDs
 
 
 def reference_gaps(name, **options):
-    case = POSTERIORS[name]
-    arguments = {key: case[key] for key in ("family", "link", "priors", "categories") if key in case}
-    fits = fits_of(case["formula"], case_data(case), **arguments, **options)
-    found, expected = summary_of(fits), pd.DataFrame(case["posterior"]).T
+    own = POSTERIORS[name]
+    arguments = {key: own[key] for key in ("family", "link", "priors", "categories") if key in own}
+    fits = fits_of(own["formula"], case_data(own), **arguments, **options)
+    found, expected = summary_of(fits), pd.DataFrame(own["posterior"]).T
     return fits, np.array([(found[side] - expected[side]) / expected.sd for side in ("lower", "upper")])
 
 
@@ -185,3 +186,24 @@ def test_a_weighted_category_of_one_row_is_as_uncertain_as_one_row(centred):
     frame = frame.assign(w=np.exp(frame.x / 4), alone=1.0 * (frame.index == 0))
     found = summary_of(fits_of("y ~ x + z + alone", frame, weights="w", center_priors=centred))
     assert found["sd"][3] == pytest.approx(found["estimate"][4], rel=0.1)
+
+
+def test_a_subsample_cannot_cut_off_the_tail_of_a_rare_separated_category():
+    rng, rare = np.random.default_rng(3), 1.0 * (np.arange(4000) < 6)
+    x = rng.normal(size=4000)
+    frame = pd.DataFrame({"x": x, "rare": rare, "y": (x + rng.logistic(size=4000) > 0) * (1 - rare)})
+    fits = fits_of("y ~ x + rare", [frame] * 80, family="bernoulli", priors={"b": "normal(0, 60)"})
+    rest, grid = summary_of(fits)["estimate"], np.linspace(-400, 10, 41_001)
+    log_density = stats.logistic.logsf(rest[0] + rest[1] * x[:6, None] + grid).sum(axis=0) - grid**2 / 7200
+    found = fits.summarise(fits.draws)
+    assert np.abs(found["lower"][:, 2] - quantiles_on_grid(grid, log_density)[0]).max() < 5 * LIMIT_ERROR * 36
+
+
+def test_a_limit_in_a_long_tail_has_the_accuracy_asked_for():
+    formula, frame, options = case(33)
+    expected, fits = (
+        summary_of(fits_of(formula, frame, draws=20_000, **options)),
+        fits_of(formula, [frame] * 40, **options),
+    )
+    gaps = (fits.summarise(fits.draws)["upper"][:, -1] - expected["upper"][-1]) / expected["sd"][-1]
+    assert np.sqrt(np.mean(gaps**2)) < LIMIT_ERROR * (1 + 3 / np.sqrt(80))
