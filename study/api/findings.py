@@ -252,5 +252,25 @@ class SummaryFindings(Findings):
         return Subject.of(name, summary, self._source.load)
 
 
+class Remade(Findings):
+    """Several estimands' summaries or comparisons, made again by `remake`, to be shown as one text.
+
+    An estimand that does not allow it, as when only one method answers it, is passed over unless all are.
+    """
+
+    def __init__(self, names: Sequence[str], remake: Callable[[str], xr.Dataset]) -> None:
+        self.summary, self.provenance, refusals = {}, {}, []
+        for name in names:
+            try:
+                self.summary[name] = remake(name)
+            except StudyError as error:
+                refusals.append(error)
+        if refusals and not self.summary:
+            raise refusals[0]
+
+    def _subject(self, name: str) -> Subject:
+        return Subject.of(name, self.summary[name], _no_replicates)
+
+
 def _listed(names: str | Sequence[str] | None) -> list[str] | None:
     return [names] if isinstance(names, str) else list(names) if names else None

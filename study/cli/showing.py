@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,12 +56,15 @@ table_options = _together(
 
 def show_table(findings: Any, estimand: str | None, options: Mapping[str, Any]) -> None:
     """Print or write the table that `table_options` ask for."""
+    from study.api.findings import Remade
+
     again = {"reference": options["reference"], "complete": options["complete"]}
+    estimands = [estimand] if estimand else list(findings.summary)
     if options["compare"]:
         measures = None if "all" in options["measures"] else options["measures"]
-        findings = findings.compare(estimand, measures, contrast=options["compare"], **again).study
+        findings = Remade(estimands, partial(findings.compare, measures=measures, contrast=options["compare"], **again))
     elif any(again.values()):
-        findings = findings.measure(estimand, **again).study
+        findings = Remade(estimands, partial(findings.measure, **again))
     text = findings.text(
         estimand,
         options["measures"] or None,

@@ -111,11 +111,11 @@ def _few_points(subject: Subject) -> Subject:
 
 
 def _comparisons(subject: Subject) -> dict[str, Sheet]:
-    """Each method beside the first, paired by replicate: a ratio of what is a size, and a difference of shares."""
+    """Each method beside the reference, paired by replicate: a ratio of what is a size, and a difference of shares."""
     cells = [dim for dim in subject.free if dim != subject.method]
     subject = subject.within(cells, max(1, 24 // (subject.size(subject.method) - 1)))
     replicates, parts = subject.replicates(), []
-    base = subject.levels(subject.method)[0]
+    base = subject.levels(subject.method)[subject.reference]
     for contrast, names in (("ratio", ("rmse", "width")), ("difference", ("coverage", "power"))):
         if measures := list(filter(subject.has, names)):
             gaps = replace(subject, summary=compare(replicates, measures, reference=base, contrast=contrast))
@@ -126,8 +126,9 @@ def _comparisons(subject: Subject) -> dict[str, Sheet]:
     for part in rest:
         rows = [[*left, *right[part.keys :]] for left, right in zip(first.rows, part.rows, strict=True)]
         first = replace(first, header=[*first.header, *part.header[part.keys :]], rows=rows)
-    others = "Each method" if subject.size(subject.method) > 2 else subject.describe({subject.method: 1})
-    caption = f"{others} against {subject.describe({subject.method: 0})}, paired by replicate"
+    method, at = subject.method, subject.reference
+    others = "Each method" if subject.size(method) > 2 else subject.describe({method: 1 - at})
+    caption = f"{others} against {subject.describe({method: at})}, paired by replicate"
     return {caption: replace(first, caption=subject.fixed())}
 
 

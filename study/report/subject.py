@@ -54,6 +54,12 @@ class Subject:
         return method_dim(self.summary)
 
     @property
+    def reference(self) -> int:
+        """The position of the method that others are held against: the summary's own if it is shown, else the first."""
+        named = self.summary[self.method].values.astype(str) == self.summary.attrs.get("reference", "")
+        return int(named.argmax())
+
+    @property
     def level(self) -> float:
         return float(self.summary.attrs.get("level", 0.95))
 

@@ -204,3 +204,9 @@ def test_two_replicates_say_nothing_of_their_sds_error():
     summary = study.summarize(estimates(2), **USUAL)
     assert summary.empirical_se.notnull().all()
     assert summary.empirical_se_mcse.isnull().all()
+
+
+def test_the_report_and_the_plot_compare_with_the_reference_that_was_named(tmp_path):
+    shown = study.summarize(estimates(), **USUAL, reference="b").study
+    assert "a against b, paired by replicate" in shown.report(tmp_path / "r.html").read_text("utf-8")
+    assert shown.plot("versus").axes[0].get_xlabel() == "b"

@@ -127,3 +127,24 @@ def test_the_commands_find_the_only_run_and_report_even_without_its_plan(awkward
     shutil.rmtree(folder / "store")
     assert CliRunner().invoke(main, ["report"]).exit_code == 0
     assert "The design is not described here" in (folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize("option", [["--compare", "difference"], ["--complete"]])
+def test_show_measures_every_estimand_again(option, tmp_path):
+    spec = {
+        "variables": {"X": "normal(0, 1)", "Y": "X + normal(0, 1)"},
+        "grid": {"n": [20]},
+        "methods": {
+            "crude": {"formula": "Y ~ 1", "engine": "mle", "estimands": ["middle", "level"]},
+            "adjusted": {"formula": "Y ~ X", "engine": "mle"},
+        },
+        "estimands": {
+            "slope": {"coefficient": "X", "truth": 1},
+            "middle": {"mean": "Y"},
+            "level": {"parameter": "Intercept", "truth": 0},
+        },
+    }
+    study.run(spec, out=tmp_path, replications=10, jobs=1)
+    shown = CliRunner().invoke(main, ["show", str(tmp_path), "--format", "csv", *option]).stdout
+    names = {line.split(",")[0] for line in shown.splitlines()[1:]}
+    assert names == {"middle", "level"} | ({"slope"} if option == ["--complete"] else set())

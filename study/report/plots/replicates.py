@@ -131,7 +131,7 @@ def versus(subject: Subject, reference: Any = None, value: str = "estimate", dif
     check_paired(subject.summary)
     if value not in ("estimate", "sd", "lower", "upper"):
         raise StudyError(f"value is {value!r}: it must be estimate, sd, lower or upper.")
-    first = 0 if reference is None else position(subject.summary, method, reference)
+    first = subject.reference if reference is None else position(subject.summary, method, reference)
     base, base_name = subject.at({method: first}), subject.describe({method: first})
     others = subject.take({method: [index for index in range(subject.size(method)) if index != first]})
     others, figure, parts = f.facets(_few_points(others), [], _MOST_PANELS, (2.7, 2.6))
