@@ -1,5 +1,6 @@
 """The options that the commands share for choosing what a table or a figure shows."""
 
+import csv
 import os
 import shutil
 from collections.abc import Callable, Mapping
@@ -20,7 +21,8 @@ def _settings(context: click.Context, option: click.Parameter, texts: tuple[str,
         dim, equals, levels = text.partition("=")
         if not equals:
             raise click.BadParameter(f"{text!r} is not like n=1000 or T=16,23.")
-        settings.setdefault(dim.strip(), []).extend(level.strip() for level in levels.split(","))
+        listed = next(csv.reader([" ".join(levels.splitlines())], skipinitialspace=True)) or [""]
+        settings.setdefault(dim.strip(), []).extend(level.strip() for level in listed)
     return settings
 
 

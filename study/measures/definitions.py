@@ -10,6 +10,7 @@ from study.measures.influence import Statistic, mean, median, share, standard_de
 
 NOT_RUN, OK, FAILED = 0, 1, 2
 COLUMNS = ("estimate", "sd", "lower", "upper", "p", "truth", "status")
+_REUSED = {"mean_estimate", "bias", "empirical_se", "mse", "model_se"}  # each is as large as the replicates
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,10 @@ class Block:
         self._known: dict[str, Statistic] = {}
 
     def __getitem__(self, name: str) -> Statistic:
-        if name not in self._known:
-            self._known[name] = MEASURES[name].compute(self)
-        return self._known[name]
+        statistic = self._known.get(name) or MEASURES[name].compute(self)
+        if name in _REUSED:
+            self._known[name] = statistic
+        return statistic
 
     @cached_property
     def error(self) -> np.ndarray:

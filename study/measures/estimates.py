@@ -1,6 +1,7 @@
 """A table of estimates made elsewhere, a row for each fit, as a Dataset of replicates."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -17,6 +18,7 @@ from study.measures.definitions import FAILED, MEASURES, NOT_RUN, OK
 from study.measures.layout import column_name
 
 Factor = tuple[np.ndarray, np.ndarray]  # each row's code, and the levels
+_TAKEN = ("replicate", "n_ok", "n_failed", "error_skewness", "truth_error")
 _SPARSE = 4  # slots a row, past which a grid counts as mostly empty
 
 
@@ -42,7 +44,8 @@ def as_replicates(
         with problems.at(""):
             factors[name] = _factor(frame, name)
     for name in by:
-        if name in ("replicate", "n_ok", "n_failed") or name.removesuffix("_mcse") in MEASURES:
+        is_taken = name in _TAKEN or re.sub("_(mcse|lower|upper)$", "", name) in MEASURES or name in MEASURES
+        if is_taken or (name == "truth" and sources.get("truth") != name):  # the true values may be a factor
             problems.add(f"column {name!r}", "a summary has its own use for this name. Rename the column.")
     problems.raise_any(subject)
     _check_rows(frame, numbers, sources, problems)

@@ -49,7 +49,7 @@ def _p_values(summary: xr.Dataset) -> xr.Dataset:
         t = (summary["bias"] / error).where(summary["bias"] != 0, 0.0).where(error.notnull())
         if "error_skewness" in summary.data_vars:
             skew = summary["error_skewness"] / summary["n_ok"] ** 0.5 * (summary["bias_mcse"] / error) ** 3
-            t = np.fmin(abs(t), abs(_unskewed(t, skew)))
+            t = xr.apply_ufunc(np.fmin, abs(t), abs(_unskewed(t, skew)))
         found["bias"] = 2 * special.stdtr(summary["n_ok"] - 1.0, -abs(t))
     if "coverage" in summary and "n_ok" in summary:
         share, level = summary["coverage"], summary.attrs.get("level", 0.95)

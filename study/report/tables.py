@@ -29,7 +29,7 @@ def main_measures(subject: Subject) -> list[str]:
     """The columns of a table for which none were asked."""
     judged = subject.has("bias") or subject.has("coverage")
     usual = ("truth", "bias", "rmse", "coverage", "width") if judged else ("mean_estimate", "empirical_se", "width")
-    names = [name for name in (*usual, "power") if subject.has(name)]
+    names = [name for name in (*usual, "power") if subject.has(name) and name not in subject.free]
     if subject.has("coverage_worst") and (subject.summary["coverage_worst"] < subject.summary["coverage"]).any():
         names.append("coverage_worst")
     if "n_failed" in subject.summary and (subject.summary["n_failed"].any() or not names):

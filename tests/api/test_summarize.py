@@ -118,7 +118,7 @@ def test_a_categorical_keeps_its_order_and_sets_the_reference():
     )
 
 
-@pytest.mark.parametrize("name", ["p", "sd", "truth", "T", "estimand"])
+@pytest.mark.parametrize("name", ["p", "sd", "T", "estimand"])
 def test_a_factor_may_have_a_variables_name(name):
     frame = estimates(x=[1.0, 2.0], method=["a", "b"])
     summary = study.summarize(frame.rename(columns={"x": name}), **USUAL | {"by": [name, "method"]})
@@ -210,3 +210,18 @@ def test_the_report_and_the_plot_compare_with_the_reference_that_was_named(tmp_p
     shown = study.summarize(estimates(), **USUAL, reference="b").study
     assert "a against b, paired by replicate" in shown.report(tmp_path / "r.html").read_text("utf-8")
     assert shown.plot("versus").axes[0].get_xlabel() == "b"
+
+
+def test_the_true_values_may_be_a_factor_called_truth():
+    frame = estimates(truth=[0.0, 0.5], n=[10, 20], method=["a", "b"])
+    shown = study.summarize(frame, **USUAL | {"truth": "truth", "by": ["truth", "n", "method"]}).study
+    assert shown.text(width=120).splitlines()[1].split().count("truth") == 1
+    axes = shown.plot("curve", x="n").axes
+    dashed = [{y for line in axis.lines if line.get_linestyle() == "--" for y in line.get_ydata()} for axis in axes]
+    assert dashed == [{0.0}, {0.5}]
+
+
+@pytest.mark.parametrize("name", ["truth", "coverage_lower", "mean_lower", "error_skewness", "bias_mcse"])
+def test_a_factor_may_not_take_the_name_of_a_summarys_variable(name):
+    with pytest.raises(study.StudyError, match="Rename the column"):
+        study.summarize(estimates(**{name: ["x", "y"]}), **USUAL | {"by": [name]})

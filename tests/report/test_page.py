@@ -148,3 +148,10 @@ def test_show_measures_every_estimand_again(option, tmp_path):
     shown = CliRunner().invoke(main, ["show", str(tmp_path), "--format", "csv", *option]).stdout
     names = {line.split(",")[0] for line in shown.splitlines()[1:]}
     assert names == {"middle", "level"} | ({"slope"} if option == ["--complete"] else set())
+
+
+def test_a_level_with_a_comma_is_chosen_in_quotation_marks(tmp_path):
+    (tmp_path / "fits.csv").write_text('method,b\n"Cox, robust",1\n"Cox, robust",3\nCox,7\nCox,9\n')
+    words = ["summarize", str(tmp_path / "fits.csv"), "--estimate", "b", "--by", "method", "--format", "csv"]
+    shown = CliRunner().invoke(main, [*words, "--measure", "mean_estimate", "--where", 'method="Cox, robust"']).stdout
+    assert shown.splitlines()[1:] == ['b,"Cox, robust",2.0,1.0']
