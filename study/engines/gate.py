@@ -75,7 +75,7 @@ def _pareto_shape(excess: Floats) -> float:
         total, rate = total + weight, rate + weight * rates[j]
     for i in range(n):
         shape += log1p(-rate / total * excess[i])
-    return (shape + 5) / (n + 10) if math.isfinite(rate) else np.nan
+    return (shape + 5) / (n + 10) if abs(rate) < np.inf else np.nan
 
 
 def pareto_k(weights: Floats) -> float:
@@ -91,7 +91,7 @@ def _worst(errors: Floats) -> float:
         limits = (errors[j, 0] ** 2 + errors[j, 2] ** 2) / 2
         overall += limits / errors.shape[0]
         worst = max(worst, limits / _ALLOWANCE**2, errors[j, 1] ** 2 / (1.2 * _ALLOWANCE) ** 2)
-    return math.sqrt(max(overall, worst)) if math.isfinite(errors.sum()) else np.nan
+    return math.sqrt(max(overall, worst)) if errors.sum() < np.inf else np.nan
 
 
 def limit_error(draws: Floats, weights: Floats, wanted: int, level: float, doubt: float = -np.inf) -> float:

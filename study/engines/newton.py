@@ -89,7 +89,8 @@ def _advance(
     for m in range(which.size):
         r = which[m]
         fresh = best[r] == -np.inf
-        usable = math.isfinite(values[m] + gradients[m].sum() + hessians[m].sum())
+        # Not math.isfinite: numba tests x - x, which reassociation folds to 0.
+        usable = abs(values[m] + gradients[m].sum() + hessians[m].sum()) < np.inf
         slack = (
             0.01 if gain[r] < 0.01 else 0.0
         )  # this near, the gradient is a better guide than the value's last digits

@@ -10,7 +10,7 @@ from study.engines.target import Target
 from study.models.families import FAMILIES
 from tests.blocks import fits_of, sample_of, simulated, summary_of
 from tests.reference import POSTERIORS, case_data
-from tests.reference.generated import case
+from tests.reference.generated import case, stored
 
 LIMIT_ERROR = 0.085  # of a 95% limit from 1,000 independent draws, in posterior SDs
 
@@ -207,3 +207,10 @@ def test_a_limit_in_a_long_tail_has_the_accuracy_asked_for():
     )
     gaps = (fits.summarise(fits.draws)["upper"][:, -1] - expected["upper"][-1]) / expected["sd"][-1]
     assert np.sqrt(np.mean(gaps**2)) < LIMIT_ERROR * (1 + 3 / np.sqrt(80))
+
+
+def test_an_impossible_start_gives_way_to_the_next():
+    formula, frame, options = case(17)
+    found, expected = summary_of(fits_of(formula, frame, **options)), stored()[17]
+    for side in ("lower", "upper"):
+        assert np.abs((found[side] - expected[side]) / expected["sd"]).max() < 4 * LIMIT_ERROR
