@@ -60,7 +60,7 @@ class Labels:
         if isinstance(value, str):
             return self.names.get(value, value)
         if isinstance(value, float | int) and not isinstance(value, bool):
-            return f"{value:,.0f}" if abs(value) >= 10_000 or (dim == "n" and value % 1 == 0) else f"{value:.6g}"
+            return f"{value:,.13g}" if abs(value) >= 10_000 or dim == "n" else f"{value:.6g}"
         return text
 
     def setting(self, dim: Hashable, value: Any) -> str:

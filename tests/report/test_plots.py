@@ -149,3 +149,9 @@ def test_drawing_needs_no_pyplot():
 def test_bad_requests_are_explained(kind, options, message):
     with pytest.raises(study.StudyError, match=message):
         findings(estimates(10)).plot(kind, **options)
+
+
+def test_a_histogram_of_proportions_has_no_comb():
+    frame = estimates(2100, method=["a"]).assign(b=np.arange(2100) % 21 / 20)
+    axis = study.summarize(frame, estimate="b", truth=0.5).study.plot("distribution").axes[0]
+    np.testing.assert_allclose(axis.patches[0].get_data().values[:21], 1 / 21)

@@ -142,3 +142,8 @@ def test_latex_names_the_letters_and_signs_that_pdflatex_lacks():
     text = summary_of(estimates(method=["Δ ≠ λ", "Λ ≈ ∞"])).study.text(format="latex")
     assert r"$\Delta$ $\ne$ $\lambda$" in text
     assert r"$\Lambda$ $\approx$ $\infty$" in text
+
+
+def test_large_levels_keep_their_decimals():
+    text = summary_of(estimates(dose=[10000.25, 10000.5, 2e6])).study.text(format="markdown")
+    assert all(f"| {level} |" in text for level in ("10,000.25", "10,000.5", "2,000,000"))

@@ -92,6 +92,18 @@ def _draw_zip(axis: Any, estimate: np.ndarray, lower: np.ndarray, upper: np.ndar
     axis.grid(False)
 
 
+def _edges(values: list[np.ndarray], low: float, high: float) -> np.ndarray:
+    """Where estimates move in steps, as proportions do, each bin holds as many steps; else it shows a comb."""
+    width = (high - low) / np.clip(1.3 * np.sqrt(values[0].size), 12, 60)
+    distinct = np.unique(np.concatenate([x[(x >= low) & (x <= high)] for x in values]))
+    gaps = np.diff(distinct)
+    gaps = gaps[gaps > 1e-9 * width]
+    if gaps.size and width / 10 < (step := gaps.min()):
+        width = step * max(1, round(width / step))
+        low = distinct[0] - step / 2
+    return np.arange(low, high + width, width)
+
+
 @styled()
 def distribution(subject: Subject, colour: str | None = None) -> Figure:
     """Histograms of the estimates, or of the errors where the truth varies by replicate."""
@@ -109,8 +121,7 @@ def distribution(subject: Subject, colour: str | None = None) -> Figure:
         values = [estimate - truth if varies else estimate for estimate, truth in pairs]
         truths = np.zeros(1) if varies else np.unique(part.summary["truth"].values)
         _limit_x(axis, [*values, np.repeat(truths, values[0].size // 10 + 1)])
-        low, high = axis.get_xlim()
-        edges = np.linspace(low, high, int(np.clip(1.3 * np.sqrt(values[0].size), 12, 60)))
+        edges = _edges(values, *axis.get_xlim())
         for x, (_, look, _) in zip(values, looks, strict=True):
             heights = np.histogram(x[np.isfinite(x)], edges)[0] / max(np.isfinite(x).sum(), 1)
             axis.stairs(heights, edges, fill=True, color=look["color"], alpha=0.2)
