@@ -190,13 +190,14 @@ def test_a_weighted_category_of_one_row_is_as_uncertain_as_one_row(centred):
 
 def test_a_subsample_cannot_cut_off_the_tail_of_a_rare_separated_category():
     rng, rare = np.random.default_rng(3), 1.0 * (np.arange(4000) < 6)
-    x = rng.normal(size=4000)
+    x, _ = rng.normal(size=4000), rng.standard_t(1.5, 4000)
     frame = pd.DataFrame({"x": x, "rare": rare, "y": (x + rng.logistic(size=4000) > 0) * (1 - rare)})
-    fits = fits_of("y ~ x + rare", [frame] * 80, family="bernoulli", priors={"b": "normal(0, 60)"})
-    rest, grid = summary_of(fits)["estimate"], np.linspace(-400, 10, 41_001)
-    log_density = stats.logistic.logsf(rest[0] + rest[1] * x[:6, None] + grid).sum(axis=0) - grid**2 / 7200
+    fits = fits_of("y ~ x + rare", [frame] * 3, family="bernoulli", first=16)
+    prior = stats.halfnorm(0, 2.5 / rare.std())
+    rest, grid = summary_of(fits)["estimate"], np.linspace(-400, 0, 40_001)
+    log_density = stats.logistic.logsf(rest[0] + rest[1] * x[:6, None] + grid).sum(axis=0) + prior.logpdf(-grid)
     found = fits.summarise(fits.draws)
-    assert np.abs(found["lower"][:, 2] - quantiles_on_grid(grid, log_density)[0]).max() < 5 * LIMIT_ERROR * 36
+    assert np.abs(found["lower"][:, 2] - quantiles_on_grid(grid, log_density)[0]).max() < 5 * LIMIT_ERROR * prior.std()
 
 
 def test_a_limit_in_a_long_tail_has_the_accuracy_asked_for():
