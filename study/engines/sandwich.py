@@ -32,14 +32,17 @@ def _outer_sums(scores: Floats, factors: Floats, starts: Integers, which: Intege
 @kernel
 def leverages(rows: Floats, starts: Integers, which: Integers, inverses: Floats, slope: int) -> Floats:
     """xᵀ A x for each row, where A is (XᵀWX)⁻¹ and x starts with a 1 if `slope` is 1."""
-    out, x = np.zeros(rows.shape[1]), np.ones(slope + rows.shape[0] - X)
+    out = np.zeros(rows.shape[1])
     for m in range(which.size):
-        for i in range(starts[which[m]], starts[which[m] + 1]):
-            for j in range(slope, x.size):
-                x[j] = rows[X + j - slope, i]
-            for j in range(x.size):
-                for k in range(x.size):
-                    out[i] += x[j] * inverses[m, j, k] * x[k]
+        first, last = starts[which[m]], starts[which[m] + 1]
+        own, ones = out[first:last], np.ones(last - first)
+        for j in range(slope + rows.shape[0] - X):
+            left = ones if j < slope else rows[X + j - slope, first:last]
+            for k in range(j + 1):
+                right = ones if k < slope else rows[X + k - slope, first:last]
+                factor = inverses[m, j, k] * (1 if j == k else 2)
+                for i in range(own.size):
+                    own[i] += factor * left[i] * right[i]
     return out
 
 
