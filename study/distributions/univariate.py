@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,24 +13,35 @@ from study.distributions.continuous import CONTINUOUS
 from study.distributions.definition import POSITIVE, SPREAD
 from study.distributions.rowwise import Array, over_rows
 from study.errors import StudyError
-from study.jit import kernel, named
+from study.jit import inline, kernel, named
 
 
 @cache
-def _loop(name: str, order: int) -> Callable[..., None]:
-    """The kernel of a log density (order 0), or of its first or second derivative, which is 0 outside the limits."""
+def _loops(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
+    """The kernels of a log density alone, and with its two derivatives, which are 0 outside the limits."""
     terms = CONTINUOUS[name].terms
-    outside = 0.0 if order else -math.inf
+
+    @inline
+    @named(name)
+    def limited(x: float, own: tuple[float, ...], low: float, high: float, constant: float) -> tuple[float, ...]:
+        value, first, second = terms(x, *own)
+        inside, other = (x >= low) & (x <= high) & (abs(x) < np.inf), 0.0 if x == x else np.nan
+        return (value + constant, first, second) if inside else (other - np.inf, other, other)
 
     @kernel
-    @named(f"{name}_{order}")
+    @named(name)
     def log_density(out: Array, x: Array, own: tuple[float, ...], low: float, high: float, constant: float) -> None:
         for i in range(x.size):
-            value = terms(x[i], *own)[order] + constant
-            value = outside if (x[i] < low) | (x[i] > high) | (abs(x[i]) == np.inf) else value
-            out[i] = value if x[i] == x[i] else np.nan
+            out[i] = limited(x[i], own, low, high, constant)[0]
 
-    return log_density
+    @kernel
+    @named(name)
+    def expansion(out: Array, x: Array, first: int, last: int, limits: tuple[Any, float, float, float]) -> None:
+        for m in range(x.shape[0]):
+            for j in range(first, last):
+                out[0, m, j], out[1, m, j], out[2, m, j] = limited(x[m, j], *limits)
+
+    return log_density, expansion
 
 
 @dataclass(frozen=True)
@@ -86,17 +98,24 @@ class Univariate:
         low, high = lower if lower > self.lower else self.min, upper if upper < self.upper else self.max
         return Univariate(self.name, self.arguments, low, high)
 
-    def _terms(self, x: ArrayLike, order: int, constant: float) -> Array:
-        x = np.asarray(x, np.float64)
-        out = over_rows(_loop(self.name, order), x.ravel(), self._own, self.lower, self.upper, constant)
-        return out.reshape(x.shape)
+    @cached_property
+    def _limits(self) -> tuple[tuple[float, ...], float, float, float]:
+        return self._own, self.lower, self.upper, self._constant
 
     def log_density(self, x: ArrayLike) -> Array:
-        return self._terms(x, 0, self._constant)
+        x = np.asarray(x, np.float64)
+        return over_rows(_loops(self.name)[0], x.ravel(), *self._limits).reshape(x.shape)
+
+    def expand(self, out: Array, x: Array, columns: slice) -> None:
+        """Write the log density and its two derivatives at these columns of x (M, d) to those of out (3, M, d)."""
+        _loops(self.name)[1](out, x, columns.start, columns.stop, self._limits)
 
     def derivatives(self, x: ArrayLike) -> tuple[Array, Array]:
         """The first and second derivatives of the log density."""
-        return self._terms(x, 1, 0.0), self._terms(x, 2, 0.0)
+        x = np.asarray(x, np.float64)
+        out = np.empty((3, x.size, 1))
+        self.expand(out, x.reshape(-1, 1).copy(), slice(0, 1))
+        return out[1].reshape(x.shape), out[2].reshape(x.shape)
 
     def quantile(self, u: ArrayLike) -> Array:
         u = np.asarray(u, np.float64)

@@ -157,11 +157,9 @@ class ScaledPriors:
     def derivatives(self, which: Any, theta: Floats) -> Floats:
         """Each parameter's log density and its two derivatives (3, M, d), at theta (M, d)."""
         scales = self.scales[which]
-        values, out = ((theta - self.locations[which]) / scales).T.copy(), np.empty((3, *theta.shape))
+        values, out = (theta - self.locations[which]) / scales, np.empty((3, *theta.shape))
         for prior in self.priors:
-            own, target = values[prior.span], out[:, :, prior.span]
-            target[0] = prior.distribution.log_density(own).T
-            target[1], target[2] = (each.T for each in prior.distribution.derivatives(own))
+            prior.distribution.expand(out, values, prior.span)
         out[1:] /= scales
         out[2] /= scales
         return out
