@@ -62,23 +62,25 @@ def compiled(family, x, y, link="logit", categories=7, trials=10, groups=None):
         return nutpie.compile_pymc_model(model)
 
 
-def seconds(model, repeats=3):
-    """CPU seconds for 1,000 effective draws (the least bulk or tail ESS), warm-up included: the median of some runs."""
-    times = []
+def seconds(model, repeats=3, patience=None):
+    """CPU seconds for 1,000 effective draws (the least bulk or tail ESS), warm-up included: the median of some runs.
+
+    None if a run takes longer than `patience`.
+    """
+    times, options = [], {"progress_bar": False, "save_warmup": False, "low_rank_modified_mass_matrix": True}
     for seed in range(repeats):
         start = time.process_time()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            trace = nutpie.sample(
-                model, draws=1000, tune=300, chains=1, cores=1, seed=seed, progress_bar=False,
-                save_warmup=False, low_rank_modified_mass_matrix=True,
-            )  # fmt: skip
+            sampler = nutpie.sample(model, draws=1000, tune=300, chains=1, seed=seed, blocking=False, **options)
+            try:
+                trace = sampler.wait(timeout=patience)
+            except TimeoutError:
+                sampler.cancel()
+                return None
         spent = time.process_time() - start
         kept = [name for name in ("b", "cuts", "intercept", "sigma", "shape", "phi", "sd") if name in trace.posterior]
         chains = np.concatenate([trace.posterior[name].values.reshape(1000, -1).T for name in kept])[:, None]
-        least = min(
-            array_stats.ess(chains, method="bulk").min(),
-            array_stats.ess(chains, method="tail", prob=(0.05, 0.95)).min(),
-        )
-        times.append(spent * 1000 / least)
+        bulk, tail = array_stats.ess(chains, method="bulk"), array_stats.ess(chains, method="tail", prob=(0.05, 0.95))
+        times.append(spent * 1000 / min(bulk.min(), tail.min()))
     return float(np.median(times))

@@ -9,14 +9,14 @@ import study
 from study.plan.plan import bind
 
 
-def best_seconds(job, budget=0.5):
+def best_seconds(job, budget=0.3):
     """The quickest of as many calls as fit in the budget, after one to warm up; a slow job is timed once."""
     times, deadline = [], time.perf_counter() + budget
     while len(times) < 2 or time.perf_counter() < deadline:
         start = time.perf_counter()
         job()
         times.append(time.perf_counter() - start)
-        if times[-1] > 20:
+        if times[-1] > 3:
             break
     return min(times)
 
@@ -24,7 +24,7 @@ def best_seconds(job, budget=0.5):
 def run_seconds(spec, replications, jobs=1):
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        results = study.run(spec, out=folder, replications=replications, jobs=jobs)
+        results = study.run(spec, out=folder, replications=replications, jobs=jobs, keep_going=True)
         seconds = time.perf_counter() - start
         failed = int((results.fits.status != "ok").sum())
     return seconds, failed
@@ -33,14 +33,14 @@ def run_seconds(spec, replications, jobs=1):
 def replicate_seconds(spec, budget=2.0):
     """A whole `study.run` on one core, from spec to stored summary, over its replicates; and the failed share."""
     plan = bind(spec)
-    run_seconds(spec, 2)
-    for count in (2, 20, 200, 2000):
+    run_seconds(spec, 1)
+    for count in (1, 10, 100, 1000):
         start = time.perf_counter()
         plan.compute(plan.cells[0], plan.methods, np.arange(count))
         each = (time.perf_counter() - start) / count
-        if each * count > budget / 50:
+        if each * count > budget / 20:
             break
-    count = max(int(budget / each), 4)
+    count = max(int(budget / each), 3)
     seconds, failed = run_seconds(spec, count)
     return seconds / count, failed / count
 

@@ -15,6 +15,7 @@ from benchmarks import nutpie_peer, statsmodels_peer
 from benchmarks.specs import FAMILIES, arrays, regression, thermal
 from benchmarks.timing import best_seconds, header, milliseconds, replicate_seconds, row, times
 
+PATIENCE = 8  # seconds after which nutpie is stopped, and its time given as a bound
 SIZES, WIDTHS = (30, 1000, 100_000), (3, 30)
 CUTS, RESPONSE = np.array([4.45, 5.65, 7.45, 9.85, 11.65, 12.85]), np.array([0.9, 0.8, 0.3, 0.2, 0.3, 0.8, 0.9])
 
@@ -25,21 +26,22 @@ def table(title, first, peer):
 
 
 def line(labels, spec, peer_seconds, frame=None):
-    ours, failed = replicate_seconds(spec, budget=1)
+    ours, failed = replicate_seconds(spec, budget=0.7)
     options, fit = dict(next(iter(spec["methods"].values()))), ""
-    if frame is not None:
+    if frame is not None and ours < 0.5:
         formula, draws = options.pop("formula"), {} if options.get("engine") == "mle" else {"draws": 1000}
         try:
             fit = milliseconds(best_seconds(lambda: study.fit(formula, frame, **options, **draws).summary()))
         except study.StudyError:
             fit = "no estimate"
     note = f" ({failed:.0%} have no estimate)" if failed else ""
-    row(*labels, milliseconds(ours) + note, milliseconds(peer_seconds), times(peer_seconds / ours), fit)
+    bound, peer = ("", peer_seconds) if peer_seconds else ("> ", PATIENCE)
+    row(*labels, milliseconds(ours) + note, bound + milliseconds(peer), bound + times(peer / ours), fit)
 
 
 def nutpie_seconds(family, frame, link=None):
     model = nutpie_peer.compiled(family, *arrays(frame, family), link=link or "logit")
-    return nutpie_peer.seconds(model, repeats=1 if len(frame) > 1000 else 3)
+    return nutpie_peer.seconds(model, patience=PATIENCE)
 
 
 def bayesian():
@@ -176,5 +178,5 @@ def commands():
 
 
 def main():
-    for part in (commands, classical, engines, cures, selections, estimands, bayesian):
+    for part in (bayesian, classical, engines, cures, selections, estimands, commands):
         part()
