@@ -24,7 +24,7 @@ def best_seconds(job, budget=0.3):
 def run_seconds(spec, replications, jobs=1):
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        results = study.run(spec, out=folder, replications=replications, jobs=jobs, keep_going=True)
+        results = study.run(spec, out=folder, replications=replications, jobs=jobs, keep_going=True, progress=False)
         seconds = time.perf_counter() - start
         failed = int((results.fits.status != "ok").sum())
     return seconds, failed
