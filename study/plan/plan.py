@@ -29,11 +29,13 @@ from study.spec.read import validate
 if TYPE_CHECKING:
     import pandas as pd
 
+_KEPT_ROWS = 10_000_000
+
 
 def _kept_settings(inputs: Inputs) -> int:
-    """How many cells stay bound. One takes tens of kB, but may also hold a table as long as a finite population."""
-    rows = inputs.spec.population.size or (inputs.file.rows if inputs.file is not None else 0)
-    return int(np.clip(20_000_000 // max(rows, 1), 16, 4096))
+    """How many cells stay bound. One takes tens of kB, but a scheme that selects from a file keeps a table as long."""
+    selects = any(scheme.weight or scheme.by for scheme in inputs.spec.selection.values())
+    return max(_KEPT_ROWS // inputs.file.rows, 16) if inputs.file is not None and selects else limits.CELLS
 
 
 class Plan:

@@ -23,13 +23,17 @@ _PACKAGES = ("numpy", "scipy", "numba", "llvmlite", "pandas", "xarray", "formula
 def describe(plan: "Plan", counts: Sequence[int], labels: Mapping[str, Any] | None = None) -> Record:
     """`labels[estimand]` is kept with that estimand's results, as JSON."""
     answers = {method: plan.answers(method) for method in plan.methods}
+    keys, truths = [], []
+    for cell in plan.cells:
+        keys.append({m: {e: plan.key(cell, m, e) for e in answers[m]} for m in answers})
+        truths.append({name: plan.truth_key(cell, name) for name in plan.estimands})
     return Record(
         name=plan.name,
         axes=_plain(plan.axes),
         methods=list(plan.methods),
         estimands={name: _estimand(plan, name, (labels or {}).get(name, {})) for name in plan.estimands},
-        keys=[{m: {e: plan.key(cell, m, e) for e in answers[m]} for m in answers} for cell in plan.cells],
-        truths=[{name: plan.truth_key(cell, name) for name in plan.estimands} for cell in plan.cells],
+        keys=keys,
+        truths=truths,
         counts=list(counts),
         timeout=plan.spec.timeout,
         provenance=_provenance(plan),

@@ -20,6 +20,8 @@ from study.errors import StudyError, suggest
 from study.spec.document import read_text
 from study.streams import digest
 
+PRIVATE = "study_script_"  # how the name of each script's own package begins
+
 
 @dataclass(frozen=True)
 class Script:
@@ -41,13 +43,13 @@ class Script:
                 waiting += [other for other in imported if (path.parent / other).is_file()]
         return cls(str(path.parent.absolute()), path.name, sources)
 
-    def load(self) -> ModuleType:
-        """Run the file as a member of a private package, so that its name and its neighbours' hide no other module."""
+    def load(self, neighbour: str | None = None) -> ModuleType:
+        """Run the file, or a neighbour, as a member of a private package, so that their names hide no other module."""
         importer = _Importer(self)
         if importer.package not in sys.modules:
             sys.meta_path.insert(0, importer)
         try:
-            return importlib.import_module(f"{importer.package}.{_module_name(self.file)}")
+            return importlib.import_module(f"{importer.package}.{_module_name(neighbour or self.file)}")
         except (Exception, SystemExit) as error:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.path]
             where = f" at line {lines[-1]}" if lines else ""
@@ -128,7 +130,7 @@ def _module_name(file: str) -> str:
 class _Importer(MetaPathFinder, Loader):
     def __init__(self, script: Script) -> None:
         self.script = script
-        self.package = f"study_script_{digest(script.path, script.sources)[:16]}"
+        self.package = f"{PRIVATE}{digest(script.path, script.sources)[:16]}"
         self.files = {f"{self.package}.{_module_name(file)}": file for file in script.sources}
         self.neighbours = {_module_name(file).partition(".")[0] for file in script.sources if file != script.file}
 

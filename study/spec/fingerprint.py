@@ -15,10 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from study.spec.code import UserFunction, imported_files, parse_code
+from study.errors import StudyError
+from study.spec.code import PRIVATE, UserFunction, imported_files, parse_code
+from study.spec.document import read_text
 from study.streams import digest
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_READERS = ("open", "read", "load", "genfromtxt", "fromfile")  # how the names of such functions begin
 _REFLECTION = {"globals", "vars", "eval", "exec", "__name__"}  # With these, code may reach anything in its file.
 
 
@@ -33,29 +36,58 @@ def _from_source(function: UserFunction) -> list[Any]:
     definitions = [node for node in statements if isinstance(node, ast.FunctionDef | ast.Import)]
     texts = [ast.unparse(node) for node in statements if node not in definitions]
     by_name = sorted(definitions, key=lambda node: sorted(_bound(node)))
+    loaded = vars(script.load())
+    used = {name: loaded[name] for name in names if name in loaded}
+    values, data = list(used.values()), _data(statements, used)
 
-    neighbours: dict[str, str] = {}
+    neighbours: dict[str, Any] = {}
     waiting = [file for node in statements for file in imported_files(node, script.file)]
     while waiting:
         file = waiting.pop()
         if file in script.sources and file not in neighbours:
-            tree = _bare(script.sources[file], file)
-            neighbours[file] = ast.unparse(tree)
+            tree, held = _bare(script.sources[file], file), {}
+            with suppress(StudyError):  # The import may be one that is tried, or never made.
+                held = vars(script.load(file))
+            neighbours[file] = [ast.unparse(tree), _data(tree.body, held)]
+            values += held.values()
             waiting += imported_files(tree, file)
-
-    # What the file reads as it is loaded counts as a part of it. Other values, such as the time, would never repeat.
-    loaded, read = vars(script.load()), {name for node in statements for name in _read_from_files(node)}
-    tables = {name: _from_object(loaded.get(name), {}) for name in names if name in read or _is_table(loaded.get(name))}
-    return [function.name, texts, [ast.unparse(node) for node in by_name], neighbours, tables]
+    return [function.name, texts, [ast.unparse(node) for node in by_name], neighbours, data, _libraries(values)]
 
 
-def _read_from_files(node: ast.stmt) -> set[str]:
-    """The names that a statement sets, if it seems to read a file."""
-    calls = [part.func for part in ast.walk(node) if isinstance(part, ast.Call)]
-    called = [getattr(call, "attr", None) or getattr(call, "id", "") for call in calls]
-    if isinstance(node, _DEFINITIONS) or not any(name.startswith(("open", "read", "load")) for name in called):
-        return set()
+def _data(statements: list[ast.stmt], values: Mapping[str, Any]) -> dict[str, Any]:
+    """What a file reads as it is loaded counts as a part of it. Other values, such as the time, would never repeat."""
+    read: set[str] = set()
+    for node in statements * 2:  # A function may call one that is defined below it.
+        called = {_last_name(part.func) for part in ast.walk(node) if isinstance(part, ast.Call)}
+        if called & read or any(name.startswith(_READERS) for name in called):
+            read |= _bound(node) if isinstance(node, _DEFINITIONS) else _assigned(node)
+    read -= {node.name for node in statements if isinstance(node, _DEFINITIONS)}
+    return {name: _from_object(value, {}) for name, value in values.items() if name in read or _is_table(value)}
+
+
+def _last_name(node: ast.AST) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def _assigned(node: ast.stmt) -> set[str]:
     return {part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+
+
+def _libraries(values: list[Any]) -> dict[str, str]:
+    """The code of the user's modules from other folders, as on `sys.path` or by `pip install -e`, that these lead to."""
+    found: dict[str, str] = {}
+    waiting = list(values)
+    while waiting:
+        value = waiting.pop()
+        name = value.__name__ if isinstance(value, ModuleType) else inspect.getattr_static(value, "__module__", None)
+        name = value.__module__ if isinstance(value, FunctionType) else name
+        if not isinstance(name, str) or name in found or name.startswith((PRIVATE, "__main__")) or is_installed(name):
+            continue
+        held = getattr(sys.modules.get(name), "__dict__", {})
+        if (path := Path(held.get("__file__") or "")).suffix == ".py" and path.is_file():
+            found[name] = ast.unparse(_bare(read_text(path), path.name))
+            waiting += held.values()
+    return found
 
 
 def _is_table(value: Any) -> bool:
@@ -117,7 +149,9 @@ def is_installed(module: str | None) -> bool:
         return False
     file = getattr(sys.modules[module], "__file__", None)
     homes = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-    return file is None or module.partition(".")[0] == "study" or any(Path(file).is_relative_to(home) for home in homes)
+    if file is None or module.partition(".")[0] == "study":
+        return True
+    return "site-packages" in Path(file).parts or any(Path(file).is_relative_to(home) for home in homes)
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -144,7 +178,9 @@ def _from_function(function: FunctionType, seen: dict[int, Any]) -> Any:
 
 def _from_object(value: Any, seen: dict[int, Any]) -> Any:
     """`seen` keeps each object with its hash, so that it is visited once and its id is not used again."""
-    if value is None or isinstance(value, bool | int | float | str):
+    if isinstance(value, float):  # To a user's code 1.0 is not 1, as in scikit-learn's `max_features`.
+        return {"float": value}
+    if value is None or isinstance(value, bool | int | str):
         return value
     if id(value) not in seen:
         seen[id(value)] = value, "itself"

@@ -1,5 +1,7 @@
 """A key changes when the numbers stored under it would, and only then."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -141,3 +143,50 @@ def test_a_notebooks_function_is_keyed_by_its_code_and_the_values_that_it_reads(
     assert key(source.replace("g(k)", "data.Y")) == key(source.replace("g(k)", "data.Y") + "\nY = 1")
     changed = [source.replace("ones", "zeros"), source.replace("x +", "x -"), source.replace("k=1", "k=2")]
     assert len({key(source), key(source, k=3), key(source, k=np.arange(2)), *map(key, changed)}) == 6
+
+
+def key_and_estimate(method):
+    plan = bind(edited(LINE, methods={"mine": method}))
+    answers = plan.compute(plan.cells[0], ["mine"], [0], strict=True)["mine"]
+    return plan.key(plan.cells[0], "mine"), answers.estimates["slope"]["estimate"].item()
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "from beside import VALUE",
+        "import beside\nVALUE = beside.VALUE",
+        "def get():\n    return float(open(PATH).read())\nVALUE = get()",
+        "import numpy as np\nVALUE = float(np.genfromtxt(PATH))",
+        "import sys\nsys.path.insert(0, FOLDER)\nfrom far_off import get\nVALUE = get()",
+        "import sys\nsys.path.insert(0, FOLDER)\nimport far_off\nVALUE = far_off.get()",
+    ],
+)
+def test_a_functions_key_follows_values_from_outside_its_file(tmp_path, monkeypatch, top):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (far := tmp_path / "far").mkdir()
+    head = f"PATH, FOLDER = {str(tmp_path / 'value.txt')!r}, {str(far)!r}\n"
+    (tmp_path / "beside.py").write_text(f"{head}VALUE = float(open(PATH).read())")
+    (tmp_path / "mine.py").write_text(f"{head}{top}\ndef mine(data):\n    return {{'slope': {{'estimate': VALUE}}}}")
+    (far / "far_off.py").write_text("from farther_off import get as inner\ndef get():\n    return inner()")
+    found = []
+    for value in (1, 1, 2):
+        (tmp_path / "value.txt").write_text(str(value))
+        (far / "farther_off.py").write_text(f"def get():\n    return {value}  # {len(found)}")
+        found.append(key_and_estimate({"function": f"{tmp_path}/mine.py:mine"}))
+        for name in ("far_off", "farther_off"):
+            sys.modules.pop(name, None)
+    keys, estimates = zip(*found, strict=True)
+    assert estimates == (1, 1, 2)
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_an_option_of_1_is_not_one_of_1_point_0():
+    def mine(data, rows):
+        """A count or a share, as in scikit-learn."""
+        return {"slope": {"estimate": rows if isinstance(rows, int) else rows * len(data)}}
+
+    count, share = (key_and_estimate({"function": mine, "options": {"rows": rows}}) for rows in (1, 1.0))
+    assert (count[1], share[1]) == (1, 30)
+    assert count[0] != share[0]

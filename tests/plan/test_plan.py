@@ -116,3 +116,10 @@ def test_the_description_has_the_selection_node_and_the_priors_as_run():
         "b": "normal(0, 0.74)",
         "cuts": "normal(0, 5) (default, at the predictors' means)",
     }
+
+
+@pytest.mark.parametrize("population", [{}, {"size": 1_000_000}])
+def test_each_cell_is_bound_once(population):
+    plan = bind(edited(LINE, population=population, grid__b={"from": 0, "to": 1, "points": 300}))
+    bound = [plan.setting(cell) for cell in plan.cells]
+    assert all(plan.setting(cell) is setting for cell, setting in zip(plan.cells, bound, strict=True))
