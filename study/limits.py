@@ -29,7 +29,6 @@ UNIT_ROWS = 100_000
 CANDIDATE_ROWS = 1_000_000_000  # generated to fill one sample
 SELECTION_RATE = 1e-6  # the least share of candidates that a scheme may keep
 QUANTITIES = 100_000  # of one estimand
-ESTIMAND_DEPTH = 10  # of expressions that read other expressions
 PREDICTED_VALUES = 500_000_000  # draws × rows × categories of one prediction
 FIT_PANELS = 36  # in one plot of a fit
 ESTIMAND_TERMS = 100  # estimands that one expression reads, directly or through others
