@@ -37,3 +37,4 @@ CALIBRATIONS = 1_000_000  # replicates of one calibration
 AUDITED_FITS = 1_000  # of each kind, for each method
 PARAMETERS = 2_000
 SPEC_ENTRIES = 500  # methods, estimands, selection schemes or entries of the grid
+PARAMETER_DEPTH = 4  # of lists within each other

@@ -17,7 +17,6 @@ estimands.e.mean = "Y"
 """
 SMALL = SOUND + "parameters.b = 0\ngrid.n = 10\n"
 AXES = "".join(f"grid.{name} = {{ from = 0, to = 1, points = 1000 }}\n" for name in "bcd")
-DOUBLING = "".join(f'parameters.p{k + 1} = "[p{k}, p{k}]"\n' for k in range(60))
 
 
 def with_formula(terms):
@@ -34,7 +33,11 @@ CASES = {
     "longer number": (SMALL + "seed = " + "9" * 500_000, "not valid TOML"),
     "power": (SOUND + "grid.n = 10\nparameters.b = '9**9**9'", "parameters.b"),
     "brackets": (SOUND + f"grid.n = 10\nparameters.b = '{'(' * 10_000}1{')' * 10_000}'", "limit|within each other"),
-    "doubling lists": (SMALL + "parameters.p0 = 1\n" + DOUBLING, "limit"),
+    "repeated lists": (
+        SMALL + f"parameters.p = {[1] * 50_000}\nparameters.q = '[{'p, ' * 10_000}]'",
+        f"{limits.SPEC_VALUES:,} values",
+    ),
+    "lists of a parameter": (SMALL + "parameters.p = [[[[[1]]]]]", f"the limit is {limits.PARAMETER_DEPTH}"),
     "rows": (SOUND + "parameters.b = 0\ngrid.n = 1e12", f"{limits.SAMPLE_ROWS:,} rows"),
     "population": (SMALL + "population.size = 1e12", f"{limits.POPULATION_ROWS:,}, which is the limit"),
     "cells": (SOUND + "grid.n = 10\n" + AXES, f"1,000,000,000 cells; the limit is {limits.CELLS:,}"),

@@ -35,9 +35,6 @@ def load(folder: str | os.PathLike[str], run: int | None = None) -> "Results":
         return Results(
             place, None, {name: path.open("rb") for name in DATASETS if (path := place.path / name).exists()}
         )
-    if not place.path.is_dir():
-        found = "is a file" if place.path.exists() else "does not exist"
-        raise StudyError(f"{place.shown} {found}. Give the folder that `study run` wrote, such as outputs/NAME.")
     record = place.record(run)
     return Results(place, record, published(place, record) or {})
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from joblib import cpu_count
@@ -58,8 +57,7 @@ def run(
     plan = bind(spec, replications=replications, population_file=population)
     if not (plan.methods and plan.estimands):
         raise StudyError("A run needs at least one [methods.NAME] and one [estimands.NAME].")
-    default = Path("outputs", plan.name + (f".part-{number}-of-{parts}" if parts > 1 else ""))
-    folder = Folder(default if out is None else out)
+    folder = Folder.for_study(plan.name + (f".part-{number}-of-{parts}" if parts > 1 else ""), out)
     with running(folder, plan, jobs, scheduler, progress, keep_going) as runner:
         record, piloted = _counted(plan, runner, plan.spec.precision.targets if replications is None else {})
         record = _begin(folder, record, plan)

@@ -6,7 +6,6 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -86,18 +85,18 @@ def solve(
     if measure == "power" and plan.estimands[estimand].null is None:
         raise StudyError(f"Power needs a hypothesis to reject: add null = 0, say, to [estimands.{estimand}].")
     sizes = [cell.n for cell in plan.cells]
-    low, high = sorted(between) if between else (min(sizes), max(*sizes, 2 * min(sizes)))
+    low, high = (min(sizes), max(*sizes, 2 * min(sizes))) if between is None else sorted(map(float, between))
     axes = plan.varied({vary: [_typed(vary, high)]}).axes
     others, own = {dim: axes[dim] for dim in axes if dim != vary}, plan.estimands[estimand]
     chosen = _positions({**others, **own.coords}, where or {})
     cell = {dim: levels[chosen[dim]] for dim, levels in others.items()}
     point = int(np.ravel_multi_index([chosen[dim] for dim in own.dims], own.shape))
-    folder = Folder(Path("outputs", plan.name) if out is None else out)
+    folder = Folder.for_study(plan.name, out)
     with running(folder, plan, jobs, scheduler, progress) as runner:
         evaluate = _Evaluator(runner, plan, vary, method, estimand, measure, cell, point)
         share = MEASURES[measure].is_share
         search = Search(evaluate, vary, measure, target, share, step, tolerance, budget, _LEVEL)
-        found, precise = search.solve(low, high, None if between else max(_LEAST_N, step))
+        found, precise = search.solve(low, high, max(_LEAST_N, step) if between is None else None)
     if not precise:
         _log.warning(f"The budget of {budget:,} replicates ran out first, so the interval is wider than asked.")
     if evaluate.failed:
@@ -171,15 +170,22 @@ def _goal(goal: Mapping[str, float]) -> tuple[str, float]:
         raise StudyError(f"The target {name} must be a number; it got {target!r}.")
     if MEASURES[name].is_share and not 0 < target < 1:
         raise StudyError(f"The target {name} must lie between 0 and 1, as in 0.8; it got {target:g}.")
+    if name in ("width", "rmse", "mse", "empirical_se", "model_se") and target <= 0:
+        raise StudyError(f"The target {name} must be above 0; it got {target:g}.")
     return name, float(target)
 
 
 def _check_numbers(vary: str, between: Sequence[float] | None, step: float, tolerance: float, budget: int) -> None:
     if between is None and vary != "n":
         raise StudyError(f"Give the values of {vary} to search between, as in --between 0.1 1 (between=(0.1, 1)).")
+    for name, value in (("step", step), ("tolerance", tolerance), ("budget", budget)):
+        if not isinstance(value, numbers.Real):
+            raise StudyError(f"{name} must be a number; it got {value!r}.")
     if not 0 <= step < math.inf or (vary == "n" and (step < 1 or step % 1)):
         raise StudyError(f"step must be positive, and for n a whole number; it got {step:g}.")
-    if between is not None and not (np.shape(between) == (2,) and step < np.ptp(between) < math.inf):
+    if between is not None and not (
+        np.shape(between) == (2,) and np.asarray(between).dtype.kind in "iuf" and step < np.ptp(between) < math.inf
+    ):
         raise StudyError(f"between must be two numbers that are more than a step apart; it got {between!r}.")
     if not 0 < tolerance < 1:
         raise StudyError(f"tolerance is a share of the value, between 0 and 1; it got {tolerance:g}.")

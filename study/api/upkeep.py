@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from study.api.results import Results, load, save_figure
 from study.errors import StudyError
@@ -16,12 +15,15 @@ from study.store.upkeep import Cleaned, copy_shards, remove_superseded
 Place = str | os.PathLike[str]
 
 
-def merge(folders: Iterable[Place], out: Place | None = None, *, figure: bool = False) -> Results:
+def merge(folders: Place | Iterable[Place], out: Place | None = None, *, figure: bool = False) -> Results:
     """Copy the results of runs of one spec into `out`, by default outputs/<the spec's stem>. The parts are kept.
 
     If a part is absent or unfinished, so are the results; `study.run` on `out` then computes the rest.
     """
-    parts = [Folder(path) for path in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
+    parts = [
+        Folder(path)
+        for path in (folders if isinstance(folders, Iterable) and not isinstance(folders, str) else [folders])
+    ]
     if not parts:
         raise StudyError("There is nothing to merge: name the parts' folders.")
     records = [part.record() for part in parts]
@@ -33,7 +35,7 @@ def merge(folders: Iterable[Place], out: Place | None = None, *, figure: bool = 
             )
     part, record = max(zip(parts, records, strict=True), key=lambda pair: not pair[1].pilot)
     record = replace(record, counts=[max(counts) for counts in zip(*(each.counts for each in records), strict=True)])
-    plan, folder = part.plan(record), Folder(Path("outputs", record.name) if out is None else out)
+    plan, folder = part.plan(record), Folder.for_study(record.name, out)
     with folder.locked():
         for part in parts:
             copy_shards(part, folder)

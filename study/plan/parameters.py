@@ -16,8 +16,6 @@ from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression, called, parse
 from study.spec.values import as_text, is_number
 
-_DEEPEST = 4  # lists within lists
-
 
 @dataclass
 class Parameters:
@@ -112,8 +110,8 @@ def _numbers(value: Any) -> Any:
         array = np.array(value, np.float64)
     except ValueError:
         raise StudyError("the lists within a list must all have the same length.") from None
-    if array.ndim > _DEEPEST:
-        raise StudyError(f"lists are nested {array.ndim} deep here; the limit is {_DEEPEST}.")
+    if array.ndim > limits.PARAMETER_DEPTH:
+        raise StudyError(f"lists are nested {array.ndim} deep here; the limit is {limits.PARAMETER_DEPTH}.")
     return array.tolist()
 
 

@@ -171,7 +171,8 @@ def unpickle(inputs: bytes) -> Plan:
 
 def _numbers(replicates: ArrayLike) -> NDArray[np.int64]:
     numbers = np.asarray(replicates)
-    if numbers.dtype.kind not in "iu" or not numbers.size or numbers.min() < 0 or numbers.max() >= limits.REPLICATIONS:
+    are_whole = numbers.ndim == 1 and numbers.size and numbers.dtype.kind in "iu"
+    if not are_whole or numbers.min() < 0 or numbers.max() >= limits.REPLICATIONS:
         raise StudyError(f"A replicate's number is a whole number from 0 to {limits.REPLICATIONS - 1:,}.")
     return np.ascontiguousarray(numbers, np.int64)
 

@@ -1,6 +1,7 @@
 """What is still to be computed, cut into tasks of a fitting length, in an order that fills the cells evenly."""
 
 import heapq
+import math
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -67,6 +68,9 @@ class Schedule:
         self._ready = deque(_truth_tasks(record, index))
         self._truths, self._truths_done, self._truth_seconds = len(self._ready), 0, 0.0
         self._timed_lanes, self._timed_left = 0, 0.0
+        self._longest = (
+            record.timeout or math.inf
+        ) / 4  # A whole task is stopped, and done again, at one fit's timeout.
         self._lanes: list[_Lane] = []
         self._of_cell: dict[int, list[_Lane]] = defaultdict(list)
         for task in _missing(record, wanted, index):
@@ -121,7 +125,7 @@ class Schedule:
         left = self.progress.seconds_left / workers
         seconds = max(_SHORTEST, min((time.monotonic() - self.progress.began) / 20, _LONGEST, left / 4))
         even = max(self._sizes[lane.task.cell] // _ROUNDS, int(_SHORTEST / lane.cost))
-        return max(1, min(int(seconds / lane.cost), _GROWTH * lane.last, lane.most, even))
+        return max(1, min(int(min(seconds, self._longest) / lane.cost), _GROWTH * lane.last, lane.most, even))
 
     def finished(self, task: Task, done: Done) -> None:
         if task.truths:

@@ -16,6 +16,7 @@ from study.errors import StudyError
 _FIRST = 200  # replicates of each point until the crossing is near
 _CLEAR = 2.5  # standard errors from the target at which a point is known to lie on one side
 _WIDENINGS = 10
+_LARGE_N = 30_000
 _REACH = 2.5  # the distance of new points from the estimate, in half-widths of its interval
 _NORMAL = NormalDist()
 
@@ -113,15 +114,20 @@ class Search:
             if unsure and replicates < 64 * _FIRST and self.spent + 8 * replicates < self.budget and least is None:
                 replicates *= 4
                 a, b = (self._try([point.x], replicates)[0] if point in unsure else point for point in (a, b))
-            elif least is not None and widenings < _WIDENINGS:
+            elif least is not None and widenings < _WIDENINGS and self._may_widen(a, b):
                 widenings += 1
                 a, b = self._widen(a, b, least)
             else:
                 raise StudyError(
                     f"The {self.measure} does not clearly cross {self.target:g}: it is {a.value:.3g} at {self.name} = "
-                    f"{a.x:g} and {b.value:.3g} at {b.x:g}. Give values to search between, on either side of it."
+                    f"{a.x:,.10g} and {b.value:.3g} at {b.x:,.10g}. Give values to search between, on either side of it."
                 )
         return a, b
+
+    def _may_widen(self, a: Point, b: Point) -> bool:
+        """Large samples are dear, so they are not tried for a measure that stays level short of its target."""
+        is_level = abs(a.value - b.value) <= _CLEAR * math.hypot(a.mcse, b.mcse)
+        return b.x < _LARGE_N or not is_level or (self.measure == "power" and b.value > self.target)
 
     def _widen(self, a: Point, b: Point, least: float) -> tuple[Point, Point]:
         """Move the end that is nearer to the target; power and coverage that are level have come to a bound."""

@@ -46,9 +46,15 @@ def check_format(version: int, place: Path) -> None:
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise StudyError(f"A folder of results is given by its path, as in outputs/NAME; it got {path!r}.")
         self.shown = Path(path)
         self.path = self.shown.expanduser().absolute()
         self.store = self.path / "store"
+
+    @classmethod
+    def for_study(cls, name: str, out: str | os.PathLike[str] | None) -> "Folder":
+        return cls(Path("outputs", name) if out is None else out)
 
     def has_store(self) -> bool:
         try:
@@ -154,9 +160,14 @@ class Folder:
         """What the run of that number asked for; by default the current one."""
         runs = self.runs() if self.has_store() else {}
         if not runs:
-            raise StudyError(f"{self.shown} holds no results. Give the folder that `study run` wrote.")
+            inside = sorted(str(self.shown / each.parts[-3]) for each in self.path.glob("*/store/runs"))
+            such = " or ".join(inside[:5]) or "outputs/NAME"
+            found = (
+                "holds no results" if self.path.is_dir() else "is a file" if self.path.exists() else "does not exist"
+            )
+            raise StudyError(f"{self.shown} {found}. Give the folder that `study run` wrote, such as {such}.")
         if run is not None and run not in runs:
-            raise StudyError(f"{self.shown} has no run {run}. It has {', '.join(map(str, runs))}.")
+            raise StudyError(f"{self.shown} has no run {run!r}. It has {', '.join(map(str, runs))}.")
         path = runs[max(runs) if run is None else run]
         try:
             stored = json.loads(path.read_bytes())

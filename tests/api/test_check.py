@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import study
 from study.api.new import experiments
+from study.api.simulate import rows_text
 from study.cli import main
 from tests.plan.studies import EXPERIMENTS, LINE, THERMAL, edited
 
@@ -109,3 +110,13 @@ def test_the_wheel_holds_every_package_and_the_tutorial_lists_every_experiment()
     listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     assert set(listed) == packages | {"study.experiments"}
     assert all(f"`{name}" in (root / "docs" / "tutorial.md").read_text() for name in experiments())
+
+
+def test_simulate_takes_one_replicate():
+    with pytest.raises(study.StudyError, match="a whole number"):
+        study.simulate(LINE, replicate=[1, 2])
+
+
+def test_whole_numbers_are_written_without_a_point():
+    rows = pd.DataFrame({"count": [2.0, np.nan], "real": [2.0, 0.5], "huge": [1e300, 1], "endless": [np.inf, 1]})
+    assert rows_text(rows) == "count,real,huge,endless\n2,2.0,1e+300,inf\n,0.5,1.0,1.0\n"

@@ -226,3 +226,14 @@ def test_a_place_without_results_is_named(tmp_path):
             study.load(tmp_path / place)
     with pytest.raises(study.StudyError, match="is a file"):
         study.run(line(), tmp_path / "file")
+
+
+def test_a_wrong_folder_is_answered_with_the_right_one(tmp_path):
+    shutil.copytree(STORED, tmp_path / "line")
+    for use in (study.load, study.clean, study.merge):
+        with pytest.raises(study.StudyError, match=r"holds no results.* such as .*line\.$"):
+            use(tmp_path)
+        with pytest.raises(study.StudyError, match="does not exist"):
+            use(tmp_path / "lien")
+        with pytest.raises(study.StudyError, match="given by its path"):
+            use(100)

@@ -57,3 +57,17 @@ def test_a_width_is_solved_for_in_steps_at_one_point_of_a_curve(tmp_path):
 def test_a_bad_question_is_named(tmp_path, options, message):
     with pytest.raises(study.StudyError, match=message):
         study.solve(TRIAL, out=tmp_path, **options)
+
+
+def test_the_range_may_be_an_array(tmp_path):
+    found = study.solve(TRIAL, between=np.array([20, 500]), power=0.8, tolerance=0.1, out=tmp_path, jobs=1)
+    assert found.lower < 128 < found.upper
+
+
+@pytest.mark.parametrize(
+    "options", [{"width": -1}, {"power": 0.8, "step": "2"}, {"power": 0.8, "between": ("20", "500")}]
+)
+def test_what_is_no_sound_number_is_refused_before_any_work(tmp_path, options):
+    with pytest.raises(study.StudyError, match="must be"):
+        study.solve(TRIAL, out=tmp_path, **options)
+    assert not Folder(tmp_path).shards()

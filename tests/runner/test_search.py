@@ -69,3 +69,20 @@ def test_a_small_budget_gives_a_wider_interval_and_says_so():
 def test_a_target_out_of_reach_is_refused(ends):
     with pytest.raises(StudyError, match="does not clearly cross"):
         search(lambda n: 0.05, "n", "power", 0.8, 0).solve(*ends)
+
+
+def exact_power(effect, tried):
+    def evaluate(sizes, replicates):
+        tried.extend(sizes)
+        powers = power(effect * np.sqrt(sizes))
+        return [Point(n, p, np.sqrt(p * (1 - p) / replicates), replicates) for n, p in zip(sizes, powers, strict=True)]
+
+    return Search(evaluate, "n", "power", 0.8, True, 1, 0.015, 10**6, 0.95)
+
+
+def test_huge_samples_are_tried_only_while_the_power_rises():
+    found, _ = exact_power(0.005, []).solve(20, 40, 4)
+    assert found.x == pytest.approx((Z / 0.005) ** 2, rel=0.01)
+    with pytest.raises(StudyError, match="does not clearly cross"):
+        exact_power(0, tried := []).solve(20, 40, 4)
+    assert max(tried) < 100_000
