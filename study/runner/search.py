@@ -120,7 +120,8 @@ class Search:
             else:
                 raise StudyError(
                     f"The {self.measure} does not clearly cross {self.target:g}: it is {a.value:.3g} at {self.name} = "
-                    f"{a.x:,.10g} and {b.value:.3g} at {b.x:,.10g}. Give values to search between, on either side of it."
+                    f"{a.x:,.10g} and {b.value:.3g} at {b.x:,.10g}. "
+                    "Give values to search between, on either side of it."
                 )
         return a, b
 

@@ -74,7 +74,7 @@ def _assigned(node: ast.stmt) -> set[str]:
 
 
 def _libraries(values: list[Any]) -> dict[str, str]:
-    """The code of the user's modules from other folders, as on `sys.path` or by `pip install -e`, that these lead to."""
+    """The code of the user's modules in other folders (on `sys.path`, or by `pip install -e`) that these reach."""
     found: dict[str, str] = {}
     waiting = list(values)
     while waiting:
