@@ -57,8 +57,8 @@ def _is_mean(key: str, design: Design, centred: bool) -> bool:
 
 def _default(key: str, family: Family, link: str, design: Design, centred: bool) -> tuple[str, str]:
     """A default's text and its rule, which `study.models.scales.scale_priors` carries out."""
-    if key == "cuts" and (design.has_offset or (design.names and not centred)):
-        return "normal(0, 1)", f"normal(0, {CUT_SPREAD:g}), widened by the size of the linear predictor"
+    if key == "cuts" and (design.has_offset or design.names):
+        return "normal(0, 1)", f"normal(0, {CUT_SPREAD:g}), wider if the linear predictor lies far from 0"
     if key in _FIXED_DEFAULTS:
         return _FIXED_DEFAULTS[key], ""
     if link == "identity" and family.name != "gaussian" and _is_mean(key, design, centred):

@@ -124,6 +124,36 @@ def moments(rows: Floats, extra: Floats, starts: Integers, centred: bool) -> tup
     return means, products
 
 
+@inline
+def _variance_within(column: Floats, weight: Floats, middle: float, reach: float) -> tuple[float, float]:
+    total = mean = squares = 0.0
+    for i in range(column.size):
+        kept = weight[i] if abs(column[i] - middle) <= reach else 0.0
+        total, mean = total + kept, mean + kept * column[i]
+    mean /= total
+    for i in range(column.size):
+        squares += weight[i] * (column[i] - mean) ** 2 if abs(column[i] - middle) <= reach else 0.0
+    return mean, squares / total
+
+
+@kernel
+def without_outliers(rows: Floats, starts: Integers) -> tuple[Floats, Floats]:
+    """Each predictor's mean (R, p) once values beyond 3 SDs are dropped, again and again, and the factor by which
+    that shrinks its SD. Dropping stops before it leaves a constant, as it would of a rare category's column.
+    """
+    means, factors = np.empty((starts.size - 1, rows.shape[0] - X)), np.ones((starts.size - 1, rows.shape[0] - X))
+    for r in range(means.shape[0]):
+        for j in range(means.shape[1]):
+            column, weight = rows[X + j, starts[r] : starts[r + 1]], rows[WEIGHT, starts[r] : starts[r + 1]]
+            means[r, j], variance = _variance_within(column, weight, 0.0, np.inf)
+            for _ in range(20):
+                mean, rest = _variance_within(column, weight, means[r, j], 3 * math.sqrt(variance))
+                if not 1e-24 * mean * mean < rest < 0.8 * variance:
+                    break
+                means[r, j], factors[r, j], variance = mean, factors[r, j] * math.sqrt(variance / rest), rest
+    return means, factors
+
+
 @kernel
 def sweep(products: Floats, count: int, means: Floats) -> Integers:
     """Sweep the first `count` columns of each matrix in place (Goodnight 1979), which regresses the rest on them.

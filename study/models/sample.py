@@ -16,7 +16,19 @@ from study.models.likelihood import Likelihood, RowLikelihood, family_sums
 from study.models.links import LINKS
 from study.models.model import Model
 from study.models.priors import ScaledPriors
-from study.models.rows import OFFSET, TRIALS, WEIGHT, Floats, Integers, X, Y, centre, gather, sort_into_strata
+from study.models.rows import (
+    OFFSET,
+    TRIALS,
+    WEIGHT,
+    Floats,
+    Integers,
+    X,
+    Y,
+    centre,
+    gather,
+    sort_into_strata,
+    without_outliers,
+)
 from study.models.scales import Regression, regress, scale_priors
 from study.models.weights import category_positions, rake
 
@@ -85,7 +97,7 @@ class Sample:
     @cached_property
     def priors(self) -> ScaledPriors:
         if any(prior.rule for prior in self.model.priors):
-            return scale_priors(self.model, self.regression)
+            return scale_priors(self.model, self.regression, *without_outliers(self.rows, self.table.starts))
         shape = (self.replicates, len(self.model.names))
         return ScaledPriors(self.model.priors, np.zeros(shape), np.ones(shape))
 

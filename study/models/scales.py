@@ -85,11 +85,12 @@ def _reach(model: Model, fit: Regression, location: Floats) -> Floats:
     return np.where(np.isfinite(distance), distance, np.abs(fit.offset + location)) / 2
 
 
-def scale_priors(model: Model, fit: Regression) -> ScaledPriors:
+def scale_priors(model: Model, fit: Regression, typical: Floats, inflations: Floats) -> ScaledPriors:
     """Give each default the location and scale that its rule names.
 
     A slope's unit is its column's SD given the other columns: the plain SD would make the priors on x and x², or on
-    x and an interaction with it, far too tight. Without an intercept, slopes also carry the outcome's level.
+    x and an interaction with it, far too tight. So would outliers, where they have more than doubled the SD (by the
+    factors `inflations`, from the means `typical`). Without an intercept, slopes also carry the outcome's level.
     """
     parameters, count = model.parameters, fit.level.size
     locations, scales = np.zeros((2, count, len(model.names)))
@@ -102,11 +103,11 @@ def scale_priors(model: Model, fit: Regression) -> ScaledPriors:
     elif model.link == "identity":
         unit = _or_else(fit.spread, outcome)
     width = np.maximum(SPREAD * unit, _reach(model, fit, level))
-    slopes = (SPREAD * unit if has_intercept else width)[:, None] / fit.units
+    slopes = (SPREAD * unit if has_intercept else width)[:, None] / fit.units * np.maximum(inflations / 2, 1)
     scales[:, parameters.slopes], scales[:, parameters.sds] = slopes, unit[:, None]
     scales[:, parameters.auxiliary] = (np.maximum(outcome, fit.residual) if linear else outcome)[:, None]
-    # Uncentred, an intercept or a threshold also has to cancel the slopes at the columns' means.
-    shift = ((slopes * fit.column_means) ** 2).sum(axis=1)
+    # Uncentred, or centred where outliers pull the means, an intercept or a threshold also has to cancel the slopes.
+    shift = ((slopes * np.where((inflations > 2) & has_intercept, typical, fit.column_means)) ** 2).sum(axis=1)
     locations[:, parameters.intercept] = level[:, None]
     scales[:, parameters.intercept] = np.sqrt(width**2 + shift)[:, None]
     scales[:, parameters.cuts] = np.sqrt(CUT_SPREAD**2 + shift + fit.offset**2)[:, None]

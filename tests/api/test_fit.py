@@ -327,7 +327,7 @@ def test_margins_go_by_their_labels_in_any_order(levels):
 
 def test_a_default_prior_that_shapes_a_slope_is_pointed_out():
     x, z, noise = np.random.default_rng(0).normal(size=(3, 200))
-    rows = {"x": np.r_[1e6, x[1:]], "z": z, "y": np.r_[1, (x + noise > 0)[1:]]}
+    rows = {"x": x, "z": z, "y": x + 0.01 * noise > 0}
     assert "shapes the answer for x:" in str(study.fit("y ~ x + z", rows, family="bernoulli"))
     assert "shapes the answer" not in str(study.fit("y ~ z", rows, family="bernoulli"))
 

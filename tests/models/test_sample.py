@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from tests.blocks import sample_of, simulated
+from tests.blocks import fits_of, sample_of, simulated, summary_of
 
 
 def test_a_bad_replicate_is_set_aside_and_the_others_are_untouched():
@@ -53,3 +53,16 @@ def test_a_prior_on_the_whole_line_is_cut_to_a_positive_parameter():
         .distribution
     )
     np.testing.assert_allclose(prior.log_density(np.array([1.0])), stats.halfcauchy(0, 2).logpdf(1))
+
+
+@pytest.mark.parametrize(("family", "outlier"), [("bernoulli", 1e3), ("ordinal", 999)])
+def test_an_outlier_in_a_predictor_does_not_tighten_the_default_priors(family, outlier):
+    frame, options = simulated(family, 300, seed=4)
+    frame.loc[0, ["x", "y"]] = outlier, frame.y.max()
+    posterior, classical = (summary_of(fits_of("y ~ x + z", frame, engine, **options)) for engine in ("auto", "mle"))
+    assert np.all(abs(posterior["estimate"] - classical["estimate"]) < 0.3 * classical["sd"])
+
+
+def test_a_rare_category_is_no_outlier():
+    frame = pd.DataFrame({"y": np.arange(400) % 2, "rare": 1.0 * (np.arange(400) < 4)})
+    assert sample_of("y ~ rare", frame, family="bernoulli").priors.scales[0, 1] == pytest.approx(2.5 / np.sqrt(0.0099))

@@ -115,13 +115,13 @@ def _priors(analysis: Analysis) -> list[str]:
 
 def _weighty_defaults(analysis: Analysis, fits: Fits) -> list[str]:
     """The slopes whose default prior is not weak here: the data narrow it by under half, or lie in its tail."""
-    model, scales, names = analysis.model, analysis.sample.priors.scales[0], []
+    model, scales, names = analysis.model, analysis.sample.priors.scales[0], list[str]()
     found = fits.summarise(fits.draws)
     for prior in model.priors if fits.is_bayesian else ():
         if prior.key == "b" and prior.rule and prior.distribution.name == "normal":
             centre, sd = (found[key][0, prior.span] / scales[prior.span] for key in ("estimate", "sd"))
             names += itertools.compress(model.names[prior.span], (sd > 0.5) | (np.abs(centre) > 2))
-    advice = "look for outliers, collinear columns or few events, or choose a prior"
+    advice = "look for collinear columns or few events, or choose a prior"
     return [f"the default shapes the answer for {', '.join(names)}: {advice}"] if names else []
 
 
