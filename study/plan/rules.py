@@ -15,7 +15,8 @@ from study.spec.schema import MODEL_KEYS, Method, Spec
 RESULT_NAMES = frozenset(
     """selection method replicate estimand truth truth_error n_ok n_failed bias relative_bias median_bias empirical_se
     model_se model_se_error precision_gain mse rmse mean_estimate mean_lower mean_upper coverage coverage_worst
-    coverage_best bias_eliminated_coverage miss_left miss_right width interval_score power""".split()  # noqa: SIM905
+    coverage_best bias_eliminated_coverage miss_left miss_right width interval_score power
+    error_skewness coverage_lower coverage_upper power_lower power_upper""".split()  # noqa: SIM905
 )
 
 

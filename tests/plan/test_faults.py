@@ -1,5 +1,6 @@
 import pytest
 
+import study
 from study.errors import InputError, StudyError
 from study.measures.definitions import MEASURES
 from study.plan.plan import bind
@@ -129,8 +130,9 @@ def test_a_fault_names_its_place_and_remedy(change, place, words):
     assert words in next(iter(found.values()))
 
 
-def test_no_axis_can_take_the_name_of_a_measure():
-    assert set(MEASURES) <= RESULT_NAMES
+def test_no_axis_can_take_the_name_of_a_measure(tmp_path):
+    summary = study.run(edited(LINE, estimands__slope__null=0), tmp_path, replications=3, jobs=1).summary["slope"]
+    assert {*MEASURES, *(name.removesuffix("_mcse") for name in summary)} <= RESULT_NAMES
 
 
 @pytest.mark.parametrize(
