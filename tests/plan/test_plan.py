@@ -114,7 +114,7 @@ def test_the_description_has_the_selection_node_and_the_priors_as_run():
     assert found.boxed == ["selected"]
     assert found.methods["ordinal"].priors == {
         "b": "normal(0, 0.74)",
-        "cuts": "normal(0, 5) (default, at the predictors' means)",
+        "cuts": "normal(0, 5), wider if the linear predictor lies far from 0 (default, at the predictors' means)",
     }
 
 
