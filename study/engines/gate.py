@@ -7,7 +7,7 @@ import numpy as np
 
 from study.jit import kernel
 from study.jit.special import exp, expm1, log1p
-from study.models.rows import Floats, Integers, dot
+from study.models.rows import Floats, dot
 from study.posterior.summary import GROUPS, quantile_errors
 
 LARGEST_PARETO_K = 0.7
@@ -142,17 +142,3 @@ def outermost(weights: Floats, radii: Floats, theta: Floats, values: Floats) -> 
             points[j, g] = theta[j, chosen]
         found[g], relevance[g] = values[chosen], min(weights[chosen] * weights.size, 1.0)
     return points, found, relevance
-
-
-@kernel
-def along_axes(u: Floats, radii: Floats, log_priors: Floats, centre: Floats, root: Floats) -> Integers:
-    """For each coordinate and side, a possible point far out in that coordinate and near the centre in the rest."""
-    chosen = np.zeros(2 * centre.size, np.int64)
-    for j in range(centre.size):
-        scale, best = 1 / math.sqrt(dot(root[j], root[j])), np.full(2, -np.inf)
-        for i in range(radii.size):
-            z = (u[j, i] - centre[j]) * scale
-            side, score = int(z > 0), abs(z) - (radii[i] - z * z) / 2
-            if score > best[side] and log_priors[i] > -np.inf:
-                best[side], chosen[2 * j + side] = score, i
-    return chosen

@@ -4,12 +4,12 @@ import numpy as np
 
 from study import limits
 from study.engines.fits import Answer
-from study.engines.gate import Weighed, along_axes, bury, judge, normalise, outermost, shortcut_share
+from study.engines.gate import Weighed, bury, judge, normalise, outermost, shortcut_share
 from study.engines.opening import HEAVY_DF, Opening
 from study.engines.points import Proposal, point_count, propose
 from study.engines.settings import Settings
 from study.engines.target import Target
-from study.models.rows import Floats, Integers
+from study.models.rows import Floats
 
 _GROWTH = (1, 2, 4, 8, 16, 64, 256)  # of the number of points, attempt by attempt
 _MOST_WORK = 2e10  # rows × points in one attempt; beyond it NUTS is the quicker
@@ -27,26 +27,14 @@ class Weigher:
         self._shortcut = next(self._shortcuts, None)
         self._draws = draws
 
-    def _edge_error(self, edges: Integers, theta: Floats, log_priors: Floats, values: Floats, weights: Floats) -> float:
-        """The shortcut's error at the points `edges`, by the weight that they should have had.
-
-        Where a shortcut wrongly cuts a tail off, its own weights there are nil, and lead no check to it.
-        """
-        exact, top = self._likelihood.at(self._r, theta.take(edges, axis=1)), weights.argmax()
-        due = weights[top] * np.exp(log_priors[edges] + exact - log_priors[top] - values[top])
-        return float(np.where(due > 0, np.abs(exact - values[edges]) * np.minimum(due * weights.size, 1), due).max())
-
-    def weigh(self, u: Floats, log_weights: Floats, radii: Floats, doubted: Proposal | None) -> Weighed:
-        """The weights are NaN if nothing proves itself. A `doubted` proposal has its tails checked one by one."""
+    def weigh(self, u: Floats, log_weights: Floats, radii: Floats) -> Weighed:
+        """The weights are NaN if nothing proves itself."""
         theta, error = self._target.weigh_prior(self._r, u, log_weights), 0.0
         while self._shortcut is not None:
             values = self._shortcut(theta)
             weights, ess, peak = normalise(log_weights, values)
             points, found, relevance = outermost(weights, radii, theta, values)
             error = float((np.abs(self._likelihood.at(self._r, points) - found) * relevance).max())
-            if doubted is not None and self._likelihood.is_exact:
-                edges = along_axes(u, radii, log_weights, doubted.centre, doubted.root)
-                error = float(np.maximum(error, self._edge_error(edges, theta, log_weights, values, weights)))
             if shortcut_share(error, self._draws) <= _SHORTCUT_SHARE:
                 break
             self._shortcut = next(self._shortcuts, None)
@@ -92,12 +80,11 @@ def sample_importance(target: Target, r: int, opening: Opening, settings: Settin
         if attempt and (count * d > limits.FIT_VALUES / 4 or (attempt > 3 and count * rows > _MOST_WORK)):
             break
         u, log_weights, radii = propose(proposal, count, key, number, attempt)
-        is_easy = opening.is_easy and not attempt
-        weighed = weigher.weigh(u, log_weights, radii, None if is_easy else proposal)
+        weighed = weigher.weigh(u, log_weights, radii)
         passed, record = judge(weighed, settings.draws, settings.level)
         draws, weights, ess = weighed[:3]
         if passed and _visits_all(opening.modes, u):
-            return Answer("importance" if is_easy else "adaptive", draws, weights, record)
+            return Answer("importance" if opening.is_easy and not attempt else "adaptive", draws, weights, record)
         if not ess >= 1:
             break
         if not opening.modes:  # a refit could lose one of them

@@ -6,11 +6,11 @@ import numpy as np
 
 from study.engines.space import Space, constrain, constrain_each, make_space, pull_back, unconstrain
 from study.jit import kernel
-from study.models.likelihood import Derivatives
 from study.models.links import LINKS
 from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 from study.models.scales import starting_points
+from study.models.sums import Derivatives
 
 
 @kernel

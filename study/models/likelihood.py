@@ -7,15 +7,14 @@ from typing import Protocol
 
 import numpy as np
 
-from study.jit import kernel
 from study.models.families import FAMILIES
 from study.models.links import LINKS, misrecorded
 from study.models.logistic import logistic_over_draws
 from study.models.recorded import sum_recorded
-from study.models.rows import TILE, Floats, Integers, X, add_multiple, fill, thin
-from study.models.sums import Layout, Sums, sum_terms
+from study.models.rows import Floats, Integers, X
+from study.models.subsample import add_quadratic, predictor_variances, thin
+from study.models.sums import Derivatives, Layout, Sums, sum_terms
 
-Derivatives = tuple[Floats, Floats, Floats]  # values (M,), gradients (M, d), Hessians (M, d, d)
 Density = Callable[[Floats], Floats]  # draws (d, N) to log-likelihoods (N,)
 
 _NO_SCORES = np.empty((0, 0))
@@ -54,29 +53,6 @@ def family_sums(family: str, link: str, recorded: bool) -> Sums:
     return sum_terms(FAMILIES[family].terms(misrecorded(LINKS[link]) if recorded else LINKS[link]))
 
 
-@kernel
-def _add_quadratic(out: Floats, draws: Floats, centre: Floats, known: Derivatives, own: Derivatives) -> Floats:
-    """Add the second-order expansion about `centre` of the difference between two functions."""
-    d = centre.size
-    offsets, inner = np.empty((d, TILE)), np.empty(TILE)
-    for first in range(0, out.size, TILE):
-        total = out[first : first + TILE]
-        for j in range(d):
-            offset, source, middle, sums = offsets[j], draws[j, first:], centre[j], inner[: total.size]
-            for i in range(total.size):
-                offset[i] = source[i] - middle
-            fill(sums, known[1][0, j] - own[1][0, j])
-            for m in range(j + 1):
-                if known[2][0, j, m] != own[2][0, j, m]:
-                    add_multiple(sums, (known[2][0, j, m] - own[2][0, j, m]) * (0.5 if m == j else 1.0), offsets[m])
-            for i in range(total.size):
-                total[i] += sums[i] * offset[i]
-        level = known[0][0] - own[0][0]
-        for i in range(total.size):
-            total[i] += level
-    return out
-
-
 @dataclass(frozen=True)
 class RowLikelihood:
     """Independent rows, with a segment for each replicate. `is_logistic` allows `study.models.logistic`.
@@ -90,6 +66,7 @@ class RowLikelihood:
     layout: Layout
     is_logistic: bool = False
     has_walls: bool = False
+    is_linear: bool = False
     is_exact: bool = True
 
     def derivatives(self, which: Integers, theta: Floats, rough: bool = False) -> Derivatives:
@@ -112,18 +89,22 @@ class RowLikelihood:
     def shortcuts(
         self, r: int, centre: Floats, known: Derivatives, draws: int, key: int, number: int
     ) -> Iterator[Density]:
-        """The exact second-order expansion, plus the higher orders as a weighted subsample of the rows shows them.
+        """Subsamples of the rows, then all of them in single precision.
 
-        Those orders sum to O((p + 1)^1.5 / √n), and m rows estimate them to 1 / √m of that, so m falls as n grows.
+        The orders beyond the second sum to O((p + 1)^1.5 / √n), and m rows estimate them to 1 / √m of that, so m falls as n grows.
         """
         edges = self.bounds[r]
         n, p = int(edges[-1] - edges[0]), self.rows.shape[0] - X
         quick = self.is_logistic and -known[0][0] < _SINGLE_PRECISION
         size = max(3 * edges.size, int((2.5 if quick else 1.0) * (p + 1) ** 2.5 * draws / n))
-        while size < 0.6 * n and not self.has_walls:
-            few = RowLikelihood(self.sums, *thin(self.rows, edges, size, key, number), self.layout, quick)
-            yield partial(few._corrected, centre, known, few.derivatives(_FIRST, centre[None]))
-            size *= 3
+        if size < 0.6 * n and not self.has_walls:
+            variances = predictor_variances(self.rows, edges, self.layout, centre, known[2], self.is_linear)
+            while size < 0.6 * variances.size:
+                few = RowLikelihood(
+                    self.sums, *thin(self.rows, edges, variances, size, key, number), self.layout, quick
+                )
+                yield partial(few._corrected, centre, known, few.derivatives(_FIRST, centre[None]))
+                size *= 3
         if quick:
             yield partial(self.quickly_at, r)
 
@@ -137,4 +118,4 @@ class RowLikelihood:
         return values
 
     def _corrected(self, centre: Floats, known: Derivatives, own: Derivatives, draws: Floats) -> Floats:
-        return _add_quadratic(self.quickly_at(0, draws), draws, centre, known, own)
+        return add_quadratic(self.quickly_at(0, draws), draws, centre, known, own)

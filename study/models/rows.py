@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.jit import inline, kernel
-from study.streams import uniform_pair
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -179,45 +178,3 @@ def sweep(products: Floats, count: int, means: Floats) -> Integers:
                 a[i, k] = a[k, i] = a[i, k] * inverse
             a[k, k] = -inverse
     return dependent
-
-
-@kernel
-def thin(rows: Floats, bounds: Integers, size: int, key: int, replicate: int) -> tuple[Floats, Integers]:
-    """About `size` rows of one segment, weighted to stand for all of it; each stratum keeps its total weight.
-
-    A systematic sample with chances in proportion to weight × (1 + squared distance from the centre)^1.5, the size
-    of a row's third derivatives. A row that is hit more than once is kept once, for all its hits.
-    """
-    start, stop, strata, p = bounds[0], bounds[-1], bounds.size - 1, rows.shape[0] - X
-    weight, reach = rows[WEIGHT, start:stop], np.ones(stop - start)
-    for j in range(p):
-        column = rows[X + j, start:stop]
-        mean = column.sum() / column.size
-        spread = dot(column, column) / column.size - mean * mean
-        factor = 1 / spread if spread > 0 else 0.0
-        for i in range(column.size):
-            reach[i] += factor * (column[i] - mean) ** 2
-    for i in range(reach.size):
-        reach[i] *= math.sqrt(reach[i]) * weight[i]
-    kept, edges = np.empty((rows.shape[0], size + 3 * strata)), np.zeros((1, strata + 1), np.int64)
-    whole, count = reach.sum(), 0
-    for k in range(strata):
-        first, last = bounds[k] - start, bounds[k + 1] - start
-        total = reach[first:last].sum()
-        step = total / max(round(size * total / whole), 2)
-        left = step * uniform_pair(key, replicate, k, size)[0]
-        for i in range(first, last if total > 0 else first):
-            left -= reach[i]
-            if left < 0:
-                hits = math.ceil(-left / step)
-                left += hits * step
-                for j in range(rows.shape[0]):
-                    kept[j, count] = rows[j, start + i]
-                kept[WEIGHT, count] *= 1.0 if reach[i] > step else hits * step / reach[i]
-                count += 1
-        edges[0, k + 1] = count
-        scaled = kept[WEIGHT, edges[0, k] : count]
-        factor = weight[first:last].sum() / scaled.sum()
-        for i in range(scaled.size):
-            scaled[i] *= factor
-    return kept, edges

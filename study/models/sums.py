@@ -15,6 +15,7 @@ from study.jit import inline, kernel, named
 from study.models.families import Terms
 from study.models.rows import OFFSET, TILE, TRIALS, WEIGHT, Floats, Integers, X, Y, add_multiple, copy, dot, fill
 
+Derivatives = tuple[Floats, Floats, Floats]  # values (M,), gradients (M, d), Hessians (M, d, d)
 Layout = tuple[int, Integers, Floats, Floats]  # slope, slots (strata, 2), fixed (strata, 2), recorded (K, K)
 
 

@@ -162,3 +162,15 @@ def test_simulated_outcomes_have_a_score_of_zero(family, recorded):
     sample.table.columns["y"][:] = frame.y
     _, gradient, hessian = prepare(model, sample.table).likelihood.derivatives(FIRST, theta[None])
     assert stats.chi2.sf(gradient[0] @ np.linalg.solve(-hessian[0], gradient[0]), theta.size) > 1e-4
+
+
+@pytest.mark.parametrize("events", [0, 1])
+def test_no_subsample_bends_the_flat_tail_of_a_loose_parameter(events):
+    frame, options = simulated("bernoulli", 5000, seed=1)
+    frame["z"], frame["y"] = np.arange(5000) < 200, frame.y * (np.arange(5000) >= 200) * events
+    likelihood, centre = sample_of("y ~ x + z", frame, **options).likelihood, np.array([-9 + 8.8 * events, 0.4, -6])
+    far = centre[:, None] + np.array([[-50 + 50 * events], [0], [0]]) + 40 * events * np.array([[-0.04], [0], [-1]])
+    shortcuts = list(likelihood.shortcuts(0, centre, likelihood.derivatives(FIRST, centre[None]), 1000, 1, 0))
+    assert bool(shortcuts) == bool(events)
+    for shortcut in shortcuts:
+        assert shortcut(far) == pytest.approx(likelihood.at(0, far), abs=0.01)

@@ -1,0 +1,109 @@
+"""A shortcut to a log-likelihood: its exact second-order expansion, and the rest as a few weighted rows show it.
+
+The rest is small only for a row whose linear predictor the data pin down. Where they do not, as in a rare or separated
+category, the likelihood may be flat where the expansion falls steeply, and a tail would be cut off that no point
+could reveal. So every such row is kept, and a loose threshold, intercept or auxiliary parameter rules the shortcut out.
+"""
+
+import math
+
+import numpy as np
+
+from study.jit import kernel
+from study.models.rows import TILE, WEIGHT, Floats, Integers, X, add_multiple, fill, sweep
+from study.models.sums import Derivatives, Layout
+from study.streams import uniform_pair
+
+_LOOSE = 0.3  # a variance on the link's scale: what three or four events leave
+
+
+@kernel
+def predictor_variances(
+    rows: Floats, bounds: Integers, layout: Layout, theta: Floats, hessians: Floats, is_linear: bool
+) -> Floats:
+    """The variance of each row's xᵀβ under the likelihood alone, or no values if another parameter is loose.
+
+    A linear model's variances are in units of sigma², and an auxiliary parameter's is relative to its square.
+    """
+    (slope, slots, _, _), d, p = layout, theta.size, rows.shape[0] - X
+    auxiliary, swept = slots[0, 1], -hessians
+    unit = theta[auxiliary] ** 2 if is_linear else 1.0
+    is_firm, covariance = sweep(swept, d, np.zeros((1, d)))[0] < 0, -swept[0]
+    for j in range(d):
+        if not slope <= j < slope + p:
+            is_firm &= 0 < covariance[j, j] < _LOOSE * (theta[j] ** 2 if j == auxiliary else unit)
+    variances, inner = np.zeros(bounds[-1] - bounds[0] if is_firm else 0), np.empty(TILE)
+    for first in range(0, variances.size, TILE):
+        total, start = variances[first : first + TILE], bounds[0] + first
+        for j in range(p):
+            sums, column = inner[: total.size], rows[X + j, start:]
+            fill(sums, 0.0)
+            for m in range(j + 1):
+                add_multiple(sums, covariance[slope + j, slope + m] * (1 if m == j else 2) / unit, rows[X + m, start:])
+            for i in range(total.size):
+                total[i] += sums[i] * column[i]
+    return variances
+
+
+@kernel
+def thin(
+    rows: Floats, bounds: Integers, variances: Floats, size: int, key: int, replicate: int
+) -> tuple[Floats, Integers]:
+    """One segment's loose rows and about `size` others, weighted so that each stratum keeps its total weight.
+
+    The others are a systematic sample with chances in proportion to weight × (1 + squared distance from the
+    centre)^1.5, the size of a row's third derivatives. A row that is hit more than once is kept once, for all its hits.
+    """
+    start, strata, weight = bounds[0], bounds.size - 1, rows[WEIGHT, bounds[0] : bounds[-1]]
+    reach, loose, scale = np.empty(weight.size), 0, (rows.shape[0] - X) * weight.size / (variances.sum() + 1e-300)
+    for i in range(reach.size):
+        distance = 1 + scale * abs(variances[i])
+        reach[i] = 0.0 if variances[i] > _LOOSE else weight[i] * distance * math.sqrt(distance)
+        loose += variances[i] > _LOOSE
+    chosen, weights = np.empty(size + loose + 3 * strata, np.int64), np.empty(size + loose + 3 * strata)
+    edges, whole, count = np.zeros((1, strata + 1), np.int64), reach.sum(), 0
+    for k in range(strata):
+        first, last = bounds[k] - start, bounds[k + 1] - start
+        total, owed = reach[first:last].sum(), weight[first:last].sum()
+        step = total / max(np.rint(size * total / (whole + 1e-300)), 2.0)
+        for i in range(first, last if loose else first):
+            if reach[i] == 0:
+                chosen[count], weights[count], owed, count = i, weight[i], owed - weight[i], count + 1
+        left, sampled = step * uniform_pair(key, replicate, k, size)[0], count
+        for i in range(first, last):
+            left -= reach[i]
+            if left < 0:
+                hits = math.ceil(-left / step)
+                left += hits * step
+                chosen[count], weights[count], count = i, weight[i] * hits * step / reach[i], count + 1
+        factor, edges[0, k + 1] = owed / weights[sampled:count].sum(), count
+        for c in range(sampled, count):
+            weights[c] *= factor
+    kept = np.empty((rows.shape[0], count))
+    for j in range(rows.shape[0]):
+        for c in range(count):
+            kept[j, c] = weights[c] if j == WEIGHT else rows[j, start + chosen[c]]
+    return kept, edges
+
+
+@kernel
+def add_quadratic(out: Floats, draws: Floats, centre: Floats, known: Derivatives, own: Derivatives) -> Floats:
+    """Add the second-order expansion about `centre` of the difference between two functions."""
+    d = centre.size
+    offsets, inner = np.empty((d, TILE)), np.empty(TILE)
+    for first in range(0, out.size, TILE):
+        total = out[first : first + TILE]
+        for j in range(d):
+            offset, source, middle, sums = offsets[j], draws[j, first:], centre[j], inner[: total.size]
+            for i in range(total.size):
+                offset[i] = source[i] - middle
+            fill(sums, known[1][0, j] - own[1][0, j])
+            for m in range(j + 1):
+                if known[2][0, j, m] != own[2][0, j, m]:
+                    add_multiple(sums, (known[2][0, j, m] - own[2][0, j, m]) * (0.5 if m == j else 1.0), offsets[m])
+            for i in range(total.size):
+                total[i] += sums[i] * offset[i]
+        level = known[0][0] - own[0][0]
+        for i in range(total.size):
+            total[i] += level
+    return out
