@@ -2,7 +2,8 @@
 
 A rank-1 lattice folded by the tent map (Hickernell 2002) holds each point's mirror image, so whatever is linear in
 symmetric noise comes out exactly, and a smooth mean converges far faster than by random rows. Independent shifts
-give the error.
+give the error. On a small lattice they may all miss a rare event, or count a step alike, and so show no error where
+there is one: hence the first lattice is already a large one.
 """
 
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ _FEWEST, _MOST = 2**10, 2**17  # points of one lattice
 _AIM, _ENOUGH = 2e-5, 1e-4  # errors, in SDs of a row's value; bias_mcse is about 3e-4 at n × replications = 10⁷
 _USUAL_WORK, _MOST_WORK = 2**22, 2**25  # rows × settings after which the first, and then the second, is given up
 _REPLICATE_AIM = 0.05  # of a replicate's own truth, in standard errors of a mean of n rows
+_PILOT_SAMPLES = 16  # samples' worth of points judge that error, so that they show whatever a sample is likely to hold
 
 
 @kernel
@@ -93,6 +95,12 @@ class Integral:
         rows = self._pilot.table.rows / 16
         return max(_MOST >> int(np.log2(max(rows, 1))), 2)
 
+    @property
+    def _first(self) -> int:
+        """Half the largest lattice, or the largest that the usual work allows at so many settings."""
+        halvings = max(int(np.ceil(np.log2(_MOST * SHIFTS * self._settings / _USUAL_WORK))), 1)
+        return max(self._largest >> halvings, min(_FEWEST, self._largest))
+
     def _shifted(self, size: int, rounds: int, parameters: Mapping[str, Any] | None) -> tuple[Floats, float, float]:
         """The means, then those with each group of shifts left out (sides, Q, 1 + SHIFTS); the largest error in SDs
         of a row's value; and the work done."""
@@ -113,7 +121,7 @@ class Integral:
         """The means (sides, Q, 1 + SHIFTS), as `jackknife` reads them; or (sides, Q, 1) if they are exact."""
         if self._is_whole_file:
             return self._outcome.totals(self._process.population(), self._conditional).means
-        size, rounds, most = min(_FEWEST, self._largest), 1, _USUAL_WORK if self._calls_user else _MOST_WORK
+        size, rounds, most = self._first, 1, _USUAL_WORK if self._calls_user else _MOST_WORK
         while True:
             means, error, work = self._shifted(size, rounds, None)
             if not error > (_AIM if 4 * work <= _USUAL_WORK else _ENOUGH) or (work >= most and size == self._largest):
@@ -125,10 +133,14 @@ class Integral:
     def _replicate_size(self) -> int:
         """How many points a replicate's own truth takes, judged at the drawn parameters of a few pilots."""
         pilots = self._process.generate(1, self._key, np.arange(4)).parameters
-        size, aim = min(64, self._largest), _REPLICATE_AIM / np.sqrt(self._process.parameters.get("n", 1000) * SHIFTS)
+        n = self._process.parameters.get("n", 1000)
+        size, aim = min(64, self._largest), _REPLICATE_AIM / np.sqrt(n)
         for k in range(4):
             own = {name: each[k : k + 1] for name, each in pilots.items()}
-            while size < self._largest and self._shifted(size, 1, own)[1] > aim:
+            while size < self._largest:
+                rounds = max(int(min(_PILOT_SAMPLES * n, _MOST) // (SHIFTS * size)), 1)
+                if not self._shifted(size, rounds, own)[1] * np.sqrt(SHIFTS * rounds) > aim:
+                    break
                 size *= 2
         return size
 

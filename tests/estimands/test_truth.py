@@ -192,3 +192,26 @@ def test_a_null_alone_has_no_truth():
 def test_a_ratio_to_zero_is_refused():
     with pytest.raises(StudyError, match="not a finite number"):
         truth({"X": "bernoulli(0.5)", "Y": "normal(X, 1)"}, EFFECT | {"contrast": "ratio"})
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected", "most"),
+    [
+        ({"X": "normal(0, 1)", "Y": "X > 4"}, stats.norm.sf(4), 2e-6),
+        ({"X": "normal(0, 1)", "Y": "maximum(X - 3.8, 0)"}, stats.norm.pdf(3.8) - 3.8 * stats.norm.sf(3.8), 2e-6),
+        ({"X": "bernoulli(0.001)", "Y": "bernoulli(0.01 + 0.9*X)"}, 0.0109, 8e-6),
+        ({"X": "bernoulli(0.3)", "Y": "normal(X, 1)"}, 0.3, 2e-5),
+    ],
+)
+def test_steps_and_rare_events_do_not_slip_between_the_lattices_points(variables, expected, most):
+    for seed in range(4):
+        assert truth(variables, {"mean": "Y"}, seed=seed).value == pytest.approx(expected, abs=most)
+
+
+def test_a_replicates_own_truth_sees_a_rare_cause():
+    variables, drawn = {"X": "bernoulli(0.001)", "Y": "normal(b*X, 0.01)"}, {"b": {"draw": "uniform(5, 6)"}}
+    for seed in range(4):
+        plan = planned(variables, {"e": {"mean": "Y"}}, n=2000, parameters=drawn, seed=seed)
+        found, rows = varying(plan, "e", range(20))
+        errors = found[:, 0] / rows.parameters["b"] - 0.001
+        assert np.sqrt(np.mean(errors**2)) < 0.15 * np.sqrt(0.001 / 2000)
