@@ -79,6 +79,16 @@ def unit_effects(process: Process, target: str) -> set[str]:
     return {name for name in reached & set(process.unit_level) if name not in process.visible}
 
 
+def _records(process: Process) -> dict[str, str]:
+    """Visible variables whose one parent is hidden and has the same categories, each with that parent."""
+    found = {}
+    for name in process.visible:
+        parents, levels = list(process.parents.get(name, ())), process.levels.get(name)
+        if levels and len(parents) == 1 and parents[0].startswith("_") and process.levels.get(parents[0]) == levels:
+            found[name] = parents[0]
+    return found
+
+
 def _check_target(kind: str, target: str, process: Process) -> None:
     require_variable(target, process)
     levels = process.levels.get(target)
@@ -150,9 +160,8 @@ def _mean(name: str, kind: str, table: Entry, process: Process, problems: Proble
         "shape": [len(each) for each in coords.values()],
         **options,
     }
-    estimand = Estimand(
-        name, kind, target, identity, coords, sides, hold=tuple(sorted(set(table.get("hold", ())))), **options
-    )
+    hold = tuple(sorted(set(table.get("hold", ()))))
+    estimand = Estimand(name, kind, target, identity, coords, sides, hold=hold, records=_records(process), **options)
     _check_sides(estimand, table, process, problems)
     if "truth" not in table and not problems:
         _check_derivable(estimand, table, process, problems)

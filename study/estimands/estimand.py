@@ -24,6 +24,7 @@ class Estimand:
 
     Quantities are numbered in C order over `coords`. `sides` holds the setting `at`, then `versus` if there is one.
     An expression reads the estimands in `parts`. `identity` holds all that the estimates depend on.
+    `records` gives, for each visible variable that only records a hidden one's category, that hidden one.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Estimand:
     sides: tuple[Setting, ...] = ()
     contrast: str = "difference"
     hold: tuple[str, ...] = ()
+    records: Mapping[str, str] = field(default_factory=dict)
     over: str = "process"
     unit: str = "average"
     expression: Expression | None = None

@@ -28,10 +28,20 @@ def _parameter_names(estimand: Estimand) -> list[str]:
     return [f"{estimand.target}[{k}]" for k in estimand.coords["element"]] if estimand.dims else [estimand.target]
 
 
+def _misclassifies(model: Model) -> bool:
+    return model.recorded is not None and bool((model.recorded != np.diag(model.recorded.diagonal())).any())
+
+
 def _outcome_obstacle(estimand: Estimand, model: Model) -> str | None:
-    target, levels = estimand.target, model.context.levels.get(estimand.target)
-    if model.outcome != target:
+    target, source = estimand.target, estimand.records.get(model.outcome)
+    if target not in (model.outcome, source):
         return f"its outcome is {model.outcome}, not {target}."
+    is_derived = estimand.truth is None and estimand.truth_method is None
+    if source not in (None, target) and is_derived and _misclassifies(model):
+        return (
+            f'under recorded it estimates {source}, and not {target} as recorded. Write {estimand.kind} = "{source}".'
+        )
+    levels = model.context.levels.get(model.outcome)
     if estimand.kind == "mean":
         reordered = model.categories is not None and isinstance(model.categories[0], str) and model.categories != levels
         recoded = model.family == "bernoulli" and model.categories not in (None, levels, (0, 1))

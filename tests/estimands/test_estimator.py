@@ -252,3 +252,20 @@ def test_a_model_says_why_it_cannot_answer(estimand, reason):
     methods = {"m": {"formula": "Y ~ X + log(U)"}, "f": {"function": lambda data: {}}}
     plan = planned("ordinal", {"ok": EFFECT, "e": estimand}, 20, {"methods": methods, "parameters": {"k": 1}})
     assert reason in obstacle(plan.estimands["e"], plan.model(plan.cells[0], "m"))
+
+
+def test_a_model_of_a_misclassified_outcome_answers_for_the_true_one():
+    naive = {"formula": "Y ~ X", "family": "bernoulli", "engine": "mle"}
+    spec = {
+        "variables": {"X": "normal(0, 1)", "_Y": "bernoulli(logistic(X - 1))", "Y": "bernoulli(where(_Y, 0.9, 0.1))"},
+        "grid": {"n": [50_000]},
+        "methods": {"naive": naive, "aware": naive | {"recorded": "[[0.9, 0.1], [0.1, 0.9]]"}},
+        "estimands": {"true": {"mean": "_Y"}, "seen": {"mean": "Y"}},
+    }
+    plan, share = bind(spec), integrate.quad(lambda x: expit(x - 1) * stats.norm.pdf(x), -9, 9)[0]
+    assert (list(plan.answers("naive")), list(plan.answers("aware"))) == (["true", "seen"], ["true"])
+    assert plan.truth(plan.cells[0], "true").value == pytest.approx(share, abs=1e-5)
+    answers = plan.compute(plan.cells[0], ["naive", "aware"], [0])
+    for method, expected in (("naive", 0.1 + 0.8 * share), ("aware", share)):
+        found = answers[method].estimates["true"]
+        assert abs(found["estimate"] - expected) < 4 * found["sd"] < 0.012
