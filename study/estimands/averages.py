@@ -1,6 +1,8 @@
 """A response at each draw: for rows that `at` sets in full, or averaged over a sample's rows."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,27 @@ _FEW_VALUES = 8000  # of rows × draws: to evaluate them all is quicker than to 
 _TOLERANCE = 0.03  # of the bins' error at the outermost draws, in posterior SDs
 _DELTA_TOLERANCE = 0.002  # the same, in the SD of the delta method's points
 
+Compare = Callable[[list[Floats]], Floats]  # an estimand's value from that of each side
+
+
+class _Design(NamedTuple):
+    """A block's rows under one setting: the columns that `Block.slopes` multiply, and those of random slopes."""
+
+    x: Floats
+    trials: Floats
+    effects: list[Floats]
+
+
+class _Side(NamedTuple):
+    """One replicate's rows under one setting. `weights` are (rows,), or each draw's own (rows, N). `eta` and the
+    average `exact` (C,) are at the posterior's centre."""
+
+    x: Floats
+    effects: list[Floats]
+    eta: Floats
+    weights: Floats
+    exact: Floats
+
 
 @dataclass(frozen=True)
 class Average:
@@ -26,6 +49,12 @@ class Average:
     values: Floats
     centre: Floats | None = None
     influence: Floats | None = None
+
+    @classmethod
+    def join(cls, points: Sequence["Average"], picks: Integers | slice) -> "Average":
+        """Some of the quantities of several points."""
+        values, *rest = zip(*((each.values, each.centre, each.influence) for each in points), strict=True)
+        return cls(*(np.concatenate(each)[picks] for each in (values, *rest) if each[0] is not None))
 
 
 class SetRows:
@@ -68,8 +97,9 @@ def _with_constants(response: Response, x: Floats, offset: Floats) -> Floats:
     return np.concatenate([np.ones((response.model.parameters.slopes.start, offset.size)), x, offset[None]])
 
 
-def _every_row(response: Response, x: Floats, weights: Floats, effects: list[Floats], draws: Floats) -> Floats:
-    """The weighted sum (C, N), for weights (rows,) or for each draw's own (rows, N)."""
+def _every_row(response: Response, side: _Side, draws: Floats) -> Floats:
+    """The weighted sum (C, N)."""
+    x, weights, effects = side.x, side.weights, side.effects
     first, step, total = response.model.parameters.slopes.start, max(VALUES_AT_ONCE // 4 // draws.shape[1], 1), 0.0
     for start in range(0, len(weights), step):
         own = slice(start, start + step)
@@ -79,48 +109,63 @@ def _every_row(response: Response, x: Floats, weights: Floats, effects: list[Flo
     return np.asarray(total)
 
 
-def _by_bins(
-    response: Response, x: Floats, eta: Floats, weights: Floats, exact: Floats, block: Block, r: int
-) -> Floats | None:
-    """The average (C, N) from bins that prove themselves, given its `exact` value at the centre; else None."""
+def _binned(
+    response: Response, side: _Side, draws: Floats, slopes: Floats, count: int
+) -> tuple[Floats, Floats, Floats]:
+    """The average (C, N) by bins, made exact at the centre, which is the last draw; the nodes; and their masses."""
+    nodes, masses = place_nodes(side.x, side.eta, side.weights, slopes, count)
+    values = (masses @ response.at(nodes, draws, []).reshape(masses.size, -1)).reshape(-1, draws.shape[1])
+    room = response.room(values)
+    scale = np.divide(side.exact - values[:, -1], room[:, -1], np.zeros(len(values)), where=room[:, -1] > 1e-300)
+    return values[:, :-1] + scale[:, None] * room[:, :-1], nodes, masses
+
+
+def _by_bins(response: Response, sides: list[_Side], compare: Compare, block: Block, r: int) -> list[Floats] | None:
+    """Each side's average (C, N) from bins that prove themselves; else None.
+
+    The proof is of the contrast, whose SD may be far below either side's.
+    """
     own = slice(block.starts[r], block.starts[r + 1])
     draws = np.concatenate([block.draws[:, own], block.centre[:, r, None]], axis=1)
     slopes = np.concatenate([block.slopes[:, own], block.central_slopes[:, r, None]], axis=1)
     for count in _BINS if block.is_bayesian else _BINS[-1:]:  # the delta method's few points make fine bins cheap
-        if 3 * count > weights.size:
+        if 3 * count > sides[0].weights.size or not all(side.weights.any() for side in sides):
             break
-        nodes, masses = place_nodes(x, eta, weights, slopes, count)
-        if not masses.size:
-            break
-        values = (masses @ response.at(nodes, draws, []).reshape(masses.size, -1)).reshape(-1, draws.shape[1])
-        values = values[:, :-1] * np.divide(exact, values[:, -1], np.ones_like(exact), where=values[:, -1] > 0)[:, None]
-        chosen = outermost(nodes, masses, block.weights[own])
-        errors = response.along_rows(slopes[:, chosen].T @ x, draws[:, chosen], []) @ weights - values[:, chosen]
-        variance = (values - exact[:, None]) ** 2 @ block.weights[own]
-        if (errors**2 <= variance[:, None] * (_TOLERANCE if block.is_bayesian else _DELTA_TOLERANCE) ** 2).all():
-            return values
+        values, nodes, masses = zip(*(_binned(response, side, draws, slopes, count) for side in sides), strict=True)
+        found, centre = compare(list(values)), compare([side.exact[:, None] for side in sides])
+        chosen = outermost(np.concatenate(nodes), np.concatenate(masses), block.weights[own])
+        if len(sides) > 1:
+            furthest = outermost(np.concatenate([found, centre], axis=1), np.ones(len(found)), block.weights[own])
+            chosen = np.concatenate([chosen, furthest])
+        exact = [response.along_rows(slopes[:, chosen].T @ s.x, draws[:, chosen], []) @ s.weights for s in sides]
+        variance = (found - centre) ** 2 @ block.weights[own]
+        allowed = variance[:, None] * (_TOLERANCE if block.is_bayesian else _DELTA_TOLERANCE) ** 2
+        if ((compare(exact) - found[:, chosen]) ** 2 <= allowed).all():
+            return list(values)
     return None
 
 
 def _each_replicate(
-    response: Response, x: Floats, trials: Floats, effects: list[Floats], rows: Rows
-) -> tuple[Floats, Floats]:
-    """The average at each draw (C, total), and each row's value at the centre (C, rows)."""
-    block, starts, weights = rows.block, rows.block.sample.table.starts, rows.shares * trials
-    eta, values, central = combinations(x, block.central_slopes, starts), [], None
+    response: Response, designs: list[_Design], compare: Compare, rows: Rows
+) -> list[tuple[Floats, Floats]]:
+    """For each side, the average at each draw (C, total), and each row's value at the centre (C, rows)."""
+    block, starts, values = rows.block, rows.block.sample.table.starts, []
+    etas = [combinations(design.x, block.central_slopes, starts) for design in designs]
+    central = np.zeros((len(designs), response.width, starts[-1]))
     for r in np.flatnonzero(np.diff(block.starts)).tolist():
         own, draws = slice(starts[r], starts[r + 1]), block.draws[:, block.starts[r] : block.starts[r + 1]]
-        columns, others = np.ascontiguousarray(x[:, own]), [column[own] for column in effects]
-        here = response.along_rows(eta[None, own], block.centre[:, r, None], others)[:, 0]
-        central = np.zeros((here.shape[0], eta.size)) if central is None else central
-        central[:, own], found = here, None
-        if r in rows.dirichlet:
-            found = _every_row(response, columns, rows.dirichlet[r] * trials[own, None], others, draws)
-        elif not effects and here.shape[1] * draws.shape[1] > _FEW_VALUES:
-            found = _by_bins(response, columns, eta[own], weights[own], here @ weights[own], block, r)
-        values.append(_every_row(response, columns, weights[own], others, draws) if found is None else found)
-    assert central is not None
-    return np.concatenate(values, axis=1), central
+        sides, found = [], None
+        for k, (x, trials, effects) in enumerate(designs):
+            others, weights = [column[own] for column in effects], rows.shares[own] * trials[own]
+            here = central[k, :, own] = response.along_rows(etas[k][None, own], block.centre[:, r, None], others)[:, 0]
+            exact = here @ weights
+            weights = rows.dirichlet[r] * trials[own, None] if r in rows.dirichlet else weights
+            sides.append(_Side(np.ascontiguousarray(x[:, own]), others, etas[k][own], weights, exact))
+        is_large = (own.stop - own.start) * draws.shape[1] > _FEW_VALUES
+        if is_large and r not in rows.dirichlet and not response.has_random_slopes:
+            found = _by_bins(response, sides, compare, block, r)
+        values.append(found or [_every_row(response, side, draws) for side in sides])
+    return [(np.concatenate(each, axis=1), central[k]) for k, each in enumerate(zip(*values, strict=True))]
 
 
 def _linear(response: Response, x: Floats, trials: Floats, rows: Rows) -> tuple[Floats, Floats]:
@@ -136,16 +181,25 @@ def _linear(response: Response, x: Floats, trials: Floats, rows: Rows) -> tuple[
     return values[None], central[None]
 
 
-def average(response: Response, setting: dict[str, float], rows: Rows) -> Average:
-    """The mean over each replicate's rows, with the variables in `setting` set."""
-    block, model, natural = rows.block, response.model, rows.block.sample.table
+def _design(response: Response, setting: dict[str, float], natural: Table) -> _Design:
     columns = {name: np.full(natural.rows, value) for name, value in setting.items() if name in natural.columns}
     table = Table({**natural.columns, **columns}, natural.levels, natural.starts)
-    x, trials = _with_constants(response, *model.design.matrix(table, natural)), model.trials_of(table)
+    x = _with_constants(response, *response.model.design.matrix(table, natural))
+    return _Design(x, response.model.trials_of(table), response.effects(table, natural))
+
+
+def average(response: Response, settings: list[dict[str, float]], compare: Compare, rows: Rows) -> list[Average]:
+    """The mean over each replicate's rows under each of the settings that are compared."""
+    designs = [_design(response, setting, rows.block.sample.table) for setting in settings]
     if response.is_linear:
-        values, central = _linear(response, x, trials, rows)
+        sides = [_linear(response, design.x, design.trials, rows) for design in designs]
     else:
-        values, central = _each_replicate(response, x, trials, response.effects(table, natural), rows)
+        sides = _each_replicate(response, designs, compare, rows)
+    return [_with_influence(response, *side, design.trials, rows) for side, design in zip(sides, designs, strict=True)]
+
+
+def _with_influence(response: Response, values: Floats, central: Floats, trials: Floats, rows: Rows) -> Average:
+    block, table = rows.block, rows.block.sample.table
     if not rows.are_sampled:
         return Average(values)
     centre = weighted_sums(central, rows.shares * trials, table.starts)
@@ -160,7 +214,6 @@ def nudge(response: Response, values: Floats, centre: Floats, shifts: Floats, bl
     """Add shifts that were sized at the centre, each scaled to the room that its own draw has within the bounds."""
     if response.is_linear:
         return values + shifts
-    trials = response.model.trials is not None
-    room = np.asarray(response.room(centre, trials))
+    room = response.room(centre)
     inverse = np.divide(1, room, np.zeros_like(room), where=room > 1e-300)
-    return values + shifts * response.room(values, trials) * block.by_draw(inverse)
+    return values + shifts * response.room(values) * block.by_draw(inverse)

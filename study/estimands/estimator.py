@@ -17,7 +17,7 @@ from study.models.model import Model
 from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 
-Side = Callable[[Estimand, int, Integers], Floats]  # the values of one side of a mean, for some of its quantities
+Sides = Callable[[Estimand, Integers], list[Floats]]  # the values of each side of a mean, for some of its quantities
 
 
 class Summarised(Draws, Protocol):
@@ -140,37 +140,40 @@ class Estimator:
                 chunk = self._values(estimand, np.arange(first, min(first + step, estimand.size)), rows)
             yield chunk
 
-    def _evaluate(self, estimand: Estimand, quantities: Integers, draws: Floats, side: Side) -> Floats:
+    def _evaluate(self, estimand: Estimand, quantities: Integers, draws: Floats, sides: Sides) -> Floats:
         names = self._model.names
         if estimand.sides:
-            return estimand.compare([side(estimand, k, quantities) for k in range(len(estimand.sides))])
+            return estimand.compare(sides(estimand, quantities))
         if estimand.expression is None:
             return draws[np.array([names.index(name) for name in _parameter_names(estimand)])[quantities]]
 
         def part(each: Estimand, own: Integers) -> Floats:
-            return self._evaluate(each, own, draws, side)
+            return self._evaluate(each, own, draws, sides)
 
         return estimand.combine(quantities, part, dict(zip(names, draws, strict=True)), estimand.identity["constants"])
 
-    def _side(self, root: Estimand, side: int, quantities: Integers, rows: dict[bool, Rows]) -> Average:
-        points, picks = root.points_of(quantities)
-        if (root, side) in self._set_rows:
-            return Average(self._set_rows[root, side].values(points, rows[True].block)[picks])
-        settings = [{name: values[point] for name, values in root.sides[side].items()} for point in points]
-        parts = [average(self._responses[root], setting, rows[root.over != "sample"]) for setting in settings]
-        fields = zip(*((part.values, part.centre, part.influence) for part in parts), strict=True)
-        return Average(*(None if each[0] is None else np.concatenate(each)[picks] for each in fields))  # type: ignore[arg-type]
+    def _sides(self, root: Estimand, quantities: Integers, rows: dict[bool, Rows]) -> list[Average]:
+        """`versus` sets all that `at` does, so any sides that average over rows come first."""
+        (points, picks), own = root.points_of(quantities), rows[root.over != "sample"]
+        given = [self._set_rows[root, k] for k in range(len(root.sides)) if (root, k) in self._set_rows]
+        averaged, parts = root.sides[: len(root.sides) - len(given)], []
+        for point in points if averaged else ():
+            settings = [{name: values[point] for name, values in side.items()} for side in averaged]
+            parts.append(average(self._responses[root], settings, root.compare, own))
+        joined = [Average.join(side, picks) for side in zip(*parts, strict=True)]
+        return joined + [Average(each.values(points, own.block)[picks]) for each in given]
 
     def _values(self, estimand: Estimand, quantities: Integers, rows: dict[bool, Rows]) -> tuple[Floats, Floats | None]:
         sampled, found = rows[True], list[tuple[Response, Average]]()
 
-        def record(root: Estimand, side: int, own: Integers) -> Floats:
-            found.append((self._responses[root], self._side(root, side, own, rows)))
-            return found[-1][1].values
+        def record(root: Estimand, own: Integers) -> list[Floats]:
+            sides = self._sides(root, own, rows)
+            found.extend((self._responses[root], side) for side in sides)
+            return [side.values for side in sides]
 
         def again(sides: Sequence[Floats], draws: Floats) -> Floats:
             remaining = iter(sides)
-            return self._evaluate(estimand, quantities, draws, lambda *_: next(remaining))
+            return self._evaluate(estimand, quantities, draws, lambda root, _: [next(remaining) for _ in root.sides])
 
         block, values = sampled.block, self._evaluate(estimand, quantities, sampled.block.draws, record)
         if all(each.influence is None for _, each in found):

@@ -25,6 +25,10 @@ class Response:
     over_units: bool
 
     @property
+    def width(self) -> int:
+        return len(self.model.categories or (0, 1)) if self.by_category else 1
+
+    @property
     def is_linear(self) -> bool:
         return self.model.link == "identity"
 
@@ -45,13 +49,11 @@ class Response:
         read.update(name for group in model.groups if self.integrates for name in group.design.variables)
         return read.intersection(model.variables)
 
-    def room(self, values: Floats, trials: bool) -> Floats | float:
-        """How freely a value can move within its bounds: the slope of the value by its logit, or by its log."""
-        if self.is_linear:
-            return 1.0
+    def room(self, values: Floats) -> Floats:
+        """How freely a value can move within the link's bounds: the slope of the value by its logit, or by its log."""
         if self.model.family == "ordinal" and not self.by_category:
             return (values - self.model.values.min()) * (self.model.values.max() - values)
-        return values if self.model.link == "log" or trials else values * (1 - values)
+        return values if self.model.link == "log" or self.model.trials is not None else values * (1 - values)
 
     def effects(self, table: Table, reference: Table | None) -> list[Floats]:
         """The columns of the groups' effects, in the order of their SDs; none unless there are random slopes."""

@@ -269,3 +269,22 @@ def test_a_model_of_a_misclassified_outcome_answers_for_the_true_one():
     for method, expected in (("naive", 0.1 + 0.8 * share), ("aware", share)):
         found = answers[method].estimates["true"]
         assert abs(found["estimate"] - expected) < 4 * found["sd"] < 0.012
+
+
+def test_bins_are_right_for_a_small_contrast_of_votes_about_zero():
+    outcome = "ordinal(2*X + W + 0.1*Z, [-2, -0.5, 0.5, 2], values=[-2, -1, 0, 1, 2])"
+    estimands = {
+        "slope": {"mean": "Y", "at": {"W": 0.01}, "versus": {"W": 0}, "over": "sample"},
+        "shares": {"probabilities": "Y", "at": {"Z": 1}, "versus": {"Z": 0}, "over": "sample"},
+    }
+    variables = {"X": "normal(0, 1)", "W": "normal(0, 1)", "Z": "bernoulli(0.5)", "Y": outcome}
+    methods = {"m": {"formula": "Y ~ X + W + Z", "family": "ordinal"}}
+    plan = bind({"variables": variables, "grid": {"n": [300]}, "methods": methods, "estimands": estimands})
+    for replicate in range(12):
+        fitted, found = plan.refit(plan.cells[0], "m", replicate), estimates(plan, [replicate])
+        slope = (by_row(fitted, W=0.01) - by_row(fitted, W=0)).mean(axis=0)
+        assert_alike(found["slope"], slope, fitted.fits, 0.06)
+        x, offset = fitted.model.design.matrix(fitted.sample.table)
+        one, zero = (np.vstack([x[:2], np.full(offset.size, z)]) for z in (1.0, 0.0))
+        sides = [fitted.model.probabilities(each, offset, fitted.fits.draws).mean(axis=0) for each in (one, zero)]
+        assert_alike(found["shares"], sides[0] - sides[1], fitted.fits, 0.06)
