@@ -91,7 +91,8 @@ class RowLikelihood:
     ) -> Iterator[Density]:
         """Subsamples of the rows, then all of them in single precision.
 
-        The orders beyond the second sum to O((p + 1)^1.5 / √n), and m rows estimate them to 1 / √m of that, so m falls as n grows.
+        The orders beyond the second sum to O((p + 1)^1.5 / √n), and m rows estimate them to 1 / √m of that, so m
+        falls as n grows.
         """
         edges = self.bounds[r]
         n, p = int(edges[-1] - edges[0]), self.rows.shape[0] - X
