@@ -25,7 +25,6 @@ _FEWEST, _MOST = 2**10, 2**17  # points of one lattice
 _AIM, _ENOUGH = 2e-5, 1e-4  # errors, in SDs of a row's value; bias_mcse is about 3e-4 at n × replications = 10⁷
 _USUAL_WORK, _MOST_WORK = 2**22, 2**25  # rows × settings after which the first, and then the second, is given up
 _REPLICATE_AIM = 0.05  # of a replicate's own truth, in standard errors of a mean of n rows
-_PILOT_SAMPLES = 16  # samples' worth of points judge that error, so that they show whatever a sample is likely to hold
 
 
 @kernel
@@ -104,7 +103,7 @@ class Integral:
     def _shifted(self, size: int, rounds: int, parameters: Mapping[str, Any] | None) -> tuple[Floats, float, float]:
         """The means, then those with each group of shifts left out (sides, Q, 1 + SHIFTS); the largest error in SDs
         of a row's value; and the work done."""
-        count, step = SHIFTS * rounds, max(min(_MOST // size, SHIFTS) if size < self._largest else 1, 1)
+        count, step = SHIFTS * rounds, min(self._largest // size, SHIFTS * rounds)
         own = None if parameters is None else {name: each.repeat(step, axis=0) for name, each in parameters.items()}
         parts = [self._totals(size, np.arange(first, first + step), own) for first in range(0, count, step)]
         sums, squares, counts = (
@@ -131,14 +130,16 @@ class Integral:
 
     @cached_property
     def _replicate_size(self) -> int:
-        """How many points a replicate's own truth takes, judged at the drawn parameters of a few pilots."""
+        """How many points a replicate's own truth takes, judged at the drawn parameters of a few pilots.
+
+        A small lattice is shifted many times, so that a rare event shows in its error.
+        """
         pilots = self._process.generate(1, self._key, np.arange(4)).parameters
-        n = self._process.parameters.get("n", 1000)
-        size, aim = min(64, self._largest), _REPLICATE_AIM / np.sqrt(n)
+        size, aim = min(64, self._largest), _REPLICATE_AIM / np.sqrt(self._process.parameters.get("n", 1000))
         for k in range(4):
             own = {name: each[k : k + 1] for name, each in pilots.items()}
             while size < self._largest:
-                rounds = max(int(min(_PILOT_SAMPLES * n, _MOST) // (SHIFTS * size)), 1)
+                rounds = max(self._first // size, 1)
                 if not self._shifted(size, rounds, own)[1] * np.sqrt(SHIFTS * rounds) > aim:
                     break
                 size *= 2
