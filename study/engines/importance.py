@@ -12,6 +12,7 @@ from study.engines.target import Target
 from study.models.rows import Floats
 
 _GROWTH = (1, 2, 4, 8, 16, 64, 256)  # of the number of points, attempt by attempt
+_PILOT = 256  # points that only find the mean
 _MOST_WORK = 2e10  # rows × points in one attempt; beyond it NUTS is the quicker
 _SHORTCUT_SHARE = 0.4  # of the allowed error; errors add in squares, so it leaves 0.92 for the points
 
@@ -75,6 +76,11 @@ def sample_importance(target: Target, r: int, opening: Opening, settings: Settin
     """An answer without draws hands over to the next rung."""
     proposal, weigher = opening.proposal, Weigher(target, r, settings.draws, key, number)
     d, rows = proposal.centre.size, target.sample.table.starts[r + 1] - target.sample.table.starts[r]
+    if opening.is_easy and d >= 10 and proposal.df <= 2 * d:  # Many small skews put the mean well off the mode.
+        u, log_weights, radii = propose(proposal, _PILOT, key, number, len(_GROWTH))
+        pilot = weigher.weigh(u, log_weights, radii)
+        if pilot.ess > 4 * d:
+            proposal = Proposal(bury(pilot.weights, u) @ pilot.weights, 1.05 * proposal.root, 2.0 * d)
     for attempt, growth in enumerate(_GROWTH):
         count = point_count(settings.draws) * growth
         if attempt and (count * d > limits.FIT_VALUES / 4 or (attempt > 3 and count * rows > _MOST_WORK)):

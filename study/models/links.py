@@ -123,8 +123,9 @@ def _probit_tails(cut: float, eta: float) -> tuple[float, float]:
 
 @inline
 def _cloglog_interval(a: float, b: float, shrink: float, log_rest: float) -> tuple[float, float, float]:
-    """P = exp(-exp(b)) (1 - exp(-(exp(a) - exp(b))))."""
-    upper, lower = exp(min(a, 50.0)), exp(min(b, 200.0))
+    """P = exp(-exp(b)) (1 - exp(-(exp(a) - exp(b)))). Where a > 50 the second factor is 1."""
+    power = exp(min(b, 200.0) if a > 50 else a)
+    upper, lower = (math.exp(50.0), power) if a > 50 else (power, power * shrink)
     rest = max(-expm1(-upper * (1 - shrink)), TINY)
     return log(rest) - lower + min(a + 690, 0.0), upper * (1 - rest) / rest, lower / rest
 
