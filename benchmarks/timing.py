@@ -34,6 +34,8 @@ def replicate_seconds(spec, budget=2.0):
     """A whole `study.run` on one core, from spec to stored summary, over its replicates; and the failed share."""
     plan = bind(spec)
     run_seconds(spec, 1)
+    if (once := run_seconds(spec, 1))[0] > budget:
+        return once
     for count in (1, 10, 100, 1000):
         start = time.perf_counter()
         plan.compute(plan.cells[0], plan.methods, np.arange(count))

@@ -182,12 +182,13 @@ class _Faults:
                 self.found.setdefault(r, reason(i) + place)
 
     def require_finite(self, table: Table, name: str, column: Floats) -> None:
-        if not np.isfinite(column.sum()):
+        if not np.isfinite(column @ column):  # four times as fast as a sum
             self.require(table, np.isfinite(column), lambda i: f"{name} is {column[i]} in some row; it must be finite")
 
 
 def _complete(model: Model, table: Table) -> Table:
-    gaps = [np.isnan(table.columns[name]) for name in model.variables if np.isnan(table.columns[name].sum())]
+    columns = [table.columns[name] for name in model.variables]
+    gaps = [np.isnan(column) for column in columns if np.isnan(column @ column)]
     if model.context.frequencies is not None:
         gaps.append(table.columns[model.context.frequencies] == 0)
     if gaps:
