@@ -8,6 +8,7 @@ from study.engines.gate import Weighed, bury, judge, normalise, outermost, short
 from study.engines.opening import HEAVY_DF, Opening
 from study.engines.points import Proposal, point_count, propose
 from study.engines.settings import Settings
+from study.engines.slices import slice_posterior
 from study.engines.target import Target
 from study.models.rows import Floats
 
@@ -99,3 +100,18 @@ def sample_importance(target: Target, r: int, opening: Opening, settings: Settin
             except np.linalg.LinAlgError:
                 break
     return Answer("adaptive", record=record, reason="importance sampling could not prove its answer")
+
+
+def sample_slices(target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int) -> Answer | None:
+    """The second rung's last resort, for a model with an auxiliary parameter."""
+    slices = None if opening.modes else slice_posterior(target, r, opening.proposal.centre)
+    weigher = Weigher(target, r, settings.draws, key, number)
+    for attempt, growth in enumerate(_GROWTH[1:-1]):
+        count = point_count(settings.draws) * growth
+        if slices is None or count * opening.proposal.centre.size > limits.FIT_VALUES / 4:
+            break
+        weighed = weigher.weigh(*slices.propose(count, key, number, len(_GROWTH) + 1 + attempt))
+        passed, record = judge(weighed, settings.draws, settings.level)
+        if passed:
+            return Answer("adaptive", weighed.draws, weighed.weights, record)
+    return None

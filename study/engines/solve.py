@@ -6,7 +6,7 @@ import numpy as np
 
 from study.engines.fits import Answer, Fits
 from study.engines.grid import sample_grid, weigh_values
-from study.engines.importance import sample_importance
+from study.engines.importance import sample_importance, sample_slices
 from study.engines.mle import maximise
 from study.engines.newton import CONVERGED, find_modes
 from study.engines.opening import open_ladder
@@ -14,6 +14,7 @@ from study.engines.points import Proposal, point_count, propose
 from study.engines.sandwich import widen
 from study.engines.settings import Settings
 from study.engines.target import Target
+from study.models.families import FAMILIES
 from study.models.rows import Integers
 from study.models.sample import Sample
 from study.streams import stream_key
@@ -48,6 +49,8 @@ def _auto(sample: Sample, which: Integers, settings: Settings, key: int, numbers
             yield r, Answer("auto", reason=_IMPROPER)
             continue
         answer = sample_importance(target, r, opening, settings, key, numbers[r])
+        if answer.draws is None and FAMILIES[sample.model.family].auxiliary and not sample.model.groups:
+            answer = sample_slices(target, r, opening, settings, key, numbers[r]) or answer
         if answer.draws is None and sample.model.groups:  # NUTS samples the intercepts, so needs no quadrature
             answer = _pymc_answer(sample, r, settings, key, numbers[r])
         elif answer.draws is None:

@@ -215,3 +215,17 @@ def test_an_impossible_start_gives_way_to_the_next():
     found, expected = summary_of(fits_of(formula, frame, **options)), stored()[17]
     for side in ("lower", "upper"):
         assert np.abs((found[side] - expected[side]) / expected["sd"]).max() < 4 * LIMIT_ERROR
+
+
+def test_a_funnel_of_more_coefficients_than_rows_has_its_conjugate_posterior():
+    rng, priors = np.random.default_rng(2), {"b": "normal(0, 1)", "sigma": "exponential(1)"}
+    x, sigma = rng.normal(size=(15, 16)), np.linspace(5e-4, 12, 12_000)
+    y = x[:, 0] + rng.normal(size=15)
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    fits = fits_of("y ~ 0 + .", frame, priors=priors)
+    spreads, axes = np.linalg.eigh(x @ x.T)
+    log_density = stats.norm.logpdf(y @ axes, 0, np.sqrt(spreads + sigma[:, None] ** 2)).sum(axis=1) - sigma
+    found = {name: values[-1] for name, values in summary_of(fits).items()}
+    assert fits.records["engine"][0] == "adaptive"
+    limits = [found["lower"], found["estimate"], found["upper"]]
+    np.testing.assert_allclose(limits, quantiles_on_grid(sigma, log_density), atol=3 * LIMIT_ERROR * found["sd"])
