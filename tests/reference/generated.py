@@ -87,6 +87,13 @@ def case(number):
     return formula, frame, options | extra.get(family, {})
 
 
+def checksum(number):
+    """Of the data and of the priors, whose defaults follow the data by rules that may change."""
+    formula, frame, options = case(number)
+    priors = sample_of(formula, frame, **options).priors
+    return [float(frame.to_numpy().sum()), float(priors.locations.sum()), float(np.log(priors.scales).sum())]
+
+
 def long_run(number):
     """Each parameter's SD and quantiles, with their Monte Carlo errors, from the first run that mixes well."""
     from arviz_stats.base import array_stats
@@ -103,7 +110,7 @@ def long_run(number):
             break
     found = {"sd": sd, **dict(zip(PROBABILITIES, np.quantile(draws, [*PROBABILITIES.values()], axis=1), strict=True))}
     found |= {f"{name}_mcse": error for name, error in zip(PROBABILITIES, errors, strict=True)}
-    about = {"checksum": float(frame.to_numpy().sum()), "draws": draws.shape[1], "divergences": divergences}
+    about = {"checksum": checksum(number), "draws": draws.shape[1], "divergences": divergences}
     return about | {"rhat": round(worst, 4)} | {k: [float(f"{x:.7g}") for x in v] for k, v in found.items()}
 
 

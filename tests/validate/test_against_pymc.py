@@ -20,7 +20,7 @@ def test_auto_agrees_with_pymc_on_generated_data():
     assert len(unsound) <= 0.01 * generated.COUNT
     for number, reference in references.items():
         formula, frame, options = generated.case(number)
-        assert frame.to_numpy().sum() == pytest.approx(reference["checksum"]), "the generator has changed"
+        assert generated.checksum(number) == pytest.approx(reference["checksum"]), f"remake case {number}"
         fits = fits_of(formula, frame, first=number, **options)
         if not fits.ok[0]:
             failed[number] = fits.records["reason"][0]
