@@ -59,7 +59,8 @@ def compiled(family, x, y, link="logit", categories=7, trials=10, groups=None):
             _outcome(family, eta, y, trials)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return nutpie.compile_pymc_model(model)
+        # At a jittered start with many predictors, a probit's or a cloglog's probabilities underflow.
+        return nutpie.compile_pymc_model(model, jitter_rvs=set() if link in LATENT else None)
 
 
 def seconds(model, repeats=3, patience=None):

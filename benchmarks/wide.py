@@ -66,7 +66,7 @@ def engines():
     for n in SIZES:
         frame = study.simulate(regression("bernoulli", n, 1))
         peer = nutpie_seconds("bernoulli", frame)
-        for engine in ("laplace", "grid", "pymc"):
+        for engine in ("laplace", "grid", "pymc")[: 3 if n <= 1000 else 2]:  # pymc would take minutes
             line((engine, f"{n:,}"), regression("bernoulli", n, 1, engine=engine), peer, frame)
 
 

@@ -16,6 +16,7 @@ from study.posterior.summary import GROUPS
 from study.streams import uniform_pair
 
 _BITS = 30
+_TILE = 512
 _STORED = 13  # a group of more than 2 ** _STORED points is several shifted copies of that many
 
 
@@ -80,13 +81,18 @@ def _place(normals: Floats, centre: Floats, root: Floats, df: float) -> tuple[Fl
             log_weights[i] = accepted + 0.5 * (df + d) * log(1 + radii[i] / df) if 1 + c * z[i] > 1e-3 else -np.inf
     else:
         copy(log_weights, radii * 0.5)
-    for j in range(d):
-        row, middle = u[j], centre[j]
+    tile = np.empty((d, _TILE))  # copied, since rows a power of two apart would evict each other from the cache
+    for first in range(0, count, _TILE):
+        own = scale[first : first + _TILE]
         for m in range(d):
-            if root[j, m] != 0:
-                add_multiple(row, root[j, m], normals[m])
-        for i in range(count):
-            row[i] = middle + scale[i] * row[i]
+            copy(tile[m, : own.size], normals[m, first:])
+        for j in range(d):
+            row, middle = u[j, first : first + _TILE], centre[j]
+            for m in range(d):
+                if root[j, m] != 0:
+                    add_multiple(row, root[j, m], tile[m])
+            for i in range(row.size):
+                row[i] = middle + own[i] * row[i]
     return u, log_weights, radii
 
 
