@@ -63,6 +63,14 @@ def compiled(family, x, y, link="logit", categories=7, trials=10, groups=None):
         return nutpie.compile_pymc_model(model, jitter_rvs=set() if link in LATENT else None)
 
 
+def _wait_until_idle():
+    """A cancelled chain first finishes its trajectory, which would slow whatever is timed next."""
+    before = -1.0
+    while (now := time.process_time()) - before > 0.05:
+        before = now
+        time.sleep(0.2)
+
+
 def seconds(model, repeats=3, patience=None):
     """CPU seconds for 1,000 effective draws (the least bulk or tail ESS), warm-up included: the median of some runs.
 
@@ -78,6 +86,7 @@ def seconds(model, repeats=3, patience=None):
                 trace = sampler.wait(timeout=patience)
             except TimeoutError:
                 sampler.cancel()
+                _wait_until_idle()
                 return None
         spent = time.process_time() - start
         kept = [name for name in ("b", "cuts", "intercept", "sigma", "shape", "phi", "sd") if name in trace.posterior]

@@ -34,7 +34,7 @@ def line(labels, spec, peer_seconds, frame=None):
             fit = milliseconds(best_seconds(lambda: study.fit(formula, frame, **options, **draws).summary()))
         except study.StudyError:
             fit = "no estimate"
-    note = f" ({failed:.0%} have no estimate)" if failed else ""
+    note = f" ({failed:.1%} fail)" if failed else ""
     bound, peer = ("", peer_seconds) if peer_seconds else ("> ", PATIENCE)
     row(*labels, milliseconds(ours) + note, bound + milliseconds(peer), bound + times(peer / ours), fit)
 
@@ -121,7 +121,7 @@ def selections():
 
 
 def estimands():
-    """NumPy is given 1,000 draws and only summarises them; our time is still that of the whole replicate."""
+    """NumPy makes n rows and summarises 1,000 given draws; ours is still a whole replicate, fit and all."""
     table("Estimands, in the main study", ("Estimand", "n"), "NumPy")
     rng, curve = np.random.default_rng(1), {"S": "male", "C": 0.5, "T": {"from": 16, "to": 30, "points": 281}}
     slopes, cuts = rng.normal(0.37, 0.01, 1000), CUTS[:, None] + rng.normal(0, 0.1, 1000)
@@ -146,7 +146,7 @@ def estimands():
     }
     for (label, (estimand, peer)), n in product(kinds.items(), SIZES):
         spec = thermal(n) | {"estimands": {"own": estimand}}
-        line((label, f"{n:,}"), spec, best_seconds(lambda n=n, peer=peer: peer(n)))
+        line((label, f"{n:,}"), spec, best_seconds(lambda n=n, peer=peer: (numpy_rows(rng, n), peer(n))))
 
 
 def commands():

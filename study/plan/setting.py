@@ -25,7 +25,7 @@ from study.process.process import Process
 from study.process.sampler import Drawn, Sampler
 from study.streams import stream_key
 
-_BLOCK_ROWS = 2**16  # of the samples made together: a few columns of them stay in the processor's cache
+_BLOCK_ROWS = 2**17  # of the samples made together: a few columns of them stay in the processor's cache
 _BLOCK_REPLICATES = 2048
 
 
