@@ -23,7 +23,8 @@ def main():
         spec, groups = clustered(people), np.arange(people).repeat(10)
         ours = replicate_seconds(spec, budget=4)[0]
         peer = nutpie_peer.seconds(
-            nutpie_peer.compiled("ordinal", *arrays(study.simulate(spec), "ordinal"), groups=groups)
+            nutpie_peer.compiled("ordinal", *arrays(study.simulate(spec), "ordinal"), groups=groups),
+            repeats=1 + 200 // people,
         )
         error = f"{limit_error(spec, 3)[0]:.3f}" if people == 100 else ""
         row(f"{people:,}", milliseconds(ours), milliseconds(peer), times(peer / ours), error)

@@ -52,7 +52,7 @@ def compiled(family, x, y, link="logit", categories=7, trials=10, groups=None):
     with pm.Model() as model:
         eta = pt.dot(x - x.mean(axis=0), pm.Normal("b", 0, 1, shape=x.shape[1]))
         if groups is not None:
-            eta = eta + (pm.Exponential("sd", 1) * pm.Normal("z", shape=groups.max() + 1))[groups]
+            eta = eta + (pm.Exponential("sd", 1) * pm.Normal("z", shape=int(groups.max()) + 1))[groups]
         if family == "ordinal":
             _ordinal(eta, y, link, categories)
         else:
