@@ -51,7 +51,7 @@ def _failure(target: Target, modes: Modes, r: int) -> str:
         return "the counts are not overdispersed, so shape has no finite estimate; use the poisson family"
     if model.family in ("gaussian", "beta"):
         return "the likelihood has no maximum: the model fits the outcome exactly, or its mean runs to a bound"
-    if model.link == "identity" or (model.link == "log" and model.family in ("bernoulli", "binomial")):
+    if model.has_walls:
         return "the estimate lies on the edge of the mean's range, where it has no errors; use a Bayesian engine"
     if model.groups and abs(target.latest[0][r, -1]) > _LARGE_SD:
         return (

@@ -1,5 +1,7 @@
 """The ladder's last rung: nutpie's NUTS on the same compiled density."""
 
+from typing import Any
+
 import numpy as np
 
 from study.engines.fits import Answer
@@ -40,6 +42,15 @@ def judge_chains(engine: str, draws: Floats, divergences: int, settings: Setting
     return Answer(engine, draws, weights, record)
 
 
+def await_trace(sampler: Any) -> Any:
+    """The trace of a sampler in the background. nutpie's blocking call would swallow Ctrl-C and return half of it."""
+    try:
+        return sampler.wait()
+    except BaseException:
+        sampler.cancel()
+        raise
+
+
 def _run_chain(
     target: Target, r: int, centre: Floats, root: Floats, length: int, accept: float, seed: int
 ) -> tuple[Floats, int]:
@@ -65,11 +76,7 @@ def _run_chain(
     )
     options = {"chains": 1, "cores": 1, "progress_bar": False, "save_warmup": False, "target_accept": accept}
     sampler = nutpie.sample(model, draws=length, tune=500, seed=seed, blocking=False, **options)
-    try:
-        trace = sampler.wait()  # nutpie's own blocking call would swallow Ctrl-C and return half a chain
-    except BaseException:
-        sampler.cancel()
-        raise
+    trace = await_trace(sampler)
     return centre[:, None] + root @ trace.posterior["z"].values[0].T, int(trace.sample_stats["diverging"].sum())
 
 

@@ -12,7 +12,6 @@ from study.engines.nuts import judge_chains
 from study.engines.pymc_chains import Run, compiled_once, converge, quietly, run_nutpie
 from study.engines.pymc_folder import claim_compile_folder
 from study.engines.settings import Settings
-from study.models.families import FAMILIES
 from study.models.links import LINKS
 from study.models.rows import Floats
 from study.models.sample import Sample, cluster_codes
@@ -148,12 +147,10 @@ def chains_of(sample: Sample) -> Run:
 
 def sample_pymc(sample: Sample, settings: Settings, seed: int) -> Answer:
     """The posterior of a sample of one replicate. Chains that do not pass the gate are a failed fit."""
-    family, link = FAMILIES[sample.model.family], sample.model.link
-    # Where a mean can leave its range the density ends at a wall, and each path that meets it counts as divergent.
-    has_walls = family.name != "gaussian" and (link == "identity" or (link == "log" and family.is_rate))
 
     def judge(draws: Floats, divergences: int) -> Answer:
-        answer = judge_chains("pymc", draws, 0 if has_walls else divergences, settings)
+        # Each path that meets a wall counts as divergent.
+        answer = judge_chains("pymc", draws, 0 if sample.model.has_walls else divergences, settings)
         return replace(answer, record={**answer.record, "divergences": divergences})
 
     return converge(chains_of(sample), judge, settings.draws, seed)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from study.engines.fits import Answer
-from study.engines.nuts import CHAINS, LARGEST_RHAT
+from study.engines.nuts import CHAINS, LARGEST_RHAT, await_trace
 from study.models.rows import Floats
 
 T = TypeVar("T")
@@ -60,11 +60,7 @@ def run_nutpie(compiled: Any, name: str, length: int, seed: int, care: int) -> t
         compiled, draws=length, tune=tune, chains=CHAINS, cores=1, seed=seed, target_accept=acceptance,
         progress_bar=False, save_warmup=False, blocking=False, **metric,
     )  # fmt: skip
-    try:
-        trace = sampler.wait()  # a blocking call would swallow Ctrl-C and return half a trace
-    except BaseException:
-        sampler.cancel()
-        raise
+    trace = await_trace(sampler)
     draws = np.asarray(trace.posterior[name]).reshape(CHAINS * length, -1)
     return np.ascontiguousarray(draws.T), int(trace.sample_stats["diverging"].sum())
 

@@ -11,7 +11,7 @@ from study.engines.target import Target
 from study.jit import kernel
 from study.models.likelihood import RowLikelihood
 from study.models.rows import WEIGHT, Floats, Integers, X, dot
-from study.models.sample import Sample, cluster_codes
+from study.models.sample import Sample, cluster_codes, first_clusters
 
 
 @kernel
@@ -60,7 +60,7 @@ def score_variance(
         factors = factors if sample.frequencies is None else factors / sample.sorted(sample.frequencies)
         return _outer_sums(scores, factors, sample.table.starts, which), sample.n_used[which]
     codes = cluster_codes(sample.table, (model.cluster,)) if model.cluster and model.groups else sample.clusters
-    starts = np.concatenate([[0], np.maximum.accumulate(codes) + 1])[sample.table.starts]
+    starts = first_clusters(sample.table, codes)
     sums = np.array([np.bincount(sample.sorted(codes), score) for score in scores], np.float64)
     return _outer_sums(sums, np.ones(sums.shape[1]), starts, which), np.diff(starts)[which].astype(np.float64)
 

@@ -65,6 +65,17 @@ class Model:
         return self.weights is not None or bool(self.margins)
 
     @property
+    def is_linear(self) -> bool:
+        return (self.family, self.link) == ("gaussian", "identity")
+
+    @property
+    def has_walls(self) -> bool:
+        """Whether the link lets a mean leave its range, so that the density ends abruptly."""
+        if self.link == "identity":
+            return self.family != "gaussian"
+        return self.link == "log" and FAMILIES[self.family].is_rate
+
+    @property
     def has_one_intercept_term(self) -> bool:
         """Whether the only group term is one random intercept, which our own engines integrate out."""
         return len(self.groups) == 1 and self.groups[0].effects == ["Intercept"]

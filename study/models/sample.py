@@ -72,21 +72,17 @@ class Sample:
     @cached_property
     def cluster_starts(self) -> Integers:
         assert self.clusters is not None
-        highest = np.concatenate([[0], np.maximum.accumulate(self.clusters) + 1])
-        return highest[self.table.starts]
+        return first_clusters(self.table, self.clusters)
 
     @cached_property
     def likelihood(self) -> Likelihood:
         model, slopes = self.model, self.model.parameters.slopes
         sums = family_sums(model.family, model.link, model.recorded is not None)
         recorded = np.eye(2) if model.recorded is None else model.recorded
-        walled = model.link == "identity" and model.family != "gaussian"
-        walled |= model.link == "log" and FAMILIES[model.family].is_rate
         layout = (slopes.start, *model.parameters.slots(len(model.groups)), recorded)
         logistic = (model.family, model.link) == ("ordinal", "logit") and model.recorded is None
         if not model.groups:
-            linear = (model.family, model.link) == ("gaussian", "identity")
-            return RowLikelihood(sums, self.rows, self.bounds, layout, logistic, walled, linear)
+            return RowLikelihood(sums, self.rows, self.bounds, layout, logistic, model.has_walls, model.is_linear)
         inner = RowLikelihood(sums, np.vstack([self.rows, np.ones(self.table.rows)]), self.bounds, layout, logistic)
         places = np.array([*range(slopes.stop), *range(slopes.stop + 1, len(model.names)), slopes.stop])
         return InterceptLikelihood(inner, self.cluster_starts, places)
@@ -258,6 +254,11 @@ def _require_nesting(model: Model, table: Table, faults: _Faults) -> None:
     firsts = np.unique(codes, return_index=True)[1]
     reason = f"se = 'cluster({model.cluster})' needs each {group.label} to lie within one {model.cluster}; one does not"
     faults.require(table, own == own[firsts[codes]], lambda _: reason)
+
+
+def first_clusters(table: Table, codes: Integers) -> Integers:
+    """Where each replicate's clusters start among `cluster_codes`, and where the last ends (R + 1,)."""
+    return np.concatenate([[0], np.maximum.accumulate(codes) + 1])[table.starts]
 
 
 def _arrange(model: Model, table: Table, y: NDArray, clusters: Integers | None) -> tuple[Integers | None, Integers]:

@@ -52,7 +52,7 @@ def regress(model: Model, rows: Floats, starts: Integers) -> Regression:
     units = 1 / _or_else(precisions, 1 / _or_else(variances[:, :p], 1.0))
     level, spread = means[:, p], np.sqrt(variances[:, p])
     outcome_level, outcome_spread = level, spread
-    if (model.family, model.link) != ("gaussian", "identity") or not model.design.has_intercept:
+    if not model.is_linear or not model.design.has_intercept:
         own, squares = moments(rows[:X], rows[Y] / np.maximum(rows[TRIALS], 1), starts, True)
         outcome_level, outcome_spread = own[:, 0], np.sqrt(squares[:, 0, 0])
     residual = np.sqrt(np.maximum(products[:, p, p], 1e-16 * variances[:, p]))
@@ -95,7 +95,7 @@ def scale_priors(model: Model, fit: Regression, typical: Floats, inflations: Flo
     parameters, count = model.parameters, fit.level.size
     locations, scales = np.zeros((2, count, len(model.names)))
     outcome = _or_else(fit.outcome_spread, _or_else(np.abs(fit.outcome_level), 1.0))
-    linear, has_intercept = (model.family, model.link) == ("gaussian", "identity"), model.design.has_intercept
+    linear, has_intercept = model.is_linear, model.design.has_intercept
     level = fit.level if model.link == "log" or linear else np.zeros(count)
     unit = np.maximum(fit.spread, 1.0) if model.link == "log" and not has_intercept else np.ones(count)
     if model.link == "identity" and has_intercept and not linear:
