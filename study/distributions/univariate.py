@@ -4,21 +4,34 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from study.distributions.continuous import CONTINUOUS
 from study.distributions.definition import POSITIVE, SPREAD
-from study.distributions.rowwise import Array, over_rows
+from study.distributions.rowwise import Array
 from study.errors import StudyError
 from study.jit import inline, kernel, named
 
+Limits = tuple[tuple[float, ...], float, float, float]  # the arguments, the support's ends, and the log constant
+
+
+class _Loops(NamedTuple):
+    """Kernels for a prior on (θⱼ - locations[j]) / scales[j], for j from `first` to `last` - 1. Each adds to `out`.
+
+    log_density: at draws (d, N); out is (N,). slopes: likewise, but out is the gradients (d, N).
+    expansion: at points (M, d), whose locations and scales are the rows `which`; out is values, gradients, Hessians.
+    """
+
+    log_density: Callable[..., None]
+    slopes: Callable[..., None]
+    expansion: Callable[..., None]
+
 
 @cache
-def _loops(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
-    """The kernels of a log density alone, and with its two derivatives, which are 0 outside the limits."""
+def _loops(name: str) -> _Loops:
     terms = CONTINUOUS[name].terms
 
     @inline
@@ -30,18 +43,37 @@ def _loops(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
 
     @kernel
     @named(name)
-    def log_density(out: Array, x: Array, own: tuple[float, ...], low: float, high: float, constant: float) -> None:
-        for i in range(x.size):
-            out[i] = limited(x[i], own, low, high, constant)[0]
+    def log_density(
+        out: Array, draws: Array, locations: Array, scales: Array, first: int, last: int, limits: Limits
+    ) -> None:
+        for j in range(first, last):
+            x, location, scale = draws[j], locations[j], scales[j]
+            for i in range(x.size):
+                out[i] += limited((x[i] - location) / scale, *limits)[0]
 
     @kernel
     @named(name)
-    def expansion(out: Array, x: Array, first: int, last: int, limits: tuple[Any, float, float, float]) -> None:
-        for m in range(x.shape[0]):
-            for j in range(first, last):
-                out[0, m, j], out[1, m, j], out[2, m, j] = limited(x[m, j], *limits)
+    def slopes(out: Array, draws: Array, locations: Array, scales: Array, first: int, last: int, limits: Limits) -> None:
+        for j in range(first, last):
+            x, gradient, location, scale = draws[j], out[j], locations[j], scales[j]
+            for i in range(x.size):
+                gradient[i] += limited((x[i] - location) / scale, *limits)[1] / scale
 
-    return log_density, expansion
+    @kernel
+    @named(name)
+    def expansion(
+        out: tuple[Array, Array, Array], points: Array, which: Any, locations: Array, scales: Array, first: int,
+        last: int, limits: Limits, power: float,
+    ) -> None:  # fmt: skip
+        for m in range(which.size):
+            for j in range(first, last):
+                scale = scales[which[m], j]
+                value, slope, curve = limited((points[m, j] - locations[which[m], j]) / scale, *limits)
+                out[0][m] += power * value
+                out[1][m, j] += power * slope / scale
+                out[2][m, j, j] += power * curve / scale / scale
+
+    return _Loops(log_density, slopes, expansion)
 
 
 @dataclass(frozen=True)
@@ -99,23 +131,26 @@ class Univariate:
         return Univariate(self.name, self.arguments, low, high)
 
     @cached_property
-    def _limits(self) -> tuple[tuple[float, ...], float, float, float]:
+    def limits(self) -> Limits:
         return self._own, self.lower, self.upper, self._constant
 
+    @property
+    def loops(self) -> _Loops:
+        return _loops(self.name)
+
+    def _expand(self, x: ArrayLike) -> list[Array]:
+        x = np.asarray(x, np.float64)
+        out = np.zeros(x.size), np.zeros((x.size, 1)), np.zeros((x.size, 1, 1))
+        standard = np.zeros(x.size, np.int64), np.zeros((1, 1)), np.ones((1, 1))
+        self.loops.expansion(out, x.reshape(-1, 1).copy(), *standard, 0, 1, self.limits, 1.0)
+        return [each.reshape(x.shape) for each in out]
+
     def log_density(self, x: ArrayLike) -> Array:
-        x = np.asarray(x, np.float64)
-        return over_rows(_loops(self.name)[0], x.ravel(), *self._limits).reshape(x.shape)
+        return self._expand(x)[0]
 
-    def expand(self, out: Array, x: Array, columns: slice) -> None:
-        """Write the log density and its two derivatives at these columns of x (M, d) to those of out (3, M, d)."""
-        _loops(self.name)[1](out, x, columns.start, columns.stop, self._limits)
-
-    def derivatives(self, x: ArrayLike) -> tuple[Array, Array]:
+    def derivatives(self, x: ArrayLike) -> list[Array]:
         """The first and second derivatives of the log density."""
-        x = np.asarray(x, np.float64)
-        out = np.empty((3, x.size, 1))
-        self.expand(out, x.reshape(-1, 1).copy(), slice(0, 1))
-        return out[1].reshape(x.shape), out[2].reshape(x.shape)
+        return self._expand(x)[1:]
 
     def quantile(self, u: ArrayLike) -> Array:
         u = np.asarray(u, np.float64)

@@ -142,3 +142,9 @@ def outermost(weights: Floats, radii: Floats, theta: Floats, values: Floats) -> 
             points[j, g] = theta[j, chosen]
         found[g], relevance[g] = values[chosen], min(weights[chosen] * weights.size, 1.0)
     return points, found, relevance
+
+
+@kernel
+def largest_gap(exact: Floats, found: Floats, relevance: Floats) -> float:
+    """A shortcut's error at the points of `outermost`. It is NaN if any of them is."""
+    return (np.abs(exact - found) * relevance).max()

@@ -4,7 +4,7 @@ import numpy as np
 
 from study import limits
 from study.engines.fits import Answer
-from study.engines.gate import Weighed, bury, judge, normalise, outermost, shortcut_share
+from study.engines.gate import Weighed, bury, judge, largest_gap, normalise, outermost, shortcut_share
 from study.engines.opening import HEAVY_DF, Opening
 from study.engines.points import Proposal, point_count, propose
 from study.engines.settings import Settings
@@ -27,7 +27,7 @@ class Weigher:
         known = (values[r : r + 1], gradients[r : r + 1], hessians[r : r + 1])
         self._shortcuts = self._likelihood.shortcuts(r, centre[r], known, draws, key, number)
         self._shortcut = next(self._shortcuts, None)
-        self._draws = draws
+        self._checker, self._draws = self._likelihood.checker(r, known), draws
 
     def weigh(self, u: Floats, log_weights: Floats, radii: Floats) -> Weighed:
         """The weights are NaN if nothing proves itself."""
@@ -36,7 +36,7 @@ class Weigher:
             values = self._shortcut(theta)
             weights, ess, peak = normalise(log_weights, values)
             points, found, relevance = outermost(weights, radii, theta, values)
-            error = float((np.abs(self._likelihood.at(self._r, points) - found) * relevance).max())
+            error = largest_gap(self._checker(points), found, relevance)
             if shortcut_share(error, self._draws) <= _SHORTCUT_SHARE:
                 break
             self._shortcut = next(self._shortcuts, None)

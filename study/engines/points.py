@@ -1,27 +1,32 @@
 """Quasi-random points from a multivariate Student-t, in independently randomised groups."""
 
 import math
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from study.jit import kernel
+from study.jit import inline, kernel
 from study.jit.cache import kept_array
-from study.jit.special import log, normal_quantile
-from study.models.rows import Floats, add_multiple, copy
+from study.jit.special import log, polynomial, single_log2
+from study.models.rows import Floats, add_combination, copy, fill
 from study.posterior.summary import GROUPS
-from study.streams import uniform_pair
+from study.streams import fill_uniform
 
 _BITS = 30
-_TILE = 512
+_TILE = 256
 _STORED = 13  # a group of more than 2 ** _STORED points is several shifted copies of that many
 
+# Chebyshev interpolant of Φ⁻¹(u) / (2u - 1) in √(2 - log₂(u (1 - u))) / 2 - 2; relative error 1e-6.
+_QUANTILE = tuple(map(np.float32, [
+    3.84238145, 2.71676902, -0.160079918, 0.031168859, 0.0783355739, -0.166938341, 0.208645994,
+    -0.0992582572, -0.153674103, 0.201618072, 0.0297702607, -0.110387882, 0.00324684802, 0.0223388513,
+]))  # fmt: skip
 
-@dataclass(frozen=True)
-class Proposal:
+
+class Proposal(NamedTuple):
     """A Student-t with this centre and the scale matrix root rootᵀ. With infinite `df`, a normal."""
 
     centre: Floats
@@ -46,60 +51,90 @@ def _sobol(dimension: int) -> NDArray[np.int32]:
     return kept_array(f"sobol-{dimension}-{_BITS}-{_STORED}-{scipy.__version__}", make)
 
 
-@kernel
-def _normals(sobol: NDArray[np.int32], count: int, key: int, replicate: int, lane: int) -> Floats:
-    normals, size = np.empty((sobol.shape[0], count)), min(count // GROUPS, sobol.shape[1])
-    for j in range(sobol.shape[0]):
-        for g in range(count // size):
-            shift = np.int32(uniform_pair(key, replicate, lane, (g << 16) + j)[0] * 2.0**_BITS)
-            out, points = normals[j, g * size : (g + 1) * size], sobol[j]
-            for i in range(size):
-                out[i] = normal_quantile((np.int32(points[i] ^ shift) + 0.5) * 2.0**-_BITS)
-    return normals
+@inline
+def _normal(edge: np.float32) -> np.float32:
+    """The normal with |edge| in its tail, and on edge's side. Single precision is fine enough for a proposal."""
+    tail, one = abs(edge), np.float32(1)
+    depth = np.sqrt(np.float32(2) - single_log2(tail * (one - tail)))
+    size = (one - tail - tail) * polynomial(depth * np.float32(0.5) - np.float32(2), _QUANTILE)
+    return -size if edge < 0 else size
 
 
-@kernel
-def _place(normals: Floats, centre: Floats, root: Floats, df: float) -> tuple[Floats, Floats, Floats]:
-    """The last row of normals gives the t's scale: a gamma variate as the cube (1 + c z)³ of Marsaglia and Tsang
-    (2000). Their acceptance probability, which is close to 1, goes into the weight in place of a rejection.
+@inline
+def _fill_normals(normals: Floats, sobol: NDArray[np.int32], shifts: Floats, run: int, first: int) -> None:
+    """A tile of normals, from point `first` on. `shifts` holds a uniform for each run of points and dimension.
+
+    A point is read as a signed number, from -½ to ½, so that both tails keep all their digits.
     """
-    d, count = centre.size, normals.shape[1]
-    u, log_weights, radii, scale = np.zeros((d, count)), np.zeros(count), np.zeros(count), np.ones(count)
+    singles, size = np.empty(normals.size, np.float32), min(run, _TILE)
+    for j in range(sobol.shape[0]):
+        for start in range(0, _TILE, size):
+            shift = np.int32(shifts[(first + start) // run, j] * 2.0**_BITS)
+            out, points = singles[j * _TILE + start :], sobol[j, (first + start) % run :]
+            for i in range(size):
+                out[i] = np.float32(np.int32(((points[i] ^ shift) << (32 - _BITS)) + 2)) * np.float32(2.0**-32)
+    for i in range(singles.size):
+        singles[i] = _normal(singles[i])
+    copy(normals.reshape(-1), singles)
+
+
+@inline
+def _to_student(normals: Floats, df: float, log_weights: Floats, radii: Floats) -> None:
+    """Scale a tile of normals by its last row: a gamma variate as the cube (1 + c z)³ of Marsaglia and Tsang (2000).
+
+    Their acceptance probability, which is close to 1, goes into the weight in place of a rejection.
+    """
+    d, shape, z = normals.shape[0] - 1, df / 2 - 1 / 3, normals[-1]
+    c = 1 / math.sqrt(9 * shape)
+    for i in range(_TILE):
+        cube = max(1 + c * z[i], 1e-3) ** 3
+        variance = df / (2 * shape * cube)
+        radii[i] *= variance
+        accepted = 0.5 * z[i] * z[i] + shape * (1 - cube + log(cube))
+        log_weights[i] = accepted + 0.5 * (df + d) * log(1 + radii[i] / df) if 1 + c * z[i] > 1e-3 else -np.inf
+        z[i] = math.sqrt(variance)
     for j in range(d):
         normal = normals[j]
-        for i in range(count):
-            radii[i] += normal[i] * normal[i]
-    if df < np.inf:
-        shape, z = df / 2 - 1 / 3, normals[d]
-        c = 1 / math.sqrt(9 * shape)
-        for i in range(count):
-            cube = max(1 + c * z[i], 1e-3) ** 3
-            variance = df / (2 * shape * cube)
-            radii[i] *= variance
-            scale[i] = math.sqrt(variance)
-            accepted = 0.5 * z[i] * z[i] + shape * (1 - cube + log(cube))
-            log_weights[i] = accepted + 0.5 * (df + d) * log(1 + radii[i] / df) if 1 + c * z[i] > 1e-3 else -np.inf
-    else:
-        copy(log_weights, radii * 0.5)
-    tile = np.empty((d, _TILE))  # copied, since rows a power of two apart would evict each other from the cache
+        for i in range(_TILE):
+            normal[i] *= z[i]
+
+
+@kernel
+def _points(
+    sobol: NDArray[np.int32], centre: Floats, root: Floats, df: float, count: int, key: int, replicate: int, lane: int
+) -> tuple[Floats, Floats, Floats]:
+    d, run = centre.size, min(count // GROUPS, sobol.shape[1])
+    u, log_weights, radii = np.empty((d, count)), np.empty(count), np.zeros(count)
+    normals, shifts = np.empty((d + 1, _TILE)), np.empty((count // run, d + 1))
+    fill_uniform(shifts.reshape(-1), key, replicate, lane, 0)
     for first in range(0, count, _TILE):
-        own = scale[first : first + _TILE]
-        for m in range(d):
-            copy(tile[m, : own.size], normals[m, first:])
+        _fill_normals(normals, sobol, shifts, run, first)
+        squares, own = radii[first : first + _TILE], log_weights[first : first + _TILE]
         for j in range(d):
-            row, middle = u[j, first : first + _TILE], centre[j]
-            for m in range(d):
-                if root[j, m] != 0:
-                    add_multiple(row, root[j, m], tile[m])
-            for i in range(row.size):
-                row[i] = middle + own[i] * row[i]
+            normal = normals[j]
+            for i in range(_TILE):
+                squares[i] += normal[i] * normal[i]
+        if df < np.inf:
+            _to_student(normals, df, own, squares)
+        else:
+            for i in range(_TILE):
+                own[i] = squares[i] / 2
+        for j in range(d):
+            row, left = u[j, first : first + _TILE], 0
+            while left < j and root[j, left] == 0:  # a root is often triangular
+                left += 1
+            fill(row, centre[j])
+            add_combination(row, root[j, left:], normals, left, 0)
     return u, log_weights, radii
 
 
 def propose(proposal: Proposal, count: int, key: int, replicate: int, lane: int) -> tuple[Floats, Floats, Floats]:
-    """Points (d, count), minus their log density up to a constant, and their squared distances from the centre."""
-    normals = _normals(_sobol(proposal.centre.size + 1), count, key, replicate, lane)
-    return _place(normals, proposal.centre, proposal.root, proposal.df)
+    """Points (d, count), minus their log density up to a constant, and their squared distances from the centre.
+
+    `count` is a power of two, from 256 up.
+    """
+    centre, root, df = proposal
+    return _points(_sobol(centre.size + 1), centre, root, df, count, key, replicate, lane)
 
 
 def point_count(draws: int) -> int:

@@ -153,6 +153,28 @@ def pull_back(
                 _chain(gradient, hessian, k, sign * first, sign * second, jacobian * pull, jacobian * curve)
 
 
+@kernel
+def _chain_row(kind: int, values: Floats, lower: float, upper: float, sign: float, gradient: Floats) -> None:
+    for i in range(values.size if kind != FREE else 0):
+        _, first, _, _, pull, _ = _bend(kind, values[i], lower, upper)
+        gradient[i] = sign * first * gradient[i] + pull
+
+
+@kernel
+def pull_back_gradients(u: Floats, space: Space, anchor: int, gradients: Floats) -> None:
+    """As `pull_back`, for the gradients (d, N) of points (d, N) that share an anchor."""
+    between = u.copy()
+    _build_cuts(between, space, anchor, np.zeros(u.shape[1]))
+    for j in range(u.shape[0]):
+        _chain_row(space.kinds[j], between[j], space.lower[j], space.upper[j], 1.0, gradients[j])
+    for k in range(space.last_cut - 1, anchor, -1):
+        add_multiple(gradients[k - 1], 1.0, gradients[k])
+        _chain_row(space.gap, u[k], 0.0, np.inf, 1.0, gradients[k])
+    for k in range(space.first_cut, anchor):
+        add_multiple(gradients[k + 1], 1.0, gradients[k])
+        _chain_row(space.gap, u[k], 0.0, np.inf, -1.0, gradients[k])
+
+
 @inline
 def _straighten(kind: int, value: float, lower: float, upper: float) -> float:
     """The inverse of `_bend`. A value on or beyond a bound is first moved just inside it."""

@@ -4,24 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from study.engines.space import Space, constrain, constrain_each, make_space, pull_back, unconstrain
-from study.jit import kernel
+from study.engines.space import Space, constrain, constrain_each, make_space, pull_back, pull_back_gradients, unconstrain
+from study.models.likelihood import RowLikelihood
 from study.models.links import LINKS
 from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 from study.models.scales import starting_points
 from study.models.sums import Derivatives
-
-
-@kernel
-def _add_prior(likelihood: Derivatives, prior: Floats, power: float, log_jacobian: Floats) -> None:
-    values, gradients, hessians = likelihood
-    for m in range(values.size):
-        values[m] += log_jacobian[m]
-        for j in range(gradients.shape[1]):
-            values[m] += power * prior[0, m, j]
-            gradients[m, j] += power * prior[1, m, j]
-            hessians[m, j, j] += power * prior[2, m, j]
 
 
 class Target:
@@ -97,9 +86,19 @@ class Target:
         for kept, new in zip(self.latest, (theta, *found), strict=True):
             kept[which] = new
         if self.power:
-            _add_prior(found, self.sample.priors.derivatives(which, theta), self.power, log_jacobian)
+            found[0][:] += log_jacobian
+            self.sample.priors.add_derivatives(which, theta, self.power, found)
         pull_back(u, between, self.space, anchors, float(self.power > 0), found[1], found[2])
         return found
+
+    def gradients(self, r: int, u: Floats) -> Floats:
+        """Those of replicate r's log posterior, at points (d, N). Its rows must be independent."""
+        assert isinstance(self.sample.likelihood, RowLikelihood)
+        theta = constrain(u, self.space, self.anchors[r], np.zeros(u.shape[1]))
+        gradients = self.sample.likelihood.gradients(r, theta)
+        self.sample.priors.add_gradients(r, theta, gradients)
+        pull_back_gradients(u, self.space, self.anchors[r], gradients)
+        return gradients
 
     def weigh_prior(self, r: int, u: Floats, log_weights: Floats) -> Floats:
         """The parameters (d, N) of replicate r's points. Adds the log prior and the log Jacobian to `log_weights`."""

@@ -59,7 +59,7 @@ class Family:
 
 def _cumulative_terms(link: Link) -> Terms:
     assert link.latent is not None
-    interval, bend, tag = link.latent.interval, link.latent.bend, f"ordinal_{link.name}"
+    interval, tag = link.latent.interval, f"ordinal_{link.name}"
 
     @inline
     @named(tag)
@@ -69,8 +69,8 @@ def _cumulative_terms(link: Link) -> Terms:
     @inline
     @named(tag)
     def slopes(y: float, trials: float, a: float, b: float, s: float, t: float, recorded: Any) -> Slopes:
-        _, up, down = interval(a, b, s, t)
-        return up, -down, up * (bend(a) - up), up * down, -down * (bend(b) + down)
+        _, up, down, bend_a, bend_b = interval(a, b, s, t)
+        return up, -down, up * (bend_a - up), up * down, -down * (bend_b + down)
 
     return Terms(tag, _cumulative_shared, value, slopes, (-1.0, -1.0))
 

@@ -187,6 +187,9 @@ class InterceptLikelihood:
         guides = self._guides(r, centre)
         return (partial(self._quadrature, guides, count) for count in _SHORTCUTS)
 
+    def checker(self, r: int, known: Derivatives) -> Density:
+        return partial(self.at, r)
+
     def _guides(self, r: int, centre: Floats) -> list[tuple[int, Floats, float]]:
         """Each cluster with the `line` and `curvature` of its log-likelihood's expansion about `centre`."""
         clusters, u = np.arange(self.starts[r], self.starts[r + 1]), self.places[-1]

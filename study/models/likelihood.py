@@ -1,5 +1,6 @@
 """A block's rows bound to their family: what the engines evaluate."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -9,7 +10,7 @@ import numpy as np
 
 from study.models.families import FAMILIES
 from study.models.links import LINKS, misrecorded
-from study.models.logistic import logistic_over_draws
+from study.models.logistic import logistic_over_draws, logistic_over_rows
 from study.models.recorded import sum_recorded
 from study.models.rows import Floats, Integers, X
 from study.models.subsample import add_quadratic, predictor_variances, thin
@@ -19,6 +20,7 @@ Density = Callable[[Floats], Floats]  # draws (d, N) to log-likelihoods (N,)
 
 _NO_SCORES = np.empty((0, 0))
 _SINGLE_PRECISION = 2e5  # the largest log-likelihood whose rounding in single precision stays near 0.01
+_MANY = 64  # draws, from which on the inner loop is better run over them than over rows
 _FIRST = np.zeros(1, np.int64)
 
 
@@ -44,6 +46,9 @@ class Likelihood(Protocol):
         self, r: int, centre: Floats, known: Derivatives, draws: int, key: int, number: int
     ) -> Iterator[Density]:
         """Cheap stand-ins for `at`, each finer than the last. `known` holds the derivatives at `centre`."""
+
+    def checker(self, r: int, known: Derivatives) -> Density:
+        """What the shortcuts must match, at a few draws: `at`, but for rounding of a known and negligible size."""
 
 
 @cache
@@ -78,8 +83,14 @@ class RowLikelihood:
         return scores
 
     def at(self, r: int, draws: Floats) -> Floats:
-        total = self.sums.over_draws if draws.shape[1] >= 64 else self.sums.over_rows
+        total = self.sums.over_draws if draws.shape[1] >= _MANY else self.sums.over_rows
         return total(self.rows, self.bounds[r], self.layout, draws)
+
+    def gradients(self, r: int, draws: Floats) -> Floats:
+        """The gradients (d, N) of `at`, for at most TILE draws."""
+        if self.sums.gradients is None:
+            return self.derivatives(np.full(draws.shape[1], r), draws.T.copy())[1].T.copy()
+        return self.sums.gradients(self.rows, self.bounds[r], self.layout, draws)
 
     def pointwise(self, r: int, draws: Floats) -> Floats:
         edges = self.bounds[r]
@@ -96,25 +107,31 @@ class RowLikelihood:
         """
         edges = self.bounds[r]
         n, p = int(edges[-1] - edges[0]), self.rows.shape[0] - X
-        quick = self.is_logistic and -known[0][0] < _SINGLE_PRECISION
+        quick = self._is_quick(known)
         size = max(3 * edges.size, int((2.5 if quick else 1.0) * (p + 1) ** 2.5 * draws / n))
         if size < 0.6 * n and not self.has_walls:
             variances = predictor_variances(self.rows, edges, self.layout, centre, known[2], self.is_linear)
             while size < 0.6 * variances.size:
-                few = RowLikelihood(
-                    self.sums, *thin(self.rows, edges, variances, size, key, number), self.layout, quick
-                )
+                few = RowLikelihood(self.sums, *thin(self.rows, edges, variances, size, key, number), self.layout, quick)
                 yield partial(few._corrected, centre, known, few.derivatives(_FIRST, centre[None]))
                 size *= 3
         if quick:
             yield partial(self.quickly_at, r)
 
+    def checker(self, r: int, known: Derivatives) -> Density:
+        return partial(self.quickly_at if self._is_quick(known) else self.at, r)
+
+    def _is_quick(self, known: Derivatives) -> bool:
+        return self.is_logistic and -known[0][0] < _SINGLE_PRECISION
+
     def quickly_at(self, r: int, draws: Floats) -> Floats:
         """`at`, in single precision where the model and the draws' range allow it."""
         if not self.is_logistic:
             return self.at(r, draws)
-        values, beyond = logistic_over_draws(self.rows, self.bounds[r], self.layout, draws)
-        if beyond.size:
+        total = logistic_over_draws if draws.shape[1] >= _MANY else logistic_over_rows
+        values = total(self.rows, self.bounds[r], self.layout, draws)
+        if math.isnan(values @ values):
+            beyond = np.flatnonzero(np.isnan(values))
             values[beyond] = self.sums.over_draws(self.rows, self.bounds[r], self.layout, draws.take(beyond, axis=1))
         return values
 

@@ -14,19 +14,19 @@ FAR = 1e100  # stands for an infinite threshold; its square is still finite
 
 # μ, 1 - μ, their logarithms, dμ/dη, dlog μ/dη, -dlog(1 - μ)/dη, and μ''/μ'.
 Mean = tuple[float, float, float, float, float, float, float, float]
+Interval = tuple[float, float, float, float, float]
 
 
 @dataclass(frozen=True)
 class Latent:
     """A distribution F with density f, as a cumulative model needs it. Each function stays exact far into the tails.
 
-    `interval(a, b, shrink, log_rest)` gives log P, f(a) / P and f(b) / P for P = F(a) - F(b), where shrink is
-    exp(b - a) and log_rest is log(1 - shrink): both are the same for all rows of a category. `bend` is f' / f.
+    `interval(a, b, shrink, log_rest)` gives log P, then f / P and f' / f at a and at b, for P = F(a) - F(b). shrink is
+    exp(b - a) and log_rest is log(1 - shrink): both are the same for all rows of a category.
     `tails(split(τ), split(-η))` gives F(τ - η) and 1 - F(τ - η), so that work on τ or η alone is done once.
     """
 
-    interval: Callable[[float, float, float, float], tuple[float, float, float]]
-    bend: Callable[[float], float]
+    interval: Callable[[float, float, float, float], Interval]
     split: Callable[[float], float]
     tails: Callable[[float, float], tuple[float, float]]
 
@@ -59,19 +59,15 @@ def between(below: float, above: float, last_below: float, last_above: float) ->
 
 
 @inline
-def _logit_interval(a: float, b: float, shrink: float, log_rest: float) -> tuple[float, float, float]:
+def _logit_interval(a: float, b: float, shrink: float, log_rest: float) -> Interval:
     """P = F(a) (1 - F(b)) (1 - exp(b - a)), with one exponential: that of the threshold nearer to η."""
     near = exp(-min(abs(a), abs(b)))
     far = shrink / near if (a > 0) & (b < 0) else shrink * near
     at_a, at_b = (near, far) if abs(a) < abs(b) else (far, near)
     value = min(a, 0.0) - max(b, 0.0) + log_rest - log((1 + near) * (1 + far))
-    pull = shrink / max(1 - shrink, 1e-100)
-    return value, (at_a if a > 0 else 1.0) / (1 + at_a) + pull, (1.0 if b > 0 else at_b) / (1 + at_b) + pull
-
-
-@inline
-def _logit_bend(x: float) -> float:
-    return 2 / (1 + exp(x)) - 1
+    pull, both = shrink / max(1 - shrink, 1e-100), 1 / ((1 + near) * (1 + far))
+    above, below = (at_a if a > 0 else 1.0) * (1 + at_b) * both, (1.0 if b > 0 else at_b) * (1 + at_a) * both
+    return value, above + pull, below + pull, 2 * above - 1, 1 - 2 * below
 
 
 @inline
@@ -91,7 +87,7 @@ def _logit_mean(eta: float, recorded: Any) -> Mean:
 
 
 @inline
-def _probit_interval(a: float, b: float, shrink: float, log_rest: float) -> tuple[float, float, float]:
+def _probit_interval(a: float, b: float, shrink: float, log_rest: float) -> Interval:
     """Mirrored so that the interval leans to the left, and with exp(-high² / 2) taken out where it is in the tail."""
     mirrored = a + b > 0
     high, low = (-b, -a) if mirrored else (a, b)
@@ -101,12 +97,7 @@ def _probit_interval(a: float, b: float, shrink: float, log_rest: float) -> tupl
     rest = max(near - far if high < 0 else 1 - kernel * (near + far), TINY)
     density = (1.0 if high < 0 else kernel) * math.exp(-LOG_ROOT_2PI) / rest
     value = log(rest) - (0.5 * high * high if high < 0 else 0.0)
-    return value, density * (ratio if mirrored else 1.0), density * (1.0 if mirrored else ratio)
-
-
-@inline
-def _probit_bend(x: float) -> float:
-    return -x
+    return value, density * (ratio if mirrored else 1.0), density * (1.0 if mirrored else ratio), -a, -b
 
 
 @inline
@@ -122,17 +113,12 @@ def _probit_tails(cut: float, eta: float) -> tuple[float, float]:
 
 
 @inline
-def _cloglog_interval(a: float, b: float, shrink: float, log_rest: float) -> tuple[float, float, float]:
+def _cloglog_interval(a: float, b: float, shrink: float, log_rest: float) -> Interval:
     """P = exp(-exp(b)) (1 - exp(-(exp(a) - exp(b)))). Where a > 50 the second factor is 1."""
     power = exp(min(b, 200.0) if a > 50 else a)
     upper, lower = (math.exp(50.0), power) if a > 50 else (power, power * shrink)
     rest = max(-expm1(-upper * (1 - shrink)), TINY)
-    return log(rest) - lower + min(a + 690, 0.0), upper * (1 - rest) / rest, lower / rest
-
-
-@inline
-def _cloglog_bend(x: float) -> float:
-    return 1 - exp(min(x, 200.0))
+    return log(rest) - lower + min(a + 690, 0.0), upper * (1 - rest) / rest, lower / rest, 1 - upper, 1 - lower
 
 
 @inline
@@ -141,15 +127,15 @@ def _cloglog_tails(cut: float, eta: float) -> tuple[float, float]:
 
 
 def _distribution_link(name: str, apply: Callable[[Any], Any], latent: Latent) -> Link:
-    interval, bend, split, tails = latent.interval, latent.bend, latent.split, latent.tails
+    interval, split, tails = latent.interval, latent.split, latent.tails
 
     @inline
     @named(name)
     def mean(eta: float, recorded: Any) -> Mean:
-        log_mean, up, _ = interval(eta, -FAR, 0.0, 0.0)
-        log_rest, _, down = interval(FAR, eta, 0.0, 0.0)
+        log_mean, up, _, _, _ = interval(eta, -FAR, 0.0, 0.0)
+        log_rest, _, down, _, bend = interval(FAR, eta, 0.0, 0.0)
         value, rest = tails(split(eta), split(0.0))
-        return value, rest, log_mean, log_rest, value * up, up, down, bend(eta)
+        return value, rest, log_mean, log_rest, value * up, up, down, bend
 
     return Link(name, apply, mean, latent)
 
@@ -195,11 +181,11 @@ LINKS = {
     link.name: link
     for link in (
         Link(
-            "logit", lambda p: np.log(p / (1 - p)), _logit_mean, Latent(_logit_interval, _logit_bend, exp, _logit_tails)
+            "logit", lambda p: np.log(p / (1 - p)), _logit_mean, Latent(_logit_interval, exp, _logit_tails)
         ),
-        _distribution_link("probit", _normal_quantile, Latent(_probit_interval, _probit_bend, _same, _probit_tails)),
+        _distribution_link("probit", _normal_quantile, Latent(_probit_interval, _same, _probit_tails)),
         _distribution_link(
-            "cloglog", lambda p: np.log(-np.log1p(-p)), Latent(_cloglog_interval, _cloglog_bend, exp, _cloglog_tails)
+            "cloglog", lambda p: np.log(-np.log1p(-p)), Latent(_cloglog_interval, exp, _cloglog_tails)
         ),
         Link("identity", np.asarray, _identity_mean),
         Link("log", np.log, _log_mean),

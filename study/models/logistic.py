@@ -1,66 +1,104 @@
-"""A shortcut to the cumulative logit's log-likelihood at many draws, in single precision.
+"""The cumulative logit's log-likelihood in single precision, sixteen values to a vector.
 
 With e = exp(η), a row between the thresholds b and a has P = e (1 - exp(b - a)) / ((1 + e exp(-a)) (e + exp(b))):
-one exponential and one logarithm, no division, sixteen draws to a vector. It overflows where the general form does
-not, so draws beyond its range are handed back; and like every shortcut it is checked against that form in each fit.
+one exponential and one logarithm, and no division. It overflows where the general form does not, so a draw beyond its
+range gets NaN, for the caller to evaluate in that form. All is in bits: in units of log 2.
 """
 
 import math
 
 import numpy as np
 
-from study.jit import kernel
-from study.jit.special import exp, single_exp2, single_log2
+from study.jit import inline, kernel
+from study.jit.special import LOG_2, single_exp2, single_log2
 from study.models.links import gap_terms
-from study.models.rows import TILE, WEIGHT, Floats, Integers, X, copy
-from study.models.sums import Layout, predictor_over_draws
+from study.models.rows import OFFSET, WEIGHT, Floats, Integers, X, copy, fill
+from study.models.sums import Layout, pair, predictor_over_draws, predictor_over_rows
 
-_RANGE = 40.0  # of η and the thresholds in units of log 2, so that a product of three powers stays below 2¹²⁶
+_RANGE = 40.0  # of η and the thresholds, so that a product of three powers stays below 2¹²⁶
 _RUN = 64  # rows summed in single precision before the sum moves to double
+_TILE = 512
+_ETA, _UPPER, _LOWER, _SUM, _REACH = range(0, 5 * _TILE, _TILE)  # places in one array, which LLVM can see apart
+
+
+@inline
+def _row(eta: np.float32, upper: np.float32, lower: np.float32) -> np.float32:
+    """log P but for its gap's term, given exp(-a) and exp(b)."""
+    e = single_exp2(eta)
+    return eta - single_log2((np.float32(1) + e * upper) * (e + lower))
+
+
+@inline
+def _powers(work: Floats, place: int, sign: float, draws: Floats, slot: int, first: int, size: int) -> None:
+    """Write exp(sign τ) for a tile of one threshold's draws, or 0 if the category has no threshold on this side."""
+    powers, reach = work[place : place + size], work[_REACH:]
+    if slot < 0:
+        fill(powers, 0.0)
+        return
+    cut = draws[slot, first:]
+    for r in range(size):
+        powers[r] = cut[r] * (sign / LOG_2)
+    for r in range(size):
+        reach[r], powers[r] = max(reach[r], abs(powers[r])), single_exp2(powers[r])
 
 
 @kernel
-def logistic_over_draws(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> tuple[Floats, Integers]:
-    """As `Sums.over_draws`, with the indices of the draws whose values are not valid."""
-    slope, slots, fixed, _ = layout
-    out, beyond, count, bits = np.zeros(draws.shape[1]), np.empty(draws.shape[1], np.int64), 0, 1 / math.log(2)
-    slopes, row = np.empty((rows.shape[0] - X, TILE), np.float32), np.empty((rows.shape[0], 1), np.float32)
-    work, ends, one = np.empty(5 * TILE, np.float32), np.empty((2, TILE)), np.float32(1)
-    eta, upper, lower, run, reach = 0, TILE, 2 * TILE, 3 * TILE, 4 * TILE  # places in `work`
-    for first in range(0, out.size, TILE):
-        total = out[first : first + TILE]
-        work[run:] = 0
+def logistic_over_draws(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
+    """As `Sums.over_draws`. η itself is in single precision, so nearly collinear columns can spoil it."""
+    slope, slots, _, _ = layout
+    out, work = np.zeros(draws.shape[1]), np.empty(5 * _TILE, np.float32)
+    slopes, row = np.empty((rows.shape[0] - X, _TILE), np.float32), np.empty((rows.shape[0], 1), np.float32)
+    for first in range(0, out.size, _TILE):
+        total = out[first : first + _TILE]
+        size = total.size
+        fill(work[_SUM:], 0.0)
         for j in range(slopes.shape[0]):
-            copy(slopes[j, : total.size], draws[slope + j, first:])
+            copy(slopes[j, :size], draws[slope + j, first:])
         for k in range(bounds.size - 1):
-            weight = rows[WEIGHT, bounds[k] : bounds[k + 1]].sum()
-            if weight == 0:
+            if bounds[k] == bounds[k + 1]:
                 continue
-            for side in range(2):
-                if slots[k, side] < 0:
-                    ends[side] = fixed[k, side]
-                    continue
-                end = draws[slots[k, side], first:]
-                for r in range(total.size):
-                    ends[side, r], work[reach + r] = end[r], max(work[reach + r], np.float32(abs(end[r]) * bits))
-            for r in range(total.size):
-                work[upper + r], work[lower + r] = exp(-ends[0, r]), exp(ends[1, r])
-                total[r] += weight * gap_terms(ends[0, r] - ends[1, r])[1]
+            _powers(work, _UPPER, -1.0, draws, slots[k, 0], first, size)
+            _powers(work, _LOWER, 1.0, draws, slots[k, 1], first, size)
+            if slots[k, 0] >= 0 and slots[k, 1] >= 0:
+                a, b, weight = draws[slots[k, 0], first:], draws[slots[k, 1], first:], rows[WEIGHT, bounds[k] : bounds[k + 1]].sum()
+                for r in range(size):
+                    total[r] += weight * gap_terms(a[r] - b[r])[1]
             for i in range(bounds[k], bounds[k + 1]):
-                for j in range(rows.shape[0]):
-                    row[j, 0] = rows[j, i] * bits
-                predictor_over_draws(work[: total.size], row, 0, slopes, 0, 0)
-                own = np.float32(rows[WEIGHT, i] / bits)
-                for r in range(total.size):
-                    x = work[eta + r]
-                    e = single_exp2(x)
-                    work[run + r] += own * (x - single_log2((one + e * work[upper + r]) * (e + work[lower + r])))
-                    work[reach + r] = max(work[reach + r], abs(x))
-                if (i - bounds[k]) % _RUN == _RUN - 1 or i == bounds[k + 1] - 1:
-                    for r in range(total.size):
-                        total[r] += work[run + r]
-                        work[run + r] = 0
-        for r in range(total.size):
-            beyond[count] = first + r
-            count += not work[reach + r] < _RANGE
-    return out, beyond[:count]
+                for j in range(OFFSET, rows.shape[0]):
+                    row[j, 0] = rows[j, i] / LOG_2
+                predictor_over_draws(work[:size], row, 0, slopes, 0, 0)
+                own = np.float32(rows[WEIGHT, i] * LOG_2)
+                for r in range(size):
+                    work[_SUM + r] += own * _row(work[_ETA + r], work[_UPPER + r], work[_LOWER + r])
+                    work[_REACH + r] = max(work[_REACH + r], abs(work[_ETA + r]))
+                if (i - bounds[0]) % _RUN == _RUN - 1 or i == bounds[-1] - 1:
+                    for r in range(size):
+                        total[r], work[_SUM + r] = total[r] + work[_SUM + r], 0
+        for r in range(size):
+            total[r] = total[r] if work[_REACH + r] < _RANGE else np.nan
+    return out
+
+
+@kernel
+def logistic_over_rows(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
+    """As `Sums.over_rows`. η is summed in double precision, so no row's term is off by more than 1e-5."""
+    slope, slots, fixed, _ = layout
+    out, points = np.zeros(draws.shape[1]), draws.T.copy()
+    eta, bits, weights = np.empty(_TILE), np.empty(_TILE, np.float32), np.empty(_TILE, np.float32)
+    for k in range(bounds.size - 1):
+        for first in range(bounds[k], bounds[k + 1], _TILE):
+            size = min(_TILE, bounds[k + 1] - first)
+            copy(weights[:size], rows[WEIGHT, first:])
+            weight = rows[WEIGHT, first : first + size].sum()
+            for r in range(out.size):
+                a, b = pair(points[r], slots[k], fixed[k])
+                upper, lower, total, beyond = np.float32(math.exp(-a)), np.float32(math.exp(b)), np.float32(0), 0
+                predictor_over_rows(eta[:size], rows, first, points[r], slope)
+                for i in range(size):
+                    bits[i] = eta[i] / LOG_2
+                    beyond += not abs(eta[i]) < _RANGE * LOG_2
+                for i in range(size):
+                    total += weights[i] * _row(bits[i], upper, lower)
+                inside = beyond == 0 and max(upper, lower) < 2**_RANGE
+                out[r] += total * LOG_2 + weight * gap_terms(a - b)[1] if inside else np.nan
+    return out

@@ -11,7 +11,7 @@ from study.errors import StudyError
 from study.jit import kernel
 from study.models.design import Design
 from study.models.links import FAR
-from study.models.rows import Floats, Integers, add_multiple
+from study.models.rows import Floats, Integers, add_combination, add_multiple
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,6 @@ class Parameters:
 def _uncentre(draws: Floats, means: Floats, starts: Integers, slope: int, first: int, last: int, sign: float) -> None:
     for r in range(starts.size - 1):
         shift = np.zeros(starts[r + 1] - starts[r])
-        for j in range(means.shape[1]):
-            add_multiple(shift, means[r, j], draws[slope + j, starts[r] :])
+        add_combination(shift, means[r], draws, slope, starts[r])
         for k in range(first, last):
             add_multiple(draws[k, starts[r] : starts[r + 1]], sign, shift)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from study.expressions.priors import parse_prior
 from study.models.design import Design
 from study.models.families import Family
 from study.models.parameters import Parameters
-from study.models.rows import Floats
+from study.models.rows import Floats, Integers
+from study.models.sums import Derivatives
 
 SPREAD = 2.5  # a default's SD, in units of the outcome's spread
 CUT_SPREAD = 5.0
@@ -146,23 +148,24 @@ class ScaledPriors:
             for j in range(prior.span.start, prior.span.stop)
         ]
 
+    @cached_property
+    def _calls(self) -> list[tuple[Any, tuple[int, int, Any]]]:
+        return [(p.distribution.loops, (p.span.start, p.span.stop, p.distribution.limits)) for p in self.priors]
+
     def add_log_density(self, r: int, draws: Floats, total: Floats) -> None:
         """Add the log density of draws (d, N), up to a constant."""
-        for prior in self.priors:
-            values = draws[prior.span]
-            if prior.rule:
-                values = (values - self.locations[r, prior.span, None]) / self.scales[r, prior.span, None]
-            total += prior.distribution.log_density(values).sum(axis=0)
+        locations, scales = self.locations[r], self.scales[r]
+        for loops, own in self._calls:
+            loops.log_density(total, draws, locations, scales, *own)
 
-    def derivatives(self, which: Any, theta: Floats) -> Floats:
-        """Each parameter's log density and its two derivatives (3, M, d), at theta (M, d)."""
-        scales = self.scales[which]
-        values, out = (theta - self.locations[which]) / scales, np.empty((3, *theta.shape))
-        for prior in self.priors:
-            prior.distribution.expand(out, values, prior.span)
-        out[1:] /= scales
-        out[2] /= scales
-        return out
+    def add_gradients(self, r: int, draws: Floats, gradients: Floats) -> None:
+        for loops, own in self._calls:
+            loops.slopes(gradients, draws, self.locations[r], self.scales[r], *own)
+
+    def add_derivatives(self, which: Integers, theta: Floats, power: float, found: Derivatives) -> None:
+        """Add `power` times the log density and its derivatives, for the replicates `which` at theta (M, d)."""
+        for loops, own in self._calls:
+            loops.expansion(found, theta, which, self.locations, self.scales, *own, power)
 
     def quantiles(self, share: float) -> Floats:
         """(R, d)."""

@@ -9,12 +9,21 @@ import math
 
 import numpy as np
 
-from study.jit import kernel
-from study.models.rows import TILE, WEIGHT, Floats, Integers, X, add_multiple, fill, sweep
+from study.jit import inline, kernel
+from study.models.rows import TILE, WEIGHT, Floats, Integers, X, add_combination, fill, sweep
 from study.models.sums import Derivatives, Layout
 from study.streams import uniform_pair
 
 _LOOSE = 0.3  # a variance on the link's scale: what three or four events leave
+
+
+@inline
+def _lower_form(matrix: Floats) -> Floats:
+    """In place: the lower triangle becomes that of the same quadratic form with nothing above the diagonal."""
+    for j in range(matrix.shape[0]):
+        for m in range(j):
+            matrix[j, m] *= 2
+    return matrix
 
 
 @kernel
@@ -33,13 +42,13 @@ def predictor_variances(
         if not slope <= j < slope + p:
             is_firm &= 0 < covariance[j, j] < _LOOSE * (theta[j] ** 2 if j == auxiliary else unit)
     variances, inner = np.zeros(bounds[-1] - bounds[0] if is_firm else 0), np.empty(TILE)
+    form = _lower_form(covariance[slope : slope + p, slope : slope + p] / unit)
     for first in range(0, variances.size, TILE):
         total, start = variances[first : first + TILE], bounds[0] + first
         for j in range(p):
             sums, column = inner[: total.size], rows[X + j, start:]
             fill(sums, 0.0)
-            for m in range(j + 1):
-                add_multiple(sums, covariance[slope + j, slope + m] * (1 if m == j else 2) / unit, rows[X + m, start:])
+            add_combination(sums, form[j, : j + 1], rows, X, start)
             for i in range(total.size):
                 total[i] += sums[i] * column[i]
     return variances
@@ -90,7 +99,7 @@ def thin(
 def add_quadratic(out: Floats, draws: Floats, centre: Floats, known: Derivatives, own: Derivatives) -> Floats:
     """Add the second-order expansion about `centre` of the difference between two functions."""
     d = centre.size
-    offsets, inner = np.empty((d, TILE)), np.empty(TILE)
+    offsets, inner, form = np.empty((d, TILE)), np.empty(TILE), _lower_form((known[2][0] - own[2][0]) / 2)
     for first in range(0, out.size, TILE):
         total = out[first : first + TILE]
         for j in range(d):
@@ -98,9 +107,7 @@ def add_quadratic(out: Floats, draws: Floats, centre: Floats, known: Derivatives
             for i in range(total.size):
                 offset[i] = source[i] - middle
             fill(sums, known[1][0, j] - own[1][0, j])
-            for m in range(j + 1):
-                if known[2][0, j, m] != own[2][0, j, m]:
-                    add_multiple(sums, (known[2][0, j, m] - own[2][0, j, m]) * (0.5 if m == j else 1.0), offsets[m])
+            add_combination(sums, form[j, : j + 1], offsets, 0, 0)
             for i in range(total.size):
                 total[i] += sums[i] * offset[i]
         level = known[0][0] - own[0][0]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from study.jit import inline, kernel, named
 from study.models.families import Terms
-from study.models.rows import OFFSET, TILE, TRIALS, WEIGHT, Floats, Integers, X, Y, add_multiple, copy, dot, fill
+from study.models.rows import OFFSET, TILE, TRIALS, WEIGHT, Floats, Integers, X, Y, add_combination, add_dots, add_multiple, copy, fill
 
 Derivatives = tuple[Floats, Floats, Floats]  # values (M,), gradients (M, d), Hessians (M, d, d)
 Layout = tuple[int, Integers, Floats, Floats]  # slope, slots (strata, 2), fixed (strata, 2), recorded (K, K)
@@ -27,18 +27,19 @@ class Sums:
     over_rows: the same, with the inner loop over rows, which is the faster for a few draws.
     derivatives: segments (M,), theta (M, d), scores; gives values (M,), gradients (M, d) and Hessians (M, d, d).
         If `scores` is (d, total) and not empty, each row's weighted gradient is added to it.
+    gradients: as `over_draws`, for at most TILE draws; gives the gradients (d, N). A likelihood may go without.
     """
 
     over_draws: Callable[..., Floats]
     over_rows: Callable[..., Floats]
     derivatives: Callable[..., tuple[Floats, Floats, Floats]]
+    gradients: Callable[..., Floats] | None = None
 
 
 @inline
 def predictor_over_rows(eta: Floats, rows: Floats, first: int, theta: Floats, slope: int) -> None:
     copy(eta, rows[OFFSET, first:])
-    for j in range(rows.shape[0] - X):
-        add_multiple(eta, theta[slope + j], rows[X + j, first:])
+    add_combination(eta, theta[slope : slope + rows.shape[0] - X], rows, X, first)
 
 
 @inline
@@ -64,14 +65,14 @@ def add_slope_terms(
     rows: Floats, first: int, size: int, slope: int, work: Floats, gradient: Floats, hessian: Floats, scores: Floats
 ) -> None:
     """Add a tile's terms among the slopes. work[0] and work[1] hold its derivatives by η; work[2] is scratch."""
-    by_eta, curvature, product = work[0, :size], work[1, :size], work[2, :size]
-    for j in range(rows.shape[0] - X):
+    by_eta, curvature, product, p = work[0, :size], work[1, :size], work[2, :size], rows.shape[0] - X
+    add_dots(gradient[slope : slope + p], by_eta, rows, X, first)
+    for j in range(p):
         column = rows[X + j, first : first + size]
-        gradient[slope + j] += dot(column, by_eta)
         for i in range(size):
             product[i] = curvature[i] * column[i]
-        for m in range(j + 1):
-            hessian[slope + j, slope + m] += dot(product, rows[X + m, first:])
+        add_dots(hessian[slope + j, slope : slope + j + 1], product, rows, X, first)
+        for m in range(j):
             hessian[slope + m, slope + j] = hessian[slope + j, slope + m]
         if scores.size:
             score = scores[slope + j, first : first + size]
@@ -93,8 +94,8 @@ def add_other_terms(
 ) -> None:
     """Add a tile's gradient for the parameter `slot`, and its cross terms with the slopes (`cross` is by it and η)."""
     gradient[slot] += by.sum()
+    add_dots(hessian[slot, slope : slope + rows.shape[0] - X], cross, rows, X, first)
     for j in range(rows.shape[0] - X):
-        hessian[slot, slope + j] += dot(cross, rows[X + j, first:])
         hessian[slope + j, slot] = hessian[slot, slope + j]
     if scores.size:
         add_multiple(scores[slot, first : first + by.size], 1.0, by)
@@ -106,8 +107,18 @@ def _corners(recorded: Floats) -> tuple[float, float, float, float]:
 
 
 @inline
-def _pair(theta: Floats, slots: Integers, fixed: Floats) -> tuple[float, float]:
+def pair(theta: Floats, slots: Integers, fixed: Floats) -> tuple[float, float]:
     return (theta[slots[0]] if slots[0] >= 0 else fixed[0]), (theta[slots[1]] if slots[1] >= 0 else fixed[1])
+
+
+@inline
+def _pairs(pairs: Floats, size: int, draws: Floats, first: int, slots: Integers, fixed: Floats) -> None:
+    """Write one stratum's a and b, for a tile of draws, to pairs[0] and pairs[1]."""
+    for side in range(2):
+        if slots[side] >= 0:
+            copy(pairs[side, :size], draws[slots[side], first:])
+        else:
+            fill(pairs[side, :size], fixed[side])
 
 
 def _over_draws(terms: Terms) -> Callable[..., Floats]:
@@ -125,11 +136,7 @@ def _over_draws(terms: Terms) -> Callable[..., Floats]:
             for k in range(bounds.size - 1):
                 if bounds[k] == bounds[k + 1]:
                     continue
-                for side in range(2):
-                    if slots[k, side] >= 0:
-                        copy(work[side, :size], draws[slots[k, side], first:])
-                    else:
-                        fill(work[side], fixed[k, side])
+                _pairs(work, size, draws, first, slots[k], fixed[k])
                 for r in range(size):
                     s[r], t[r] = shared(a[r], b[r])
                 for i in range(bounds[k], bounds[k + 1]):
@@ -142,6 +149,40 @@ def _over_draws(terms: Terms) -> Callable[..., Floats]:
         return out
 
     return over_draws
+
+
+def _gradients(terms: Terms) -> Callable[..., Floats]:
+    shared, slopes, (along_a, along_b) = terms.shared, terms.slopes, terms.direction
+
+    @kernel
+    @named(terms.tag)
+    def gradients(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
+        slope, slots, fixed, recorded = layout
+        out, work, corners, size = np.zeros_like(draws), np.empty((7, TILE)), _corners(recorded), draws.shape[1]
+        flat, eta = work.reshape(-1), work[6, :size]  # as in `derivatives`
+        for k in range(bounds.size - 1):
+            _pairs(work, size, draws, 0, slots[k], fixed[k])
+            for r in range(size):
+                flat[2 * TILE + r], flat[3 * TILE + r] = shared(flat[r], flat[TILE + r])
+                flat[4 * TILE + r] = flat[5 * TILE + r] = 0.0
+            for i in range(bounds[k], bounds[k + 1]):
+                predictor_over_draws(eta, rows, i, draws, 0, slope)
+                y, trials, weight = rows[Y, i], rows[TRIALS, i], rows[WEIGHT, i]
+                for r in range(size):
+                    a, b, x = flat[r], flat[TILE + r], flat[6 * TILE + r]
+                    upper, lower = a + along_a * x, b + along_b * x if along_b else b
+                    by_a, by_b, _, _, _ = slopes(y, trials, upper, lower, flat[2 * TILE + r], flat[3 * TILE + r], corners)
+                    flat[4 * TILE + r] += weight * by_a
+                    flat[5 * TILE + r] += weight * by_b
+                    flat[6 * TILE + r] = weight * (along_a * by_a + along_b * by_b)
+                for j in range(rows.shape[0] - X):
+                    add_multiple(out[slope + j], rows[X + j, i], eta)
+            for side in range(2):
+                if slots[k, side] >= 0:
+                    add_multiple(out[slots[k, side]], 1.0, work[4 + side])
+        return out
+
+    return gradients
 
 
 def _over_rows(terms: Terms) -> Callable[..., Floats]:
@@ -157,7 +198,7 @@ def _over_rows(terms: Terms) -> Callable[..., Floats]:
                 size = min(TILE, bounds[k + 1] - first)
                 y, trials, weight = rows[Y, first:], rows[TRIALS, first:], rows[WEIGHT, first:]
                 for r in range(out.size):
-                    a, b = _pair(draws[:, r], slots[k], fixed[k])
+                    a, b = pair(draws[:, r], slots[k], fixed[k])
                     (s, t), total = shared(a, b), 0.0
                     predictor_over_rows(eta[:size], rows, first, draws[:, r], slope)
                     for i in range(size):
@@ -185,7 +226,7 @@ def _derivatives(terms: Terms) -> Callable[..., Any]:
         for m in range(count):
             edges, gradient, hessian = bounds[segments[m]], gradients[m], hessians[m]
             for k in range(edges.size - 1):
-                a, b = _pair(theta[m], slots[k], fixed[k])
+                a, b = pair(theta[m], slots[k], fixed[k])
                 (s, t), total, sum_aa, sum_ab, sum_bb = shared(a, b), 0.0, 0.0, 0.0, 0.0
                 for first in range(edges[k], edges[k + 1], TILE):
                     size = min(TILE, edges[k + 1] - first)
@@ -227,4 +268,4 @@ def _add_pair(hessian: Floats, a: int, b: int, aa: float, ab: float, bb: float) 
 
 
 def sum_terms(terms: Terms) -> Sums:
-    return Sums(_over_draws(terms), _over_rows(terms), _derivatives(terms))
+    return Sums(_over_draws(terms), _over_rows(terms), _derivatives(terms), _gradients(terms))
