@@ -11,6 +11,8 @@ from study.models.rows import Floats, dot
 from study.posterior.summary import GROUPS, quantile_errors
 
 LARGEST_PARETO_K = 0.7
+LARGEST_RHAT = 1.01
+DIVERGENT_SHARE = 0.001
 LEAST_ESS_SHARE = 0.4  # of `draws`: it guards functions of the parameters, which the errors of their limits do not
 _FLAT = 5.0  # below this multiple of the mean weight there is no tail to fit, and rounding noise would give any k
 _ALLOWANCE = 1.35  # for one parameter's error, which has 14 degrees of freedom, so is itself uncertain by 19%

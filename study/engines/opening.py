@@ -103,3 +103,13 @@ def open_ladder(target: Target, which: Integers) -> dict[int, Opening]:
         all_roots = [search.roots for search in searches]
         openings |= {r: _among_rivals(searches, all_roots, r, openings[r].proposal) for r in doubtful.tolist()}
     return openings
+
+
+def without_walls(walled: Target, r: int, opening: Opening) -> tuple[Target, list[Proposal]]:
+    """The posterior in the space that chains need, and its normal approximation at each of the opening's modes."""
+    target, which, found = Target(walled.sample), np.array([r]), []
+    for mode in opening.modes or (opening.proposal,):
+        start = np.repeat(walled.parameters(which, mode.centre[None]), walled.sample.replicates, axis=0)
+        modes = find_modes(target, which, 0.01, [start, *target.starts()])
+        found.append(Proposal(modes.centre[r], modes.roots[r], np.inf))
+    return target, found

@@ -91,8 +91,14 @@ class Target:
         pull_back(u, between, self.space, anchors, float(self.power > 0), found[1], found[2])
         return found
 
+    def density(self, r: int, u: Floats) -> Floats:
+        """Replicate r's log posterior at points (d, N), up to a constant."""
+        values = np.zeros(u.shape[1])
+        likelihood = self.sample.likelihood.at(r, self.weigh_prior(r, u, values))
+        return np.where(values == -np.inf, values, values + likelihood)
+
     def gradients(self, r: int, u: Floats) -> Floats:
-        """Those of replicate r's log posterior, at points (d, N). Its rows must be independent."""
+        """Those of `density`, for at most a tile of points. The rows must be independent."""
         assert isinstance(self.sample.likelihood, RowLikelihood)
         theta = constrain(u, self.space, self.anchors[r], np.zeros(u.shape[1]))
         gradients = self.sample.likelihood.gradients(r, theta)

@@ -5,12 +5,10 @@ one exponential and one logarithm, and no division. It overflows where the gener
 range gets NaN, for the caller to evaluate in that form. All is in bits: in units of log 2.
 """
 
-import math
-
 import numpy as np
 
 from study.jit import inline, kernel
-from study.jit.special import LOG_2, single_exp2, single_log2
+from study.jit.special import LOG_2, exp, single_exp2, single_log2
 from study.models.links import gap_terms
 from study.models.rows import OFFSET, WEIGHT, Floats, Integers, X, copy, fill
 from study.models.sums import Layout, pair, predictor_over_draws, predictor_over_rows
@@ -18,6 +16,7 @@ from study.models.sums import Layout, pair, predictor_over_draws, predictor_over
 _RANGE = 40.0  # of η and the thresholds, so that a product of three powers stays below 2¹²⁶
 _RUN = 64  # rows summed in single precision before the sum moves to double
 _TILE = 512
+_LANES = 32  # rows are padded to a multiple of this, which spares a scalar end to the loop
 _ETA, _UPPER, _LOWER, _SUM, _REACH = range(0, 5 * _TILE, _TILE)  # places in one array, which LLVM can see apart
 
 
@@ -88,17 +87,18 @@ def logistic_over_rows(rows: Floats, bounds: Integers, layout: Layout, draws: Fl
     for k in range(bounds.size - 1):
         for first in range(bounds[k], bounds[k + 1], _TILE):
             size = min(_TILE, bounds[k + 1] - first)
+            padded, whole = -(-size // _LANES) * _LANES, rows[WEIGHT, first : first + size].sum()
             copy(weights[:size], rows[WEIGHT, first:])
-            weight = rows[WEIGHT, first : first + size].sum()
+            weights[size:padded], eta[size:padded] = 0, 0
             for r in range(out.size):
                 a, b = pair(points[r], slots[k], fixed[k])
-                upper, lower, total, beyond = np.float32(math.exp(-a)), np.float32(math.exp(b)), np.float32(0), 0
+                upper, lower, total, beyond = np.float32(exp(-a)), np.float32(exp(b)), np.float32(0), np.float32(0)
                 predictor_over_rows(eta[:size], rows, first, points[r], slope)
-                for i in range(size):
+                for i in range(padded):
                     bits[i] = eta[i] / LOG_2
-                    beyond += not abs(eta[i]) < _RANGE * LOG_2
-                for i in range(size):
+                for i in range(padded):
                     total += weights[i] * _row(bits[i], upper, lower)
+                    beyond += np.float32(0) if abs(bits[i]) < np.float32(_RANGE) else np.float32(1)
                 inside = beyond == 0 and max(upper, lower) < 2**_RANGE
-                out[r] += total * LOG_2 + weight * gap_terms(a - b)[1] if inside else np.nan
+                out[r] += total * LOG_2 + whole * gap_terms(a - b)[1] if inside else np.nan
     return out

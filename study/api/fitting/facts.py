@@ -15,6 +15,7 @@ from study.models.sample import cluster_codes
 _ENGINES = {
     "importance": "importance sampling from {points:,.0f} Sobol points",
     "adaptive": "adaptive importance sampling from {points:,.0f} Sobol points",
+    "hmc": "Hamiltonian Monte Carlo, {points:,.0f} draws from many short chains",
     "nuts": "NUTS, {points:,.0f} draws in {chains:.0f} chains",
     "pymc": "PyMC, {points:,.0f} draws in {chains:.0f} chains",
     "laplace": "a normal approximation at the mode, whose accuracy nothing checks",
