@@ -18,23 +18,11 @@ from study.process.process import Process
 
 _KINDS = ("mean", "probabilities", "coefficient", "parameter", "expression")
 _OF_MEANS = ("at", "versus", "contrast", "hold", "over", "unit")
-_CHOICES = {
-    "contrast": ("difference", "ratio"),
-    "over": ("process", "population", "sample"),
-    "unit": ("average", "typical"),
-    "alternative": ("two_sided", "greater", "less"),
-}
-_KEYS = (*_KINDS, *_OF_MEANS, "truth", "null", "alternative")
 
 Entry = Mapping[str, Any]
 
 
 def _kind(table: Entry, problems: Problems) -> str:
-    for key, value in table.items():
-        if key not in _KEYS:
-            problems.add(key, f"unknown key. {suggest(key, _KEYS)}")
-        elif key in _CHOICES and value not in _CHOICES[key]:
-            problems.add(key, f"cannot be {value!r}. {suggest(str(value), _CHOICES[key])}")
     kinds = [kind for kind in _KINDS if kind in table]
     if len(kinds) > 1 or not (kinds or "truth" in table or "null" in table):
         found = f"it has {' and '.join(kinds)}" if kinds else "it has none"
@@ -79,11 +67,13 @@ def unit_effects(process: Process, target: str) -> set[str]:
     return {name for name in reached & set(process.unit_level) if name not in process.visible}
 
 
-def _records(process: Process) -> dict[str, str]:
-    """Visible variables whose one parent is hidden and has the same categories, each with that parent."""
+def _true_outcomes(process: Process) -> dict[str, str]:
+    """For each visible Y that records a hidden variable with the same categories, that one: _Y, or its only parent."""
     found = {}
     for name in process.visible:
-        parents, levels = list(process.parents.get(name, ())), process.levels.get(name)
+        parents, levels = process.parents[name], process.levels.get(name)
+        if f"_{name}" in process.parents and f"_{name}" in process.ancestors(parents):
+            parents = (f"_{name}",)
         if levels and len(parents) == 1 and parents[0].startswith("_") and process.levels.get(parents[0]) == levels:
             found[name] = parents[0]
     return found
@@ -153,15 +143,10 @@ def _mean(name: str, kind: str, table: Entry, process: Process, problems: Proble
         "over": table.get("over", "process"),
         "unit": table.get("unit", "typical" if effects and effects <= set(sides[0]) else "average"),
     }
-    identity = {
-        "kind": kind,
-        "target": target,
-        "sides": sides,
-        "shape": [len(each) for each in coords.values()],
-        **options,
-    }
-    hold = tuple(sorted(set(table.get("hold", ()))))
-    estimand = Estimand(name, kind, target, identity, coords, sides, hold=hold, records=_records(process), **options)
+    shape, hold = [len(each) for each in coords.values()], tuple(sorted(set(table.get("hold", ()))))
+    identity = {"kind": kind, "target": target, "sides": sides, "shape": shape, **options}
+    sources = _true_outcomes(process)
+    estimand = Estimand(name, kind, target, identity, coords, sides, hold=hold, true_outcomes=sources, **options)
     _check_sides(estimand, table, process, problems)
     if "truth" not in table and not problems:
         _check_derivable(estimand, table, process, problems)
@@ -173,7 +158,7 @@ def _expression(name: str, table: Entry, process: Process, known: Mapping[str, E
     parts = {each: known[each] for each in sorted(expression.names) if each in known}
     rest = expression.names - set(parts)
     constants = {each: process.parameters[each] for each in rest if each in process.parameters}
-    if check(expression, constants, {}, expression.names - set(constants)).shape or rest == set() == set(parts):
+    if check(expression, constants, {}, expression.names - set(constants)).shape or not expression.names:
         raise StudyError("must give one number from other estimands or from a model's parameters.")
     coords: dict[str, list[Any]] = {}
     for part in parts.values():
@@ -199,9 +184,8 @@ def _lacks_truth(estimand: Estimand, process: Process) -> str:
     if estimand.expression is None:
         return estimand.target
     unknown = estimand.expression.names - {*estimand.parts, *process.parameters, *process.drawn}
-    return min(unknown, default="") or next(
-        (n for n, part in estimand.parts.items() if _lacks_truth(part, process)), ""
-    )
+    lacking = [name for name, part in estimand.parts.items() if _lacks_truth(part, process)]
+    return next(iter(sorted(unknown) + lacking), "")
 
 
 def _define(name: str, table: Entry, process: Process, known: Mapping[str, Estimand]) -> Estimand:
@@ -234,7 +218,7 @@ def _define(name: str, table: Entry, process: Process, known: Mapping[str, Estim
 
 
 def define_estimands(tables: Mapping[str, Entry], process: Process) -> dict[str, Estimand]:
-    """`tables` hold only the keys that the spec sets. Raises one InputError with all faults, as in `NAME.at.T`."""
+    """`tables` have passed the schema and hold only the keys that are set. Raises one InputError with all faults."""
     problems, found, reads = Problems(), dict[str, Estimand](), dict[str, list[str]]()
     tables = {name: {key: value for key, value in table.items() if value is not None} for name, table in tables.items()}
     for name, table in tables.items():

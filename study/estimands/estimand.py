@@ -24,7 +24,7 @@ class Estimand:
 
     Quantities are numbered in C order over `coords`. `sides` holds the setting `at`, then `versus` if there is one.
     An expression reads the estimands in `parts`. `identity` holds all that the estimates depend on.
-    `records` gives, for each visible variable that only records a hidden one's category, that hidden one.
+    `true_outcomes` gives, for each visible variable that only records a hidden one's category, that hidden one.
     """
 
     name: str
@@ -35,7 +35,7 @@ class Estimand:
     sides: tuple[Setting, ...] = ()
     contrast: str = "difference"
     hold: tuple[str, ...] = ()
-    records: Mapping[str, str] = field(default_factory=dict)
+    true_outcomes: Mapping[str, str] = field(default_factory=dict)
     over: str = "process"
     unit: str = "average"
     expression: Expression | None = None
@@ -63,17 +63,20 @@ class Estimand:
         """How many quantities each point of the `at` grid has."""
         return self.shape[-1] if self.kind == "probabilities" else 1
 
+    @property
+    def points(self) -> int:
+        """How many points the `at` grid has."""
+        return self.size // self.width
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """The model's names for the quantities of a parameter."""
+        return [f"{self.target}[{k}]" for k in self.coords["element"]] if self.dims else [self.target]
+
     @cached_property
     def terms(self) -> int:
         """How many estimands its expression reads, counting each path to one."""
         return sum(1 + part.terms for part in self.parts.values())
-
-    @property
-    def truth_identity(self) -> list[Any]:
-        """All that the truth depends on, beside the process and the methods whose values it takes."""
-        stated = None if self.truth is None else self.truth.canonical
-        parts = {name: part.truth_identity for name, part in self.parts.items()}
-        return [self.identity, stated, self.truth_method, self.hold, parts]
 
     def roots(self) -> Iterator["Estimand"]:
         """The estimands at the bottom of this one's expression, or else itself."""

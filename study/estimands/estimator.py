@@ -1,18 +1,14 @@
 """An estimand's value at each draw of a model's fits, and so its estimate and interval."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from study.data.table import Table
-from study.errors import suggest
 from study.estimands.averages import VALUES_AT_ONCE, Average, SetRows, average, nudge
 from study.estimands.estimand import Estimand
 from study.estimands.response import Response
 from study.estimands.rows import Block, Draws, Rows
-from study.models.design import level_name
 from study.models.model import Model
 from study.models.rows import Floats, Integers
 from study.models.sample import Sample
@@ -22,64 +18,6 @@ Sides = Callable[[Estimand, Integers], list[Floats]]  # the values of each side 
 
 class Summarised(Draws, Protocol):
     def summarise(self, values: Floats, *args: Any, **options: Any) -> dict[str, Floats]: ...
-
-
-def _parameter_names(estimand: Estimand) -> list[str]:
-    return [f"{estimand.target}[{k}]" for k in estimand.coords["element"]] if estimand.dims else [estimand.target]
-
-
-def _misclassifies(model: Model) -> bool:
-    return model.recorded is not None and bool((model.recorded != np.diag(model.recorded.diagonal())).any())
-
-
-def _outcome_obstacle(estimand: Estimand, model: Model) -> str | None:
-    target, source = estimand.target, estimand.records.get(model.outcome)
-    if target not in (model.outcome, source):
-        return f"its outcome is {model.outcome}, not {target}."
-    is_derived = estimand.truth is None and estimand.truth_method is None
-    if source not in (None, target) and is_derived and _misclassifies(model):
-        return (
-            f'under recorded it estimates {source}, and not {target} as recorded. Write {estimand.kind} = "{source}".'
-        )
-    levels = model.context.levels.get(model.outcome)
-    if estimand.kind == "mean":
-        reordered = model.categories is not None and isinstance(model.categories[0], str) and model.categories != levels
-        recoded = model.family == "bernoulli" and model.categories not in (None, levels, (0, 1))
-        return f"its categories would give {target} other scores than the truth has." if reordered or recoded else None
-    if model.family not in ("ordinal", "bernoulli"):
-        return f"the {model.family} family gives no probabilities of categories; the ordinal and bernoulli do."
-    own, wanted = (list(map(level_name, each)) for each in (model.categories or (0, 1), estimand.coords["category"]))
-    return None if own == wanted else f"its categories are {', '.join(own)}, and {target} has {', '.join(wanted)}."
-
-
-def _undefined_term(estimand: Estimand, model: Model) -> str | None:
-    """A term such as log(X) at X = 0."""
-    terms = model.formula.terms
-    for side, factor in itertools.product(estimand.sides, (*terms.factors, *terms.offsets)):
-        read = factor.names.intersection(model.variables)
-        if factor.expression is not None and not factor.steps and read <= set(side):
-            table = Table(side, model.context.levels, np.array([0, estimand.size // estimand.width]))
-            if not np.isfinite(model.context.values(factor, table)).all():
-                return f"its term {factor.label} has no finite value at some setting of {', '.join(sorted(read))}."
-    return None
-
-
-def obstacle(estimand: Estimand, model: Model) -> str | None:
-    """Why a model cannot answer an estimand, if it cannot."""
-    if estimand.kind == "stated":
-        return "only a function or a PyMC model can answer an estimand that has no more than a truth or a null."
-    if estimand.kind in ("mean", "probabilities"):
-        return _outcome_obstacle(estimand, model) or _undefined_term(estimand, model)
-    if estimand.expression is None:
-        wanted = _parameter_names(estimand)
-    else:
-        wanted = sorted(estimand.expression.names - set(estimand.parts))
-        estimated = [name for name in wanted if name in model.names or name not in estimand.identity["constants"]]
-        wanted = estimated if estimated or estimand.parts else wanted
-    for name in wanted:
-        if name not in model.names:
-            return f"it has no parameter {name!r}. {suggest(name, model.names)}"
-    return next(filter(None, (obstacle(part, model) for part in estimand.parts.values())), None)
 
 
 class Estimator:
@@ -101,7 +39,7 @@ class Estimator:
             for side, setting in enumerate(root.sides):
                 if response.variables <= set(setting):
                     with np.errstate(all="ignore"):
-                        self._set_rows[root, side] = SetRows(response, setting, root.size // root.width)
+                        self._set_rows[root, side] = SetRows(response, setting, root.points)
 
     def estimate(
         self, sample: Sample, fits: Summarised, key: int, replicates: Integers
@@ -145,7 +83,7 @@ class Estimator:
         if estimand.sides:
             return estimand.compare(sides(estimand, quantities))
         if estimand.expression is None:
-            return draws[np.array([names.index(name) for name in _parameter_names(estimand)])[quantities]]
+            return draws[np.array([names.index(name) for name in estimand.parameter_names])[quantities]]
 
         def part(each: Estimand, own: Integers) -> Floats:
             return self._evaluate(each, own, draws, sides)

@@ -49,7 +49,7 @@ class Integral:
     def __init__(self, outcome: Outcome, key: int, typical: set[str]) -> None:
         self._outcome, self._process, self._typical = outcome, outcome.process, typical
         self._key, estimand = stream_key(key, "truth"), outcome.estimand
-        self._settings = len(estimand.sides) * estimand.size // estimand.width
+        self._settings = len(estimand.sides) * estimand.points
 
     @cached_property
     def _pilot(self) -> Rows:
@@ -130,12 +130,13 @@ class Integral:
 
     @cached_property
     def _replicate_size(self) -> int:
-        """How many points a replicate's own truth takes, judged at the drawn parameters of a few pilots.
+        """The points in each of the two lattices of a replicate's own truth, judged at the drawn parameters of a few pilots.
 
         A small lattice is shifted many times, so that a rare event shows in its error.
         """
         pilots = self._process.generate(1, self._key, np.arange(4)).parameters
-        size, aim = min(64, self._largest), _REPLICATE_AIM / np.sqrt(self._process.parameters.get("n", 1000))
+        size = min(32, self._largest)
+        aim = _REPLICATE_AIM * np.sqrt(2 / self._process.parameters.get("n", 1000))
         for k in range(4):
             own = {name: each[k : k + 1] for name, each in pilots.items()}
             while size < self._largest:
@@ -146,15 +147,22 @@ class Integral:
         return size
 
     def varying(self, parameters: Mapping[str, Any], replicates: Integers) -> Floats:
-        """The means (sides, Q, R) at each replicate's drawn parameters. Their errors are independent."""
-        parts, step = [], 1 if self._is_whole_file else max(self._largest // self._replicate_size, 1)
-        for first in range(0, replicates.size, step):
-            own = {name: each[first : first + step] for name, each in parameters.items()}
-            if self._is_whole_file:
-                parts.append(self._outcome.totals(self._process.population(0, own), self._conditional).means)
-            else:
-                parts.append(self._totals(self._replicate_size, replicates[first : first + step], own).means)
-        return np.concatenate(parts, axis=2)
+        """The means (2, sides, Q, R) at each replicate's drawn parameters: from two shifts, and from the first alone.
+
+        Their difference is as large as the error. Where they are exact, only the first is given.
+        """
+        if self._is_whole_file:
+            own = ({name: each[[r]] for name, each in parameters.items()} for r in range(replicates.size))
+            totals = (self._outcome.totals(self._process.population(0, each), self._conditional) for each in own)
+            return np.concatenate([each.means for each in totals], axis=2)[None]
+        streams, parts = np.column_stack([2 * replicates, 2 * replicates + 1]).ravel(), []
+        step = max(self._largest // self._replicate_size, 1)
+        for first in range(0, streams.size, step):
+            runs = np.arange(first, min(first + step, streams.size))
+            drawn = {name: each[runs // 2] for name, each in parameters.items()}
+            parts.append(self._totals(self._replicate_size, streams[runs], drawn).means)
+        means = np.concatenate(parts, axis=2)
+        return np.array([(means[..., ::2] + means[..., 1::2]) / 2, means[..., ::2]])
 
 
 def jackknife(values: Floats) -> Floats:

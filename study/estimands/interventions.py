@@ -63,7 +63,7 @@ class Outcome:
 
     def exactly(self, parameters: Mapping[str, Any], replicates: int) -> Floats | None:
         """The means (sides, Q, R), if every parent is set and the mean given them is known."""
-        estimand, points, sides = self.estimand, self.estimand.size // self.estimand.width, []
+        estimand, points, sides = self.estimand, self.estimand.points, []
         for side in estimand.sides:
             if not set(self.parents) <= set(side):
                 return None
@@ -76,10 +76,9 @@ class Outcome:
 
     def _each_setting(self, rows: Rows, conditional: bool) -> Iterator[tuple[Floats, Table]]:
         estimand = self.estimand
-        held = dict(rows.under({}, estimand.hold).columns) if estimand.hold else {}
-        held = {name: held[name] for name in estimand.hold}
+        held = rows.select(estimand.hold).columns
         for side in estimand.sides:
-            for point in range(estimand.size // estimand.width):
+            for point in range(estimand.points):
                 setting = {**held, **{name: float(values[point]) for name, values in side.items()}}
                 table = rows.under(setting, self.parents if conditional else [estimand.target])
                 values = self.expected(table, rows.parameters) if conditional else self.realised(table)
@@ -87,7 +86,7 @@ class Outcome:
                 yield np.ascontiguousarray(values), table
 
     def has_closed_form(self, rows: Rows) -> bool:
-        return self.expected(rows.under({}, self.parents), rows.parameters) is not None
+        return self.expected(rows.select(self.parents), rows.parameters) is not None
 
     def totals(self, rows: Rows, conditional: bool) -> Totals:
         """Of the outcome itself or, if `conditional`, of its mean given its parents, which varies less."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from study.errors import StudyError
 from study.estimands.define import unit_effects
-from study.estimands.estimand import Estimand, Floats, Integers
+from study.estimands.estimand import Estimand, Floats
 from study.estimands.integration import SHIFTS, Integral, jackknife
 from study.estimands.interventions import Outcome
 from study.expressions.evaluate import PerReplicate, TableSource, check
@@ -66,12 +66,13 @@ class Truths:
             )
         return Truth(values[:, 0].copy(), np.nan_to_num(jackknife(values)))
 
-    def varying(self, name: str, drawn: Drawn, replicates: Integers) -> Floats:
-        """(R, Q), for the replicates that `drawn` holds."""
+    def varying(self, name: str, drawn: Drawn) -> dict[str, Floats]:
+        """`truth` (R, Q) for the replicates that `drawn` holds and, if it is integrated, `truth_error`."""
         estimand = self._estimands[name]
         with np.errstate(all="ignore"):
-            values = self._by_replicate(estimand, drawn, np.asarray(replicates, np.int64))
-        return np.array(np.broadcast_to(values, (estimand.size, len(replicates))).T)
+            found = self._by_replicate(estimand, drawn)
+        truth, *rougher = (np.broadcast_to(each, (estimand.size, drawn.replicates.size)).T.copy() for each in found)
+        return {"truth": truth, "truth_error": abs(rougher[0] - truth)} if rougher else {"truth": truth}
 
     def _is_of_population(self, estimand: Estimand) -> bool:
         """A file's simulated variables are drawn anew in each replicate, so there the population is the process."""
@@ -113,26 +114,32 @@ class Truths:
         values = values.reshape(estimand.size if node.shape else 1, -1)
         return np.broadcast_to(values, (estimand.size, values.shape[1]))
 
-    def _by_replicate(self, estimand: Estimand, drawn: Drawn, replicates: Integers) -> Floats:
-        """(Q, R), or (Q, 1) if it is the same in all."""
+    def _by_replicate(self, estimand: Estimand, drawn: Drawn) -> list[Floats]:
+        """The truth (Q, R), or (Q, 1) if it is the same in all; then, if it is integrated, one off by its error."""
         if not self.varies(estimand.name):
-            return self._with_error(estimand)[:, :1]
+            return [self._with_error(estimand)[:, :1]]
         if estimand.truth is not None:
-            return self._evaluate_stated(estimand, drawn.parameters)
+            return [self._evaluate_stated(estimand, drawn.parameters)]
         if estimand.expression is not None:
-
-            def part(each: Estimand, own: Integers) -> Floats:
-                return self._by_replicate(each, drawn, replicates)[own]
-
-            return estimand.combine(np.arange(estimand.size), part, drawn.parameters, self._process.parameters)
-        outcome = Outcome(estimand, self._process)
+            return self._of_expression(estimand, drawn)
+        outcome, count = Outcome(estimand, self._process), drawn.replicates.size
         if estimand.over == "sample":
-            return estimand.compare(list(outcome.totals(drawn.rows, conditional=False).means))
+            return [estimand.compare(list(outcome.totals(drawn.rows, conditional=False).means))]
         if self._is_of_population(estimand):
-            return np.hstack([self._of_population(outcome, drawn, r) for r in range(replicates.size)])
-        exact = outcome.exactly(drawn.parameters, replicates.size)
-        sides = self._integral(estimand).varying(drawn.parameters, replicates) if exact is None else exact
-        return estimand.compare(list(sides))
+            return [np.hstack([self._of_population(outcome, drawn, r) for r in range(count)])]
+        if (exact := outcome.exactly(drawn.parameters, count)) is not None:
+            return [estimand.compare(list(exact))]
+        integrals = self._integral(estimand).varying(drawn.parameters, drawn.replicates)
+        return [estimand.compare(list(sides)) for sides in integrals]
+
+    def _of_expression(self, estimand: Estimand, drawn: Drawn) -> list[Floats]:
+        parts = {part: self._by_replicate(part, drawn) for part in estimand.parts.values()}
+        quantities, constants = np.arange(estimand.size), self._process.parameters
+
+        def combine(which: int) -> Floats:
+            return estimand.combine(quantities, lambda part, own: parts[part][which][own], drawn.parameters, constants)
+
+        return [combine(0), combine(-1)] if any(len(each) > 1 for each in parts.values()) else [combine(0)]
 
     def _of_population(self, outcome: Outcome, drawn: Drawn, r: int) -> Floats:
         """(Q, 1). Neighbouring replicates share a population, so the last one's value is kept."""

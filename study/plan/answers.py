@@ -14,7 +14,7 @@ Columns = dict[str, NDArray[Any]]
 class Answers:
     """`fits` holds (R,) arrays: status ("ok" or "failed"), reason, engine and, where there are any, warning,
     traceback and diagnostics. Each estimand's `estimates` are (R, Q) arrays, NaN for a failed fit: estimate, sd,
-    lower, upper and, where they apply, p, df and truth."""
+    lower, upper and, where they apply, p, df, truth and truth_error."""
 
     fits: Columns
     estimates: dict[str, Columns]

@@ -75,7 +75,7 @@ def varying_truths(plan: Plan, cell: Cell, estimand: str) -> Floats:
     """(R, Q), of up to 200 replicates."""
     setting = plan.setting(cell)
     numbers = np.arange(np.clip(_described(setting), 8, 200))
-    return setting.truths.varying(estimand, setting.sample(numbers), numbers)
+    return setting.truths.varying(estimand, setting.sample(numbers))["truth"]
 
 
 def _described(setting: Setting) -> int:

@@ -126,10 +126,17 @@ def _load_code(
                 given.target  # noqa: B018
             functions[place], fingerprints[place] = given, fingerprint(given)
     for name, method in spec.methods.items():
-        fingerprints[f"methods.{name}.options"] = fingerprint(method.options)
+        fingerprints[f"methods.{name}.options"] = fingerprint({k: _in_order(v) for k, v in method.options.items()})
     if spec.process and "process.function" not in functions:
         dropped.add(("process",))
     return functions, fingerprints
+
+
+def _in_order(option: Any) -> Any:
+    """With each table as a list of pairs: a function sees the order of its keys, and a hash of a dict does not."""
+    if isinstance(option, Mapping):
+        return {"table": [[key, _in_order(value)] for key, value in option.items()]}
+    return [_in_order(item) for item in option] if isinstance(option, list | tuple) else option
 
 
 def _load_file(spec: Spec, path: Path, problems: Problems) -> Table | None:

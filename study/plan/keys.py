@@ -97,7 +97,8 @@ def _analysis(setting: "Setting", name: str) -> list[Any]:
     if not isinstance(bound, FormulaMethod):
         kind = "model" if method.model else "function"
         code = [setting.inputs.fingerprints[f"methods.{name}.{key}"] for key in (kind, "options")]
-        return [kind, code, {each: setting.parameters.value(each) for each in bound.call.parameters}, summary]
+        values = {each: setting.parameters.value(each) for each in bound.call.parameters}
+        return [kind, code, values, bound.variables, summary]  # It may take its columns by position.
     model, formula = bound.model, bound.model.formula
     groups = [[_terms(setting, group.terms), group.by, group.correlated] for group in formula.groups]
     return [

@@ -11,6 +11,8 @@ from study.models.formula import Formula, parse_formula
 from study.spec.schema import Method, Selection, Spec, VariableFunction
 from study.spec.values import as_text
 
+_ANY_COLUMN = "any_other_column"  # stands in for what a dot in a formula expands to
+
 
 def definitions(spec: Spec) -> dict[str, str | VariableFunction]:
     """Every simulated variable, of units or of rows."""
@@ -99,8 +101,5 @@ def variables(spec: Spec) -> set[str]:
 
 def sees_everything(spec: Spec) -> bool:
     """Whether a column that the spec does not name may be read too."""
-    dotted = any(
-        method.formula and "." in method.formula.replace("+", " ").replace("~", " ").split()
-        for method in spec.methods.values()
-    )
+    dotted = any(_ANY_COLUMN in formula.names for formula in formulas(spec, [_ANY_COLUMN]).values())
     return bool(code(spec)) or dotted or not spec.methods

@@ -29,45 +29,45 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MESSAGE = 500  # characters kept of an exception or a warning
+_NO_DATA = "the function must take the sample as its first argument, as in f(data)."
 
 
 @dataclass(frozen=True)
-class Call:
-    """A function with what its signature asks for. `parameters` are all that it gets, singly or as one dict."""
+class MethodCall:
+    """A function with what its signature asks for. `parameters` are all that it gets, singly or as one dict.
+
+    They and the options are sorted by name, so that the spec's order does not reach the function.
+    """
 
     function: Callable[..., Any]
     options: Mapping[str, Any]
     named: tuple[str, ...]
-    parameters: frozenset[str]
+    parameters: tuple[str, ...]
 
 
-def inspect_call(function: Callable[..., Any], options: Mapping[str, Any], parameters: Collection[str]) -> Call:
+def inspect_call(function: Callable[..., Any], options: Mapping[str, Any], parameters: Collection[str]) -> MethodCall:
     try:
         data, *rest = inspect.signature(function).parameters.values()
     except (ValueError, TypeError):
-        raise StudyError("the function must take the sample as its first argument, as in f(data).") from None
-    problems = Problems()
+        raise StudyError(_NO_DATA) from None
+    problems, options = Problems(), dict(sorted(options.items()))
     if data.kind in (data.KEYWORD_ONLY, data.VAR_KEYWORD):
-        problems.add("", "the function must take the sample as its first argument, as in f(data).")
-    keywords = [each for each in rest if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+        problems.add("", _NO_DATA)
+    keywords = [each.name for each in rest if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
     offered = [*options, *parameters, "rng", "level", "options", "parameters"]
-    named = tuple(each.name for each in keywords if each.name in offered)
+    named = tuple(name for name in keywords if name in offered)
     for each in rest:
-        if (
-            each.default is each.empty
-            and each.name not in named
-            and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        ):
-            problems.add(
-                "", f"the function needs {each.name!r}, which is no option or parameter. {suggest(each.name, offered)}"
-            )
+        is_needed = each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        if is_needed and each.name not in named:
+            advice = suggest(each.name, offered)
+            problems.add("", f"the function needs {each.name!r}, which is no option or parameter. {advice}")
     if any(each.kind == each.VAR_KEYWORD for each in rest):
         named = tuple(dict.fromkeys([*named, *options]))
     for name in () if "options" in named else sorted(options.keys() - named):
-        problems.add("", f"the function takes no option {name!r}. {suggest(name, [each.name for each in keywords])}")
+        problems.add("", f"the function takes no option {name!r}. {suggest(name, keywords)}")
     problems.raise_any()
     wanted = set(parameters) if "parameters" in named else set(named).intersection(parameters) - options.keys()
-    return Call(function, options, named, frozenset(wanted))
+    return MethodCall(function, options, named, tuple(sorted(wanted)))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class OwnMethod:
     """A user's method in one cell. `parameters` holds the fixed values of those that the call names."""
 
     method: Method
-    call: Call
+    call: MethodCall
     parameters: Mapping[str, Any]
     estimands: Mapping[str, Estimand]
     variables: tuple[str, ...]
@@ -84,7 +84,7 @@ class OwnMethod:
 
     @property
     def follows_draws(self) -> bool:
-        return not self.call.parameters <= self.parameters.keys()
+        return any(name not in self.parameters for name in self.call.parameters)
 
     def answer(self, block: Block, wanted: Mapping[str, Estimand], strict: bool = False) -> Answers:
         """All of its estimands are read, so that whether a fit fails does not depend on which are wanted."""
@@ -131,20 +131,18 @@ class OwnMethod:
 
     def _argument(self, name: str, drawn: Mapping[str, Any], replicate: int) -> Any:
         """A fresh copy each time, since a function may change what it is given."""
-        if name in self.call.options:
-            return copy.deepcopy(self.call.options[name])
-        if name == "level" and name not in self.call.parameters:
+        call, values = self.call, {**self.parameters, **drawn}
+        if name in call.options:
+            return copy.deepcopy(call.options[name])
+        if name in call.parameters:
+            return constant_argument(values[name])
+        if name == "level":
             return self.level
-        if name in self.call.parameters:
-            return constant_argument(drawn[name] if name in drawn else self.parameters[name])
         if name == "rng":
             return generator(self.key, replicate)
         if name == "options":
-            return copy.deepcopy(dict(self.call.options))
-        return {
-            each: constant_argument(drawn[each] if each in drawn else self.parameters[each])
-            for each in self.call.parameters
-        }
+            return copy.deepcopy(call.options)
+        return {each: constant_argument(values[each]) for each in call.parameters}
 
 
 def _match_draws(draws: Mapping[str, Any], estimands: Mapping[str, Estimand]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from study.errors import Problems
+from study.estimands.obstacles import lacks_true_outcome
 from study.plan.formula import FormulaMethod
 from study.plan.setting import Setting
 
@@ -49,6 +50,22 @@ def check_design_weights(setting: Setting, obstacles: Obstacles, problems: Probl
                 f"under {setting.cell.selection} a part of the population has no chance of being sampled, so no "
                 "weights can stand for it. Keep every weight and share above 0, or give the weights as an expression.",
             )
+
+
+def check_true_outcomes(setting: Setting, obstacles: Obstacles, problems: Problems) -> None:
+    """A method that corrects for misclassification must not be judged against the outcome as recorded."""
+    for name, found in obstacles.items():
+        method, listed = setting.method(name), setting.inputs.spec.methods[name].estimands
+        answered = [setting.estimands[each] for each, why in found.items() if not why and each in (listed or found)]
+        for root in (root for estimand in answered for root in estimand.roots()):
+            if isinstance(method, FormulaMethod) and lacks_true_outcome(root, method.model):
+                y = root.target
+                problems.add(
+                    f"estimands.{root.name}",
+                    f"under recorded, {name} estimates the true {y}, and the process has {y} only as it is recorded. "
+                    f'Make {y} from a hidden variable _{y} with the same categories and write {root.kind} = "_{y}", '
+                    "or state the truth.",
+                )
 
 
 def check_unpaired(setting: Setting, obstacles: Obstacles, problems: Problems) -> None:

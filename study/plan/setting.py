@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from study.errors import Problems, StudyError
 from study.estimands.define import define_estimands
 from study.estimands.estimand import Estimand
-from study.estimands.estimator import obstacle
+from study.estimands.obstacles import obstacle
 from study.estimands.truth import Truths
 from study.plan import grid
 from study.plan.answers import Answers
@@ -139,17 +139,11 @@ class Setting:
         """One block: each method's answers to the estimands that are wanted of it."""
         drawn = self.sample(replicates)
         block = self.block(drawn)
-        varying = [
-            name
-            for name in self.estimands
-            if any(name in names for names in wanted.values()) and self.truths.varies(name)
-        ]
-        truths = {name: self.truths.varying(name, drawn, replicates) for name in varying}
+        asked = {name for names in wanted.values() for name in names}
+        truths = {name: self.truths.varying(name, drawn) for name in asked if self.truths.varies(name)}
         found = {}
         for method, names in wanted.items():
-            answers = found[method] = self.method(method).answer(
-                block, {name: self.estimands[name] for name in names}, strict
-            )
-            for name in truths.keys() & answers.estimates.keys():
-                answers.estimates[name]["truth"] = truths[name]
+            found[method] = self.method(method).answer(block, {name: self.estimands[name] for name in names}, strict)
+            for name in truths.keys() & names:
+                found[method].estimates[name].update(truths[name])
         return found

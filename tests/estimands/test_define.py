@@ -48,7 +48,6 @@ def test_a_list_of_truths_asks_for_each_element():
     [
         ({}, "e: needs one of mean"),
         (MEAN | {"coefficient": "T"}, "it has mean and coefficient"),
-        (MEAN | {"att": {}}, "e.att: unknown key. Did you mean 'at'?"),
         ({"mean": "v"}, "e.mean: unknown variable 'v'. Did you mean 'V'?"),
         ({"mean": "S"}, "S holds names"),
         ({"probabilities": "T"}, "T has no fixed set of categories"),
@@ -62,7 +61,6 @@ def test_a_list_of_truths_asks_for_each_element():
         (MEAN | {"contrast": "ratio"}, "e.contrast: needs a second setting"),
         (MEAN | {"at": {"T": 1}, "hold": ["T"]}, "cannot hold T"),
         (MEAN | {"unit": "typical"}, "no hidden variable of a unit"),
-        (MEAN | {"over": "all"}, "e.over: cannot be 'all'"),
         (MEAN | {"alternative": "less"}, "needs a null"),
         (MEAN | {"at": {"T": [1, 2]}, "truth": [1, 2, 3]}, "must be one number or a list of 2"),
         ({"coefficient": "T"}, "e.truth: is needed"),

@@ -6,10 +6,12 @@ from scipy.special import expit
 
 from study.engines.fits import Answer, Fits
 from study.estimands import averages
-from study.estimands.estimator import Estimator, obstacle
+from study.estimands.estimator import Estimator
+from study.estimands.obstacles import obstacle
 from study.estimands.response import Response
 from study.plan.plan import bind
 from tests.blocks import sample_of, simulated
+from tests.plan.studies import faults
 
 CUTS = [-1, 0.5, 2]
 CAUSES = {"X": "bernoulli(0.5)", "W": "normal(0, 1)", "U": "gamma(2, 2)", "M": "1 + poisson(4)"}
@@ -269,6 +271,28 @@ def test_a_model_of_a_misclassified_outcome_answers_for_the_true_one():
     for method, expected in (("naive", 0.1 + 0.8 * share), ("aware", share)):
         found = answers[method].estimates["true"]
         assert abs(found["estimate"] - expected) < 4 * found["sd"] < 0.012
+
+
+AWARE = {"formula": "Y ~ X", "family": "bernoulli", "engine": "mle", "recorded": "[[0.9, 0.1], [0.1, 0.9]]"}
+
+
+def test_the_true_outcome_is_found_by_its_name_among_other_parents():
+    variables = {"X": "bernoulli(0.5)", "_Y": "bernoulli(0.1 + 0.2*X)", "_careless": "bernoulli(0.2)"}
+    variables["Y"] = "where(_careless, bernoulli(0.5), _Y)"
+    estimands = {"true": {"mean": "_Y"}, "seen": {"mean": "Y"}}
+    methods = {"m": AWARE, "naive": {"formula": "Y ~ X"}}
+    plan = bind({"variables": variables, "grid": {"n": [50_000]}, "methods": methods, "estimands": estimands})
+    assert plan.answers("m") == ["true"]
+    found = estimates(plan)["true"]
+    assert plan.truth(plan.cells[0], "true").value == pytest.approx(0.2, abs=1e-4)
+    assert abs(found["estimate"] - 0.2) < 4 * found["sd"] < 0.012
+
+
+def test_a_correction_is_not_judged_against_the_outcome_as_recorded():
+    variables = {"X": "normal(0, 1)", "Y": "bernoulli(0.1 + 0.8*logistic(X - 1))"}
+    spec = {"variables": variables, "grid": {"n": [100]}, "methods": {"m": AWARE}}
+    assert "hidden variable _Y" in faults(spec | {"estimands": {"e": {"mean": "Y"}}})["estimands.e"]
+    assert bind(spec | {"estimands": {"e": {"mean": "Y", "truth": 0.3033}}}).answers("m") == ["e"]
 
 
 def test_bins_are_right_for_a_small_contrast_of_votes_about_zero():

@@ -26,7 +26,7 @@ def varying(plan, name, replicates):
     setting, replicates = plan.setting(plan.cells[0]), np.array(replicates)
     assert setting.truths.fixed(name) is None
     drawn = setting.sample(replicates)
-    return setting.truths.varying(name, drawn, replicates), drawn
+    return setting.truths.varying(name, drawn)["truth"], drawn
 
 
 def over_normal(function):
@@ -215,3 +215,19 @@ def test_a_replicates_own_truth_sees_a_rare_cause():
         found, rows = varying(plan, "e", range(20))
         errors = found[:, 0] / rows.parameters["b"] - 0.001
         assert np.sqrt(np.mean(errors**2)) < 0.15 * np.sqrt(0.001 / 2000)
+
+
+def test_a_varying_truth_comes_with_its_error():
+    spec = {
+        "parameters": {"b": {"draw": "uniform(-1, 1)"}},
+        "variables": {"X": "normal(0, 1)", "W": "normal(0, 1)", "Y": "X + W > b"},
+        "grid": {"n": [20]},
+        "methods": {"m": {"formula": "Y ~ 1", "engine": "mle"}},
+        "estimands": {"share": {"mean": "Y"}, "percent": {"expression": "100*share"}},
+    }
+    plan, numbers = bind(spec), np.arange(1000)
+    found = plan.compute(plan.cells[0], ["m"], numbers)["m"].estimates
+    exact = stats.norm.sf(plan.setting(plan.cells[0]).sample(numbers).parameters["b"], scale=np.sqrt(2))
+    gaps = (found["share"]["truth"][:, 0] - exact) ** 2 - found["share"]["truth_error"][:, 0] ** 2
+    assert abs(gaps.mean()) < 4 * stats.sem(gaps) < 0.4 * np.mean(found["share"]["truth_error"] ** 2)
+    assert found["percent"]["truth_error"] == pytest.approx(100 * found["share"]["truth_error"])

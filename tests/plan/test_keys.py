@@ -190,3 +190,30 @@ def test_an_option_of_1_is_not_one_of_1_point_0():
     count, share = (key_and_estimate({"function": mine, "options": {"rows": rows}}) for rows in (1, 1.0))
     assert (count[1], share[1]) == (1, 30)
     assert count[0] != share[0]
+
+
+def test_a_function_that_takes_its_columns_by_position_is_keyed_by_their_order():
+    def first(data):
+        return {"slope": {"estimate": data.iloc[0, 0]}}
+
+    found = []
+    for names in ("XY", "YX"):
+        variables = {name: LINE["variables"][name] for name in names}
+        plan = bind(edited(LINE, variables=variables, methods={"mine": {"function": first}}))
+        estimate = plan.compute(plan.cells[0], ["mine"], [0])["mine"].estimates["slope"]["estimate"].item()
+        assert estimate == plan.simulate(plan.cells[0], 0)[names[0]][0]
+        found.append(plan.key(plan.cells[0], "mine"))
+    assert found[0] != found[1]
+
+
+def test_the_order_of_options_is_either_keyed_or_unseen():
+    def mine(data, options, parameters):
+        assert list(parameters) == ["b", "n"]
+        first = next(iter(options.values()))
+        return {"slope": {"estimate": next(iter(first.values()))}}
+
+    tables = [{"a": {"x": 1, "y": 2}, "z": {"x": 3}}, {"z": {"x": 3}, "a": {"x": 1, "y": 2}}]
+    tables.append({"a": {"y": 2, "x": 1}, "z": {"x": 3}})
+    keys, estimates = zip(*(key_and_estimate({"function": mine, "options": each}) for each in tables), strict=True)
+    assert estimates == (1, 1, 2)
+    assert keys[0] == keys[1] != keys[2]

@@ -91,3 +91,13 @@ def test_faults_of_a_population(tmp_path, change, words):
     spec |= {"methods": {"m": {"formula": "`body weight` ~ 1"}}}
     with pytest.raises(StudyError, match=words):
         bind(edited(spec, **change))
+
+
+@pytest.mark.parametrize("formula", ["y ~ . - a", "y~.-a", "y ~ (.) - a"])
+def test_a_dot_stands_for_the_columns_that_nothing_names(tmp_path, formula):
+    pd.DataFrame(np.random.default_rng(2).normal(size=(40, 4)), columns=list("yabc")).to_csv(
+        tmp_path / "rows.csv", index=False
+    )
+    spec = {"population": {"file": tmp_path / "rows.csv"}, "grid": {"n": [20]}, "methods": {"m": {"formula": formula}}}
+    plan = bind(spec | {"estimands": {"level": {"mean": "y"}}})
+    assert plan.model(plan.cells[0], "m").names == ["Intercept", "b", "c", "sigma"]

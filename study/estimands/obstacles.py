@@ -1,0 +1,76 @@
+"""Why a model cannot answer an estimand."""
+
+import itertools
+
+import numpy as np
+
+from study.data.table import Table
+from study.errors import suggest
+from study.estimands.estimand import Estimand
+from study.models.design import level_name
+from study.models.model import Model
+
+
+def obstacle(estimand: Estimand, model: Model) -> str | None:
+    """None if it can."""
+    if estimand.kind == "stated":
+        return "only a function or a PyMC model can answer an estimand that has no more than a truth or a null."
+    if estimand.kind in ("mean", "probabilities"):
+        return _other_outcome(estimand, model) or _other_categories(estimand, model) or _undefined_term(estimand, model)
+    if estimand.expression is None:
+        wanted = estimand.parameter_names
+    else:
+        wanted = sorted(estimand.expression.names - set(estimand.parts))
+        estimated = [name for name in wanted if name in model.names or name not in estimand.identity["constants"]]
+        wanted = estimated if estimated or estimand.parts else wanted
+    for name in wanted:
+        if name not in model.names:
+            return f"it has no parameter {name!r}. {suggest(name, model.names)}"
+    return next(filter(None, (obstacle(part, model) for part in estimand.parts.values())), None)
+
+
+def _corrects_target(estimand: Estimand, model: Model) -> bool:
+    """Whether the truth is that of the outcome as recorded, while the model corrects it for misclassification."""
+    if not estimand.sides or estimand.target != model.outcome or model.recorded is None:
+        return False
+    is_derived = estimand.truth is None and estimand.truth_method is None
+    return is_derived and bool((model.recorded != np.diag(model.recorded.diagonal())).any())
+
+
+def lacks_true_outcome(estimand: Estimand, model: Model) -> bool:
+    """Whether the model estimates a true outcome that the process does not have."""
+    return _corrects_target(estimand, model) and model.outcome not in estimand.true_outcomes
+
+
+def _other_outcome(estimand: Estimand, model: Model) -> str | None:
+    target, source = estimand.target, estimand.true_outcomes.get(model.outcome)
+    if target not in (model.outcome, source):
+        return f"its outcome is {model.outcome}, not {target}."
+    if source and _corrects_target(estimand, model):
+        advice = f'Write {estimand.kind} = "{source}".'
+        return f"under recorded it estimates {source}, and not {target} as recorded. {advice}"
+    return None
+
+
+def _other_categories(estimand: Estimand, model: Model) -> str | None:
+    target, levels = estimand.target, model.context.levels.get(model.outcome)
+    if estimand.kind == "mean":
+        reordered = model.categories is not None and isinstance(model.categories[0], str) and model.categories != levels
+        recoded = model.family == "bernoulli" and model.categories not in (None, levels, (0, 1))
+        return f"its categories would give {target} other scores than the truth has." if reordered or recoded else None
+    if model.family not in ("ordinal", "bernoulli"):
+        return f"the {model.family} family gives no probabilities of categories; the ordinal and bernoulli do."
+    own, wanted = (list(map(level_name, each)) for each in (model.categories or (0, 1), estimand.coords["category"]))
+    return None if own == wanted else f"its categories are {', '.join(own)}, and {target} has {', '.join(wanted)}."
+
+
+def _undefined_term(estimand: Estimand, model: Model) -> str | None:
+    """A term such as log(X) at X = 0."""
+    terms = model.formula.terms
+    for side, factor in itertools.product(estimand.sides, (*terms.factors, *terms.offsets)):
+        read = factor.names.intersection(model.variables)
+        if factor.expression is not None and not factor.steps and read <= set(side):
+            table = Table(side, model.context.levels, np.array([0, estimand.points]))
+            if not np.isfinite(model.context.values(factor, table)).all():
+                return f"its term {factor.label} has no finite value at some setting of {', '.join(sorted(read))}."
+    return None
