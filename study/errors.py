@@ -8,6 +8,11 @@ from dataclasses import dataclass, replace
 _SOURCE_WIDTH = 100
 
 
+def printable(text: str) -> str:
+    """A user's text without line breaks and the control characters that a terminal obeys."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
 class StudyError(Exception):
     """A fault that the user can mend. Its message names the place, the cause and the remedy."""
 
@@ -27,11 +32,10 @@ class Problem:
             first, last = self.span or (0, 0)
             start = max(0, first - _SOURCE_WIDTH // 2) if last > _SOURCE_WIDTH else 0
             shown = self.source[start : start + _SOURCE_WIDTH]
-            lines.append("    " + "".join(c if c.isprintable() else " " for c in shown))
+            lines.append("    " + printable(shown))
             if self.span:
-                lines.append(
-                    "    " + " " * (first - start) + "^" * max(1, min(last - start, len(shown)) - first + start)
-                )
+                indent, end = first - start, min(last - start, len(shown))
+                lines.append("    " + " " * indent + "^" * max(1, end - indent))
         return "\n".join(lines)
 
 
@@ -47,7 +51,7 @@ class InputError(StudyError):
         if count == 1 and not self.subject:
             return str(self.problems[0])
         lines = [f"  {line}" for problem in self.problems for line in str(problem).splitlines()]
-        return "\n".join([f"{self.subject or 'The input'} has {count} problem{'s' * (count != 1)}:", *lines])
+        return "\n".join([f"{self.subject or 'The input'} has {counted(count, 'problem')}:", *lines])
 
 
 class Problems:
@@ -76,6 +80,11 @@ class Problems:
     def raise_any(self, subject: str = "") -> None:
         if self._found:
             raise InputError(list(self._found), subject)
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 fit" and "2,000 fits"."""
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

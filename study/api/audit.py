@@ -15,11 +15,11 @@ from scipy.special import stdtrit
 from study import limits
 from study.api.checking.gaps import REPEATS, STATISTICS, compare
 from study.api.results import Results, load
-from study.errors import Problems, StudyError
+from study.errors import Problems, StudyError, printable
 from study.measures.layout import column_name
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan
-from study.report.sheet import Sheet, printable
+from study.report.sheet import Sheet
 from study.streams import generator, stream_key
 
 if TYPE_CHECKING:
@@ -85,12 +85,9 @@ class Audit:
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Every gap of every refitted replicate, beside what Monte Carlo error explains."""
         from study.report.checks import audit_gaps
-        from study.report.style import save
+        from study.report.style import saved
 
-        figure = audit_gaps(self.gaps.groupby(_FIT, sort=False))
-        if path is not None:
-            save(figure, os.fspath(path))
-        return figure
+        return saved(audit_gaps(self.gaps.groupby(_FIT, sort=False)), path)
 
 
 def _methods(plan: Plan, method: str | None) -> list[str]:

@@ -16,12 +16,12 @@ import pandas as pd
 from study import limits
 from study.api.checking.ranks import UNUSABLE, Simulation
 from study.engines.settings import check_settings
-from study.errors import Problems, StudyError
+from study.errors import Problems, StudyError, printable
 from study.measures.ranks import p_value
 from study.plan.formula import FormulaMethod
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan, bind
-from study.report.sheet import Sheet, printable
+from study.report.sheet import Sheet
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -104,12 +104,9 @@ class Calibration:
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Each quantity's rank ECDF, less the uniform's, in the band that holds for all of them at once."""
         from study.report.checks import rank_ecdfs
-        from study.report.style import save
+        from study.report.style import saved
 
-        figure = rank_ecdfs(self.ranks, self.table.p, self.level, self.false_alarm, self.title)
-        if path is not None:
-            save(figure, os.fspath(path))
-        return figure
+        return saved(rank_ecdfs(self.ranks, self.table.p, self.level, self.false_alarm, self.title), path)
 
 
 def _obstacle(plan: Plan, cell: Cell, name: str, engine: str | None) -> str:

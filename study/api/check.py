@@ -119,13 +119,10 @@ class Check:
 
     def dag(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         from study.report.design import draw_dag
-        from study.report.style import save
+        from study.report.style import saved
 
         names = {name: label for name, label in self.plan.spec.labels.items() if isinstance(label, str)}
-        figure = draw_dag(self.description, Labels(names))
-        if path is not None:
-            save(figure, os.fspath(path))
-        return figure
+        return saved(draw_dag(self.description, Labels(names)), path)
 
     def sections(self, width: int = 80) -> Iterator[str]:
         """The text, a part at a time."""

@@ -7,13 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from study.errors import counted, printable
 from study.models.design import level_name
 from study.plan.description import Description
 from study.plan.forecast import Cost, spread
 from study.plan.plan import Plan
 from study.report.digits import number, with_error
 from study.report.labels import Labels
-from study.report.sheet import Sheet, printable
+from study.report.sheet import Sheet
 
 _QUANTITIES = 3  # shown of an estimand that has more than _ALL_QUANTITIES
 _ALL_QUANTITIES = 7
@@ -31,10 +32,6 @@ def _listing(title: str, entries: Iterable[tuple[str, str]], width: int) -> str:
     size = min(max((len(name) for name, _ in entries), default=0), 24)
     lines = [_wrapped(text, width, f"  {name:<{size}}  ", " " * (size + 6)) for name, text in entries]
     return "\n".join([title, *lines, ""]) if lines else ""
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _factors(found: Description) -> Iterator[tuple[str, str]]:
@@ -141,25 +138,25 @@ def _duration(seconds: float) -> str:
     size, unit = next(
         ((s, u) for s, u in ((86400, "day"), (3600, "hour"), (60, "minute")) if seconds >= 2 * s), (1, "second")
     )
-    return _count(max(round(float(f"{seconds / size:.2g}")), 1), unit)
+    return counted(max(round(float(f"{seconds / size:.2g}")), 1), unit)
 
 
 def cost(plan: Plan, found: Cost, width: int) -> str:
     fits, cores = len(plan.cells) * len(plan.methods) * plan.spec.replications, os.cpu_count() or 1
     size, unit = (found.bytes / 1e9, "GB") if found.bytes >= 1e9 else (max(found.bytes / 1e6, 0.1), "MB")
     counts = [
-        _count(len(plan.cells), "cell"),
-        _count(len(plan.methods), "method"),
-        _count(plan.spec.replications, "replicate"),
+        counted(len(plan.cells), "cell"),
+        counted(len(plan.methods), "method"),
+        counted(plan.spec.replications, "replicate"),
     ]
     lines = [
-        f"{' × '.join(counts)} = {_count(fits, 'fit')}: about {_duration(found.seconds)} on one core"
+        f"{' × '.join(counts)} = {counted(fits, 'fit')}: about {_duration(found.seconds)} on one core"
         + f" ({_duration(found.seconds / cores)} on {cores})" * (cores > 1 and found.seconds > 10)
         + f", and {float(f'{size:.2g}'):g} {unit} on disk."
         + " [precision] will choose the number of replicates from a pilot." * bool(plan.spec.precision.targets)
     ]
     for method, reasons in found.failures.items():
         if reasons:
-            share = f"{reasons.total():,} of {_count(found.fits[method], 'trial fit')}"
+            share = f"{reasons.total():,} of {counted(found.fits[method], 'trial fit')}"
             lines.append(f"{method}: {share} failed, most often with: {reasons.most_common(1)[0][0]}")
     return "\n".join(["The run", *(_wrapped(line, width, "  ", "  ") for line in lines)])

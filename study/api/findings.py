@@ -135,13 +135,12 @@ class Findings:
         options = {name: value for name, value in options.items() if value is not None}
         subject = self._subjects(estimand, where)[0]
         figure = self._dag(subject.labels, options) if kind == "dag" else kinds.draw(subject, kind, options)
-        if path is not None:
-            style.save(figure, path)
-        return figure
+        return style.saved(figure, path)
 
     def report(self, path: str | Path | None = None) -> Path:
         """Write one self-contained HTML file, by default `report.html` in a run's folder, and give its path."""
         from study.report.page import page
+        from study.runner.starting import map_on_cores
 
         path = Path(path or Path(getattr(self, "folder", ".")) / "report.html")
         if path.suffix.lower() not in (".html", ".htm"):
@@ -150,7 +149,8 @@ class Findings:
         if not all(subject.is_whole for subject in subjects):
             raise StudyError("A report needs a whole summary, and this is a comparison or a part of one.")
         title = self.provenance.get("title") or f"A simulation study of {subjects[0].labels.name(subjects[0].name)}"
-        return write(path, page(subjects, self.flags(), title, **self._about_the_run(subjects[0].labels)))
+        about = self._about_the_run(subjects[0].labels)
+        return write(path, page(subjects, self.flags(), title, map_on_cores, **about))
 
     def _about_the_run(self, labels: Labels) -> dict[str, Any]:
         from study.api.check import Check

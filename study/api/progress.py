@@ -1,6 +1,7 @@
 """Show a run's progress: as a bar on a terminal or in a notebook, and else as a line in the log now and then."""
 
 import logging
+import sys
 import time
 from contextlib import nullcontext
 from datetime import timedelta
@@ -40,8 +41,9 @@ class Display:
         self._next = now + _BAR_SECONDS
         left = timedelta(seconds=round(max(0, progress.seconds_left) / workers))
         text = f"{progress.done:,} of {progress.total:,} fits, {left} left"
-        self._bar = self._bar or _start_bar()
-        if not self._bar.disable:
+        if self._bar is None and (sys.stderr.isatty() or "IPython" in sys.modules):
+            self._bar = _start_bar()
+        if self._bar and not self._bar.disable:
             self._bar.update(0, completed=progress.done, total=progress.total, description=text, refresh=True)
         elif now > self._next_line:
             self._next_line = now + _LINE_SECONDS

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
+from study.api.fitting.facts import first_record
+from study.api.fitting.request import Analysis, Request, plain
+from study.api.fitting.result import Fit
 from study.api.results import Results, load
 from study.errors import StudyError
 from study.measures.layout import column_name
@@ -20,9 +23,6 @@ from study.plan.answers import Answers
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan, bind
 from study.runner.tasks import DIED, TIMED_OUT
-
-if TYPE_CHECKING:
-    from study.api.fitting.result import Fit
 
 _log = logging.getLogger("study")
 
@@ -66,10 +66,7 @@ class Replay:
     def record(self) -> dict[str, Any]:
         """The fit's status, engine, warning and diagnostics."""
         answers, error = self._outcome
-        if answers is None:
-            return {"status": "failed", "reason": str(error)}
-        values = {name: column.tolist()[0] for name, column in answers.fits.items()}
-        return {name: value for name, value in values.items() if value != "" and not pd.isna(value)}
+        return {"status": "failed", "reason": str(error)} if answers is None else first_record(answers.fits)
 
     @cached_property
     def estimates(self) -> dict[str, xr.Dataset]:
@@ -85,11 +82,8 @@ class Replay:
         return found
 
     @cached_property
-    def fit(self) -> "Fit | None":
+    def fit(self) -> Fit | None:
         """The very draws behind the estimates, for a method with a formula whose fit succeeded."""
-        from study.api.fitting.request import Analysis, Request, plain
-        from study.api.fitting.result import Fit
-
         spec, process = self.plan.spec, self.plan.process(self.cell)
         method = spec.methods[self.method]
         if method.formula is None or self.error:

@@ -19,12 +19,13 @@ from study.errors import StudyError, suggest
 from study.runner.export import export, published
 from study.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
 from study.store.index import Index
+from study.store.netcdf import read_group
 from study.store.record import Record
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan
 
-_IN_MEMORY = 256 << 20  # bytes of a Dataset, beyond which its values are read only as they are selected
+_IN_MEMORY = 256 << 20  # bytes of replicates or fits, beyond which their values are read only as they are selected
 _TALLY = ("fits_asked", "fits_stored", "failures")
 
 
@@ -143,7 +144,9 @@ class _Source:
             return dataset.load()
 
     def summary(self, estimand: str) -> xr.Dataset:
-        return attach(self.dataset(SUMMARY, estimand), partial(self.replicates, estimand))
+        with h5py.File(self.file(SUMMARY)) as root:
+            summary = xr.Dataset(read_group(root[estimand]), attrs=dict(root[estimand].attrs))
+        return attach(summary, partial(self.replicates, estimand))
 
     def replicates(self, estimand: str) -> xr.Dataset:
         return self.dataset(REPLICATES, estimand)

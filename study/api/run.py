@@ -9,14 +9,13 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from study import limits
 from study.api.findings import stored_labels
 from study.api.progress import Display
 from study.api.results import Results, load, save_figure
-from study.errors import StudyError
+from study.errors import StudyError, counted
 from study.plan.plan import Plan, bind
 from study.runner import precision
 from study.runner.crew import Crew, LocalCrew
@@ -59,7 +58,7 @@ def run(
         raise StudyError("A run needs at least one [methods.NAME] and one [estimands.NAME].")
     folder = Folder.for_study(plan.name + (f".part-{number}-of-{parts}" if parts > 1 else ""), out)
     with running(folder, plan, jobs, scheduler, progress, keep_going) as runner:
-        record, piloted = _counted(plan, runner, plan.spec.precision.targets if replications is None else {})
+        record, piloted = _record(plan, runner, plan.spec.precision.targets if replications is None else {})
         record = _begin(folder, record, plan)
         wanted = [split(range(count), parts)[number - 1] for count in record.counts]
         filled = runner.fill(plan, record, wanted)
@@ -87,7 +86,7 @@ def _crew(jobs: int, scheduler: str | None) -> Crew:
     if isinstance(jobs, bool) or not isinstance(jobs, numbers.Integral) or not jobs or jobs > limits.JOBS:
         raise StudyError(f"jobs must be from 1 to {limits.JOBS:,}, or -1 for all cores; it got {jobs!r}.")
     if scheduler is None:
-        return LocalCrew(int(jobs) if jobs > 0 else max(1, cpu_count() + 1 + int(jobs)))
+        return LocalCrew(int(jobs))
     from study.runner.cluster import ClusterCrew
 
     return ClusterCrew(scheduler)
@@ -104,7 +103,7 @@ def _read_part(part: Any) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _counted(plan: Plan, runner: Runner, targets: dict[str, float]) -> tuple[Record, int]:
+def _record(plan: Plan, runner: Runner, targets: dict[str, float]) -> tuple[Record, int]:
     """The run's record with each cell's number of replicates, and how many fits it took to find those."""
     count = precision.pilot_size(targets) if targets else plan.spec.replications
     record = describe(plan, [count] * len(plan.cells), {name: stored_labels(plan, name) for name in plan.estimands})
@@ -136,4 +135,4 @@ def _begin(folder: Folder, record: Record, plan: Plan) -> Record:
 def _account(fitted: int, reused: int) -> str:
     if not fitted:
         return f"Fitted nothing: all {reused:,} fits were stored."
-    return f"Made {fitted:,} fit{'s' * (fitted != 1)}" + (f" and reused {reused:,}." if reused else ".")
+    return f"Made {counted(fitted, 'fit')}" + (f" and reused {reused:,}." if reused else ".")

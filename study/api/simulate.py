@@ -12,7 +12,7 @@ from study.errors import StudyError
 from study.plan.inputs import Source
 from study.plan.plan import bind
 from study.report.files import write
-from study.report.tables import inert
+from study.report.labels import inert
 
 _SHEET_ROWS = 2**20
 

@@ -1,5 +1,7 @@
 """Arguments, progress and exit codes."""
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -30,6 +32,15 @@ _COMMANDS: dict[str, str] = {
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """Run as the whole process, most of whose objects are its libraries' and never become garbage.
+
+        Full collections would take a third of a short command: several while it imports, and more as it ends.
+        """
+        gc.set_threshold(*gc.get_threshold()[:2], 100)
+        atexit.register(gc.freeze)
+        return super().__call__(*args, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

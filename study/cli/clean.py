@@ -2,6 +2,8 @@
 
 import click
 
+from study.errors import counted
+
 
 @click.command()
 @click.argument("folder")
@@ -15,6 +17,6 @@ def command(folder: str, dry_run: bool) -> None:
         click.echo(f"Nothing in {folder} is superseded.")
         return
     click.echo(
-        f"{'Would remove' if dry_run else 'Removed'} {cleaned.runs:,} earlier run{'s' * (cleaned.runs != 1)} and "
+        f"{'Would remove' if dry_run else 'Removed'} {counted(cleaned.runs, 'earlier run')} and "
         f"{cleaned.answers:,} superseded answers ({cleaned.bytes / 1e6:,.1f} MB)."
     )

@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from study.errors import counted, printable
+
 _REASONS_SHOWN = 5
 _REASON_WIDTH = 150
 
@@ -52,12 +54,10 @@ def show_state(results: Any) -> None:
         click.echo(f"Unfinished: these results are from {stored:,} of {asked:,} fits.", err=True)
     failures = results.failures()
     for (method, kind), rows in failures.groupby(["method", "kind"], sort=False):
-        total = rows["count"].sum()
-        click.echo(
-            f"{method}: {total:,} fit{'s' * int(total != 1)} {'failed' if kind == 'failure' else 'warned'}", err=True
-        )
+        verb = "failed" if kind == "failure" else "warned"
+        click.echo(f"{method}: {counted(rows['count'].sum(), 'fit')} {verb}", err=True)
         for reason, count in zip(rows["reason"][:_REASONS_SHOWN], rows["count"], strict=False):
-            text = "".join(c if c.isprintable() else " " for c in reason[:_REASON_WIDTH])
+            text = printable(reason[:_REASON_WIDTH])
             click.echo(textwrap.fill(text, 80, initial_indent=f"{count:>9,}  ", subsequent_indent=" " * 11), err=True)
         if others := rows["count"][_REASONS_SHOWN:].sum():
             click.echo(f"{others:>9,}  for other reasons", err=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import xarray as xr
 
-from study.errors import StudyError, suggest
+from study.errors import StudyError, printable, suggest
 from study.report import tables
-from study.report.sheet import Sheet, printable
+from study.report.sheet import Sheet
 from study.report.subject import Subject
 
 FORMATS = {"text": ".txt", "markdown": ".md", "latex": ".tex", "csv": ".csv", "html": ".html"}

@@ -1,13 +1,14 @@
 """Writing a finished table, figure or page."""
 
+import os
 from pathlib import Path
 
 from study.errors import StudyError
 
 
-def write(path: str | Path, content: str | bytes) -> Path:
+def write(path: str | os.PathLike[str], content: str | bytes) -> Path:
     """Write `content`, text as UTF-8, making the file's folder if need be."""
-    path = Path(path)
+    path = Path(path).expanduser()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)

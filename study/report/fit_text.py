@@ -7,8 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from study.errors import printable
 from study.report.digits import number, supported_decimals, with_error
-from study.report.sheet import Sheet, printable
+from study.report.labels import inert
+from study.report.sheet import Sheet
 
 _SHOWN = ("mean", "sd", "median", "mad", "lower", "upper")
 _LAST_DIGIT_ERROR = 2  # in its own units: a digit with a larger error is not printed
@@ -98,8 +100,6 @@ def summary_sheet(summary: pd.DataFrame, level: float, interval: str, draws: int
 
 
 def summary_csv(summary: pd.DataFrame) -> str:
-    from study.report.tables import inert  # which imports xarray
-
     return summary.rename(index=inert).to_csv(lineterminator="\n")
 
 

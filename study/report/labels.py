@@ -21,6 +21,15 @@ def level_text(value: Any) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
+def inert(value: object) -> str:
+    """A spreadsheet runs a text that starts like a formula; after an apostrophe it does not."""
+    text = level_text(value)
+    if not isinstance(value, str):
+        return text
+    text = text.replace("\r", " ")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 @dataclass(frozen=True)
 class Labels:
     """`names` gives the words for a variable, estimand, method or scheme; `levels` those for each level of a name."""

@@ -1,8 +1,8 @@
 """The report: one HTML file with no script and no link out, in the order of Morris, White and Crowther (2019)."""
 
 import base64
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from study.errors import counted
 from study.measures.flags import FALSE_ALARM
 from study.measures.summary import compare
 from study.report import tables
@@ -56,9 +57,26 @@ class Image:
         )
 
 
-def page(subjects: Sequence[Subject], flagged: Mapping[str, xr.Dataset], title: str, **run: Any) -> str:
-    """`run` holds what only a run of ours has: its design, failures, engines and provenance."""
+@dataclass(frozen=True)
+class _Plot:
+    """A figure to be drawn. It may be sent to another process, so its subject holds any replicates that it reads."""
+
+    kind: str
+    subject: Subject
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def image(self) -> Image:
+        return Image.of(kinds.draw(self.subject, self.kind, self.options), _READINGS.get(self.kind, ""))
+
+
+def page(
+    subjects: Sequence[Subject], flagged: Mapping[str, xr.Dataset], title: str, mapper: Callable[..., Any], **run: Any
+) -> str:
+    """`mapper` is like `map`, and draws the figures. `run` holds a run's design, failures, engines and provenance."""
     estimands = [_estimand(s, flagged[s.name], index < _DRAWN_ESTIMANDS) for index, s in enumerate(subjects)]
+    images = iter(mapper(_Plot.image, [plot for part in estimands for plot in part["plots"]]))
+    for part in estimands:
+        part["figures"] = [next(images) for _ in part["plots"]]
     headline = next((part["figures"].pop(0) for part in estimands if part["figures"]), None)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files("study.report").joinpath("page.html").read_text("utf-8"))
@@ -82,27 +100,27 @@ def _extent(subjects: Sequence[Subject]) -> str:
     cells = first.size(*(dim for dim in first.dims if dim not in (first.method, *first.own)))
     methods = first.summary.sizes.get(first.method, 1)
     return (
-        f"{cells:,} cell{'s' * (cells > 1)}, {methods} method{'s' * (methods > 1)}, "
+        f"{counted(cells, 'cell')}, {counted(methods, 'method')}, "
         f"{' to '.join(counts)} replicates of each; {100 * first.level:g}% intervals."
     )
 
 
 def _estimand(subject: Subject, flagged: xr.Dataset, in_full: bool) -> dict[str, Any]:
     shown = {}
-    if tables.was_run(subject).any():
+    if subject.was_run.any():
         shown["Main measures"] = replace(tables.brief(subject, flagged, labelled=True), caption=subject.fixed())
     light = _few_points(subject.answered())
     readable = 0 < int(light.summary["n_ok"].sum()) <= _MOST_VALUES
     if in_full and readable and light.method in light.free and light.summary.attrs.get("paired", True):
         shown |= _comparisons(light)
-    if light.has("bias") and tables.was_run(light).sum() <= _MOST_ROWS:
+    if light.has("bias") and light.was_run.sum() <= _MOST_ROWS:
         shown["More measures"] = replace(tables.sheet(light, list(filter(light.has, _FURTHER))), caption=light.fixed())
     return {
         "title": subject.labels.name(subject.name),
         "verdicts": verdicts(subject, flagged),
         "faults": tables.faults(subject, flagged),
         "tables": shown,
-        "figures": _figures(subject, in_full and readable) if subject.summary["n_ok"].any() else [],
+        "plots": _plots(subject, in_full and readable) if subject.summary["n_ok"].any() else [],
     }
 
 
@@ -136,21 +154,22 @@ def _header(gaps: Subject, measures: Sequence[str], contrast: str) -> list[str]:
     return [*map(gaps.labels.name, gaps.free), *(f"{gaps.labels.name(name)}, {contrast}" for name in measures)]
 
 
-def _figures(subject: Subject, in_full: bool) -> list[Image]:
-    wanted: list[tuple[str, Subject, dict[str, Any]]] = [("overview", subject, {})]
-    x = curves.curve_dim(subject)
+def _plots(subject: Subject, in_full: bool) -> list[_Plot]:
+    summarised = replace(subject, load=xr.Dataset)
+    plots, x = [_Plot("overview", summarised)], curves.curve_dim(subject)
     if in_full and x and subject.has("mean_estimate"):
-        first = subject.load()["replicate"].values[0].item()
-        wanted.append(("curve", subject, {"replicate": first}))
+        first = subject.load().isel(replicate=[0]).compute()
+        plots.append(_Plot("curve", replace(subject, load=first.copy), {"replicate": first["replicate"].item()}))
         if subject.size(*subject.own) > subject.size(x) and subject.has("coverage"):
-            wanted.append(("lines", subject, {"measure": "coverage", "x": x}))
+            plots.append(_Plot("lines", summarised, {"measure": "coverage", "x": x}))
         elif subject.has("bias"):
-            wanted.append(("lines", subject, {"measure": "bias", "x": x}))
+            plots.append(_Plot("lines", summarised, {"measure": "bias", "x": x}))
     elif in_full:
         if subject.size(*subject.free) > 2 * performance.MOST_LOLLIPOPS and len(subject.free) > 1:
-            wanted.append(("heat", subject, {}))
+            plots.append(_Plot("heat", summarised))
         if subject.has("coverage") or subject.has("mean_estimate"):
             cells = [dim for dim in subject.free if dim != subject.method]
             few = subject.within(cells, max(2, 12 // subject.summary.sizes.get(subject.method, 1)))
-            wanted.append(("zip" if subject.has("coverage") else "distribution", few, {}))
-    return [Image.of(kinds.draw(part, kind, options), _READINGS.get(kind, "")) for kind, part, options in wanted]
+            few = replace(few, load=few.replicates().compute().copy)
+            plots.append(_Plot("zip" if subject.has("coverage") else "distribution", few))
+    return plots

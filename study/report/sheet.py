@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 
 from rich.cells import cell_len
 
+from study.errors import printable
+
 _GAP = "  "
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -129,11 +131,6 @@ class Sheet:
         note = f'<p class="note">{html.escape(self.note)}</p>' if self.note else ""
         table = f"<table>{caption}<thead>{line(self.header, 'th')}</thead><tbody>{body}</tbody></table>{note}"
         return f'<div class="sheet tex2jax_ignore mathjax_ignore">{table}</div>'  # a notebook would typeset $...$
-
-
-def printable(text: str) -> str:
-    """Without line breaks and the control characters that a terminal obeys."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def shorten(text: str, longest: int) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from study.errors import StudyError
+from study.errors import StudyError, printable
 from study.report.files import write
 from study.report.sheet import shorten
 
@@ -31,6 +32,7 @@ _LOOK: dict[Any, Any] = {
     "figure.constrained_layout.h_pad": 0.07,
     "figure.constrained_layout.w_pad": 0.07,
     "axes.titlesize": 9.5,
+    "axes.titley": 1.0,  # or each title's place is found by measuring all its panel's ticks, at every pass
     "axes.labelsize": 9.5,
     "axes.edgecolor": MUTED,
     "axes.spines.top": False,
@@ -67,7 +69,7 @@ def styled() -> Iterator[None]:
 
 def plain(text: object, width: int | None = None, lines: int = 3) -> str:
     """A user's text as matplotlib must be given it: never read as mathematics, and wrapped to `width` characters."""
-    shown = "".join(c if c.isprintable() or c == "\n" else " " for c in str(text))
+    shown = "\n".join(map(printable, str(text).split("\n")))
     if width and lines == 1:
         shown = shorten(shown.replace("\n", " "), width)
     elif width:
@@ -113,17 +115,22 @@ def panels(
 
 def render(figure: Figure, kind: str, dpi: int = 150) -> bytes:
     """The figure as the bytes of a PNG, SVG or PDF file. The same figure gives the same bytes."""
-    buffer = io.BytesIO()
-    undated: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+    buffer, own_dpi = io.BytesIO(), figure.dpi
     with styled():
-        figure.savefig(buffer, format=kind, dpi=dpi, metadata=undated.get(kind))
+        if kind == "png":  # savefig would draw it twice
+            figure.set_dpi(dpi)
+            FigureCanvasAgg(figure).print_png(buffer)
+            figure.set_dpi(own_dpi)
+        else:
+            figure.savefig(buffer, format=kind, dpi=dpi, metadata={"Date" if kind == "svg" else "CreationDate": None})
     return buffer.getvalue()
 
 
-def save(figure: Figure, path: str | Path, dpi: int = 150) -> Path:
-    """Write the figure as PNG, SVG or PDF, by the path's suffix."""
-    path = Path(path)
-    kind = path.suffix.lower().lstrip(".")
-    if kind not in FORMATS:
-        raise StudyError(f"Cannot save a figure as {path}: end its name with .png, .svg or .pdf.")
-    return write(path, render(figure, kind, dpi))
+def saved(figure: Figure, path: str | os.PathLike[str] | None) -> Figure:
+    """The figure, which is first written to `path`, if there is one, as PNG, SVG or PDF."""
+    if path is not None:
+        kind = Path(path).suffix.lower().lstrip(".")
+        if kind not in FORMATS:
+            raise StudyError(f"Cannot save a figure as {path}: end its name with .png, .svg or .pdf.")
+        write(path, render(figure, kind))
+    return figure

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,14 +38,16 @@ class Subject:
         """The attributes `labels` and `own_dims` are JSON. A selected level becomes a dimension again."""
         labels = Labels(**json.loads(summary.attrs.get("labels", "{}")))
         own = tuple(dim for dim in json.loads(summary.attrs.get("own_dims", "[]")) if dim in summary.dims)
+        summary = summary.drop_encoding()  # which may hold all the replicates
         selected = [dim for dim, coord in summary.coords.items() if not coord.ndim]
-        return cls(name, summary.expand_dims(selected).transpose(..., *own), load, labels, own)
+        summary = summary.expand_dims(selected) if selected else summary
+        return cls(name, summary.transpose(..., *own) if own else summary, load, labels, own)
 
-    @property
+    @cached_property
     def dims(self) -> list[str]:
-        return [str(dim) for dim in max(self.summary.data_vars.values(), key=lambda variable: variable.ndim).dims]
+        return list(map(str, max((self.summary.variables[name].dims for name in self.summary.data_vars), key=len)))
 
-    @property
+    @cached_property
     def free(self) -> list[str]:
         """The dimensions with more than one level."""
         return [dim for dim in self.dims if self.size(dim) > 1]
@@ -74,13 +77,27 @@ class Subject:
         return all(name in self.summary for name in ("truth", "mean_estimate", "mean_lower", "mean_upper", "n_ok"))
 
     def has(self, variable: str) -> bool:
-        return variable in self.summary and not np.isnan(self.summary[variable].values).all()
+        return variable in self.summary and not np.isnan(self.summary.variables[variable].values).all()
 
     def size(self, *dims: str) -> int:
         return math.prod(self.summary.sizes[dim] for dim in dims)
 
     def levels(self, dim: str) -> list[Any]:
         return self.summary[dim].values.tolist()
+
+    def flat(self, variable: str | xr.DataArray) -> np.ndarray:
+        """A variable, or the summary's of that name, at every place in C order."""
+        values = self.summary.variables[variable] if isinstance(variable, str) else variable.variable
+        if list(values.dims) != self.dims:
+            values = values.set_dims({dim: self.size(dim) for dim in self.dims})
+        return values.values.ravel()
+
+    @cached_property
+    def was_run(self) -> np.ndarray:
+        """For every place in C order, whether any fit was tried there."""
+        if "n_ok" in self.summary and "n_failed" in self.summary:
+            return self.flat("n_ok") + self.flat("n_failed") > 0
+        return np.ones(self.size(*self.dims), bool)
 
     def is_numeric(self, dim: str) -> bool:
         """Whether the dimension is a scale, along which points may be joined."""
@@ -118,10 +135,12 @@ class Subject:
         return name
 
     def take(self, positions: Mapping[str, Any]) -> "Subject":
+        if not positions:
+            return self
         return replace(self, summary=self.summary.isel(positions), narrowed=(*self.narrowed, *positions))
 
     def at(self, place: Place) -> "Subject":
-        return self.take({dim: [index] for dim, index in place.items()})
+        return self.take({dim: slice(index, index + 1) for dim, index in place.items()})
 
     def where(self, settings: Mapping[str, Any]) -> "Subject":
         """The part at the given level, or list of levels, of some dimensions."""

@@ -12,7 +12,7 @@ import xarray as xr
 
 from study.measures.flags import FALSE_ALARM
 from study.report.digits import number, supported_decimals, trimmed, with_error
-from study.report.labels import level_text
+from study.report.labels import Labels, inert, level_text
 from study.report.sheet import Sheet
 from study.report.subject import Subject
 
@@ -48,7 +48,7 @@ def tidy(subject: Subject) -> pd.DataFrame:
     summary = subject.summary if subject.dims else subject.summary.expand_dims("row")
     frame = summary.to_dataframe(subject.dims or None).reset_index(drop=not subject.dims)
     frame = frame if "estimand" in frame else frame.assign(estimand=subject.name)
-    return frame[was_run(subject)]
+    return frame[subject.was_run]
 
 
 def stacked(frames: Sequence[pd.DataFrame], subjects: Sequence[Subject]) -> pd.DataFrame:
@@ -77,7 +77,7 @@ def sheet(
     level = subject.labels.level if labelled else lambda dim, value: level_text(value)
     texts = {dim: [level(dim, value) for value in subject.levels(dim)] for dim in subject.dims}
     shape = [subject.size(dim) for dim in subject.dims]
-    rows = np.flatnonzero(was_run(subject)) if rows is None else rows
+    rows = np.flatnonzero(subject.was_run) if rows is None else rows
     places = dict(zip(subject.dims, np.unravel_index(rows, shape), strict=True)) if shape else {}
     keys = [tuple(texts[dim][places[dim][i]] for dim in dims) for i in range(rows.size)]
     columns = [_entries(subject, measure, rows, decimals, flagged) for measure in measures]
@@ -101,11 +101,11 @@ def brief(subject: Subject, flagged: xr.Dataset, *, labelled: bool, width: int |
     """The main measures in few enough rows to read: of many points or many cells, the worst."""
     measures, rows = main_measures(subject), None
     scales = {dim: 3 for dim in subject.own if subject.is_numeric(dim)}
-    if was_run(subject).sum() > _BRIEF_ROWS:
-        if was_run(thin := subject.thinned(scales)).sum() <= _BRIEF_ROWS:
+    if subject.was_run.sum() > _BRIEF_ROWS:
+        if (thin := subject.thinned(scales)).was_run.sum() <= _BRIEF_ROWS:
             subject = thin
         else:
-            subject, rows = _worst_rows(subject, was_run(subject), _BRIEF_ROWS, _WORST_ROWS)
+            subject, rows = _worst_rows(subject, subject.was_run, _BRIEF_ROWS, _WORST_ROWS)
     table = sheet(subject, measures, labelled=labelled, flagged=flagged, rows=rows)
     # Where no fit failed, coverage_worst is the only sign that some gave no interval.
     for spare in ("rmse", *["coverage_worst"] * ("n_failed" in measures), "truth", "width"):
@@ -116,7 +116,7 @@ def brief(subject: Subject, flagged: xr.Dataset, *, labelled: bool, width: int |
 
 def faults(subject: Subject, flagged: xr.Dataset) -> Sheet | None:
     """The cells with a bias or coverage that is off, if there are any."""
-    off = np.any([flat(subject, marks) == 1 for marks in flagged.values()], axis=0)
+    off = np.any([subject.flat(marks) == 1 for marks in flagged.values()], axis=0)
     if not off.any():
         return None
     subject, rows = _worst_rows(subject, off, _FAULT_ROWS, _FAULT_ROWS)
@@ -141,11 +141,11 @@ def _worst_rows(subject: Subject, among: np.ndarray, most: int, kept: int) -> tu
 def badness_of(subject: Subject) -> tuple[np.ndarray, str]:
     """How poor each place is, in C order, and the words for the poorest."""
     if subject.has("coverage"):
-        bias = flat(subject, subject.summary.get("bias", subject.summary["coverage"]))
+        bias = subject.flat(subject.summary.get("bias", subject.summary["coverage"]))
         ties = 1e-9 * np.arctan(np.nan_to_num(abs(bias)))  # as at 0%, go to the larger bias
-        return abs(flat(subject, subject.summary["coverage"]) - subject.level) + ties, "worst coverage"
+        return abs(subject.flat("coverage") - subject.level) + ties, "worst coverage"
     measure = next((name for name in ("bias", "power", "n_failed") if subject.has(name)), None) or subject.measures[0]
-    return abs(flat(subject, subject.summary[measure])), f"largest {measure}"
+    return abs(subject.flat(measure)), f"largest {measure}"
 
 
 def as_csv(subjects: Sequence[Subject], measures: Sequence[Sequence[str]], decimals: int | None) -> str:
@@ -158,7 +158,7 @@ def as_csv(subjects: Sequence[Subject], measures: Sequence[Sequence[str]], decim
             errors = frame.get(f"{name}_mcse", pd.Series(math.nan, frame.index))
             places = list(map(supported_decimals, frame[name], errors)) if decimals is None else [decimals] * len(frame)
             if name == "truth" and decimals is None:
-                places = _truth_decimals(subject, np.flatnonzero(was_run(subject)))
+                places = _truth_decimals(subject, np.flatnonzero(subject.was_run))
             for column in filter(frame.__contains__, (name, f"{name}_mcse")):
                 part[column] = frame[column] if name in _COUNTS else list(map(_rounded, frame[column], places))
         parts.append(pd.DataFrame(part, frame.index, dtype=object))
@@ -171,9 +171,9 @@ def as_csv(subjects: Sequence[Subject], measures: Sequence[Sequence[str]], decim
 def _truth_decimals(subject: Subject, rows: np.ndarray) -> list[int]:
     """Four significant digits, or as many more as a typical bias has: it is measured from the truth."""
     summary = subject.summary
-    errors = flat(subject, summary["bias_mcse"]) if "bias_mcse" in summary else np.empty(0)
+    errors = subject.flat("bias_mcse") if "bias_mcse" in summary else np.empty(0)
     typical = float(np.median(errors[errors > 0])) if (errors > 0).any() else math.nan
-    truths = flat(subject, summary["truth"])[rows].tolist()
+    truths = subject.flat("truth")[rows].tolist()
     return [max(supported_decimals(truth, math.nan), supported_decimals(truth, typical)) for truth in truths]
 
 
@@ -181,53 +181,34 @@ def _rounded(value: float, places: int) -> str:
     return number(value, decimals=places)
 
 
-def inert(value: object) -> str:
-    """A spreadsheet runs a text that starts like a formula; after an apostrophe it does not."""
-    text = level_text(value)
-    if not isinstance(value, str):
-        return text
-    text = text.replace("\r", " ")
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
 def _caption(subject: Subject, labelled: bool) -> str:
-    shown = subject if labelled else replace(subject, labels=type(subject.labels)())
+    shown = subject if labelled else replace(subject, labels=Labels())
     attrs, name = subject.summary.attrs, shown.labels.names.get(subject.name, subject.name)
     if "contrast" in attrs:
         name += f", {'ratio to' if attrs['contrast'] == 'ratio' else 'difference from'} {attrs['reference']}"
     return f"{name} ({fixed})" if (fixed := shown.fixed()) else name
 
 
-def flat(subject: Subject, variable: xr.DataArray) -> np.ndarray:
-    return variable.variable.set_dims({dim: subject.size(dim) for dim in subject.dims}).values.ravel()
-
-
-def was_run(subject: Subject) -> np.ndarray:
-    if not {"n_ok", "n_failed"} <= set(subject.summary):
-        return np.ones(subject.size(*subject.dims), bool)
-    return flat(subject, subject.summary["n_ok"] + subject.summary["n_failed"]) > 0
-
-
 def _entries(
     subject: Subject, measure: str, rows: np.ndarray, decimals: int | None, flagged: xr.Dataset | None
 ) -> list[str]:
     summary = subject.summary
-    values = flat(subject, summary[measure])[rows].tolist()
+    values = subject.flat(measure)[rows].tolist()
     if measure in _COUNTS:
         return [f"{value:.0f}" for value in values]
     if measure == "truth" and decimals is None:
         return list(map(trimmed, values, _truth_decimals(subject, rows)))
     if f"{measure}_mcse" not in summary:
         return [number(value, decimals=decimals) for value in values]
-    errors = flat(subject, summary[f"{measure}_mcse"])[rows].tolist()
+    errors = subject.flat(f"{measure}_mcse")[rows].tolist()
     entries = [with_error(value, error, decimals) for value, error in zip(values, errors, strict=True)]
     if subject.is_share(measure):
-        _, low, high = (flat(subject, side)[rows] for side in subject.band(measure))
+        _, low, high = (subject.flat(side)[rows] for side in subject.band(measure))
         for i in np.flatnonzero(np.isin(values, (0, 1))):
             reach = high[i] - low[i]
             bound = f"<{number(high[i], reach, decimals)}" if values[i] == 0 else f">{number(low[i], reach, decimals)}"
             entries[i] = f"{number(values[i], reach, decimals)} ({bound})"
     if flagged is not None and measure in flagged:
-        off = flat(subject, flagged[measure].sel({dim: summary[dim] for dim in subject.dims}))[rows] == 1
+        off = subject.flat(flagged[measure].sel({dim: summary[dim] for dim in subject.dims}))[rows] == 1
         entries = [entry + "*" * mark for entry, mark in zip(entries, off.tolist(), strict=True)]
     return entries

@@ -8,7 +8,7 @@ import xarray as xr
 from study.measures.flags import judged_count
 from study.report.digits import number, with_error
 from study.report.subject import Place, Subject
-from study.report.tables import badness_of, flat, was_run
+from study.report.tables import badness_of
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,9 @@ def verdicts(subject: Subject, flagged: xr.Dataset) -> list[Verdict]:
     found, first = [], None
     for place in subject.places(methods):
         part = subject.at(place)
-        if was_run(part).any():
-            found.append(
-                _verdict(part, flagged.isel({dim: [at] for dim, at in place.items()}), subject.describe(place))
-            )
+        if part.was_run.any():
+            marks = flagged.isel({dim: [at] for dim, at in place.items()})
+            found.append(_verdict(part, marks, subject.describe(place)))
             if part.has("rmse"):
                 found[-1].sentences.extend(_rmse_against(part, first) if first else [])
                 first = first or part
@@ -36,7 +35,7 @@ def verdicts(subject: Subject, flagged: xr.Dataset) -> list[Verdict]:
 
 def _rmse_against(part: Subject, first: Subject) -> list[str]:
     with np.errstate(all="ignore"):
-        ratios = flat(part, part.summary["rmse"]) / flat(first, first.summary["rmse"])
+        ratios = part.flat("rmse") / first.flat("rmse")
     if not (ratios := ratios[np.isfinite(ratios)]).size:
         return []
     span = " to ".join(dict.fromkeys(f"{ratio:.2f}" for ratio in (ratios.min(), ratios.max())))
@@ -44,7 +43,7 @@ def _rmse_against(part: Subject, first: Subject) -> list[str]:
 
 
 def _verdict(part: Subject, flagged: xr.Dataset, method: str) -> Verdict:
-    good, failed = (int(_by_cell(part, part.summary[name]).max(1).sum()) for name in ("n_ok", "n_failed"))
+    good, failed = _fits(part, "n_ok"), _fits(part, "n_failed")
     if not good:
         return Verdict(method, [f"Every one of its {failed:,} fits failed."], False)
     tested = [name for name in ("coverage", "bias") if name in flagged and flagged[name].notnull().any()]
@@ -55,24 +54,29 @@ def _verdict(part: Subject, flagged: xr.Dataset, method: str) -> Verdict:
         sentence = " and ".join(words[name] for name in fine)
         sentences.append(f"{sentence[0].upper()}{sentence[1:]}.")
     if part.has("power"):
-        power = flat(part, part.summary["power"])
+        power = part.flat("power")
         span = dict.fromkeys(f"{share:.1%}" for share in (np.nanmin(power), np.nanmax(power)))
         sentences.append(f"It rejects the null in {' to '.join(span)} of replicates.")
-    if part.has("coverage") and (
-        bare := int(_by_cell(part, (part.summary["n_ok"] - judged_count(part.summary)).fillna(0)).max(1).sum())
-    ):
-        sentences.append(f"{bare:,} of its {good:,} good fits gave no interval.")
+    if part.has("coverage"):
+        without_interval = (part.summary["n_ok"] - judged_count(part.summary)).fillna(0)
+        if bare := _fits(part, without_interval):
+            sentences.append(f"{bare:,} of its {good:,} good fits gave no interval.")
     if failed:
         sentences.append(f"{failed:,} of its {good + failed:,} fits failed.")
     return Verdict(method, sentences or ["There is no truth to judge it by."], not off if tested else None)
 
 
-def _by_cell(part: Subject, variable: xr.DataArray) -> np.ndarray:
-    return flat(part, variable).reshape(-1, part.size(*part.own))
+def _by_cell(part: Subject, variable: str | xr.DataArray) -> np.ndarray:
+    return part.flat(variable).reshape(-1, part.size(*part.own))
+
+
+def _fits(part: Subject, counts: str | xr.DataArray) -> int:
+    """A count of fits over all cells. One fit serves all the points of its cell."""
+    return int(_by_cell(part, counts).max(1).sum())
 
 
 def _fault(part: Subject, measure: str, marks: np.ndarray) -> str:
-    value, error = (flat(part, part.summary[name]) for name in (measure, f"{measure}_mcse"))
+    value, error = (part.flat(name) for name in (measure, f"{measure}_mcse"))
     gap = np.where(marks.ravel() == 1, value - (part.ideal(measure) or 0), np.nan)
     worst = int(np.nanargmax(np.where(np.isnan(gap), gap, badness_of(part)[0] if measure == "coverage" else abs(gap))))
     if measure == "coverage":
@@ -82,13 +86,8 @@ def _fault(part: Subject, measure: str, marks: np.ndarray) -> str:
         opening, amount = "It is biased", with_error(value[worst], error[worst])
     cells, tested = np.flatnonzero((marks == 1).any(1)), int((~np.isnan(marks)).any(1).sum())
     common = _common(part, cells * marks.shape[1]) if cells.size < tested else {}
-    scope = (
-        ""
-        if tested == 1
-        else f" in all {tested:,} cells"
-        if cells.size == tested
-        else f" in {cells.size:,} of {tested:,} cells"
-    )
+    how_many = "all" if cells.size == tested else f"{cells.size:,} of"
+    scope = f" in {how_many} {tested:,} cells" if tested > 1 else ""
     if common:
         scope += f" ({'all with ' * (cells.size > 1)}{part.describe(common)})"
     where = part.describe({dim: at for dim, at in _place(part, worst).items() if dim not in common})

@@ -1,6 +1,7 @@
 """Who does the tasks on this machine: the parent itself while that is quicker and safe, or else its workers."""
 
 import time
+from functools import cache, cached_property, partial
 from multiprocessing.connection import wait
 from typing import TYPE_CHECKING, Protocol
 
@@ -37,12 +38,23 @@ class Crew(Protocol):
 
 
 class LocalCrew:
-    """Users' code and timed fits always run in workers, since the parent must outlive them."""
+    """Users' code and timed fits always run in workers, since the parent must outlive them.
+
+    `jobs` below 0 counts from the number of cores: -1 is all of them.
+    """
 
     def __init__(self, jobs: int) -> None:
-        self._jobs = jobs
+        self._asked = jobs
         self._workers: list[Worker] = []
         self._own: Task | None = None
+
+    @cached_property
+    def _jobs(self) -> int:
+        if self._asked > 0:
+            return self._asked
+        from joblib import cpu_count  # which knows a container's share; a short run never asks
+
+        return max(1, cpu_count() + 1 + self._asked)
 
     @property
     def size(self) -> int:
@@ -50,14 +62,13 @@ class LocalCrew:
 
     def begin(self, plan: "Plan", progress: Progress) -> None:
         self._plan, self._progress = plan, progress
-        self._pickled = b""
-        self._forks: bool | None = None
+        self._payload, self._can_fork = cache(partial(pickled, plan)), cache(can_fork)
         for worker in [worker for worker in self._workers if worker.forked]:
             self._dismiss(worker)
         for worker in self._workers:
             worker.unsent = self._payload()
         self._delegating = bool(self._workers or plan.spec.timeout or plan.inputs.functions)
-        if (self._delegating or self._jobs > 1) and not self._workers:
+        if (self._delegating or self._asked != 1) and not self._workers:
             _compile_kernels(plan)
         self._began = time.monotonic()
 
@@ -100,16 +111,7 @@ class LocalCrew:
     def _workers_repay(self) -> bool:
         """The first tasks overstate the time left, so the parent works for a while before it believes it."""
         known = min(self._progress.seconds_left, 4 * (time.monotonic() - self._began))
-        return self._jobs > 1 and known > _FORK_SECONDS and (known > _SPAWN_SECONDS or self._can_fork())
-
-    def _can_fork(self) -> bool:
-        if self._forks is None:
-            self._forks = can_fork()
-        return self._forks
-
-    def _payload(self) -> bytes:
-        self._pickled = self._pickled or pickled(self._plan)
-        return self._pickled
+        return known > _FORK_SECONDS and self._jobs > 1 and (known > _SPAWN_SECONDS or self._can_fork())
 
 
 def _compile_kernels(plan: "Plan") -> None:

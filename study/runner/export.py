@@ -13,7 +13,7 @@ from study.runner.fits import tally, write_fits
 from study.runner.gather import Gathered, Gatherer
 from study.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder
 from study.store.index import Index
-from study.store.netcdf import Group
+from study.store.netcdf import Group, put
 from study.store.record import Record
 
 _STATUS = {"flag_values": np.array([NOT_RUN, OK, FAILED], np.int8), "flag_meanings": "not_run ok failed"}
@@ -84,10 +84,8 @@ class _EstimandGroup:
         if name not in self._variables:
             named = [dim for letter in dims for dim in names[letter]]
             self._variables[name] = self._group.variable(name, named, values.dtype, attrs)
-        variable = self._variables[name]
         box = tuple(side for letter in dims for side in boxes.get(letter, [slice(None)]))
-        shape = [len(range(size)[side]) for size, side in zip(variable.shape, box, strict=True)]
-        variable[box] = values.reshape(shape)
+        put(self._variables[name], box, values)
 
 
 class _Summary(_EstimandGroup):

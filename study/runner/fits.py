@@ -11,7 +11,7 @@ import numpy as np
 
 from study.runner.gather import SLAB_VALUES
 from study.store.index import Cover, Index, fill_fits
-from study.store.netcdf import Group, Slab, put_text, slabs
+from study.store.netcdf import Group, Slab, put, put_text, slabs
 from study.store.record import Record
 from study.store.shard import FITS
 
@@ -45,7 +45,7 @@ def write_fits(root: h5py.Group, record: Record, index: Index) -> None:
     for slab, columns in _slabs(record, covers, blanks):
         for name, values in columns.items():
             if name not in _TEXTS:
-                variables[name][slab.box] = values
+                put(variables[name], slab.box, values)
             elif name == "status" or values.any():
                 put_text(variables[name], slab.box, values)
 

@@ -6,10 +6,11 @@ package is started once and forked instead. On other systems than Linux, joblib 
 
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -35,6 +36,22 @@ def can_fork() -> bool:
         names = [(thread / "comm").read_text() for thread in Path("/proc/self/task").iterdir()]
         return sum(not name.startswith("jemalloc") for name in names) <= len(sys._current_frames())
     return False
+
+
+def map_on_cores(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """The function of each item: in forks of this process where that is safe, and else here."""
+    from concurrent.futures import ProcessPoolExecutor
+
+    from joblib import cpu_count
+
+    workers = min(cpu_count(), len(items))
+    if workers < 2 or multiprocessing.current_process().daemon or not can_fork():
+        return list(map(function, items))
+    deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}  # Ctrl-C is the parent's
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), **deaf) as pool:  # type: ignore[arg-type]
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            answers = pool.map(function, items)
+        return list(answers)
 
 
 def start(target: Callable[..., None], arguments: tuple[Any, ...], fork: bool) -> Any:

@@ -1,7 +1,7 @@
-"""Write netCDF-4 files a slab at a time.
+"""Write netCDF-4 files a slab at a time, and read a group of them back.
 
-They are HDF5 files whose dimensions are scales. Making those with h5py itself takes a tenth of h5netcdf's time, which
-would otherwise be most of a small run.
+They are HDF5 files whose dimensions are scales. With h5py itself that takes a tenth of h5netcdf's time, which would
+otherwise be most of a small run.
 """
 
 import itertools
@@ -47,6 +47,7 @@ class Group:
 
     def __init__(self, node: h5py.Group, coords: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
         self._node, self._scales = node, {}
+        self.sizes = {dim: len(levels) for dim, levels in coords.items()}
         node.attrs.update(attrs)
         for dim, levels in coords.items():
             values = np.asarray(levels)
@@ -57,12 +58,12 @@ class Group:
     def variable(
         self, name: str, dims: Sequence[str], dtype: Any, attrs: Mapping[str, Any] | None = None, **layout: Any
     ) -> h5py.Dataset:
-        scales = [self._scales[dim] for dim in dims]
         name = f"{name}_" if name in self._scales else name
-        variable = self._node.create_dataset(name, tuple(map(len, scales)), dtype, **layout)
-        variable.attrs.update(attrs or {})
-        for axis, scale in zip(variable.dims, scales, strict=True):
-            axis.attach_scale(scale)
+        variable = self._node.create_dataset(name, tuple(self.sizes[dim] for dim in dims), dtype, **layout)
+        if attrs:
+            variable.attrs.update(attrs)
+        for axis, dim in enumerate(dims):
+            h5py.h5ds.attach_scale(variable.id, self._scales[dim].id, axis)
         return variable
 
     def text(self, name: str, dims: Sequence[str], width: int) -> h5py.Dataset:
@@ -71,11 +72,20 @@ class Group:
         Strings would be much slower to write, and xarray would widen them all to the longest as it opens the file.
         """
         dim = f"{name}_characters"
-        self._scales[dim] = self._node.create_dataset(dim, (width,), ">f4")
+        self._scales[dim], self.sizes[dim] = self._node.create_dataset(dim, (width,), ">f4"), width
         self._scales[dim].make_scale(f"{_NOT_A_VARIABLE}{width:10d}")
-        chunks = (*(1 for _ in dims[1:]), min(len(self._scales[dims[-1]]), _TEXT_CHUNK), width)
+        chunks = (*(1 for _ in dims[1:]), min(self.sizes[dims[-1]], _TEXT_CHUNK), width)
         layout = {"chunks": chunks, "compression": 1} if width > _SHORT_TEXT else {}
         return self.variable(name, [*dims, dim], "S1", {"_Encoding": "utf-8"}, **layout)
+
+
+def put(variable: h5py.Dataset, box: tuple[slice, ...], values: np.ndarray) -> None:
+    """Write the values of a box, given in C order."""
+    shape = variable.shape
+    if values.size == math.prod(shape):  # h5py's indexing takes longer than writing a small variable does
+        variable.id.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ascontiguousarray(values).reshape(shape))
+    else:
+        variable[box] = values.reshape([len(range(size)[side]) for size, side in zip(shape, box, strict=True)])
 
 
 def put_text(variable: h5py.Dataset, box: tuple[slice, ...], texts: np.ndarray) -> None:
@@ -87,3 +97,16 @@ def put_text(variable: h5py.Dataset, box: tuple[slice, ...], texts: np.ndarray) 
         whole = (text.encode(errors="replace")[:width].decode(errors="ignore").encode() for text in texts.flat)
         encoded = np.fromiter(whole, f"S{width}").reshape(texts.shape)
     variable[box] = encoded[..., None].view("S1")
+
+
+def read_group(node: h5py.Group) -> dict[str, tuple[list[str], np.ndarray]]:
+    """The dimensions and values of each coordinate and each variable of numbers."""
+    datasets = dict(node.items())
+    scales = {each.id: name for name, each in datasets.items() if each.is_scale}
+    found = {}
+    for name, each in datasets.items():
+        dims = [name] if each.id in scales else []
+        for axis in range(0 if dims else each.ndim):
+            h5py.h5ds.iterate(each.id, axis, lambda scale, dims=dims: dims.append(scales[scale]))
+        found[name] = dims, each.asstr()[()].astype(str) if each.dtype == object else each[()]
+    return found

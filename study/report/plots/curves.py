@@ -15,7 +15,6 @@ from study.measures.layout import columns_of, position
 from study.report.plots import facets as f
 from study.report.style import MUTED, styled
 from study.report.subject import Subject
-from study.report.tables import flat
 
 _PARTS = {"mean_estimate": "estimate", "mean_lower": "lower", "mean_upper": "upper", "truth": "truth"}
 
@@ -33,7 +32,7 @@ def draw_curves(axis: Any, part: Subject, x: str, by: Sequence[str], only: dict[
     positions = positions[order]
     for index, (place, look, _) in enumerate(looks):
         look, one = only or look, part.at(place)
-        estimate, lower, upper, truth = (flat(one, one.summary[name])[order] for name in _PARTS)
+        estimate, lower, upper, truth = (one.flat(name)[order] for name in _PARTS)
         if joined:
             axis.fill_between(positions, lower, upper, color=look["color"], alpha=0.25, linewidth=0)
             axis.plot(positions, estimate, **look | ({"marker": ""} if len(order) > 7 else {}))
