@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def numeric_column(frame: pd.DataFrame, name: str) -> Values:
     with problems.at(f"column {name!r}"):
         column = find_column(frame, name)
         if _is_numeric(column):
-            return column.to_numpy(np.float64, na_value=np.nan)
+            return _floats(column)
         codes, words = _words(column)
         if (numbers := _as_numbers(column, codes, words)) is None:
             raise StudyError(f"it must hold numbers, but {_first(column, codes >= 0)}.")
@@ -91,8 +92,11 @@ def find_column(frame: pd.DataFrame, name: str) -> pd.Series:
     def key(text: object) -> str:
         return unicodedata.normalize("NFKC", clean_name(text))
 
+    with suppress(KeyError):
+        if isinstance(column := frame[name], pd.Series):
+            return column
     present = frame.columns.tolist()
-    found = [other for other in present if other == name] or [other for other in present if key(other) == key(name)]
+    found = [other for other in present if key(other) == key(name)]
     if not found:
         raise StudyError(f"there is no such column. {suggest(name, map(str, present))}")
     if len(found) > 1:
@@ -124,6 +128,12 @@ def _is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "biuf"
 
 
+def _floats(column: pd.Series) -> Values:
+    if isinstance(column.dtype, np.dtype):  # it has no pd.NA, for which pandas would search
+        return column.values.astype(np.float64)
+    return column.to_numpy(np.float64, na_value=np.nan, copy=True)
+
+
 def _spread(values: Any, codes: NDArray[np.intp]) -> Values:
     """Each row's value from its code, where -1 is missing."""
     return np.append(np.asarray(values, dtype=np.float64), np.nan)[codes]
@@ -136,7 +146,7 @@ def _encode(
         raise StudyError(f"it holds {column.dtype} values. Make numbers of them first, such as days since a start.")
     given = None if declared is None else _declared(declared)
     if _is_numeric(column):
-        values = column.to_numpy(np.float64, na_value=np.nan, copy=True)
+        values = _floats(column)
         distinct = column.dtype.kind == "f" or not (np.abs(values) > 2**53).any()
         if distinct and (given is None or not isinstance(given[0], str)):
             return _numbers(column, values, given, ordinal)
@@ -181,6 +191,8 @@ def _declared(categories: Sequence[Any]) -> Levels:
 
 
 def _numbers(column: pd.Series, values: Values, levels: Levels | None, ordinal: bool) -> tuple[Values, Levels | None]:
+    if levels is None and not ordinal and np.isfinite(values).all():
+        return values, None
     if np.isinf(values).any():
         raise StudyError(f"{_first(column, np.isinf(values))}. Correct infinite values, or leave them empty.")
     present = ~np.isnan(values)

@@ -2,11 +2,13 @@
 
 `Weighted` draws come from independent randomisations of Sobol points, and their errors from how much those differ.
 `Chains` come from MCMC, and theirs from autocorrelation. `Exact` points are all that a grid has, with no error.
-Each takes the values (N,) of one quantity at the draws.
+`x` (N,) is one quantity at the draws, and `values` (Q, N) are several.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,17 +51,24 @@ class Weighted:
         return self.mean(x * y) / (math.sqrt(self.mean(x * x) * self.mean(y * y)) or math.nan)
 
     def mean_error(self, x: NDArray[Any]) -> float:
-        """That of a ratio of sums: with eᵦ the sum of w (x - mean) in group b of B, √(B / (B - 1) Σ eᵦ²)."""
-        if x.min() == x.max():
-            return 0.0
-        sums = (self.weights * (x - self.mean(x))).reshape(GROUPS, -1).sum(axis=1)
-        return math.sqrt(GROUPS / (GROUPS - 1) * (sums @ sums))
+        return float(self.mean_errors(x))
 
-    def quantile_error(self, x: Floats, p: float) -> float:
-        """The error of the share below the quantile, over the density there."""
-        step = 0.4 * min(p, 1 - p, 0.25)
-        below, quantile, above = self.quantiles(x, [p - step, p, p + step])
-        return self.mean_error(x <= quantile) * (above - below) / (2 * step)
+    def mean_errors(self, values: NDArray[Any]) -> Floats:
+        """That of a ratio of sums: with eᵦ the sum of w (x - mean) in group b of B, √(B / (B - 1) Σ eᵦ²)."""
+        weights = self.weights.reshape(GROUPS, -1)
+        shifted = np.subtract(values, values[..., :1], dtype=np.float64)  # so that a constant has no error at all
+        sums = np.vecdot(shifted.reshape(*values.shape[:-1], *weights.shape), weights)
+        sums -= sums.sum(axis=-1, keepdims=True) * weights.sum(axis=1)
+        return np.sqrt(GROUPS / (GROUPS - 1) * np.vecdot(sums, sums))
+
+    def quantile_errors(self, values: Floats, probabilities: Sequence[float]) -> Floats:
+        """(P, Q): the error of the share below each quantile, over the density there."""
+        errors = []
+        for p in probabilities:
+            step = 0.4 * min(p, 1 - p, 0.25)
+            below, quantile, above = self.describe(values, [p - step, p, p + step])[:, 2:].T
+            errors.append(self.mean_errors(values <= quantile[:, None]) * (above - below) / (2 * step))
+        return np.array(errors)
 
     def hdi_errors(self, x: Floats, level: float) -> Floats:
         """From the groups' own intervals. The ends of a shortest interval converge only as the cube root of N."""
@@ -68,35 +77,40 @@ class Weighted:
         gaps = np.subtract(ends, highest_density(x, self.weights, level))  # a small sample's bias shows in these too
         return np.sqrt((gaps**2).sum(axis=0) / (GROUPS - 1)) / GROUPS ** (1 / 3)
 
-    def diagnostics(self, x: Floats) -> dict[str, float]:
+    def diagnostics(self, values: Floats) -> dict[str, Floats]:
         """How many independent draws would give the mean, and the 5% and 95% quantiles, as precisely."""
 
-        def worth(values: NDArray[Any]) -> float:
-            error = self.mean_error(values)
-            return self.mean((values - self.mean(values)) ** 2) / error**2 if error else math.nan
+        def worth(each: NDArray[Any], variance: Floats) -> Floats:
+            errors = self.mean_errors(each)
+            return variance / np.where(errors > 0, errors, np.nan) ** 2
 
-        return {"ess": worth(x), "ess_tail": min(worth(x <= end) for end in self.quantiles(x, _TAILS))}
+        _, sd, *ends = self.describe(values, _TAILS).T
+        below = values <= np.array(ends)[..., None]
+        shares = np.vecdot(below, self.weights)
+        return {"ess": worth(values, sd**2), "ess_tail": np.fmin(*worth(below, shares * (1 - shares)))}
 
-    def summarise(self, x: Floats, level: float, interval: str) -> dict[str, float]:
+    def summarise(self, values: Floats, level: float, interval: str) -> dict[str, Floats]:
+        """Each statistic, and its Monte Carlo error, of every row of values (Q, N)."""
         tail = (1 - level) / 2
-        mean, sd, lower, median, upper = self.describe(x[None], [tail, 0.5, 1 - tail])[0]
-        distance = np.abs(x - median)
+        mean, sd, lower, median, upper = self.describe(values, [tail, 0.5, 1 - tail]).T
+        distances = np.abs(values - median[:, None])
         if interval == "hdi":
-            (lower, upper), errors = highest_density(x, self.weights, level), tuple(self.hdi_errors(x, level))
+            lower, upper = np.transpose([highest_density(x, self.weights, level) for x in values])
+            errors = np.transpose([self.hdi_errors(x, level) for x in values])
         else:
-            errors = self.quantile_error(x, tail), self.quantile_error(x, 1 - tail)
+            errors = self.quantile_errors(values, [tail, 1 - tail])
         return {
             "mean": mean,
             "sd": sd,
             "median": median,
-            "mad": _MAD_SCALE * self.quantiles(distance, [0.5])[0],
+            "mad": _MAD_SCALE * self.describe(distances, [0.5])[:, 2],
             "lower": lower,
             "upper": upper,
-            **self.diagnostics(x),
-            "mcse_mean": self.mean_error(x),
-            "mcse_sd": self.mean_error((x - mean) ** 2) / (2 * sd) if sd else 0.0,
-            "mcse_median": self.quantile_error(x, 0.5),
-            "mcse_mad": _MAD_SCALE * self.quantile_error(distance, 0.5),
+            **self.diagnostics(values),
+            "mcse_mean": self.mean_errors(values),
+            "mcse_sd": self.mean_errors((values - mean[:, None]) ** 2) / np.where(sd > 0, 2 * sd, np.inf),
+            "mcse_median": self.quantile_errors(values, [0.5])[0],
+            "mcse_mad": _MAD_SCALE * self.quantile_errors(distances, [0.5])[0],
             "mcse_lower": errors[0],
             "mcse_upper": errors[1],
         }
@@ -118,8 +132,8 @@ class Exact(Weighted):
     def resolution(self) -> float:
         return 0.0
 
-    def mean_error(self, x: NDArray[Any]) -> float:
-        return 0.0
+    def mean_errors(self, values: NDArray[Any]) -> Floats:
+        return np.zeros(values.shape[:-1])
 
     def hdi_errors(self, x: Floats, level: float) -> Floats:
         return np.zeros(2)
@@ -131,27 +145,29 @@ class Chains(Weighted):
 
     count: int
 
-    def _statistic(self, name: str, x: NDArray[Any], **options: Any) -> float:
-        return float(diagnose(name, x.astype(np.float64).reshape(self.count, -1), **options))
+    def _each(self, statistic: Callable[[Floats], Any], values: NDArray[Any], constant: float) -> Floats:
+        """A statistic of each quantity's (chains, draws), or `constant` where it does not vary."""
+
+        def one(x: Floats) -> float:
+            return float(statistic(x.reshape(self.count, -1))) if x.min() < x.max() else constant
+
+        return np.apply_along_axis(one, -1, values.astype(np.float64))
 
     def describe(self, values: Floats, probabilities: Any) -> Floats:
         quantiles = np.quantile(values, probabilities, axis=1)
         return np.column_stack([values.mean(axis=1), values.std(axis=1, ddof=1), *quantiles])
 
-    def mean_error(self, x: NDArray[Any]) -> float:
-        return self._statistic("mcse", x, method="mean") if x.min() < x.max() else 0.0
+    def mean_errors(self, values: NDArray[Any]) -> Floats:
+        return self._each(partial(diagnose, "mcse", method="mean"), values, 0.0)
 
-    def quantile_error(self, x: Floats, p: float) -> float:
-        return self._statistic("mcse", x, method="quantile", prob=p) if x.min() < x.max() else 0.0
+    def quantile_errors(self, values: Floats, probabilities: Sequence[float]) -> Floats:
+        errors = (partial(diagnose, "mcse", method="quantile", prob=p) for p in probabilities)
+        return np.array([self._each(error, values, 0.0) for error in errors])
 
-    def diagnostics(self, x: Floats) -> dict[str, float]:
-        if x.min() == x.max():
-            return dict.fromkeys(("ess", "ess_tail", "rhat"), math.nan)
-        return {
-            "ess": effective_size(x.reshape(self.count, -1)),
-            "ess_tail": self._statistic("ess", x, method="tail", prob=_TAILS),
-            "rhat": rhat(x.reshape(self.count, -1)),
-        }
+    def diagnostics(self, values: Floats) -> dict[str, Floats]:
+        tail_size = partial(diagnose, "ess", method="tail", prob=_TAILS)
+        statistics = {"ess": effective_size, "ess_tail": tail_size, "rhat": rhat}
+        return {name: self._each(statistic, values, math.nan) for name, statistic in statistics.items()}
 
     def autocorrelation(self, x: Floats) -> Floats:
         """(chains, lags)."""

@@ -11,15 +11,20 @@ from tests.reference import FOLDER, data_file
 R = json.loads((FOLDER / "draws_summary.json").read_text())
 
 
+def summarise(draws, x, interval="equal_tailed"):
+    """Beside another quantity, which must make no difference."""
+    return {name: both[1] for name, both in draws.summarise(np.array([np.exp(x), x]), 0.95, interval).items()}
+
+
 def test_chains_match_posterior_and_bayestestr():
     x = pd.read_csv(data_file("draws.csv")).sort_values(["chain", "draw"]).theta.to_numpy()
     chains = Chains(np.full(x.size, 1 / x.size), 4)
-    ours, hdi = chains.summarise(x, 0.95, "equal_tailed"), chains.summarise(x, 0.95, "hdi")
+    ours, hdi = summarise(chains, x), summarise(chains, x, "hdi")
     ours |= {
         "equal_tailed": [ours["lower"], ours["upper"]],
         "hdi": [hdi["lower"], hdi["upper"]],
         "ess_bulk": ours["ess"],
-        "mcse_q5_q95": [chains.quantile_error(x, 0.05), chains.quantile_error(x, 0.95)],
+        "mcse_q5_q95": chains.quantile_errors(x[None], [0.05, 0.95]).ravel(),
         "p_direction": chains.share(x > 0),
         "share_within_0.1_of_zero": chains.share(abs(x) <= 0.1),
         "p_above_1": chains.share(x > 1),
@@ -40,7 +45,7 @@ def importance_sample(seed, size=2048):
 
 def test_weighted_summaries_are_right_and_their_errors_are_the_real_spread():
     samples = [importance_sample(seed) for seed in range(150)]
-    table = pd.DataFrame([draws.summarise(x, 0.95, "equal_tailed") for x, draws in samples])
+    table = pd.DataFrame([summarise(draws, x) for x, draws in samples])
     exact = stats.gamma(4)
     truths = {"mean": 4, "sd": 2, "median": exact.median(), "lower": exact.ppf(0.025), "upper": exact.ppf(0.975)}
     for name, truth in truths.items():
@@ -49,7 +54,7 @@ def test_weighted_summaries_are_right_and_their_errors_are_the_real_spread():
         assert np.sqrt((table[f"mcse_{name}"] ** 2).mean()) / table[name].std() == pytest.approx(1, abs=0.3), name
     assert table.mcse_mean.mean() < 0.2 * 2 / np.sqrt(2048)  # far below the formula for independent draws
 
-    shortest = pd.DataFrame([draws.summarise(x, 0.95, "hdi") for x, draws in samples])
+    shortest = pd.DataFrame([summarise(draws, x, "hdi") for x, draws in samples])
     for name, truth in (("lower", 0.7125), ("upper", 7.948)):
         assert 0.7 < shortest[f"mcse_{name}"].mean() / np.sqrt(((shortest[name] - truth) ** 2).mean()) < 2
 

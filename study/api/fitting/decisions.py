@@ -27,7 +27,7 @@ class Probability(float):
         return self.text
 
 
-def frame_of(rows: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+def _frame(rows: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="parameter"))
 
 
@@ -63,7 +63,7 @@ def direction(belief: Belief, quantities: Quantities, null: float) -> pd.DataFra
         side = max(x > null, x < null, key=belief.draws.share)
         share = belief.draws.share(side)
         rows[name] = {"pd": share, "p": min(2 * (1 - share), 1.0), "mcse_pd": belief.draws.mean_error(side)}
-    return frame_of(rows)
+    return _frame(rows)
 
 
 def rope(belief: Belief, quantities: Quantities, region: Sequence[float]) -> pd.DataFrame:
@@ -76,7 +76,7 @@ def rope(belief: Belief, quantities: Quantities, region: Sequence[float]) -> pd.
         tied = [other for other in others if abs(belief.draws.correlation(x, slopes[other])) > _STRONG_CORRELATION]
         note = f"strongly correlated with {', '.join(tied)}, so its own share can mislead" if tied else ""
         rows[name] = {"share": belief.draws.share(inside), "mcse_share": belief.draws.mean_error(inside), "note": note}
-    return frame_of(rows)
+    return _frame(rows)
 
 
 def bayes_factor(posterior: Belief, prior: Belief, quantities: Quantities, null: Any, scale: str) -> pd.DataFrame:
@@ -97,7 +97,7 @@ def bayes_factor(posterior: Belief, prior: Belief, quantities: Quantities, null:
         }
     if all(math.isnan(row["log"]) for row in rows.values()):
         raise StudyError(" ".join(f"{name}: {row['note']}." for name, row in rows.items()))
-    return frame_of(rows)
+    return _frame(rows)
 
 
 def _evidence(posterior: Belief, prior: Belief, name: str, x: Floats, before: Floats, null: Any) -> Evidence:

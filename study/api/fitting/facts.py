@@ -3,12 +3,16 @@
 import itertools
 import math
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from study.api.fitting.request import Analysis
 from study.data.table import is_labelled
 from study.engines.fits import Fits
+from study.errors import counted
 from study.models.design import level_name
 from study.models.sample import cluster_codes
 
@@ -29,6 +33,12 @@ _RECORDED = {
     "log_likelihood": "log-likelihood {:.2f}",
 }
 _LONG_NUMBER = re.compile(r"\d+\.\d{3,}(e[+-]?\d+)?")
+
+
+def first_record(records: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """What was recorded of a block's first fit, without the blanks."""
+    record = {name: column.tolist()[0] for name, column in records.items()}
+    return {name: value for name, value in record.items() if value != "" and not pd.isna(value)}
 
 
 def priors_of(analysis: Analysis) -> list[tuple[str, str, bool]]:
@@ -72,7 +82,7 @@ def _family(analysis: Analysis) -> list[str]:
 
 def _data(analysis: Analysis) -> list[str]:
     table, sample = analysis.table, analysis.sample
-    lines = [f"{sample.table.rows:,} row{'s' * (sample.table.rows != 1)}"]
+    lines = [counted(sample.table.rows, "row")]
     lines[0] += f" of {analysis.source}" if analysis.source else ""
     if sample.frequencies is not None:
         lines[0] += f", which stand for {sample.n_used[0]:,.0f} observations"
@@ -127,12 +137,12 @@ def _weighty_defaults(analysis: Analysis, fits: Fits) -> list[str]:
 
 
 def _engine(analysis: Analysis, fits: Fits) -> list[str]:
-    record, request = {name: column[0] for name, column in fits.records.items()}, analysis.request
+    record, request = first_record(fits.records), analysis.request
     parts = [_ENGINES[record["engine"]].format(**record)]
     if record["engine"] == "mle" or analysis.model.is_weighted:
         parts.append(f"{request.se or ('robust' if analysis.model.is_weighted else 'model')} errors")
     if fits.df is not None and math.isfinite(fits.df[0]):
         parts.append(f"t with {fits.df[0]:,.0f} degrees of freedom")
-    parts += [form.format(record[name]) for name, form in _RECORDED.items() if math.isfinite(record[name])]
+    parts += [form.format(record[name]) for name, form in _RECORDED.items() if math.isfinite(record.get(name, np.nan))]
     checked = record["engine"] not in ("mle", "laplace") and request.values is None
     return ["; ".join(parts), *[f"limits as precise as from {request.draws:,} independent draws, or more so"] * checked]

@@ -4,7 +4,6 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from study.models.rows import Floats
 from study.posterior.draws import Chains
 from study.report import fit_plots, fit_predictive
 from study.report.fit_predictive import Band, Sweep
-from study.report.style import save
+from study.report.style import saved
 
 KINDS = ("posterior", "intervals", "pairs", "trace", "autocorrelation", "check", "lines", "categories")
 
@@ -48,10 +47,7 @@ class Pictures:
         known = inspect.signature(getattr(self, kind)).parameters
         for name in options.keys() - known.keys():
             raise StudyError(f"The {kind} plot takes no {name}; it takes {', '.join(known)}.")
-        figure = getattr(self, kind)(**options)
-        if path is not None:
-            save(figure, Path(path))
-        return figure
+        return saved(getattr(self, kind)(**options), path)
 
     def _values(self, quantities: Quantities, most: int) -> dict[str, Floats]:
         if not self.fits.is_bayesian:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import pandas as pd
 
 from study.data.frames import from_frame, label_of
 from study.data.read import clean_name
-from study.data.table import Table, is_labelled
+from study.data.table import Levels, Table, is_labelled
 from study.engines.settings import Settings, check_settings, cluster_of
 from study.errors import Problems, StudyError
 from study.expressions.parse import parse
@@ -26,6 +26,7 @@ from study.streams import digest
 INTERVALS = ("equal_tailed", "hdi")
 
 _TABLES = ("priors", "margins", "values", "parameters")
+_KEPT = 16  # requests whose models are kept, for a loop that fits one to many data sets
 _LOOKED_UP = re.compile(r"lookup\(\s*`?([^,`]+?)`?\s*,")
 _OPERATORS = re.compile(r"[-+*/:~|^`<>=]|\w\(|^[\d.,\s]*$")
 
@@ -52,7 +53,10 @@ class Request:
     values: dict[str, list[float]] | None
     level: float
     interval: str
-    seed: int
+    seed: int = field(repr=False, compare=False)  # so that requests which differ only here share their model
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
     def __post_init__(self) -> None:
         problems = Problems()
@@ -84,6 +88,8 @@ class Request:
 
 def plain(value: Any) -> Any:
     """Tuples, ranges, arrays and NumPy's scalars as Python's lists and numbers."""
+    if value is None or type(value) in (str, int, float):
+        return value
     if isinstance(value, Mapping):
         return {label_of(int(k) if isinstance(k, bool | np.bool_) else k): plain(item) for k, item in value.items()}
     if hasattr(value, "tolist"):
@@ -120,28 +126,7 @@ class Analysis:
 
     @cached_property
     def model(self) -> Model:
-        request = _quoted(self.request, self.variables)
-        outcome = parse_formula(request.formula, self.variables).outcome
-        given = request.levels(outcome.label).get(outcome.label)
-        model = define_model(
-            request.formula,
-            levels=self.table.levels,
-            variables=self.variables,
-            parameters=request.parameters,
-            family=request.family,
-            link=request.link,
-            trials=request.trials,
-            categories=given and list(self.table.levels.get(outcome.label, given)),
-            priors=request.priors,
-            center_priors=request.center_priors,
-            recorded=request.recorded,
-            weights=request.weights,
-            margins=request.margins,
-            frequencies=request.frequencies,
-            cluster=cluster_of(request.se),
-        )
-        check_settings(model, request.settings)
-        return model
+        return _model(self.request, tuple(self.variables), tuple(self.table.levels.items()))
 
     @cached_property
     def sample(self) -> Sample:
@@ -174,11 +159,38 @@ def _quoted(request: Request, variables: Collection[str]) -> Request:
     return replace(request, **quoted)
 
 
-def bind(request: Request, frame: pd.DataFrame) -> Analysis:
-    """Check and encode the columns that the request reads."""
-    variables = list(dict.fromkeys(map(clean_name, frame.columns)))
-    quoted, cluster, problems = _quoted(request, variables), cluster_of(request.se), Problems()
-    options = [quoted.weights, quoted.trials, quoted.frequencies, cluster]
+@lru_cache(maxsize=_KEPT)
+def _model(request: Request, variables: tuple[str, ...], found: tuple[tuple[str, Levels], ...]) -> Model:
+    request, levels = _quoted(request, variables), dict(found)
+    outcome = parse_formula(request.formula, variables).outcome.label
+    given = request.levels(outcome).get(outcome)
+    model = define_model(
+        request.formula,
+        levels=levels,
+        variables=list(variables),
+        parameters=request.parameters,
+        family=request.family,
+        link=request.link,
+        trials=request.trials,
+        categories=given and list(levels.get(outcome, given)),
+        priors=request.priors,
+        center_priors=request.center_priors,
+        recorded=request.recorded,
+        weights=request.weights,
+        margins=request.margins,
+        frequencies=request.frequencies,
+        cluster=cluster_of(request.se),
+    )
+    check_settings(model, request.settings)
+    return model
+
+
+@lru_cache(maxsize=_KEPT)
+def _reading(request: Request, header: tuple[str, ...]) -> tuple[Formula, list[str], list[str]]:
+    """The formula, the names of all the columns, and those that the request reads."""
+    variables = list(dict.fromkeys(map(clean_name, header)))
+    quoted, problems = _quoted(request, variables), Problems()
+    options = [quoted.weights, quoted.trials, quoted.frequencies, cluster_of(request.se)]
     with problems.at("formula"):
         formula = parse_formula(quoted.formula, [name for name in variables if name not in options])
     problems.raise_any()
@@ -186,16 +198,22 @@ def bind(request: Request, frame: pd.DataFrame) -> Analysis:
     for text in (quoted.weights, quoted.trials):
         with suppress(StudyError):  # defining the model reports it, with the other faults
             read += sorted(parse(text).names) if isinstance(text, str) and text not in variables else []
-    outcome, declared = formula.outcome.label, request.levels(formula.outcome.label)
-    for name in declared.keys() - {outcome, *variables}:
+    for name in request.levels(formula.outcome.label).keys() - {formula.outcome.label, *variables}:
         problems.add("categories", f"there is no column {name!r}.")
     problems.raise_any()
+    return formula, variables, [name for name in variables if name in read]
+
+
+def bind(request: Request, frame: pd.DataFrame) -> Analysis:
+    """Check and encode the columns that the request reads."""
+    formula, variables, read = _reading(request, tuple(map(str, frame.columns.tolist())))
+    outcome, declared = formula.outcome.label, request.levels(formula.outcome.label)
     table = from_frame(
         frame,
-        [name for name in variables if name in read],
+        read,
         declared,
         ordinal=[outcome] if request.family == "ordinal" else [],
-        labels=[*formula.grouping, *filter(None, [cluster])],
+        labels=[*formula.grouping, *filter(None, [cluster_of(request.se)])],
     )
     table, unused = _settle_levels(table, formula, request, {outcome, *declared})
     numbers = frame.index.to_numpy(np.float64) if frame.index.dtype.kind in "iu" else np.arange(float(len(frame)))

@@ -2,8 +2,8 @@
 
 import html
 import os
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +13,8 @@ import pandas as pd
 from study import limits
 from study.api.fitting import decisions, predictions
 from study.api.fitting.belief import Belief, Quantities, posterior_of, prior_of
-from study.api.fitting.decisions import Probability, frame_of
-from study.api.fitting.facts import describe, priors_of
+from study.api.fitting.decisions import Probability
+from study.api.fitting.facts import describe, first_record, priors_of
 from study.api.fitting.groups import draw_intercepts, group_names, intercept_likelihood
 from study.api.fitting.predictions import Prediction
 from study.api.fitting.request import INTERVALS, Analysis
@@ -33,6 +33,17 @@ if TYPE_CHECKING:
 
 _CHAINS = 4
 _GROUP_DRAWS = 1000
+
+
+@lru_cache(maxsize=64)
+def _index(labels: tuple[str, ...], name: str | None = None) -> pd.Index:
+    """Making an index of text takes pandas as long as a small fit takes."""
+    return pd.Index(labels, name=name)
+
+
+def _numbers_frame(names: Iterable[str], columns: Mapping[str, Floats]) -> pd.DataFrame:
+    rows, header = _index(tuple(names), "parameter").view(), _index(tuple(columns)).view()
+    return pd.DataFrame(np.array(list(columns.values())).T, rows, header, copy=False)
 
 
 class Fit:
@@ -78,8 +89,7 @@ class Fit:
     @property
     def diagnostics(self) -> dict[str, Any]:
         """The engine that answered, and what it recorded."""
-        record = {name: column.tolist()[0] for name, column in self._fits.records.items() if name != "status"}
-        return {name: value for name, value in record.items() if value != "" and not pd.isna(value)}
+        return {name: value for name, value in first_record(self._fits.records).items() if name != "status"}
 
     @property
     def _posterior(self) -> Belief:
@@ -101,16 +111,16 @@ class Fit:
         For maximum likelihood: estimate, se, lower, upper, and p against 0.
         """
         level, interval = self._interval(level, interval)
-        values = self._points.values(quantities)
+        named = self._points.values(quantities)
+        values = np.array(list(named.values()))
         if self.is_bayesian:
-            return frame_of({name: self._points.draws.summarise(x, level, interval) for name, x in values.items()})
-        found = self._fits.summarise(np.array(list(values.values())), level, null=0.0)
-        columns = {"estimate": "estimate", "se": "sd", "lower": "lower", "upper": "upper", "p": "p"}
-        frame = pd.DataFrame({new: found[old][0] for new, old in columns.items()}, pd.Index(values, name="parameter"))
+            return _numbers_frame(named, self._points.draws.summarise(values, level, interval))
+        found = {name: column[0] for name, column in self._fits.summarise(values, level, null=0.0).items()}
         parameters = self._analysis.model.parameters
         positive = parameters.names[parameters.auxiliary.start : parameters.sds.stop]
-        frame.loc[frame.index.isin(positive), "p"] = np.nan  # 0 is the edge of their range, where the test fails
-        return frame
+        found["p"][[name in positive for name in named]] = np.nan  # 0 is the edge of their range, where the test fails
+        found["se"] = found["sd"]
+        return _numbers_frame(named, {name: found[name] for name in ("estimate", "se", "lower", "upper", "p")})
 
     def _interval(self, level: float | None, interval: str | None) -> tuple[float, str]:
         level, interval = self._request.level if level is None else level, interval or self._request.interval
