@@ -1,23 +1,24 @@
 """An estimand's value at each draw of a model's fits, and so its estimate and interval."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from study.estimands.averages import VALUES_AT_ONCE, Average, SetRows, average, nudge
+from study.data.table import Table
+from study.estimands.averages import Average, average, nudge
 from study.estimands.estimand import Estimand
+from study.estimands.fitted import Fits, FittedBlock
+from study.estimands.points import SetRows
 from study.estimands.response import Response
-from study.estimands.rows import Block, Draws, Rows
+from study.estimands.rows import AveragedRows
 from study.models.model import Model
 from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 
+VALUES_AT_ONCE = 2**18  # of quantities × draws, or × rows: a few such arrays stay in the cache
+
 Sides = Callable[[Estimand, Integers], list[Floats]]  # the values of each side of a mean, for some of its quantities
-
-
-class Summarised(Draws, Protocol):
-    def summarise(self, values: Floats, *args: Any, **options: Any) -> dict[str, Floats]: ...
 
 
 class Estimator:
@@ -42,25 +43,24 @@ class Estimator:
                         self._set_rows[root, side] = SetRows(response, setting, root.points)
 
     def estimate(
-        self, sample: Sample, fits: Summarised, key: int, replicates: Integers
+        self, sample: Sample, fits: Fits, key: int, replicates: Integers, fixed: Table | None = None
     ) -> dict[str, dict[str, Floats]]:
-        """For each estimand, its estimate, sd, lower and upper (R, Q), with p and df where the fits have them."""
-        answers = {}
-        block = Block(sample, fits, key, replicates)
-        rows = {sampled: Rows(block, sampled) for sampled in (False, True)}
+        """For each estimand, its estimate, sd, lower and upper (R, Q), with p and df where the fits have them.
+
+        `fixed` holds the groups whose sizes the design fixes, as `AveragedRows` reads them.
+        """
+        answers, block = {}, FittedBlock(sample, fits, key, replicates)
+        rows = {sampled: AveragedRows(block, sampled, fixed) for sampled in (False, True)}
         for estimand in self._estimands:
             test = {"null": estimand.null, "alternative": estimand.alternative}
-            parts = [
+            first, *rest = (
                 fits.summarise(values, *self._options, extra_variance=extra, **test)
                 for values, extra in self._chunks(estimand, rows)
-            ]
-            joined = (
-                parts[0] if len(parts) == 1 else {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
             )
-            answers[estimand.name] = joined
+            answers[estimand.name] = {k: np.hstack([first[k], *(p[k] for p in rest)]) for k in first} if rest else first
         return answers
 
-    def _chunks(self, estimand: Estimand, rows: dict[bool, Rows]) -> Iterator[tuple[Floats, Floats | None]]:
+    def _chunks(self, estimand: Estimand, rows: dict[bool, AveragedRows]) -> Iterator[tuple[Floats, Floats | None]]:
         """Values (Q, total) of a few quantities at a time and, for the delta method, the rows' variance (R, Q)."""
         block = rows[True].block
         if not block.starts[-1]:
@@ -68,10 +68,8 @@ class Estimator:
             return
         roots = list(estimand.roots())
         averages = any((root, side) not in self._set_rows for root in roots for side in range(len(root.sides)))
-        length, width = (
-            max(block.starts[-1], block.sample.table.rows * averages),
-            max((r.width for r in roots), default=1),
-        )
+        length = max(block.starts[-1], block.sample.table.rows if averages else 0)
+        width = max((root.width for root in roots), default=1)
         step = max(VALUES_AT_ONCE // (length * width), 1) * width
         for first in range(0, estimand.size, step):
             with np.errstate(all="ignore"):
@@ -90,7 +88,7 @@ class Estimator:
 
         return estimand.combine(quantities, part, dict(zip(names, draws, strict=True)), estimand.identity["constants"])
 
-    def _sides(self, root: Estimand, quantities: Integers, rows: dict[bool, Rows]) -> list[Average]:
+    def _sides(self, root: Estimand, quantities: Integers, rows: dict[bool, AveragedRows]) -> list[Average]:
         """`versus` sets all that `at` does, so any sides that average over rows come first."""
         (points, picks), own = root.points_of(quantities), rows[root.over != "sample"]
         given = [self._set_rows[root, k] for k in range(len(root.sides)) if (root, k) in self._set_rows]
@@ -101,7 +99,9 @@ class Estimator:
         joined = [Average.join(side, picks) for side in zip(*parts, strict=True)]
         return joined + [Average(each.values(points, own.block)[picks]) for each in given]
 
-    def _values(self, estimand: Estimand, quantities: Integers, rows: dict[bool, Rows]) -> tuple[Floats, Floats | None]:
+    def _values(
+        self, estimand: Estimand, quantities: Integers, rows: dict[bool, AveragedRows]
+    ) -> tuple[Floats, Floats | None]:
         sampled, found = rows[True], list[tuple[Response, Average]]()
 
         def record(root: Estimand, own: Integers) -> list[Floats]:
@@ -119,8 +119,8 @@ class Estimator:
         influence = _influence([each for _, each in found], lambda sides: again(sides, block.centre), sampled)
         squares = sampled.moment(influence**2, 2)
         if not block.is_bayesian:
-            return values, (squares * sampled.count / np.maximum(sampled.count - 1, 1)).T
-        noise, sides = sampled.bootstrap(influence, squares), []
+            return values, (squares * sampled.count / sampled.df).T
+        noise, sides = sampled.errors(influence, squares), []
         for response, each in found:  # each moves as far as it does on average when the whole moves by `noise`
             if each.influence is None or each.centre is None:
                 sides.append(each.values)
@@ -130,7 +130,7 @@ class Estimator:
         return again(sides, block.draws), None
 
 
-def _influence(sides: list[Average], function: Callable[[list[Floats]], Floats], rows: Rows) -> Floats:
+def _influence(sides: list[Average], function: Callable[[list[Floats]], Floats], rows: AveragedRows) -> Floats:
     """Each unit's influence on a function of several averages (Q, units), by the chain rule at the centre."""
     centres = [rows.block.middle(side.values) if side.centre is None else side.centre for side in sides]
     total: Any = 0.0

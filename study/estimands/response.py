@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from study.data.table import Table
+from study.distributions.rowwise import LANES
 from study.models.model import Model
-from study.models.rows import Floats
+from study.models.rows import Floats, Integers
 
 # The trapezoidal rule over a standard normal. It keeps 4 digits of a logistic mean up to an SD of 4 between units,
 # where Gauss-Hermite with as many nodes keeps 2.
@@ -49,11 +50,28 @@ class Response:
         read.update(name for group in model.groups if self.integrates for name in group.design.variables)
         return read.intersection(model.variables)
 
-    def room(self, values: Floats) -> Floats:
-        """How freely a value can move within the link's bounds: the slope of the value by its logit, or by its log."""
+    @property
+    def others(self) -> range:
+        """The parameters that its value depends on other than through η: thresholds, and the groups' spread."""
+        first = self.model.parameters.slopes.stop
+        return range(first, len(self.model.names) if self.integrates or self.model.family == "ordinal" else first)
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """Those that a link other than the identity keeps its values within."""
         if self.model.family == "ordinal" and not self.by_category:
-            return (values - self.model.values.min()) * (self.model.values.max() - values)
-        return values if self.model.link == "log" or self.model.trials is not None else values * (1 - values)
+            return float(self.model.values.min()), float(self.model.values.max())
+        return 0.0, np.inf if self.model.link == "log" or self.model.trials is not None else 1.0
+
+    def room(self, values: Floats) -> Floats:
+        """How freely a value can move within the bounds: the slope of the value by its logit, or by its log."""
+        low, high = self.bounds
+        return values if high == np.inf else (values - low) * (high - values)
+
+    def design(self, table: Table, reference: Table | None) -> Floats:
+        """The columns (p, rows) that add up to η: the intercept's if there is one, the design's, and the offset."""
+        x, offset = self.model.design.matrix(table, reference)
+        return np.concatenate([np.ones((self.model.parameters.slopes.start, offset.size)), x, offset[None]])
 
     def effects(self, table: Table, reference: Table | None) -> list[Floats]:
         """The columns of the groups' effects, in the order of their SDs; none unless there are random slopes."""
@@ -65,11 +83,8 @@ class Response:
         """The SD of η between units: √(zᵀΣz), summed over the group terms."""
         sds = draws[self.model.parameters.sds]
         parts = [column * sd for column, sd in zip(effects, sds, strict=True)] if effects else list(sds)
-        variance, correlations, first = (
-            sum(part**2 for part in parts),
-            iter(draws[self.model.parameters.correlations]),
-            0,
-        )
+        variance, first = sum(part**2 for part in parts), 0
+        correlations = iter(draws[self.model.parameters.correlations])
         for group in self.model.groups:
             own, first = parts[first : first + len(group.effects)], first + len(group.effects)
             for one, other in itertools.combinations(own if group.correlated else (), 2):
@@ -91,9 +106,15 @@ class Response:
             total += weight * self._typical(eta + node * spread, draws)
         return total
 
-    def along_rows(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
-        """(C, M, rows) for η (M, rows) at a few draws (d, M). The kernels vectorise along their last axis."""
-        needs_draws = self.integrates or self.model.family == "ordinal"
-        wide = np.repeat(draws, eta.shape[1], axis=1) if needs_draws else draws
-        columns = [np.tile(column, eta.shape[0]) for column in effects]
-        return self.at(eta.reshape(1, -1), wide, columns)[0].reshape(-1, *eta.shape)
+    def of_rows(self, eta: Floats, parameters: Floats, starts: Integers, effects: list[Floats]) -> Floats:
+        """(C, rows) for η (rows,), where rows starts[r] to starts[r + 1] have the parameters[:, r].
+
+        The rows stand in for the kernels' draws, and are padded to whole vectors so that all are rounded alike.
+        """
+        spare, counts = -eta.size % LANES, np.diff(starts)
+        counts[-1] += spare
+        draws = np.empty((len(parameters), eta.size + spare))
+        for j in self.others:
+            draws[j] = np.repeat(parameters[j], counts)
+        padded, *columns = (np.concatenate([each, np.zeros(spare)]) for each in (eta, *effects))
+        return np.ascontiguousarray(self.at(padded[None], draws, columns)[0, :, : eta.size])

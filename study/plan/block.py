@@ -1,7 +1,7 @@
 """What a method is given: the samples of a block of replicates."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,18 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Block:
-    """`parameters` are the drawn ones, (R, ...). `inclusion` computes each row's chance of being sampled, and
-    `strata` holds its quota's group."""
+    """`parameters` are the drawn ones, (R, ...). `inclusion` computes each row's chance of being sampled.
+
+    `strata` holds each row's quota group. `fixed` has `Drawn.fixed_groups`, and `by` names the quotas' variable.
+    """
 
     table: Table
     replicates: NDArray[np.int64]
     parameters: Mapping[str, Floats]
     inclusion: Callable[[], Floats]
     strata: Floats | None = None
+    fixed: Mapping[str, Floats] = field(default_factory=dict)
+    by: str | None = None
 
     def __len__(self) -> int:
         return len(self.replicates)
@@ -39,4 +43,6 @@ class Block:
         rows = slice(self.table.starts[first], self.table.starts[last])
         parameters = {name: values[first:last] for name, values in self.parameters.items()}
         table, strata = self.table.part(first, last), None if self.strata is None else self.strata[rows]
-        return Block(table, self.replicates[first:last], parameters, lambda: self.inclusion()[rows], strata)
+        fixed = {name: column[rows] for name, column in self.fixed.items()}
+        replicates = self.replicates[first:last]
+        return Block(table, replicates, parameters, lambda: self.inclusion()[rows], strata, fixed, self.by)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from study.data.table import Table
 from study.engines.fits import Fits, blank_records
 from study.engines.settings import Settings, check_settings, cluster_of
 from study.engines.solve import solve
@@ -71,12 +72,18 @@ class FormulaMethod:
         problems.raise_any()
         return model
 
+    def _fixed(self, block: Block) -> Table:
+        """The groups of fixed size that it is selected by or reads. No others are in its key."""
+        names = [name for name in block.fixed if name == block.by or name in self.variables]
+        return Table({f"(group of {name})": block.fixed[name] for name in names}, {}, block.table.starts)
+
     def fit(self, block: Block, **settings: Any) -> Fitted:
         model = self.model
         if self.follows_draws:
             model = self._define({**self._process.parameters, **block.parameters_of(0)})
         inclusion = block.inclusion() if model.weights == "design" else None
-        sample = prepare(model, block.table, inclusion, block.strata if model.is_weighted else None)
+        table = replace(block.table, columns={**block.table.columns, **self._fixed(block).columns})
+        sample = prepare(model, table, inclusion, block.strata if model.is_weighted else None)
         return Fitted(model, sample, solve(sample, replace(self.settings, **settings), self.key, block.replicates))
 
     def answer(self, block: Block, estimands: Mapping[str, Estimand], strict: bool = False, **settings: Any) -> Answers:
@@ -99,7 +106,8 @@ class FormulaMethod:
         if self.follows_draws or names not in self._estimators:
             options = self.settings.level, self.method.estimate, self.method.interval
             self._estimators[names] = Estimator(list(estimands.values()), fitted.model, *options)
-        estimates = self._estimators[names].estimate(fitted.sample, fitted.fits, self.key, block.replicates)
+        estimator = self._estimators[names]
+        estimates = estimator.estimate(fitted.sample, fitted.fits, self.key, block.replicates, self._fixed(block))
         return Answers(fitted.fits.records, estimates)
 
 

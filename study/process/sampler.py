@@ -15,7 +15,7 @@ from study.process.frame import Index
 from study.process.infinite import InfiniteSelection
 from study.process.process import Process
 from study.process.rows import Rows
-from study.process.scheme import bind_scheme
+from study.process.scheme import Scheme, bind_scheme
 from study.streams import stream_key
 
 _RECYCLED_BYTES = 30 << 20
@@ -29,6 +29,7 @@ class Drawn:
     rows: Rows
     replicates: Index
     selection: FiniteSelection | InfiniteSelection
+    scheme: Scheme
 
     @property
     def parameters(self) -> Mapping[str, Array]:
@@ -45,6 +46,16 @@ class Drawn:
         chances = self.selection.inclusion(rows, self.replicates)
         of_units = rows.process.unit is not None and rows.kept is None
         return chances[rows.layout.owners] if of_units else rows.thinned(chances)
+
+    @property
+    def fixed_groups(self) -> dict[str, Array]:
+        """For each variable that has a fixed number of rows in each category, each row's position among those."""
+        rows, scheme = self.rows, self.scheme
+        found = {name: rows.column(name) for name in scheme.fixed}
+        if scheme.by is not None and (name := scheme.quota_variable) in found:
+            strata = rows.value(scheme.by)
+            found[name] = strata[rows.layout.owners] if scheme.by.of_unit else strata
+        return found
 
 
 class Sampler:
@@ -84,7 +95,9 @@ class Sampler:
         rows = self._selection.select(replicates, self.process.draw_parameters(self.key, replicates))
         table = rows.select(self.process.visible)
         masked = {name: self._masked(rows, name) for name in self.process.observed}
-        return Drawn(replace(table, columns={**table.columns, **masked}), rows, replicates, self._selection)
+        return Drawn(
+            replace(table, columns={**table.columns, **masked}), rows, replicates, self._selection, self._scheme
+        )
 
     def _masked(self, rows: Rows, name: str) -> Array:
         rule = self.process.observed[name]

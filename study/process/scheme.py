@@ -22,6 +22,7 @@ from study.process.variables import Variable
 _CHUNK = 65_536  # rows. A chunk costs about as much in Python as 8,000 rows do in kernels.
 _CHUNK_COLUMNS = 32
 _TRIAL = 4096
+_FEWEST_IN_GROUP = 3  # units, on average
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,21 @@ class Scheme:
     def balanced(self) -> set[str]:
         """Groups are assigned in the sample, with fixed sizes, unless taking part depends on them."""
         return {name for name, variable in self.process.variables.items() if variable.assigns} - self.causes
+
+    @property
+    def quota_variable(self) -> str:
+        """The name that `by` gives, if there are quotas."""
+        return "" if self.by is None else min(self.by.reads)
+
+    @cached_property
+    def fixed(self) -> list[str]:
+        """The variables whose categories have fixed numbers of rows, with enough in each to show their spread."""
+        process = self.process
+        if self.thins or process.rows_per_unit is None:
+            return []
+        names = {name for name in self.balanced if process.variables[name].has_fixed_sizes}
+        names.update(filter(None, [self.quota_variable]))
+        return sorted(name for name in names if _FEWEST_IN_GROUP * len(process.levels[name]) <= self.n)
 
     @cached_property
     def bound(self) -> float:
@@ -124,8 +140,8 @@ class Scheme:
                 weights = -np.expm1(np.add.reduceat(np.log1p(-weights), rows.layout.starts[:-1]))
         if self.by is None:
             return np.array([1.0 if weights is None else weights.mean()])
-        (name,) = self.by.reads
         if weights is None and process.unit is None:
+            name = self.quota_variable
             shares = process.probabilities(name, rows.select(process.parents[name]), rows.parameters)
             if shares is not None and np.isfinite(shares).all():
                 return shares.mean(axis=0)
@@ -135,7 +151,7 @@ class Scheme:
     def stratum(self, position: int) -> str:
         if self.by is None:
             return "the population"
-        (name,) = self.by.reads
+        name = self.quota_variable
         level = self.process.levels[name][position]
         return f"{name} = {level!r}" if isinstance(level, str) else f"{name} = {level:g}"
 

@@ -11,7 +11,7 @@ from study.data.table import Levels, is_labelled
 from study.errors import InputError, Problem, Problems, StudyError
 from study.expressions.bind import Scope, bind, names_now
 from study.expressions.functions import LOOKS_BACK, recoded
-from study.expressions.nodes import BalancedNoise, Column, LookBack, Node, Noise
+from study.expressions.nodes import BalancedNoise, Column, Constant, LookBack, Node, Noise
 from study.expressions.parse import Expression, parse
 from study.process.calls import Call, as_levels
 from study.process.definition import UserFunction
@@ -42,6 +42,14 @@ class Variable:
     @property
     def assigns(self) -> bool:
         return any(isinstance(noise, BalancedNoise) for noise in self.noises)
+
+    @property
+    def has_fixed_sizes(self) -> bool:
+        """Whether it is one `assign` over the whole sample, with the same shares for every row."""
+        match self.node.children:
+            case BalancedNoise(children=()), Constant():
+                return True
+        return False
 
     @cached_property
     def looks_back(self) -> list[LookBack]:

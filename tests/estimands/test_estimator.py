@@ -80,14 +80,13 @@ def test_bins_answer_for_a_large_sample_and_give_way_when_they_are_wrong(monkeyp
 @pytest.mark.parametrize(
     ("family", "n", "contrast"),
     [
-        ("gaussian", 30, "difference"),
         ("ordinal", 300, "difference"),
         ("poisson", 200, "ratio"),
-        ("binomial", 15, "ratio"),
+        ("binomial", 150, "ratio"),
         ("gaussian", 150, "difference"),
     ],
 )
-def test_the_rows_error_is_the_bayesian_bootstraps(family, n, contrast):
+def test_in_a_large_sample_the_rows_error_is_the_bayesian_bootstraps(family, n, contrast):
     estimands = {"effect": EFFECT | {"contrast": contrast}, "mean": {"mean": "Y", "at": {"X": 1}}}
     plan = planned(family, estimands, n, draws=8000)
     fitted, found = plan.refit(plan.cells[0], "m", 0), estimates(plan)
@@ -100,6 +99,47 @@ def test_the_rows_error_is_the_bayesian_bootstraps(family, n, contrast):
         own, expected = np.hstack([found[each][name] for each in estimands]), np.array([each[name] for each in repeats])
         allowed = 0.03 * repeats[0]["sd"] + 4 * expected.std(axis=0, ddof=1)  # the bins' error, and Monte Carlo's
         assert (abs(own - expected.mean(axis=0)) <= allowed).all(), name
+
+
+@pytest.mark.parametrize("n", [8, 20])
+def test_in_a_small_sample_the_rows_error_is_students(n):
+    """Values in mirrored pairs have no skewness."""
+    variables = {"W": lambda n, rng: np.resize(np.outer(rng.normal(size=n), [1, -1]), n), "Y": "normal(W, 1e-4)"}
+    plan = planned(
+        "gaussian", {"e": {"mean": "Y", "truth": 0}}, n, {"variables": variables}, formula="Y ~ W", draws=8000
+    )
+    y, found = plan.simulate(plan.cells[0], 0).Y, estimates(plan)["e"]
+    limits = stats.t.interval(0.95, n - 1, y.mean(), stats.sem(y))
+    assert [found["lower"].item(), found["upper"].item()] == pytest.approx(limits, abs=0.03 * stats.sem(y))
+
+
+def test_an_average_over_few_rows_stays_within_its_bounds():
+    variables = {"W": "normal(0, 2)", "Y": "poisson(exp(1 + W))"}
+    estimands = {"e": {"mean": "Y"}, "log": {"expression": "log(e)"}}
+    found = estimates(planned("poisson", estimands, 5, {"variables": variables}, formula="Y ~ W"), range(20))
+    assert np.isfinite(found["log"]["sd"]).all()
+
+
+@pytest.mark.parametrize("seen", ["1", "bernoulli(0.5)"])
+@pytest.mark.parametrize("design", ["quotas", "assign"])
+def test_groups_of_fixed_size_leave_only_the_spread_within_them(design, seen):
+    sections = {"variables": {"X": "assign(0.5)", "W": "normal(0, 1)", "Y": "normal(W + 3*X, 0.1)"}}
+    if design == "quotas":
+        sections["variables"]["X"], sections["selection"] = "bernoulli(0.5)", {"s": {"by": "X", "shares": [0.5, 0.5]}}
+    sections["observed"] = {"W": seen}
+    plan = planned("gaussian", {"e": {"mean": "Y"}}, 60, sections, formula="Y ~ X + W", engine="mle")
+    found = estimates(plan, range(2000))["e"]
+    assert np.sqrt((found["sd"] ** 2).mean()) == pytest.approx(found["estimate"].std(), rel=4 / np.sqrt(4000))
+
+
+@pytest.mark.parametrize("kind", ["mean", "probabilities"])
+def test_the_delta_method_of_an_ordinal_average_is_that_of_every_row(kind):
+    plan = planned("ordinal", {"e": {kind: "Y", "at": {"X": 1}, "over": "sample"}}, 200, engine="mle")
+    fitted = plan.refit(plan.cells[0], "m", 0)
+    frame, draws = plan.simulate(plan.cells[0], 0), dict(zip(fitted.model.names, fitted.fits.draws, strict=True))
+    eta = draws["X"] + np.outer(frame.W, draws["W"] + draws["X:W"]) + np.outer(frame.U, draws["U"])
+    shares = np.diff([expit(draws[f"cut[{k}]"] - eta).mean(axis=0) for k in (1, 2, 3)], axis=0, prepend=0, append=1)
+    assert_alike(estimates(plan)["e"], [1, 2, 3, 4] @ shares if kind == "mean" else shares, fitted.fits, 1e-5)
 
 
 def test_the_delta_method_adds_the_rows_variance():
