@@ -53,7 +53,9 @@ def _loops(name: str) -> _Loops:
 
     @kernel
     @named(name)
-    def slopes(out: Array, draws: Array, locations: Array, scales: Array, first: int, last: int, limits: Limits) -> None:
+    def slopes(
+        out: Array, draws: Array, locations: Array, scales: Array, first: int, last: int, limits: Limits
+    ) -> None:
         for j in range(first, last):
             x, gradient, location, scale = draws[j], out[j], locations[j], scales[j]
             for i in range(x.size):

@@ -7,6 +7,7 @@ difference between nests (Margossian, Hoffman, Sountsov, Riou-Durand, Vehtari an
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from study import limits
 from study.engines.fits import Answer
 from study.engines.gate import DIVERGENT_SHARE, LARGEST_RHAT, LEAST_ESS_SHARE, limit_error
+from study.engines.opening import Opening, without_walls
 from study.engines.points import Proposal, point_count, propose
 from study.engines.settings import Settings
 from study.engines.target import Target
@@ -23,10 +25,12 @@ from study.streams import generator, stream_key
 
 CHAINS = 64
 _WINDOWS = (6, 8, 12)  # warm-up transitions; the metric is fitted anew after each window
-_ACCEPTANCE = 0.85
+_ACCEPTANCE = 0.9
 _DIVERGENT = 1000.0  # a rise in energy, as in Stan
 _MOST_STEPS = 100  # in one transition
-_ATTEMPTS = 4
+_GROWTH = (1, 1, 2, 4, 8)  # each attempt's transitions, as a multiple of the first's
+_LEAST_ESS = 6 * CHAINS  # so each chain has forgotten its past several times over
+_UNPROVEN = "Hamiltonian Monte Carlo could not prove its answer"
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:
@@ -46,6 +50,7 @@ class _Chains:
     step: float = 0.1
     time: float = 1.5
     acceptance: float = _ACCEPTANCE
+    divergences: int = 0
     values: Floats = field(init=False)
     gradients: Floats = field(init=False)
 
@@ -58,7 +63,7 @@ class _Chains:
         momenta = self.rng.standard_normal(self.u.shape)
         rise = self.values - (momenta * momenta).sum(axis=0) / 2
         u, gradients, kick = self.u, self.gradients, steps / 2
-        for _ in range(min(math.ceil(self.time / (0.8 * self.step)), _MOST_STEPS)):
+        for _ in range(math.ceil(min(_MOST_STEPS, self.time / (0.8 * self.step)))):
             momenta += kick * (self.root.T @ gradients)
             u = u + self.root @ (steps * momenta)
             gradients, kick = self.target.gradients(self.r, u), steps
@@ -71,7 +76,14 @@ class _Chains:
         self.values = np.where(moved, values, self.values)
         return rise
 
-    def warm_up(self, length: int) -> None:
+    def warm_up(self) -> None:
+        for length in _WINDOWS:
+            self._fit_metric(length)
+        for _ in range(_WINDOWS[0]):
+            self._tune(self._move())
+        self.divergences = 0
+
+    def _fit_metric(self, length: int) -> None:
         """Tune the step, then fit the metric to the later half of the points and their gradients.
 
         It is the geometric mean of the points' covariance and the inverse of the gradients', which is exact for a
@@ -86,23 +98,21 @@ class _Chains:
         ridge = np.eye(d) * 0.1 * d / (late * CHAINS)
         spread = np.cov(np.linalg.solve(self.root, np.hstack(points[late:]))) + ridge
         half = _power(np.cov(self.root.T @ np.hstack(gradients[late:])) + ridge, 0.5)
-        change = np.linalg.solve(half, _power(half @ spread @ half, 0.25))
-        self.root = self.root @ change
-        self.time = 1.5 * math.sqrt(np.linalg.eigvalsh(_power(half @ spread @ half, 0.5))[-1])
+        between = half @ spread @ half
+        self.root = self.root @ np.linalg.solve(half, _power(between, 0.25))
+        self.time = 1.5 * np.linalg.eigvalsh(between)[-1] ** 0.25
 
     def _tune(self, rise: Floats) -> None:
         accepted = np.exp(-np.maximum(rise, 0)).mean()
         self.step *= math.exp(2 * (accepted - self.acceptance) - 5 * (rise > _DIVERGENT).mean())
 
-    def sample(self, length: int) -> tuple[Floats, int]:
-        """Points (d, CHAINS, length), and how many transitions diverged."""
-        for _ in range(4):
-            self._tune(self._move())
-        points, divergences = np.empty((*self.u.shape, length)), 0
-        for i in range(length):
-            divergences += int((self._move() > _DIVERGENT).sum())
-            points[:, :, i] = self.u
-        return points, divergences
+    def sample(self, length: int) -> Floats:
+        """Points (d, CHAINS, length)."""
+        points = np.empty((length, *self.u.shape))
+        for point in points:
+            self.divergences += int((self._move() > _DIVERGENT).sum())
+            point[:] = self.u
+        return np.ascontiguousarray(points.transpose(1, 2, 0))
 
 
 def diagnose(points: Floats) -> tuple[float, float]:
@@ -125,31 +135,41 @@ def _starts(target: Target, r: int, mode: Proposal, key: int, number: int) -> Fl
     return u.take((weights.argmax(axis=1) + np.arange(GROUPS) * weights.shape[1]).repeat(CHAINS // GROUPS), axis=1)
 
 
-def sample_hmc(target: Target, r: int, mode: Proposal, settings: Settings, key: int, number: int) -> Answer:
-    """`target` has no walls, and `mode` is its normal approximation. An answer without draws hands over."""
-    key, length = stream_key(key, "hmc"), 4 * point_count(max(settings.draws, 1000)) // CHAINS
+def can_take(target: Target, opening: Opening) -> bool:
+    """These chains cannot cross from one mode to another, nor follow a wall, nor integrate out group effects."""
+    return not (opening.modes or target.model.has_walls or target.model.groups)
+
+
+def _judge(target: Target, r: int, points: Floats, divergences: int, settings: Settings) -> Answer:
+    u = points.reshape(len(points), -1)
+    draws, count = target.original(r, target.weigh_prior(r, u, np.zeros(u.shape[1]))), u.shape[1]
+    weights, (rhat, ess) = np.full(count, 1 / count), diagnose(points)
+    error = limit_error(draws, weights, settings.draws, settings.level)
+    record = {"rhat": rhat, "ess": ess, "divergences": divergences, "error": error}
+    mixed = rhat <= LARGEST_RHAT and ess >= max(LEAST_ESS_SHARE * settings.draws, _LEAST_ESS)
+    if mixed and error <= 1 and divergences <= DIVERGENT_SHARE * count:
+        return Answer("hmc", draws, weights, record)
+    return Answer("hmc", record=record, reason=_UNPROVEN)
+
+
+def sample_hmc(walled: Target, r: int, opening: Opening, settings: Settings, key: int, number: int) -> Answer:
+    """Chains that are only short run on; ones that diverge start again with shorter steps. Failure hands over."""
+    (target, (mode,)), key = without_walls(walled, r, opening), stream_key(key, "hmc")
     chains = _Chains(target, r, generator(key, number), mode.root, _starts(target, r, mode, key, number))
-    windows, record = _WINDOWS, {}
-    for _ in range(_ATTEMPTS):
-        if length * CHAINS * mode.centre.size > limits.FIT_VALUES / 4:
-            break
-        try:
-            for window in windows:
-                chains.warm_up(window)
-        except np.linalg.LinAlgError:
-            break
-        points, divergences = chains.sample(length)
-        u = points.reshape(len(points), -1)
-        draws = target.original(r, target.weigh_prior(r, u, np.zeros(u.shape[1])))
-        weights, (rhat, ess) = np.full(u.shape[1], 1 / u.shape[1]), diagnose(points)
-        error = limit_error(draws, weights, settings.draws, settings.level)
-        record = {"rhat": rhat, "ess": ess, "divergences": divergences, "error": error}
-        is_smooth = divergences <= DIVERGENT_SHARE * weights.size
-        import os
-        if os.environ.get("V"): print(length, round(chains.step,3), round(chains.time,2), {k:round(v,3) for k,v in record.items()})
-        if is_smooth and rhat <= LARGEST_RHAT and error <= 1 and ess >= LEAST_ESS_SHARE * settings.draws:
-            return Answer("hmc", draws, weights, record)
-        if not is_smooth:
-            chains.acceptance = 1 - (1 - chains.acceptance) / 3
-        windows, length = (16,), 2 * length
-    return Answer("hmc", record=record, reason="Hamiltonian Monte Carlo could not prove its answer")
+    first, answer = 4 * point_count(max(settings.draws, 1000)) // CHAINS, Answer("hmc", reason=_UNPROVEN)
+    parts: list[Floats] = []
+    with suppress(np.linalg.LinAlgError):
+        for growth in _GROWTH:
+            if not parts:
+                chains.warm_up()
+            length = first * growth
+            if (length + sum(part.shape[2] for part in parts)) * chains.u.size > limits.FIT_VALUES / 4:
+                break
+            parts.append(chains.sample(length))
+            points = np.concatenate(parts, axis=2)
+            answer = _judge(target, r, points, chains.divergences, settings)
+            if answer.draws is not None:
+                break
+            if chains.divergences > DIVERGENT_SHARE * points[0].size:
+                chains.acceptance, parts = 1 - (1 - chains.acceptance) / 3, []
+    return answer

@@ -13,9 +13,11 @@ from study.engines.target import Target
 from study.models.rows import Floats
 
 _GROWTH = (1, 2, 4, 8, 16, 64, 256)  # of the number of points, attempt by attempt
+_HOPELESS = (0.01, 0.06, 0.1, 0.2, 1.0)  # shares of effective points, from the second attempt on
 _PILOT = 256  # points that only find the mean
 _MOST_WORK = 2e10  # rows × points in one attempt; beyond it NUTS is the quicker
 _SHORTCUT_SHARE = 0.4  # of the allowed error; errors add in squares, so it leaves 0.92 for the points
+_UNPROVEN = "importance sampling could not prove its answer"
 
 
 class Weigher:
@@ -73,8 +75,10 @@ def _visits_all(modes: tuple[Proposal, ...], u: Floats) -> bool:
     return all((mode.distances(u) < 2 * u.shape[0]).sum() >= 50 for mode in modes)
 
 
-def sample_importance(target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int) -> Answer:
-    """An answer without draws hands over to the next rung."""
+def sample_importance(
+    target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int, patient: bool = True
+) -> Answer:
+    """An answer without draws hands over to the next rung: unless `patient`, as soon as that looks the quicker."""
     proposal, weigher = opening.proposal, Weigher(target, r, settings.draws, key, number)
     d, rows = proposal.centre.size, target.sample.table.starts[r + 1] - target.sample.table.starts[r]
     if opening.is_easy and d >= 10 and proposal.df <= 2 * d:  # Many small skews put the mean well off the mode.
@@ -92,17 +96,17 @@ def sample_importance(target: Target, r: int, opening: Opening, settings: Settin
         draws, weights, ess = weighed[:3]
         if passed and _visits_all(opening.modes, u):
             return Answer("importance" if opening.is_easy and not attempt else "adaptive", draws, weights, record)
-        if not ess >= 1:
+        if not ess >= 1 or (not patient and attempt and ess < _HOPELESS[min(attempt, len(_HOPELESS)) - 1] * count):
             break
         if not opening.modes:  # a refit could lose one of them
             try:
                 proposal = _refit(proposal, bury(weights, u), weights, ess, attempt)
             except np.linalg.LinAlgError:
                 break
-    return Answer("adaptive", record=record, reason="importance sampling could not prove its answer")
+    return Answer("adaptive", record=record, reason=_UNPROVEN)
 
 
-def sample_slices(target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int) -> Answer | None:
+def sample_slices(target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int) -> Answer:
     """The second rung's last resort, for a model with an auxiliary parameter."""
     slices = None if opening.modes else slice_posterior(target, r, opening.proposal.centre)
     weigher = Weigher(target, r, settings.draws, key, number)
@@ -114,4 +118,4 @@ def sample_slices(target: Target, r: int, opening: Opening, settings: Settings, 
         passed, record = judge(weighed, settings.draws, settings.level)
         if passed:
             return Answer("adaptive", weighed.draws, weighed.weights, record)
-    return None
+    return Answer("adaptive", reason=_UNPROVEN)

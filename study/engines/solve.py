@@ -1,15 +1,17 @@
 """Fit a block of samples with the engine that the settings name."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from study.engines.fits import Answer, Fits
 from study.engines.grid import sample_grid, weigh_values
+from study.engines.hmc import can_take, sample_hmc
 from study.engines.importance import sample_importance, sample_slices
 from study.engines.mle import maximise
 from study.engines.newton import CONVERGED, find_modes
-from study.engines.opening import open_ladder
+from study.engines.opening import Opening, open_ladder
 from study.engines.points import Proposal, point_count, propose
 from study.engines.sandwich import widen
 from study.engines.settings import Settings
@@ -24,6 +26,7 @@ _IMPROPER = (
     "the model fits the outcome exactly, so sigma has no posterior; check that the outcome varies (within groups, "
     "if there are any) and that no predictor is made from it"
 )
+_WIDE = 10  # parameters; with fewer, even a quarter of a million points cost little more than chains
 
 Answers = Iterator[tuple[int, Answer]]
 
@@ -39,6 +42,28 @@ def _pymc(sample: Sample, which: Integers, settings: Settings, key: int, numbers
         yield r, _pymc_answer(sample, r, settings, key, numbers[r])
 
 
+def _pymc_rung(target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int) -> Answer:
+    return _pymc_answer(target.sample, r, settings, key, number)
+
+
+def _rungs(target: Target, opening: Opening) -> Iterator[Callable[..., Answer]]:
+    """The ladder, from the quickest rung that may do."""
+    model, hmc = target.model, can_take(target, opening)
+    is_wide = hmc and len(model.names) >= _WIDE
+    yield partial(sample_importance, patient=False) if is_wide else sample_importance
+    if model.groups:
+        yield _pymc_rung  # it samples the intercepts, so needs no quadrature
+        return
+    slices = [sample_slices] if FAMILIES[model.family].auxiliary else []
+    chains = [sample_hmc] if hmc else []
+    yield from chains + slices if is_wide and not model.is_linear else slices + chains
+    if is_wide:
+        yield sample_importance
+    from study.engines.nuts import sample_nuts
+
+    yield sample_nuts
+
+
 def _auto(sample: Sample, which: Integers, settings: Settings, key: int, numbers: list[int]) -> Answers:
     if sample.model.groups and not sample.model.has_one_intercept_term:
         yield from _pymc(sample, which, settings, key, numbers)
@@ -48,15 +73,10 @@ def _auto(sample: Sample, which: Integers, settings: Settings, key: int, numbers
         if not opening.is_easy and sample.is_improper(r):
             yield r, Answer("auto", reason=_IMPROPER)
             continue
-        answer = sample_importance(target, r, opening, settings, key, numbers[r])
-        if answer.draws is None and FAMILIES[sample.model.family].auxiliary and not sample.model.groups:
-            answer = sample_slices(target, r, opening, settings, key, numbers[r]) or answer
-        if answer.draws is None and sample.model.groups:  # NUTS samples the intercepts, so needs no quadrature
-            answer = _pymc_answer(sample, r, settings, key, numbers[r])
-        elif answer.draws is None:
-            from study.engines.nuts import sample_nuts
-
-            answer = sample_nuts(target, r, opening, settings, key, numbers[r])
+        for rung in _rungs(target, opening):
+            answer = rung(target, r, opening, settings, key, numbers[r])
+            if answer.draws is not None:
+                break
         yield r, answer
 
 

@@ -4,7 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from study.engines.space import Space, constrain, constrain_each, make_space, pull_back, pull_back_gradients, unconstrain
+from study.engines.space import (
+    Space,
+    constrain,
+    constrain_each,
+    make_space,
+    pull_back,
+    pull_back_gradients,
+    unconstrain,
+)
 from study.models.likelihood import RowLikelihood
 from study.models.links import LINKS
 from study.models.rows import Floats, Integers

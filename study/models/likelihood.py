@@ -112,7 +112,9 @@ class RowLikelihood:
         if size < 0.6 * n and not self.has_walls:
             variances = predictor_variances(self.rows, edges, self.layout, centre, known[2], self.is_linear)
             while size < 0.6 * variances.size:
-                few = RowLikelihood(self.sums, *thin(self.rows, edges, variances, size, key, number), self.layout, quick)
+                few = RowLikelihood(
+                    self.sums, *thin(self.rows, edges, variances, size, key, number), self.layout, quick
+                )
                 yield partial(few._corrected, centre, known, few.derivatives(_FIRST, centre[None]))
                 size *= 3
         if quick:

@@ -180,13 +180,9 @@ def _normal_quantile(p: Any) -> Any:
 LINKS = {
     link.name: link
     for link in (
-        Link(
-            "logit", lambda p: np.log(p / (1 - p)), _logit_mean, Latent(_logit_interval, exp, _logit_tails)
-        ),
+        Link("logit", lambda p: np.log(p / (1 - p)), _logit_mean, Latent(_logit_interval, exp, _logit_tails)),
         _distribution_link("probit", _normal_quantile, Latent(_probit_interval, _same, _probit_tails)),
-        _distribution_link(
-            "cloglog", lambda p: np.log(-np.log1p(-p)), Latent(_cloglog_interval, exp, _cloglog_tails)
-        ),
+        _distribution_link("cloglog", lambda p: np.log(-np.log1p(-p)), Latent(_cloglog_interval, exp, _cloglog_tails)),
         Link("identity", np.asarray, _identity_mean),
         Link("log", np.log, _log_mean),
     )

@@ -6,6 +6,7 @@ range gets NaN, for the caller to evaluate in that form. All is in bits: in unit
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.jit import inline, kernel
 from study.jit.special import LOG_2, exp, single_exp2, single_log2
@@ -28,7 +29,7 @@ def _row(eta: np.float32, upper: np.float32, lower: np.float32) -> np.float32:
 
 
 @inline
-def _powers(work: Floats, place: int, sign: float, draws: Floats, slot: int, first: int, size: int) -> None:
+def _powers(work: NDArray, place: int, sign: float, draws: Floats, slot: int, first: int, size: int) -> None:
     """Write exp(sign τ) for a tile of one threshold's draws, or 0 if the category has no threshold on this side."""
     powers, reach = work[place : place + size], work[_REACH:]
     if slot < 0:
@@ -59,7 +60,11 @@ def logistic_over_draws(rows: Floats, bounds: Integers, layout: Layout, draws: F
             _powers(work, _UPPER, -1.0, draws, slots[k, 0], first, size)
             _powers(work, _LOWER, 1.0, draws, slots[k, 1], first, size)
             if slots[k, 0] >= 0 and slots[k, 1] >= 0:
-                a, b, weight = draws[slots[k, 0], first:], draws[slots[k, 1], first:], rows[WEIGHT, bounds[k] : bounds[k + 1]].sum()
+                a, b, weight = (
+                    draws[slots[k, 0], first:],
+                    draws[slots[k, 1], first:],
+                    rows[WEIGHT, bounds[k] : bounds[k + 1]].sum(),
+                )
                 for r in range(size):
                     total[r] += weight * gap_terms(a[r] - b[r])[1]
             for i in range(bounds[k], bounds[k + 1]):

@@ -61,13 +61,13 @@ def add_dots(targets: Floats, a: Floats, sources: Floats, row: int, first: int) 
 
 
 @inline
-def fill(target: Floats, value: float) -> None:
+def fill(target: NDArray, value: float) -> None:
     for i in range(target.size):
         target[i] = value
 
 
 @inline
-def copy(target: Floats, source: Floats) -> None:
+def copy(target: NDArray, source: NDArray) -> None:
     for i in range(target.size):
         target[i] = source[i]
 

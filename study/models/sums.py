@@ -13,7 +13,21 @@ from numpy.typing import NDArray
 
 from study.jit import inline, kernel, named
 from study.models.families import Terms
-from study.models.rows import OFFSET, TILE, TRIALS, WEIGHT, Floats, Integers, X, Y, add_combination, add_dots, add_multiple, copy, fill
+from study.models.rows import (
+    OFFSET,
+    TILE,
+    TRIALS,
+    WEIGHT,
+    Floats,
+    Integers,
+    X,
+    Y,
+    add_combination,
+    add_dots,
+    add_multiple,
+    copy,
+    fill,
+)
 
 Derivatives = tuple[Floats, Floats, Floats]  # values (M,), gradients (M, d), Hessians (M, d, d)
 Layout = tuple[int, Integers, Floats, Floats]  # slope, slots (strata, 2), fixed (strata, 2), recorded (K, K)
@@ -171,7 +185,9 @@ def _gradients(terms: Terms) -> Callable[..., Floats]:
                 for r in range(size):
                     a, b, x = flat[r], flat[TILE + r], flat[6 * TILE + r]
                     upper, lower = a + along_a * x, b + along_b * x if along_b else b
-                    by_a, by_b, _, _, _ = slopes(y, trials, upper, lower, flat[2 * TILE + r], flat[3 * TILE + r], corners)
+                    by_a, by_b, _, _, _ = slopes(
+                        y, trials, upper, lower, flat[2 * TILE + r], flat[3 * TILE + r], corners
+                    )
                     flat[4 * TILE + r] += weight * by_a
                     flat[5 * TILE + r] += weight * by_b
                     flat[6 * TILE + r] = weight * (along_a * by_a + along_b * by_b)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from study.engines import importance
+from study.engines import hmc, importance
 from study.engines.gate import Weighed, judge, pareto_k
 from study.engines.points import Proposal, propose
 from study.engines.target import Target
@@ -73,6 +73,7 @@ def test_the_gate_refuses_nan_wherever_it_stands():
 def test_the_last_rung_answers_when_the_others_cannot(monkeypatch):
     monkeypatch.setattr(importance, "judge", lambda *_: (False, {}))
     monkeypatch.setattr(importance, "_GROWTH", (1,))
+    monkeypatch.setattr(hmc, "_GROWTH", ())
     fits, gaps = reference_gaps("separated_24", categories=[1, 2, 3], draws=500)
     assert fits.records["engine"][0] == "nuts"
     assert np.abs(gaps).max() < 4 * LIMIT_ERROR * np.sqrt(2)

@@ -71,6 +71,9 @@ def test_every_sum_matches_scipy_and_every_derivative_its_differences(family, li
     np.testing.assert_allclose(sample.pointwise(draws)[:, -1], rows, rtol=1e-9, atol=1e-11)
     np.testing.assert_allclose(sample.likelihood.at(0, draws), rows.sum(), rtol=1e-10)
     assert assert_derivatives(sample.likelihood, theta) == pytest.approx(rows.sum(), rel=1e-10)
+    if link == FAMILIES[family].links[0]:
+        expected = sample.likelihood.derivatives(FIRST, theta[None])[1][0]
+        np.testing.assert_allclose(sample.likelihood.gradients(0, draws)[:, -1], expected, rtol=1e-9, atol=1e-9)
 
 
 @pytest.mark.parametrize("slope", [30.0, 500.0, 1e5])
@@ -95,10 +98,11 @@ def test_a_mean_outside_its_range_is_impossible(family, intercept):
     assert bound(family, "identity", False)[1].likelihood.at(0, theta[:, None])[0] == -np.inf
 
 
-@pytest.mark.parametrize("spread", [0.1, 3.0, 100.0])
-def test_single_precision_agrees_at_any_distance(spread):
+@pytest.mark.parametrize("count", [40, 600])
+@pytest.mark.parametrize("spread", [0.1, 3.0, 12.0, 100.0])
+def test_single_precision_agrees_at_any_distance(spread, count):
     likelihood = bound("ordinal", "logit", False)[1].likelihood
-    draws = point("ordinal", "logit")[:, None] + spread * np.random.default_rng(0).normal(size=(6, 300))
+    draws = point("ordinal", "logit")[:, None] + spread * np.random.default_rng(0).normal(size=(6, count))
     draws[2:].sort(axis=0)
     np.testing.assert_allclose(likelihood.quickly_at(0, draws), likelihood.at(0, draws), rtol=2e-6)
 

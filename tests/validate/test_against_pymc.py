@@ -6,13 +6,20 @@ import numpy as np
 import pytest
 
 import study
+from study.engines import hmc, importance, solve
 from tests.blocks import fits_of, summary_of
 from tests.reference import POSTERIORS, case_data, generated, trolley
 
 pytestmark = pytest.mark.validate
 
 
-def test_auto_agrees_with_pymc_on_generated_data():
+def chains_first(target, opening):
+    return [hmc.sample_hmc] if hmc.can_take(target, opening) else [importance.sample_importance]
+
+
+@pytest.mark.parametrize("rungs", [solve._rungs, chains_first])
+def test_auto_agrees_with_pymc_on_generated_data(rungs, monkeypatch):
+    monkeypatch.setattr(solve, "_rungs", rungs)
     references, failed, far = generated.stored(), {}, {}
     assert sorted(references) == list(range(generated.COUNT))
     # PyMC cannot always follow an identity link's posterior along the walls at rates of 0 and 1.
