@@ -63,6 +63,12 @@ class Problems:
     def __len__(self) -> int:
         return len(self._found)
 
+    def __iter__(self) -> Iterator[Problem]:
+        return iter(self._found)
+
+    def extend(self, problems: Iterable[Problem]) -> None:
+        self._found |= dict.fromkeys(problems)
+
     def add(self, place: str, message: str) -> None:
         self._found[Problem(message, place)] = None
 
@@ -72,8 +78,7 @@ class Problems:
         try:
             yield
         except InputError as error:
-            for problem in error.problems:
-                self._found[replace(problem, place=".".join(filter(None, (place, problem.place))))] = None
+            self.extend(replace(each, place=".".join(filter(None, (place, each.place)))) for each in error.problems)
         except StudyError as error:
             self.add(place, str(error))
 

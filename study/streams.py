@@ -4,30 +4,14 @@ A stream is a 64-bit key, made from the seed and any names. Its numbers are addr
 position, so nothing is opened or advanced, and no number depends on what else was drawn or in which order.
 """
 
-import hashlib
-import json
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from study.digest import digest
 from study.jit import inline, kernel
 from study.jit.special import as_float
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(name): _plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def digest(*parts: Any) -> str:
-    """A hash of numbers, text, lists and dicts, in which 1 and 1.0 are alike and a dict's order does not count."""
-    return hashlib.sha256(json.dumps(_plain(parts), sort_keys=True).encode()).hexdigest()
 
 
 def stream_key(*parts: Any) -> int:

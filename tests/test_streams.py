@@ -2,7 +2,8 @@ import numpy as np
 from numba import njit
 from scipy import stats
 
-from study.streams import digest, fill_uniform, philox, stream_key
+from study.digest import digest
+from study.streams import fill_uniform, philox, stream_key
 
 
 def uniforms(size, key=1, replicate=0, lane=0, start=0):

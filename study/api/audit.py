@@ -15,6 +15,7 @@ from scipy.special import stdtrit
 from study import limits
 from study.api.checking.gaps import REPEATS, STATISTICS, compare
 from study.api.results import Results, load
+from study.arguments import checked, checked_methods
 from study.errors import Problems, StudyError, printable
 from study.measures.layout import column_name
 from study.plan.grid import Cell, locate
@@ -34,6 +35,7 @@ _FIT = ["method", "cell", "replicate"]
 _log = logging.getLogger("study")
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class Audit:
     """`gaps` has a row for each refitted replicate, quantity and statistic. Its `gap`, the Monte Carlo `error` of that
@@ -134,22 +136,23 @@ def _stored(results: Results, cell: Cell, method: str, replicate: int) -> dict[s
     return found
 
 
-def _check_counts(random: Any, worst: Any, draws: Any) -> None:
+def _check_counts(random: int, worst: int, draws: int) -> None:
     problems = Problems()
     for name, value, least, most in (
         ("random", random, 0, limits.AUDITED_FITS),
         ("worst", worst, 0, limits.AUDITED_FITS),
         ("draws", draws, 1000, limits.RUN_DRAWS),
     ):
-        if not (isinstance(value, int | np.integer) and least <= value <= most):
+        if not least <= value <= most:
             problems.add(name, f"must be a whole number from {least:,} to {most:,}; got {value!r}.")
     if not problems and not random + worst:
         problems.add("random", "and worst are both 0, which leaves nothing to audit.")
     problems.raise_any()
 
 
+@checked
 def audit(
-    source: "Results | str | os.PathLike[str]",
+    source: Results | str | os.PathLike[str],
     method: str | None = None,
     *,
     random: int = 3,

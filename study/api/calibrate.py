@@ -15,6 +15,7 @@ import pandas as pd
 
 from study import limits
 from study.api.checking.ranks import UNUSABLE, Simulation
+from study.arguments import checked, checked_methods
 from study.engines.settings import check_settings
 from study.errors import Problems, StudyError, printable
 from study.measures.ranks import p_value
@@ -34,6 +35,7 @@ _FEWEST = 20
 _log = logging.getLogger("study")
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class Calibration:
     """`ranks` has a row for each replicate that was fitted, and a column for each quantity, from 0 to 1."""
@@ -166,6 +168,7 @@ def _share(simulation: Simulation, replicates: Any) -> list[tuple[Any, list[str]
     return [simulation.ranks(block) for block in np.split(replicates, range(_BLOCK, replicates.size, _BLOCK))]
 
 
+@checked
 def calibrate(
     spec: Any,
     method: str | None = None,
@@ -184,14 +187,14 @@ def calibrate(
     first level. `engine` replaces the method's. `priors` replace those that the parameters are drawn from.
     """
     problems = Problems()
-    if not (isinstance(replications, int | np.integer) and _FEWEST <= replications <= limits.CALIBRATIONS):
+    if not _FEWEST <= replications <= limits.CALIBRATIONS:
         problems.add(
             "replications", f"must be a whole number from {_FEWEST} to {limits.CALIBRATIONS:,}; got {replications!r}."
         )
-    if not (isinstance(false_alarm, float) and 1e-6 <= false_alarm <= 0.5):
+    if not 1e-6 <= false_alarm <= 0.5:
         problems.add("false_alarm", f"must be from 0.000001 to 0.5, as in 0.01; got {false_alarm!r}.")
-    if not (isinstance(jobs, int) and jobs):
-        problems.add("jobs", f"must be a number of processes, or -1 for all cores; got {jobs!r}.")
+    if not jobs or jobs > limits.JOBS:
+        problems.add("jobs", f"must be from 1 to {limits.JOBS:,}, or -1 for all cores; got {jobs!r}.")
     problems.raise_any()
     plan = bind(spec)
     cell = plan.cells[locate(plan.axes, {**(where or {}), **levels})]

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from study.api import checkup
+from study.arguments import checked, checked_methods
 from study.data.table import Table
 from study.estimands.estimand import Estimand
 from study.models.design import level_name
@@ -30,6 +31,7 @@ _CATEGORIES = 12
 _SECONDS = 8  # for all the large samples of slow methods
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class Check:
     """What can be known of a study in seconds. Each part is computed when it is first asked for; `print` shows all."""
@@ -164,6 +166,7 @@ def _statistics(table: Table, names: list[str]) -> Iterator[tuple[tuple[str, str
         yield (name, "missing"), 1 - present.size / column.size
 
 
+@checked
 def check(spec: Source, population: str | os.PathLike[str] | None = None) -> Check:
     """Find a spec's faults, and describe the study: its DAG, truths, samples, priors, large-sample bias and cost.
 

@@ -1,5 +1,6 @@
 """Tables, comparisons, plots and the report: what a run's Results and a summary's `.study` have in common."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
+from study.arguments import checked_methods, listed
 from study.errors import StudyError, suggest
 from study.measures import summary as measures_of
 from study.measures.flags import flags
@@ -16,6 +18,7 @@ from study.measures.summary import OwnMeasures
 from study.report import documents, tables
 from study.report.files import write
 from study.report.labels import Labels
+from study.report.sheet import NARROWEST
 from study.report.subject import Subject
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 Where = Mapping[str, Any] | None
 
 
+@checked_methods
 class Findings:
     """A base class. `where`, as in `{"n": 1000, "T": [16, 23]}`, keeps only some levels of some dimensions."""
 
@@ -54,7 +58,7 @@ class Findings:
         across: str | None = None,
         decimals: int | None = None,
         width: int = 80,
-        path: str | Path | None = None,
+        path: str | os.PathLike[str] | None = None,
     ) -> str:
         """A table of "estimate (Monte Carlo error)", as text, markdown, latex, csv or html; written to `path` if given.
 
@@ -62,10 +66,11 @@ class Findings:
         names a dimension, such as "method", whose levels become the columns.
         """
         form, subjects = documents.format_of(format, path), self._subjects(estimand, where)
+        width = max(width, NARROWEST)
         if measures is None and across is None and decimals is None and form != "csv":
             text = documents.brief(subjects, self.flags(), form, width, self.provenance.get("title", ""))
         else:
-            text = documents.full(subjects, _listed(measures), form, across, decimals, width)
+            text = documents.full(subjects, listed(measures), form, across, decimals, width)
         if path is not None:
             write(path, ("\ufeff" if form == "html" or (form == "csv" and not text.isascii()) else "") + text)
         return text
@@ -112,7 +117,7 @@ class Findings:
         if lost and (len(left) < 2 or str(reference) in lost):
             raise StudyError(f"There is nothing to compare: {subject.name} has no good fit by {', '.join(lost)}.")
         options: dict[str, Any] = {"reference": reference, "complete": complete, "own": own, "resampling": resampling}
-        comparison = measures_of.compare(subject.replicates(), _listed(measures), contrast=contrast, **options)
+        comparison = measures_of.compare(subject.replicates(), listed(measures), contrast=contrast, **options)
         return attach(comparison, subject.load)
 
     def plot(
@@ -121,7 +126,7 @@ class Findings:
         estimand: str | None = None,
         *,
         where: Where = None,
-        path: str | Path | None = None,
+        path: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> "Figure":
         """A figure of an estimand, by default the first; saved to `path`, as PNG, SVG or PDF, if that is given.
@@ -137,7 +142,7 @@ class Findings:
         figure = self._dag(subject.labels, options) if kind == "dag" else kinds.draw(subject, kind, options)
         return style.saved(figure, path)
 
-    def report(self, path: str | Path | None = None) -> Path:
+    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Write one self-contained HTML file, by default `report.html` in a run's folder, and give its path."""
         from study.report.page import page
         from study.runner.starting import map_on_cores
@@ -270,7 +275,3 @@ class Remade(Findings):
 
     def _subject(self, name: str) -> Subject:
         return Subject.of(name, self.summary[name], _no_replicates)
-
-
-def _listed(names: str | Sequence[str] | None) -> list[str] | None:
-    return [names] if isinstance(names, str) else list(names) if names else None

@@ -5,7 +5,7 @@ import os
 import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,30 +13,30 @@ import pandas as pd
 from study.api.fitting.request import Request, bind, by_category, plain
 from study.api.fitting.result import Fit
 from study.api.fitting.storage import read_fit, reusable
+from study.arguments import checked
 from study.data.frames import as_frame
 from study.engines.solve import solve
 from study.errors import StudyError
 from study.streams import stream_key
 
-Data: TypeAlias = pd.DataFrame | Mapping[str, Any] | str | os.PathLike[str]
-
 _log = logging.getLogger("study")
 
 
+@checked
 def fit(
     formula: str,
-    data: Data,
+    data: Any,
     *,
     family: str = "gaussian",
     link: str | None = None,
-    trials: Any = None,
+    trials: str | float | Sequence[Any] | None = None,
     categories: Sequence[Any] | Mapping[str, Sequence[Any]] | None = None,
     priors: Mapping[str, str] | None = None,
     center_priors: bool = True,
     recorded: Any = None,
-    weights: Any = None,
+    weights: str | Sequence[Any] | None = None,
     margins: Mapping[str, Any] | None = None,
-    frequencies: Any = None,
+    frequencies: str | Sequence[Any] | None = None,
     parameters: Mapping[str, Any] | None = None,
     engine: str = "auto",
     draws: int = 4000,
@@ -54,10 +54,8 @@ def fit(
     With `file`, the fit is saved there, and is read back instead for as long as data and options stay the same.
     A fit that cannot prove its answer raises StudyError with the reason.
     """
-    if not isinstance(formula, str):
-        raise StudyError("The formula comes first, as text: study.fit('y ~ x', data).")
     frame = as_frame(data)
-    by_row = {"trials": trials, "weights": weights, "frequencies": frequencies}
+    by_row: dict[str, Any] = {"trials": trials, "weights": weights, "frequencies": frequencies}
     for name, given in by_row.items():
         if np.ndim(given):
             frame, by_row[name] = _with_column(frame, name, given), f"({name})"
@@ -105,7 +103,8 @@ def _with_column(frame: pd.DataFrame, name: str, column: Any) -> pd.DataFrame:
     return frame.assign(**{f"({name})": column})
 
 
-def load_fit(path: str | os.PathLike[str], data: Data | None = None) -> Fit:
+@checked
+def load_fit(path: str | os.PathLike[str], data: Any = None) -> Fit:
     """A saved fit, with the rows and the model that it was made from. Given `data`, it refuses if they differ."""
     analysis, fits = read_fit(Path(path).expanduser())
     if data is not None and bind(analysis.request, as_frame(data)).data_key != analysis.data_key:

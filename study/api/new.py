@@ -4,6 +4,7 @@ import os
 import tomllib
 from pathlib import Path
 
+from study.arguments import checked
 from study.errors import StudyError, suggest
 
 _PACKAGE = Path(__file__).parents[1]
@@ -16,6 +17,7 @@ def experiments() -> dict[str, str]:
     return {path.stem: tomllib.loads(path.read_text("utf-8"))["title"] for path in sorted(_FOLDER.glob("*.toml"))}
 
 
+@checked
 def new(path: str | os.PathLike[str], experiment: str = "first") -> list[Path]:
     """Write a copy of an experiment to `path`, with any code that it needs beside it. Nothing is overwritten."""
     name = experiment.removesuffix(".toml")

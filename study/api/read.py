@@ -1,5 +1,6 @@
 """`study.read`: the reader behind `study fit`, `study summarize` and populations."""
 
-from study.data.read import read_table as read
+from study.arguments import checked
+from study.data.read import read_table
 
-__all__ = ["read"]
+read = checked(read_table)

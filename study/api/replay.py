@@ -17,6 +17,7 @@ from study.api.fitting.facts import first_record
 from study.api.fitting.request import Analysis, Request, plain
 from study.api.fitting.result import Fit
 from study.api.results import Results, load
+from study.arguments import checked
 from study.errors import StudyError
 from study.measures.layout import column_name
 from study.plan.answers import Answers
@@ -99,6 +100,7 @@ class Replay:
         return Fit(analysis, fitted.fits)
 
 
+@checked
 def replay(
     source: Any,
     replicate: int | None = None,

@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from study.api.findings import Findings, attach
+from study.arguments import checked
 from study.errors import StudyError, suggest
 from study.runner.export import export, published
 from study.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
@@ -29,6 +30,7 @@ _IN_MEMORY = 256 << 20  # bytes of replicates or fits, beyond which their values
 _TALLY = ("fits_asked", "fits_stored", "failures")
 
 
+@checked
 def load(folder: str | os.PathLike[str], run: int | None = None) -> "Results":
     """The results in a folder that `study.run` wrote, or is still writing. `run` picks an earlier run by its number."""
     place = Folder(folder)

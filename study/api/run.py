@@ -1,7 +1,6 @@
 """Run a study, or go on with it."""
 
 import logging
-import numbers
 import os
 import re
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from study import limits
 from study.api.findings import stored_labels
 from study.api.progress import Display
 from study.api.results import Results, load, save_figure
+from study.arguments import checked
 from study.errors import StudyError, counted
 from study.plan.plan import Plan, bind
 from study.runner import precision
@@ -31,6 +31,7 @@ Place = str | os.PathLike[str]
 _log = logging.getLogger("study")
 
 
+@checked
 def run(
     spec: Any,
     out: Place | None = None,
@@ -83,8 +84,8 @@ def running(
 
 
 def _crew(jobs: int, scheduler: str | None) -> Crew:
-    if isinstance(jobs, bool) or not isinstance(jobs, numbers.Integral) or not jobs or jobs > limits.JOBS:
-        raise StudyError(f"jobs must be from 1 to {limits.JOBS:,}, or -1 for all cores; it got {jobs!r}.")
+    if not jobs or jobs > limits.JOBS:
+        raise StudyError(f"jobs: must be from 1 to {limits.JOBS:,}, or -1 for all cores; it got {jobs!r}.")
     if scheduler is None:
         return LocalCrew(int(jobs))
     from study.runner.cluster import ClusterCrew
@@ -92,10 +93,10 @@ def _crew(jobs: int, scheduler: str | None) -> Crew:
     return ClusterCrew(scheduler)
 
 
-def _read_part(part: Any) -> tuple[int, int]:
+def _read_part(part: str | tuple[int, int] | None) -> tuple[int, int]:
     if part is None:
         return 1, 1
-    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "/".join(map(str, part)) if isinstance(part, tuple) else str(part))
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", part if isinstance(part, str) else "/".join(map(str, part)))
     if not found or not 1 <= int(found[1]) <= int(found[2]) <= limits.PARTS:
         raise StudyError(
             f"part must be I/N, as in 2/8, with I from 1 to N and N at most {limits.PARTS:,}; it got {part}."

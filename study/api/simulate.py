@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from study.arguments import checked
 from study.errors import StudyError
 from study.plan.inputs import Source
 from study.plan.plan import bind
@@ -17,6 +18,7 @@ from study.report.labels import inert
 _SHEET_ROWS = 2**20
 
 
+@checked
 def simulate(
     spec: Source,
     n: int | None = None,

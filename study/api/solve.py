@@ -13,6 +13,7 @@ import pandas as pd
 
 from study import limits
 from study.api.run import running
+from study.arguments import checked
 from study.errors import StudyError, suggest
 from study.measures.definitions import MEASURES
 from study.plan.grid import locate
@@ -52,6 +53,7 @@ class Solution:
         )
 
 
+@checked
 def solve(
     spec: Any,
     vary: str = "n",
@@ -178,14 +180,9 @@ def _goal(goal: Mapping[str, float]) -> tuple[str, float]:
 def _check_numbers(vary: str, between: Sequence[float] | None, step: float, tolerance: float, budget: int) -> None:
     if between is None and vary != "n":
         raise StudyError(f"Give the values of {vary} to search between, as in --between 0.1 1 (between=(0.1, 1)).")
-    for name, value in (("step", step), ("tolerance", tolerance), ("budget", budget)):
-        if not isinstance(value, numbers.Real):
-            raise StudyError(f"{name} must be a number; it got {value!r}.")
     if not 0 <= step < math.inf or (vary == "n" and (step < 1 or step % 1)):
         raise StudyError(f"step must be positive, and for n a whole number; it got {step:g}.")
-    if between is not None and not (
-        np.shape(between) == (2,) and np.asarray(between).dtype.kind in "iuf" and step < np.ptp(between) < math.inf
-    ):
+    if between is not None and not (len(between) == 2 and step < np.ptp(between) < math.inf):
         raise StudyError(f"between must be two numbers that are more than a step apart; it got {between!r}.")
     if not 0 < tolerance < 1:
         raise StudyError(f"tolerance is a share of the value, between 0 and 1; it got {tolerance:g}.")

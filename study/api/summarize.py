@@ -5,13 +5,13 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from numbers import Real
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
 from study.api.findings import attach
+from study.arguments import checked, listed
 from study.data.read import read_table
 from study.errors import Problems, StudyError, suggest
 from study.measures.estimates import as_replicates
@@ -21,6 +21,7 @@ from study.report.labels import Labels
 _ALTERNATIVES = ("two_sided", "greater", "less")
 
 
+@checked
 def summarize(
     frame: pd.DataFrame | str | os.PathLike[str],
     *,
@@ -31,7 +32,7 @@ def summarize(
     upper: str | None = None,
     p: str | None = None,
     truth: float | str | None = None,
-    by: str | Sequence[str] = (),
+    by: str | Sequence[str] | None = None,
     replicate: str | None = None,
     method: str | None = None,
     reference: Any = None,
@@ -53,13 +54,9 @@ def summarize(
     """
     if isinstance(frame, str | os.PathLike):
         frame = read_table(frame)
-    if not isinstance(frame, pd.DataFrame):
-        raise StudyError(f"summarize takes a DataFrame or a file's path, not a {type(frame).__name__}.")
     if estimate is None and "estimate" in frame:
         estimate = "estimate"
-    by = list(dict.fromkeys([*([by] if isinstance(by, str) else by or ()), *filter(None, [method])]))
-    if not all(isinstance(name, str) for name in by):
-        raise StudyError(f"by must be a list of columns' names, not {by!r:.80}.")
+    by = list(dict.fromkeys([*(listed(by) or ()), *filter(None, [method])]))
     given = {"estimate": estimate, "se": se, "df": df, "lower": lower, "upper": upper, "p": p, "truth": truth}
     sources = {role: source for role, source in given.items() if source is not None}
     attrs = {"level": level, "null": null, "alternative": alternative, "paired": int(replicate is not None)}
@@ -91,9 +88,9 @@ def _check(sources: Mapping[str, Any], attrs: Mapping[str, Any], by: Sequence[st
         problems.add("lower, upper", "name both limits, or neither.")
     if "df" in sources and "se" not in sources:
         problems.add("df", "degrees of freedom go with standard errors: name se too.")
-    if not (isinstance(attrs["level"], Real) and 0 < float(attrs["level"]) < 1):
+    if not 0 < attrs["level"] < 1:
         problems.add("level", f"it must lie between 0 and 1, such as 0.95; it is {attrs['level']!r}.")
-    if attrs["null"] is not None and not (isinstance(attrs["null"], Real) and math.isfinite(attrs["null"])):
+    if attrs["null"] is not None and not math.isfinite(attrs["null"]):
         problems.add("null", f"it must be a number; it is {attrs['null']!r}.")
     if (alternative := attrs["alternative"]) not in _ALTERNATIVES:
         problems.add("alternative", f"unknown value {alternative!r}. {suggest(str(alternative), _ALTERNATIVES)}")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from study.api.results import Results, load, save_figure
+from study.arguments import checked
 from study.errors import StudyError
 from study.runner.export import publish
 from study.store.folder import Folder
@@ -15,15 +16,13 @@ from study.store.upkeep import Cleaned, copy_shards, remove_superseded
 Place = str | os.PathLike[str]
 
 
+@checked
 def merge(folders: Place | Iterable[Place], out: Place | None = None, *, figure: bool = False) -> Results:
     """Copy the results of runs of one spec into `out`, by default outputs/<the spec's stem>. The parts are kept.
 
     If a part is absent or unfinished, so are the results; `study.run` on `out` then computes the rest.
     """
-    parts = [
-        Folder(path)
-        for path in (folders if isinstance(folders, Iterable) and not isinstance(folders, str) else [folders])
-    ]
+    parts = [Folder(path) for path in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
     if not parts:
         raise StudyError("There is nothing to merge: name the parts' folders.")
     records = [part.record() for part in parts]
@@ -58,6 +57,7 @@ def _difference(first: Record, other: Record) -> str:
     return "their processes, methods, code, data or versions differ"
 
 
+@checked
 def clean(folder: Place, *, dry_run: bool = False) -> Cleaned:
     """Remove the earlier runs of a folder, and every stored number that its current run does not rest on."""
     place = Folder(folder)

@@ -52,7 +52,7 @@ def read_table(
     encoding: str | None = None,
     sheet: str | None = None,
     header: int | None = None,
-    missing: Collection[str] = (),
+    missing: str | float | Collection[str | float] = (),
 ) -> pd.DataFrame:
     """Read a CSV, TSV, Excel, Parquet or Stata file.
 
@@ -64,7 +64,7 @@ def read_table(
     """
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
-    missing = [missing] if isinstance(missing, str) else [str(mark) for mark in missing]
+    missing = [str(mark) for mark in ([missing] if isinstance(missing, str | int | float) else missing)]
     _check(path, decimal, header)
     if suffix in _TYPED:
         with _reading(path):
@@ -98,7 +98,7 @@ def _check(path: Path, decimal: str | None, header: int | None) -> None:
         raise StudyError(f"{path}: {path.suffix} files cannot be read. Save it as CSV, Excel, Parquet or Stata.")
     if decimal not in (None, *MARKS):
         raise StudyError(f"decimal must be '.' or ','; it is {decimal!r}.")
-    if header is not None and not (isinstance(header, int) and 1 <= header <= TOP_ROWS):
+    if header is not None and not 1 <= header <= TOP_ROWS:
         raise StudyError(f"header is the number of the row of column names, from 1 to {TOP_ROWS}; it is {header!r}.")
 
 

@@ -44,9 +44,11 @@ class OwnMeasure:
                 resampled[method, quantity, : values.size] = (values - values.mean()) * np.sqrt(factor)
         return Statistic(value, resampled, block.ok.sum(-1))
 
+    def summarise(self, block: Block) -> dict[str, np.ndarray]:
+        statistic = self(block)
+        return {self.name: statistic.value, f"{self.name}_mcse": statistic.error}
+
     def _arguments(self) -> list[str]:
-        if not callable(self.function):
-            raise StudyError(f"The measure {self.name!r} must be a function, such as lambda error: abs(error).mean().")
         names = []
         for name, parameter in inspect.signature(self.function).parameters.items():
             if name in _ARGUMENTS:

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -66,9 +65,9 @@ def as_replicates(
 def _numbers(frame: pd.DataFrame, role: str, source: Any) -> np.ndarray:
     if isinstance(source, str):
         return numeric_column(frame, source)
-    if role in ("truth", "df") and isinstance(source, Real) and not math.isnan(source):
-        return np.array(float(source))
-    raise StudyError(f"{role} must be a column's name{' or a number' * (role in ('truth', 'df'))}, not {source!r:.60}.")
+    if math.isnan(source):
+        raise StudyError(f"{role} must be a column's name or a number, not NaN.")
+    return np.array(float(source))
 
 
 def _factor(frame: pd.DataFrame, name: str) -> Factor:

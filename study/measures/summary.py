@@ -36,17 +36,14 @@ def measure(
     for name, function in (own or {}).items():
         if name in arrays or name in replicates.dims:
             raise StudyError(f"A summary already has {name!r}: give your measure another name.")
-
-        def summarise(block: Block, name: str = name, function: Any = function) -> dict[str, np.ndarray]:
-            statistic = OwnMeasure(name, function, resampling)(block)
-            return {name: statistic.value, f"{name}_mcse": statistic.error}
-
-        arrays |= blockwise(summarise, layout.columns, layout.question)
+        arrays |= blockwise(OwnMeasure(name, function, resampling).summarise, layout.columns, layout.question)
     summary = layout.dataset(arrays)
     used = {column.name for column in columns_of(replicates).values()}
-    return summary.assign(
-        {k: x for k, x in replicates.data_vars.items() if k not in used and "replicate" not in x.dims}
-    )
+    carried = {name: x for name, x in replicates.data_vars.items() if name not in used and "replicate" not in x.dims}
+    if "truth_error" in replicates.data_vars and "truth_error" not in carried:  # each replicate's own, independent
+        errors = replicates["truth_error"]
+        carried["truth_error"] = (errors**2).sum("replicate", min_count=1) ** 0.5 / errors.count("replicate")
+    return summary.assign(carried)
 
 
 def compare(

@@ -8,13 +8,13 @@ import inspect
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
+from study.digest import digest
 from study.errors import StudyError
 from study.estimands.estimand import Estimand
 from study.expressions.parse import parse
 from study.models.formula import Factor, Terms
 from study.plan.formula import FormulaMethod
 from study.plan.mentions import definitions, method_texts
-from study.streams import digest
 
 if TYPE_CHECKING:
     from study.plan.setting import Setting

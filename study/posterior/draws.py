@@ -166,7 +166,7 @@ class Chains(Weighted):
 
     def diagnostics(self, values: Floats) -> dict[str, Floats]:
         tail_size = partial(diagnose, "ess", method="tail", prob=_TAILS)
-        statistics = {"ess": effective_size, "ess_tail": tail_size, "rhat": rhat}
+        statistics: dict[str, Any] = {"ess": effective_size, "ess_tail": tail_size, "rhat": rhat}
         return {name: self._each(statistic, values, math.nan) for name, statistic in statistics.items()}
 
     def autocorrelation(self, x: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """The tables of several estimands as one text: for a terminal, Markdown, LaTeX, CSV or HTML."""
 
+import os
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ FORMATS = {"text": ".txt", "markdown": ".md", "latex": ".tex", "csv": ".csv", "h
 _MOST_DECIMALS = 15
 
 
-def format_of(form: str | None, path: str | Path | None) -> str:
+def format_of(form: str | None, path: str | os.PathLike[str] | None) -> str:
     """The format asked for, or else the one that the path's suffix implies."""
     if form is None and path is not None:
         form = {suffix: name for name, suffix in FORMATS.items()}.get(Path(path).suffix.lower())

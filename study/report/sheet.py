@@ -11,6 +11,7 @@ from rich.cells import cell_len
 
 from study.errors import printable
 
+NARROWEST = 20  # columns of a terminal
 _GAP = "  "
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -79,6 +80,7 @@ class Sheet:
 
     def text(self, width: int = 80) -> str:
         """For a terminal. Columns that do not fit go on in a second table, and only then are long names cut."""
+        width = max(width, NARROWEST)
         sheet, longest = self, width
         while longest > 6 and sheet._narrowest() > width:
             longest = longest * 3 // 4

@@ -45,7 +45,8 @@ class Subject:
 
     @cached_property
     def dims(self) -> list[str]:
-        return list(map(str, max((self.summary.variables[name].dims for name in self.summary.data_vars), key=len)))
+        widest = max((self.summary.variables[name] for name in self.summary.data_vars), key=lambda each: each.ndim)
+        return list(map(str, widest.dims))
 
     @cached_property
     def free(self) -> list[str]:

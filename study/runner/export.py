@@ -106,5 +106,6 @@ class _Replicates(_EstimandGroup):
                 if not gathered.quantities.flat.start:
                     self._put(name, values, gathered, "cmr", **_STATUS)
             else:
-                self._put(name, values, gathered, self._truth_dims if name == "truth" else "cmqr")
-        self._put("truth_error", gathered.truth_error, gathered, "cq")
+                self._put(name, values, gathered, self._truth_dims if name in ("truth", "truth_error") else "cmqr")
+        if "truth_error" not in gathered.columns:
+            self._put("truth_error", gathered.truth_error, gathered, "cq")

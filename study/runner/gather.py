@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from study.measures.arrays import measure_arrays
-from study.measures.definitions import FAILED, NOT_RUN, OK, Question
+from study.measures.definitions import COLUMNS, FAILED, NOT_RUN, OK, Question
 from study.store.index import Index
 from study.store.netcdf import Slab, slabs
 from study.store.record import Record
@@ -23,7 +23,7 @@ class Gathered:
     cells: Slab
     quantities: Slab
     columns: dict[str, np.ndarray]
-    truth_error: np.ndarray  # (cells, quantities)
+    truth_error: np.ndarray  # (cells, quantities): that of the truth or, where it varies, of its mean
     measures: dict[str, np.ndarray]  # (cells, methods, quantities)
 
 
@@ -87,10 +87,9 @@ class Gatherer:
                 self.index.fill(key, self.wanted[cell], rows, {name: x[i, method] for name, x in columns.items()})
             for name, values in self.index.truth(self.record.truths[cell][self.estimand]).items():
                 fixed[name][i] = values[rows.start : rows.stop]
-        truth = fixed["value"][:, None, :, None]
-        if "truth" in columns:  # Each method brings the same, but for the replicates that it lost.
-            truth = np.fmax(truth, np.fmax.reduce(columns["truth"], axis=1, keepdims=True))
-        return columns | {"truth": truth}, fixed["error"]
+        if "truth" not in columns:
+            return columns | {"truth": fixed["value"][:, None, :, None]}, fixed["error"]
+        return _with_varying_truth(columns, fixed["value"], fixed["error"])
 
     def _measure(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """To the measures, each cell's quantities are just more quantities."""
@@ -100,8 +99,26 @@ class Gatherer:
             wide = np.broadcast_to(column, (cells, column.shape[1], quantities, column.shape[3]))
             return wide.swapaxes(0, 1).reshape(column.shape[1], cells * quantities, -1)
 
-        found = _measure_methods({name: flat(column) for name, column in columns.items()}, self.question)
+        found = _measure_methods({name: flat(columns[name]) for name in COLUMNS if name in columns}, self.question)
         return {name: values.reshape(methods, cells, quantities).swapaxes(0, 1) for name, values in found.items()}
+
+
+def _with_varying_truth(
+    columns: dict[str, np.ndarray], fixed: np.ndarray, fixed_error: np.ndarray
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The columns with one truth for all methods, and the error of its mean. Some cells' truth may be `fixed`.
+
+    Each method brings the same, but for the replicates that it lost. The replicates' errors are independent.
+    """
+    truth = np.fmax.reduce(columns["truth"], axis=1, keepdims=True)
+    own = np.fmax.reduce(columns.get("truth_error", np.zeros((1, 1, 1, 1))), axis=1, keepdims=True)
+    errors = np.where(np.isnan(truth), np.nan, np.nan_to_num(own))
+    count = np.count_nonzero(~np.isnan(truth), axis=(1, 3))
+    of_mean = np.sqrt(np.nansum(errors**2, axis=(1, 3))) / np.where(count, count, np.nan)
+    shared = {"truth": np.fmax(truth, fixed[:, None, :, None])}
+    if "truth_error" in columns:
+        shared["truth_error"] = np.fmax(errors, fixed_error[:, None, :, None])
+    return columns | shared, np.fmax(fixed_error, of_mean)
 
 
 def _measure_methods(columns: dict[str, np.ndarray], question: Question) -> dict[str, np.ndarray]:

@@ -12,6 +12,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -47,8 +48,8 @@ def map_on_cores(function: Callable[[Any], Any], items: Sequence[Any]) -> list[A
     workers = min(cpu_count(), len(items))
     if workers < 2 or multiprocessing.current_process().daemon or not can_fork():
         return list(map(function, items))
-    deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}  # Ctrl-C is the parent's
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), **deaf) as pool:  # type: ignore[arg-type]
+    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)  # which is for the parent to handle
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), ignore_ctrl_c) as pool:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             answers = pool.map(function, items)
         return list(answers)

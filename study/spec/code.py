@@ -16,9 +16,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from study.digest import digest
 from study.errors import StudyError, suggest
 from study.spec.document import read_text
-from study.streams import digest
 
 PRIVATE = "study_script_"  # how the name of each script's own package begins
 

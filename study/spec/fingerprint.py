@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from study.digest import digest
 from study.errors import StudyError
 from study.spec.code import PRIVATE, UserFunction, imported_files, parse_code
 from study.spec.document import read_text
-from study.streams import digest
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _READERS = ("open", "read", "load", "genfromtxt", "fromfile")  # how the names of such functions begin

@@ -46,8 +46,6 @@ def check_format(version: int, place: Path) -> None:
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise StudyError(f"A folder of results is given by its path, as in outputs/NAME; it got {path!r}.")
         self.shown = Path(path)
         self.path = self.shown.expanduser().absolute()
         self.store = self.path / "store"

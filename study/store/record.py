@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from study.streams import digest
+from study.digest import digest
 
 FORMAT = 1
 

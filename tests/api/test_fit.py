@@ -283,7 +283,7 @@ def test_other_files_are_neither_loaded_nor_overwritten(tmp_path, rate, monkeypa
         ("share ~ x", GLM, {"priors": "normal(0, 1)", "seed": "a"}, "(?s)priors: must be a dict.*seed"),
         ("share ~ x", GLM, {"categories": {"q": [1]}}, "no column 'q'"),
         ("share ~ x", 7, {}, "Data are a DataFrame"),
-        (GLM, "share ~ x", {}, "formula comes first"),
+        (GLM, "share ~ x", {}, "formula: must be text"),
     ],
 )
 def test_bad_input_names_the_cause(formula, data, options, message):

@@ -203,9 +203,9 @@ def test_a_newer_format_is_refused(results, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"jobs": 0}, "jobs must be"),
-        ({"jobs": 1.5}, "jobs must be"),
-        ({"jobs": limits.JOBS + 1}, "jobs must be"),
+        ({"jobs": 0}, "jobs: must be"),
+        ({"jobs": 1.5}, "jobs: must be"),
+        ({"jobs": limits.JOBS + 1}, "jobs: must be"),
         ({"part": "0/3"}, "part must be"),
         ({"part": "4/3"}, "part must be"),
         ({"part": "half"}, "part must be"),
@@ -235,5 +235,5 @@ def test_a_wrong_folder_is_answered_with_the_right_one(tmp_path):
             use(tmp_path)
         with pytest.raises(study.StudyError, match="does not exist"):
             use(tmp_path / "lien")
-        with pytest.raises(study.StudyError, match="given by its path"):
+        with pytest.raises(study.StudyError, match="folder: must be a path"):
             use(100)

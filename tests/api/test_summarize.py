@@ -156,7 +156,7 @@ def test_the_summary_is_a_plain_dataset_whose_parts_keep_their_replicates(tmp_pa
         ({}, {"lower": "b"}, "both limits"),
         ({}, {"level": 95}, "between 0 and 1"),
         ({}, {"df": 0}, "must be positive"),
-        ({}, {"truth": [1, 2]}, "a column's name or a number"),
+        ({}, {"truth": [1, 2]}, "truth: must be a number or text"),
         ({}, {"alternative": "two-sided"}, "Did you mean 'two_sided'"),
         ({}, {"by": []}, "same replicate of the same cell is in the row with index 0 and in the row with index 60"),
         ({}, {"by": ["method", "rep"]}, "also in by"),

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from study import limits
 from study.api.fitting.belief import Belief, Quantities
 from study.api.fitting.predictions import Prediction, category_names, encode_rows, observed, take
 from study.api.fitting.request import Analysis
+from study.arguments import checked
 from study.data.table import Table, is_labelled
 from study.engines.fits import Fits
 from study.errors import StudyError, suggest
@@ -24,6 +25,7 @@ from study.report import fit_plots, fit_predictive
 from study.report.fit_predictive import Band, Sweep
 from study.report.style import saved
 
+At = Mapping[str, str | float | bool | Sequence[str | float | bool]]
 KINDS = ("posterior", "intervals", "pairs", "trace", "autocorrelation", "check", "lines", "categories")
 
 _LINES, _REPLICATES, _DOTS, _STEPS = 50, 400, 1500, 80
@@ -47,7 +49,7 @@ class Pictures:
         known = inspect.signature(getattr(self, kind)).parameters
         for name in options.keys() - known.keys():
             raise StudyError(f"The {kind} plot takes no {name}; it takes {', '.join(known)}.")
-        return saved(getattr(self, kind)(**options), path)
+        return saved(checked(getattr(self, kind))(**options), path)
 
     def _values(self, quantities: Quantities, most: int) -> dict[str, Floats]:
         if not self.fits.is_bayesian:
@@ -129,9 +131,9 @@ class Pictures:
         values = model.values if model.family == "ordinal" else (0.0, 1.0)
         return dict(zip(values, map(str, names), strict=True)) if names else None
 
-    def _sweep(self, x: str | None, at: Mapping[str, Any] | None) -> tuple[Table, Sweep]:
+    def _sweep(self, x: str | None, at: At | None) -> tuple[Table, Sweep]:
         """Rows that run through x's range, with the other predictors as in `at`, or at their mean or first level."""
-        model, sample, at = self.analysis.model, self.analysis.sample, dict(at or {})
+        model, sample, at = self.analysis.model, self.analysis.sample, dict[str, Any](at or {})
         levels, columns, names = sample.table.levels, sample.table.columns, model.design.variables
         in_order = sorted(names, key=model.formula.names.index)
         x = x or next((name for name in in_order if name not in levels and name not in at), next(iter(in_order), None))
@@ -156,7 +158,7 @@ class Pictures:
         found = self.fits.summarise(values, self.analysis.request.level)
         return Band(found["estimate"][0], found["lower"][0], found["upper"][0], self.analysis.request.level)
 
-    def lines(self, x: str | None = None, at: Mapping[str, Any] | None = None) -> Figure:
+    def lines(self, x: str | None = None, at: At | None = None) -> Figure:
         (table, sweep), analysis = self._sweep(x, at), self.analysis
         model, sample, rows = analysis.model, analysis.sample, self._observations(2 * _DOTS)
         with np.errstate(invalid="ignore"):
@@ -170,7 +172,7 @@ class Pictures:
         outcome = model.outcome + " per trial" * (model.family == "binomial")
         return fit_predictive.lines(sweep, curves, band, dots, outcome, named)
 
-    def categories(self, x: str | None = None, at: Mapping[str, Any] | None = None) -> Figure:
+    def categories(self, x: str | None = None, at: At | None = None) -> Figure:
         model, names = self.analysis.model, category_names(self.analysis.model)
         if not names:
             raise StudyError(f"A {model.family} outcome has no categories. Try the lines plot.")

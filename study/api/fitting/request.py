@@ -15,17 +15,16 @@ import pandas as pd
 from study.data.frames import from_frame, label_of
 from study.data.read import clean_name
 from study.data.table import Levels, Table, is_labelled
+from study.digest import digest
 from study.engines.settings import Settings, check_settings, cluster_of
 from study.errors import Problems, StudyError
 from study.expressions.parse import parse
 from study.models.formula import Formula, parse_formula
 from study.models.model import Model, define_model
 from study.models.sample import ROW, Sample, prepare
-from study.streams import digest
 
 INTERVALS = ("equal_tailed", "hdi")
 
-_TABLES = ("priors", "margins", "values", "parameters")
 _KEPT = 16  # requests whose models are kept, for a loop that fits one to many data sets
 _LOOKED_UP = re.compile(r"lookup\(\s*`?([^,`]+?)`?\s*,")
 _OPERATORS = re.compile(r"[-+*/:~|^`<>=]|\w\(|^[\d.,\s]*$")
@@ -60,17 +59,9 @@ class Request:
 
     def __post_init__(self) -> None:
         problems = Problems()
-        kinds: dict[str, Any] = dict.fromkeys(("formula", "family", "engine"), (str, "text"))
-        kinds |= dict.fromkeys(("link", "weights", "frequencies"), (str | None, "text"))
-        kinds |= dict.fromkeys(_TABLES, (dict | None, "a dict"))
-        kinds |= {"categories": (list | dict | None, "a list, in order"), "seed": (int, "a whole number")}
-        kinds |= {"center_priors": (bool, "True or False")}
-        for name, (kind, words) in kinds.items():
-            if not isinstance(getattr(self, name), kind):
-                problems.add(name, f"must be {words}; got {getattr(self, name)!r:.60}.")
         if self.interval not in INTERVALS:
             problems.add("interval", f"must be 'equal_tailed' or 'hdi'; got {self.interval!r}.")
-        for name, value in self.parameters.items() if isinstance(self.parameters, dict) else ():
+        for name, value in (self.parameters or {}).items():
             try:
                 np.array(value, np.float64)
             except (TypeError, ValueError):

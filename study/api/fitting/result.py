@@ -19,6 +19,7 @@ from study.api.fitting.groups import draw_intercepts, group_names, intercept_lik
 from study.api.fitting.predictions import Prediction
 from study.api.fitting.request import INTERVALS, Analysis
 from study.api.fitting.storage import write_fit
+from study.arguments import checked_methods
 from study.data.frames import as_frame
 from study.engines.fits import Fits
 from study.errors import StudyError
@@ -26,6 +27,7 @@ from study.models.rows import Floats
 from study.posterior.draws import Chains
 from study.report import fit_text
 from study.report.files import write
+from study.report.sheet import NARROWEST
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,6 +48,7 @@ def _numbers_frame(names: Iterable[str], columns: Mapping[str, Floats]) -> pd.Da
     return pd.DataFrame(np.array(list(columns.values())).T, rows, header, copy=False)
 
 
+@checked_methods
 class Fit:
     """Made by `study.fit`. Print it for the model, its priors, its diagnostics and its summary.
 
@@ -122,9 +125,12 @@ class Fit:
         found["se"] = found["sd"]
         return _numbers_frame(named, {name: found[name] for name in ("estimate", "se", "lower", "upper", "p")})
 
+    def _or_effects(self, quantities: Quantities) -> Quantities:
+        return self.effects if quantities is None else quantities
+
     def _interval(self, level: float | None, interval: str | None) -> tuple[float, str]:
         level, interval = self._request.level if level is None else level, interval or self._request.interval
-        if not (isinstance(level, float) and 0 < level < 1):
+        if not 0 < level < 1:
             raise StudyError(f"level must lie between 0 and 1, as in 0.95; got {level!r}.")
         if interval not in INTERVALS:
             raise StudyError(f"interval must be 'equal_tailed' or 'hdi'; got {interval!r}.")
@@ -147,17 +153,17 @@ class Fit:
 
     def direction(self, quantities: Quantities = None, *, null: float = 0.0) -> pd.DataFrame:
         """The probability of direction, pd = max(P(θ < null), P(θ > null)), and its two-sided p-value 2 (1 - pd)."""
-        return decisions.direction(self._posterior, quantities or self.effects, null)
+        return decisions.direction(self._posterior, self._or_effects(quantities), null)
 
     def rope(self, quantities: Quantities = None, *, region: Sequence[float]) -> pd.DataFrame:
         """The share of the whole posterior in a region of practical equivalence, such as (-0.1, 0.1)."""
-        return decisions.rope(self._posterior, quantities or self.effects, region)
+        return decisions.rope(self._posterior, self._or_effects(quantities), region)
 
     def bayes_factor(
         self, quantities: Quantities = None, *, null: float | Sequence[float] = 0.0, scale: str = "jeffreys"
     ) -> pd.DataFrame:
         """The Bayes factor against a point (Savage–Dickey) or an interval, worded as by "jeffreys" or "raftery"."""
-        return decisions.bayes_factor(self._posterior, self._prior, quantities or self.effects, null, scale)
+        return decisions.bayes_factor(self._posterior, self._prior, self._or_effects(quantities), null, scale)
 
     def group_effects(self, *, level: float | None = None) -> pd.DataFrame:
         """Each group's random intercept. For maximum likelihood it is conditional on the estimates."""
@@ -191,7 +197,7 @@ class Fit:
 
     def _equal(self, count: int | None, prior: bool = False) -> Floats:
         count = self._request.draws if count is None else count
-        if not (isinstance(count, int | np.integer) and 1 <= count <= limits.RUN_DRAWS):
+        if not 1 <= count <= limits.RUN_DRAWS:
             raise StudyError(f"draws must be a whole number from 1 to {limits.RUN_DRAWS:,}; got {count!r}.")
         return (self._prior if prior else self._posterior).equally_weighted(count)
 
@@ -243,7 +249,7 @@ class Fit:
         from study.api.fitting.pictures import Pictures
 
         pictures = Pictures(self._points, self._fits, lambda: self._prior, self.summary)
-        quantities = quantities or (self.effects if kind == "intervals" else None)
+        quantities = self._or_effects(quantities) if kind == "intervals" else quantities
         return pictures.draw(kind, options | ({} if quantities is None else {"quantities": quantities}), path)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -258,7 +264,7 @@ class Fit:
         self, quantities: Quantities = None, *, level: float | None = None, interval: str | None = None, width: int = 88
     ) -> str:
         """The model, its data, priors and diagnostics, and the summary to the digits that its errors support."""
-        level, interval = self._interval(level, interval)
+        (level, interval), width = self._interval(level, interval), max(width, NARROWEST)
         summary = self.summary(quantities, level=level, interval=interval)
         sheet = fit_text.summary_sheet(summary, level, interval, self._request.draws, width)
         heading = fit_text.heading(self._request.formula, describe(self._analysis, self._fits), width)
@@ -266,6 +272,8 @@ class Fit:
 
     def indices_text(self, table: pd.DataFrame, caption: str = "", width: int = 88) -> str:
         """A table from `direction`, `rope` or `bayes_factor`, to the digits that its errors support."""
+        if not {"mcse_pd", "mcse_share", "mcse_log"} & set(table.columns):
+            raise StudyError("table: must be one that direction, rope or bayes_factor gave.")
         return fit_text.index_sheet(table, caption, self._posterior.draws.resolution).text(width)
 
     def __repr__(self) -> str:
