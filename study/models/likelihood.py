@@ -13,6 +13,7 @@ from study.models.links import LINKS, misrecorded
 from study.models.logistic import logistic_over_draws, logistic_over_rows
 from study.models.recorded import sum_recorded
 from study.models.rows import Floats, Integers, X
+from study.models.series import ORDER, logistic_series
 from study.models.subsample import add_quadratic, predictor_variances, thin
 from study.models.sums import Derivatives, Layout, Sums, sum_terms
 
@@ -21,6 +22,8 @@ Density = Callable[[Floats], Floats]  # draws (d, N) to log-likelihoods (N,)
 _NO_SCORES = np.empty((0, 0))
 _SINGLE_PRECISION = 2e5  # the largest log-likelihood whose rounding in single precision stays near 0.01
 _MANY = 64  # draws, from which on the inner loop is better run over them than over rows
+_FIRM = 0.2  # the largest variance of a threshold or a row's predictor over which the series is worth a try
+_FEW = 120  # rows, which are seldom as firm as that
 _FIRST = np.zeros(1, np.int64)
 
 
@@ -100,21 +103,22 @@ class RowLikelihood:
     def shortcuts(
         self, r: int, centre: Floats, known: Derivatives, draws: int, key: int, number: int
     ) -> Iterator[Density]:
-        """Subsamples of the rows, then all of them in single precision.
+        """The logit's series where it is the cheaper, subsamples of the rows, then all of them in single precision.
 
         The orders beyond the second sum to O((p + 1)^1.5 / √n), and m rows estimate them to 1 / √m of that, so m
         falls as n grows.
         """
         edges = self.bounds[r]
-        n, p = int(edges[-1] - edges[0]), self.rows.shape[0] - X
-        quick = self._is_quick(known)
+        n, p, quick = int(edges[-1] - edges[0]), self.rows.shape[0] - X, self._is_quick(known)
         size = max(3 * edges.size, int((2.5 if quick else 1.0) * (p + 1) ** 2.5 * draws / n))
-        if size < 0.6 * n and not self.has_walls:
-            variances = predictor_variances(self.rows, edges, self.layout, centre, known[2], self.is_linear)
+        series = quick and n > _FEW and math.comb(p + ORDER, p) * (n + draws) < 4 * min(size, n) * draws
+        if series or (size < 0.6 * n and not self.has_walls):
+            variances, loosest = predictor_variances(self.rows, edges, self.layout, centre, known[2], self.is_linear)
+            if series and loosest < _FIRM:
+                yield partial(logistic_series, self.rows, edges, self.layout, centre, known[0][0])
             while size < 0.6 * variances.size:
-                few = RowLikelihood(
-                    self.sums, *thin(self.rows, edges, variances, size, key, number), self.layout, quick
-                )
+                rows, bounds = thin(self.rows, edges, variances, size, key, number)
+                few = RowLikelihood(self.sums, rows, bounds, self.layout, quick)
                 yield partial(few._corrected, centre, known, few.derivatives(_FIRST, centre[None]))
                 size *= 3
         if quick:
@@ -132,7 +136,7 @@ class RowLikelihood:
             return self.at(r, draws)
         total = logistic_over_draws if draws.shape[1] >= _MANY else logistic_over_rows
         values = total(self.rows, self.bounds[r], self.layout, draws)
-        if math.isnan(values @ values):
+        if math.isnan(values.dot(values)):
             beyond = np.flatnonzero(np.isnan(values))
             values[beyond] = self.sums.over_draws(self.rows, self.bounds[r], self.layout, draws.take(beyond, axis=1))
         return values

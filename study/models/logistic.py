@@ -5,20 +5,28 @@ one exponential and one logarithm, and no division. It overflows where the gener
 range gets NaN, for the caller to evaluate in that form. All is in bits: in units of log 2.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from study.jit import inline, kernel
-from study.jit.special import LOG_2, exp, single_exp2, single_log2
+from study.jit.special import LOG_2, exp, polynomial, single_exp2, single_log2
 from study.models.links import gap_terms
-from study.models.rows import OFFSET, WEIGHT, Floats, Integers, X, copy, fill
+from study.models.rows import OFFSET, WEIGHT, Floats, Integers, X, add_multiple, copy, fill
 from study.models.sums import Layout, pair, predictor_over_draws, predictor_over_rows
 
 _RANGE = 40.0  # of η and the thresholds, so that a product of three powers stays below 2¹²⁶
 _RUN = 64  # rows summed in single precision before the sum moves to double
 _TILE = 512
-_LANES = 32  # rows are padded to a multiple of this, which spares a scalar end to the loop
+_NARROW = tuple(np.float32((-1) ** k / math.factorial(k + 1)) for k in range(7))  # (1 - exp(-x)) / x
 _ETA, _UPPER, _LOWER, _SUM, _REACH = range(0, 5 * _TILE, _TILE)  # places in one array, which LLVM can see apart
+
+
+@inline
+def padded(size: int) -> int:
+    """With rows of no weight up to this many, a vectorised loop has no scalar end."""
+    return -(-size // 32) * 32
 
 
 @inline
@@ -43,6 +51,23 @@ def _powers(work: NDArray, place: int, sign: float, draws: Floats, slot: int, fi
 
 
 @kernel
+def add_gap_terms(total: Floats, weight: float, upper: Floats, lower: Floats) -> None:
+    """Add weight × log(1 - exp(lower - upper)). A narrow gap takes a series, since the difference would cancel."""
+    terms, tiny = np.empty(total.size if weight else 0, np.float32), np.float32(1e-37)
+    for r in range(terms.size):
+        terms[r] = upper[r] - lower[r]
+    for r in range(terms.size):
+        gap = min(terms[r], np.float32(_RANGE))
+        rest = (
+            gap * polynomial(gap, _NARROW)
+            if gap < np.float32(0.5)
+            else np.float32(1) - single_exp2(gap * np.float32(-1 / LOG_2))
+        )
+        terms[r] = single_log2(rest) if gap > tiny else np.float32(-np.inf)
+    add_multiple(total[: terms.size], weight * LOG_2, terms)
+
+
+@kernel
 def logistic_over_draws(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
     """As `Sums.over_draws`. η itself is in single precision, so nearly collinear columns can spoil it."""
     slope, slots, _, _ = layout
@@ -60,13 +85,8 @@ def logistic_over_draws(rows: Floats, bounds: Integers, layout: Layout, draws: F
             _powers(work, _UPPER, -1.0, draws, slots[k, 0], first, size)
             _powers(work, _LOWER, 1.0, draws, slots[k, 1], first, size)
             if slots[k, 0] >= 0 and slots[k, 1] >= 0:
-                a, b, weight = (
-                    draws[slots[k, 0], first:],
-                    draws[slots[k, 1], first:],
-                    rows[WEIGHT, bounds[k] : bounds[k + 1]].sum(),
-                )
-                for r in range(size):
-                    total[r] += weight * gap_terms(a[r] - b[r])[1]
+                weight = rows[WEIGHT, bounds[k] : bounds[k + 1]].sum()
+                add_gap_terms(total, weight, draws[slots[k, 0], first:], draws[slots[k, 1], first:])
             for i in range(bounds[k], bounds[k + 1]):
                 for j in range(OFFSET, rows.shape[0]):
                     row[j, 0] = rows[j, i] / LOG_2
@@ -92,18 +112,18 @@ def logistic_over_rows(rows: Floats, bounds: Integers, layout: Layout, draws: Fl
     for k in range(bounds.size - 1):
         for first in range(bounds[k], bounds[k + 1], _TILE):
             size = min(_TILE, bounds[k + 1] - first)
-            padded, whole = -(-size // _LANES) * _LANES, rows[WEIGHT, first : first + size].sum()
+            whole, weight = padded(size), rows[WEIGHT, first : first + size].sum()
             copy(weights[:size], rows[WEIGHT, first:])
-            weights[size:padded], eta[size:padded] = 0, 0
+            weights[size:whole], eta[size:whole] = 0, 0
             for r in range(out.size):
                 a, b = pair(points[r], slots[k], fixed[k])
                 upper, lower, total, beyond = np.float32(exp(-a)), np.float32(exp(b)), np.float32(0), np.float32(0)
                 predictor_over_rows(eta[:size], rows, first, points[r], slope)
-                for i in range(padded):
+                for i in range(whole):
                     bits[i] = eta[i] / LOG_2
-                for i in range(padded):
+                for i in range(whole):
                     total += weights[i] * _row(bits[i], upper, lower)
                     beyond += np.float32(0) if abs(bits[i]) < np.float32(_RANGE) else np.float32(1)
                 inside = beyond == 0 and max(upper, lower) < 2**_RANGE
-                out[r] += total * LOG_2 + whole * gap_terms(a - b)[1] if inside else np.nan
+                out[r] += total * LOG_2 + weight * gap_terms(a - b)[1] if inside else np.nan
     return out

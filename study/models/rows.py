@@ -28,7 +28,7 @@ def dot(a: Floats, b: Floats) -> float:
 
 
 @inline
-def add_multiple(target: Floats, factor: float, source: Floats) -> None:
+def add_multiple(target: Floats, factor: float, source: NDArray) -> None:
     for i in range(target.size):
         target[i] += factor * source[i]
 

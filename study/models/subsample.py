@@ -29,19 +29,21 @@ def _lower_form(matrix: Floats) -> Floats:
 @kernel
 def predictor_variances(
     rows: Floats, bounds: Integers, layout: Layout, theta: Floats, hessians: Floats, is_linear: bool
-) -> Floats:
-    """The variance of each row's xᵀβ under the likelihood alone, or no values if another parameter is loose.
+) -> tuple[Floats, float]:
+    """The variance of each row's xᵀβ under the likelihood alone, or no values if another parameter is loose; and the
+    greatest variance among those rows and parameters.
 
     A linear model's variances are in units of sigma², and an auxiliary parameter's is relative to its square.
     """
     (slope, slots, _, _), d, p = layout, theta.size, rows.shape[0] - X
     auxiliary, swept = slots[0, 1], -hessians
     unit = theta[auxiliary] ** 2 if is_linear else 1.0
-    is_firm, covariance = sweep(swept, d, np.zeros((1, d)))[0] < 0, -swept[0]
+    loosest, covariance = (0.0 if sweep(swept, d, np.zeros((1, d)))[0] < 0 else np.inf), -swept[0]
     for j in range(d):
         if not slope <= j < slope + p:
-            is_firm &= 0 < covariance[j, j] < _LOOSE * (theta[j] ** 2 if j == auxiliary else unit)
-    variances, inner = np.zeros(bounds[-1] - bounds[0] if is_firm else 0), np.empty(TILE)
+            variance = covariance[j, j] / (theta[j] ** 2 if j == auxiliary else unit)
+            loosest = max(loosest, variance if variance > 0 else np.inf)
+    variances, inner = np.zeros(bounds[-1] - bounds[0] if loosest < _LOOSE else 0), np.empty(TILE)
     form = _lower_form(covariance[slope : slope + p, slope : slope + p] / unit)
     for first in range(0, variances.size, TILE):
         total, start = variances[first : first + TILE], bounds[0] + first
@@ -51,7 +53,11 @@ def predictor_variances(
             add_combination(sums, form[j, : j + 1], rows, X, start)
             for i in range(total.size):
                 total[i] += sums[i] * column[i]
-    return variances
+        over = 0
+        for i in range(total.size):  # a count vectorises, and a maximum does not
+            over += not total[i] <= loosest
+        loosest = total.max() if over else loosest
+    return variances, loosest
 
 
 @kernel

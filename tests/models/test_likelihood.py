@@ -4,7 +4,9 @@ from scipy import integrate, stats
 from scipy.special import log_expit
 
 from study.models.families import FAMILIES
+from study.models.logistic import add_gap_terms
 from study.models.sample import prepare
+from study.models.series import logistic_series
 from tests.blocks import CUTS, sample_of, simulated
 
 LATENT = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l}
@@ -178,3 +180,27 @@ def test_no_subsample_bends_the_flat_tail_of_a_loose_parameter(events):
     assert bool(shortcuts) == bool(events)
     for shortcut in shortcuts:
         assert shortcut(far) == pytest.approx(likelihood.at(0, far), abs=0.01)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ x + offset(z / 4)", "y ~ x * z + m + I(x**2)"])
+def test_the_series_is_exact_to_third_order(formula):
+    frame, options = simulated("ordinal", 700, seed=2)
+    sample = sample_of(formula, frame[frame.y != 3], weights="m", **options)
+    likelihood, rng = sample.likelihood, np.random.default_rng(0)
+    centre = np.r_[rng.normal(0, 0.1, len(sample.model.design.names)), CUTS]
+    direction, level = rng.normal(size=(centre.size, 300)), likelihood.at(0, centre[:, None].copy())[0]
+    errors = [
+        np.std(
+            logistic_series(likelihood.rows, likelihood.bounds[0], likelihood.layout, centre, level, draws)
+            - likelihood.at(0, draws)
+        )
+        for draws in (centre[:, None] + distance * direction for distance in (0.12, 0.06))
+    ]
+    assert 12 < errors[0] / errors[1] < 20  # a quartic error falls sixteenfold
+
+
+def test_a_gap_keeps_its_digits_in_single_precision():
+    gaps, total = np.r_[np.geomspace(1e-30, 1e3, 500), 0, -1], np.zeros(502)
+    add_gap_terms(total, 2.0, gaps, np.zeros(502))
+    np.testing.assert_allclose(total[:500], 2 * np.log(-np.expm1(-gaps[:500])), rtol=2e-7, atol=1e-6)
+    assert (total[500:] == -np.inf).all()
