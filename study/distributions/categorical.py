@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
+from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
 from study.distributions.normal import normal
@@ -13,6 +14,7 @@ from study.jit import kernel
 from study.jit.special import log
 
 SHARE_TOLERANCE = 1e-6
+_CUTS_A_PASS = 6
 _FEW_CUTS = 48  # up to here, comparing with every cut is faster than bisection
 
 
@@ -37,16 +39,17 @@ LINKS = {
 
 @kernel
 def _count_below(z: Array, cuts: Array, first: float) -> Array:
-    """first + the number of cuts below each z, three cuts to a pass."""
-    out = np.empty(z.size)
-    for i in range(z.size):
-        out[i] = first if z[i] == z[i] else np.nan
-    for k in range(0, cuts.size, 3):
-        a = cuts[k]
-        b = cuts[k + 1] if k + 1 < cuts.size else np.inf
-        c = cuts[k + 2] if k + 2 < cuts.size else np.inf
+    """first + the number of cuts below each z."""
+    out, padded = np.empty(z.size), np.full(cuts.size + _CUTS_A_PASS, np.inf)
+    for k in range(cuts.size):
+        padded[k] = cuts[k]
+    for start in range(0, max(cuts.size, 1), _CUTS_A_PASS):
+        some = to_fixed_tuple(padded[start:], _CUTS_A_PASS)
         for i in range(z.size):
-            out[i] += (1.0 if z[i] > a else 0.0) + (1.0 if z[i] > b else 0.0) + (1.0 if z[i] > c else 0.0)
+            count = out[i] if start else first if z[i] == z[i] else np.nan
+            for k in range(_CUTS_A_PASS):
+                count = count + 1 if z[i] > some[k] else count
+            out[i] = count
     return out
 
 

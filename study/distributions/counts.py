@@ -117,10 +117,16 @@ def _negative_binomial(u: Array, mean: Value, shape: Value) -> Array:
     return _finish(out, u, _negative_binomial_cdf, mean, mean + mean * mean / shape, mean, shape)
 
 
+@kernel
+def _bernoulli(u: Array, p: Value) -> Array:
+    out = np.empty(u.size)
+    for i in range(u.size):
+        out[i] = 1.0 if u[i] > 1 - at(p, i) else 0.0
+    return out
+
+
 COUNTS = {
-    "bernoulli": Distribution(
-        domains={"p": CHANCE}, quantile=lambda u, p: (u > 1 - p).astype(np.float64), mean=lambda p: p, linear=("p",)
-    ),
+    "bernoulli": Distribution(domains={"p": CHANCE}, quantile=_bernoulli, mean=lambda p: p, linear=("p",)),
     "binomial": Distribution(
         domains={"trials": COUNT, "p": CHANCE},
         quantile=_binomial,

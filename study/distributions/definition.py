@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from study.distributions.rowwise import Array, Value, pick
+from study.distributions.rowwise import LARGEST, Array, Value, lies_within, pick
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,15 @@ class Domain:
         inside = (value >= self.least) & (value <= self.most)
         return inside & (value == np.floor(value)) if self.whole else inside
 
+    def holds_throughout(self, value: Value) -> bool:
+        if not isinstance(value, np.ndarray):
+            return bool(self.holds(value))
+        return bool(self.holds(value).all()) if self.whole else lies_within(value, float(self.least), float(self.most))
 
-_LARGEST = float(np.finfo(np.float64).max)
-REAL = Domain("a finite number", -_LARGEST, _LARGEST)
-POSITIVE = Domain("above 0", 1e-300, _LARGEST)
-SPREAD = Domain("0 or more", 0, _LARGEST)  # a spread of 0 makes a constant, with which a grid can switch noise off
+
+REAL = Domain("a finite number", -LARGEST, LARGEST)
+POSITIVE = Domain("above 0", 1e-300, LARGEST)
+SPREAD = Domain("0 or more", 0, LARGEST)  # a spread of 0 makes a constant, with which a grid can switch noise off
 CHANCE = Domain("from 0 to 1", 0, 1)
 RATE = Domain("from 0 to 1e15", 0, 1e15)
 COUNT = Domain("a whole number from 0 to 1e15", 0, 1e15, whole=True)
@@ -47,8 +51,8 @@ class Distribution:
         valid: Value = True
         for domain, value in zip(self.domains.values(), arguments, strict=False):
             # An argument that is not finite shows in the result by itself.
-            if domain is not REAL and not np.all(holds := domain.holds(value)):
-                valid = valid & holds
+            if domain is not REAL and not domain.holds_throughout(value):
+                valid = valid & domain.holds(value)
         if valid is True:
             return self._quantile(u, *arguments)
         out = np.full(u.size, np.nan)
@@ -75,7 +79,7 @@ class Continuous(Distribution):
         if len(arguments) == len(self.domains):
             return self.quantile(u, *arguments)
         out = (self.truncated or self._rescaled)(u, *arguments)
-        if math.isnan(out.sum()):
+        if not lies_within(out, -math.inf, math.inf):
             rows = np.flatnonzero(np.isnan(out))
             out[rows] = self.between(*pick(rows, u, *arguments))
         return out

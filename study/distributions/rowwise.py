@@ -8,9 +8,12 @@ from numba import types
 from numba.extending import overload
 from numpy.typing import NDArray
 
+from study.jit import kernel
+
 Array = NDArray[np.float64]
 Value = Any  # a float or an Array
 
+LARGEST = float(np.finfo(np.float64).max)
 LANES = 64  # a multiple of the rows that any vectorised loop takes at once
 
 
@@ -26,6 +29,32 @@ def _compile_at(value, row):  # type: ignore[no-untyped-def]
     return lambda value, row: value
 
 
+def onward(value: Value, row: int) -> Value:
+    """Inside a kernel, an argument from a row on."""
+    return value[row:] if isinstance(value, np.ndarray) else value
+
+
+@overload(onward)
+def _compile_onward(value, row):  # type: ignore[no-untyped-def]
+    if isinstance(value, types.Array):
+        return lambda value, row: value[row:]
+    return lambda value, row: value
+
+
+@kernel
+def lies_within(x: Array, low: float, high: float) -> bool:
+    """Whether every value does; NaN does not."""
+    inside = 0
+    for i in range(x.size):
+        inside += (x[i] >= low) & (x[i] <= high)
+    return inside == x.size
+
+
+def whole_vectors(values: NDArray[Any]) -> NDArray[Any]:
+    """With the last value repeated up to a multiple of LANES, so that a kernel rounds every row alike."""
+    return np.concatenate([values, values[-1:].repeat(-values.size % LANES)])
+
+
 def over_rows(loop: Callable[..., None], x: Array, *arguments: Value) -> Array:
     """The output of `loop(out, x, *arguments)`, in which a row's bits do not depend on its position.
 
@@ -35,8 +64,8 @@ def over_rows(loop: Callable[..., None], x: Array, *arguments: Value) -> Array:
     if x.size < LANES:
         if not x.size:
             return x.copy()
-        rows = np.minimum(np.arange(LANES), x.size - 1)
-        return over_rows(loop, *(a[rows] if isinstance(a, np.ndarray) else a for a in (x, *arguments)))[: x.size]
+        padded = (whole_vectors(a) if isinstance(a, np.ndarray) else a for a in (x, *arguments))
+        return over_rows(loop, *padded)[: x.size]
     out = np.empty(x.size)
     loop(out, x, *arguments)
     if x.size % LANES:

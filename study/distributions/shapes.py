@@ -10,13 +10,12 @@ from functools import lru_cache
 import numpy as np
 import scipy
 
+from study.distributions.beta import LEAST_SHAPE, MOST_SHAPE, beta_by_row
 from study.distributions.normal import normal
 from study.distributions.rowwise import LANES, Array, Value
-from study.jit import inline, kernel
-from study.jit.special import clamp, exp, lgamma, log, log1p, normal_quantile, polygammas
+from study.jit import kernel
 
 _REACH, _KNOTS = 8.5, 64  # the table's largest |z|, and its knots to each unit of z
-_LEAST, _MOST = 0.2, 1e5  # the shapes for which the kernels are accurate; SciPy takes the others
 _BELOW_ONE = 1 - 2.0**-53
 _ABOVE_ZERO = 1e-300
 
@@ -51,7 +50,7 @@ def _interpolate(u: Array, exact: Callable[..., tuple[Array, Array]], *shapes: f
 
 
 def _tabulated(*shapes: Value) -> bool:
-    return all(np.ndim(shape) == 0 and _LEAST <= shape <= _MOST for shape in shapes)
+    return all(np.ndim(shape) == 0 and LEAST_SHAPE <= shape <= MOST_SHAPE for shape in shapes)
 
 
 def _log_gamma(p: Array, shape: float) -> tuple[Array, Array]:
@@ -82,90 +81,10 @@ def _logit_beta(p: Array, a: float, b: float) -> tuple[Array, Array]:
     return lower(a, b), -lower(b, a)
 
 
-@inline
-def _continued_fraction(out: Array, a: Array, b: Array, x: Array, work: Array) -> None:
-    """I_x(a, b) a B(a, b) / (xᵃ (1 − x)ᵇ) by Wallis's recurrence, for x below (a + 1) / (a + b + 2).
-
-    Each lane stops changing once it has converged, so its result does not depend on its neighbours.
-    """
-    for j in range(LANES):
-        out[j] = work[j] = work[LANES + j] = 1 / (1 - (a[j] + b[j]) * x[j] / (a[j] + 1))
-        work[2 * LANES + j] = 1.0
-    for m in range(1, 1000):
-        going = 0
-        for j in range(LANES):
-            c = a[j] + 2 * m
-            scale = x[j] / ((c - 1) * c * (c + 1))
-            even, odd = m * (b[j] - m) * (c + 1) * scale, -(a[j] + m) * (a[j] + b[j] + m) * (c - 1) * scale
-            top, bottom = out[j] + even * work[j], 1 + even * work[LANES + j]
-            norm = 1 / (bottom + odd)
-            value = (top + odd * out[j]) * norm if work[2 * LANES + j] > 0 else out[j]
-            moved = abs(value - out[j]) > 1e-11 * abs(value)
-            out[j], work[j], work[LANES + j], work[2 * LANES + j] = value, top * norm, bottom * norm, 1.0 * moved
-            going += moved
-        if not going:
-            return
-
-
-@inline
-def _first_logit(p: float, a: float, b: float) -> float:
-    """Cornish and Fisher's guess, from the cumulants of logit X."""
-    (mean_a, spread_a), (mean_b, spread_b), z = polygammas(a), polygammas(b), normal_quantile(p)
-    return mean_a - mean_b + np.sqrt(spread_a + spread_b) * z + (spread_b - spread_a) * (z * z - 1) / 6
-
-
-@kernel
-def _lower_logits(p: Array, first: Array, second: Array) -> Array:
-    """y with I(logistic y; a, b) = p ≤ ½, by Halley's steps on log I, which is concave in y. NaN if they do not end."""
-    out = np.empty(p.size)
-    a, b, y, target = np.empty(LANES), np.empty(LANES), np.empty(LANES), np.empty(LANES)
-    near, far, x, fraction = np.empty(LANES), np.empty(LANES), np.empty(LANES), np.empty(LANES)
-    log_beta, miss, lows, work = np.empty(LANES), np.empty(LANES), np.empty(LANES), np.empty(3 * LANES)
-    for start in range(0, p.size, LANES):
-        for j in range(LANES):
-            i = min(start + j, p.size - 1)
-            a[j], b[j], target[j], miss[j] = first[i], second[i], p[i], 1.0
-        for j in range(LANES):
-            y[j], target[j] = _first_logit(target[j], a[j], b[j]), log(target[j])
-        for j in range(LANES):
-            log_beta[j] = lgamma(a[j]) + lgamma(b[j]) - lgamma(a[j] + b[j])
-        for _ in range(12):
-            for j in range(LANES):
-                odds = exp(y[j])
-                low = odds * (b[j] + 1) < a[j] + 1
-                near[j], far[j], x[j] = a[j] if low else b[j], b[j] if low else a[j], (odds if low else 1) / (1 + odds)
-                lows[j] = 1.0 * low
-            _continued_fraction(fraction, near, far, x, work)
-            going = 0
-            for j in range(LANES):
-                odds = exp(y[j])
-                log_density = a[j] * y[j] - (a[j] + b[j]) * log1p(odds) - log_beta[j]
-                ratio = fraction[j] / near[j]
-                log_cdf = log(ratio if lows[j] > 0 else max(1 - exp(log_density) * ratio, 1e-15))
-                log_cdf += log_density if lows[j] > 0 else 0.0
-                slope, gap = exp(log_density - log_cdf), target[j] - log_cdf
-                bend = (a[j] - b[j] * odds) / (1 + odds) - slope
-                step = gap / (slope * clamp(1 + 0.5 * gap * bend / slope, 0.5, 2.0))
-                active = miss[j] > 1e-3
-                y[j], miss[j] = y[j] + (step if active else 0.0), abs(gap) if active else 0.0
-                going += miss[j] > 1e-3
-            if not going:
-                break
-        for j in range(min(LANES, p.size - start)):
-            out[start + j] = y[j] if miss[j] <= 1e-3 else np.nan
-    return out
-
-
 def beta(u: Array, a: Value, b: Value) -> Array:
     """Never exactly 0 or 1, as a rounded quantile would often be under small shapes."""
     if _tabulated(a, b):
         x = 1 / (1 + np.exp(-_interpolate(u, _logit_beta, a, b)))
     else:
-        a, b, upper = np.broadcast_to(a, u.shape), np.broadcast_to(b, u.shape), u > 0.5
-        first, second = np.where(upper, b, a), np.where(upper, a, b)
-        y = _lower_logits(np.minimum(u, 1 - u), np.clip(first, _LEAST, _MOST), np.clip(second, _LEAST, _MOST))
-        x = 1 / (1 + np.exp(np.where(upper, y, -y)))
-        rows = np.flatnonzero(np.isnan(x) | (np.minimum(a, b) < _LEAST) | (np.maximum(a, b) > _MOST))
-        if rows.size:
-            x[rows] = scipy.special.betaincinv(a[rows], b[rows], u[rows])
+        x = beta_by_row(u, np.broadcast_to(a, u.shape), np.broadcast_to(b, u.shape))
     return np.clip(x, _ABOVE_ZERO, _BELOW_ONE)

@@ -130,7 +130,7 @@ class Integral:
 
     @cached_property
     def _replicate_size(self) -> int:
-        """The points in each of the two lattices of a replicate's own truth, judged at the drawn parameters of a few pilots.
+        """The points in each lattice of a replicate's own truth, judged at the drawn parameters of a few pilots.
 
         A small lattice is shifted many times, so that a rare event shows in its error.
         """

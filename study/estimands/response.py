@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from study.data.table import Table
-from study.distributions.rowwise import LANES
+from study.distributions.rowwise import whole_vectors
 from study.models.model import Model
 from study.models.rows import Floats, Integers
 
@@ -111,10 +111,8 @@ class Response:
 
         The rows stand in for the kernels' draws, and are padded to whole vectors so that all are rounded alike.
         """
-        spare, counts = -eta.size % LANES, np.diff(starts)
-        counts[-1] += spare
-        draws = np.empty((len(parameters), eta.size + spare))
+        padded, *columns = map(whole_vectors, (eta, *effects))
+        draws = np.empty((len(parameters), padded.size))
         for j in self.others:
-            draws[j] = np.repeat(parameters[j], counts)
-        padded, *columns = (np.concatenate([each, np.zeros(spare)]) for each in (eta, *effects))
+            draws[j] = whole_vectors(np.repeat(parameters[j], np.diff(starts)))
         return np.ascontiguousarray(self.at(padded[None], draws, columns)[0, :, : eta.size])

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ def _of_numbers(name: str) -> Callable[..., Node]:
         mean = distribution.mean
         return Operation(
             apply=distribution.draw,
-            children=(noise, *arguments),
+            children=(replace(noise, coarse=name == "bernoulli"), *arguments),
             levels=tuple(map(float, range(int(trials) + 1))) if trials and trials <= _LISTED_TRIALS else None,
             complaint=lambda _, *values: _objection(name, values) or f"{name} gave a value too large to hold.",
             mean=None if ends or mean is None else lambda _, *values: mean(*values),
@@ -127,7 +128,7 @@ def _categorical(noise: Noise, /, **shares: Node) -> Node:
         raise StudyError("categorical needs a probability for each label, as in categorical(a=0.2, b=0.8).")
     numeric(*shares.values())
     single("each probability of categorical", *shares.values())
-    return _by_shares("categorical", noise, gather(list(shares.values())), tuple(shares))
+    return _by_shares("categorical", replace(noise, coarse=True), gather(list(shares.values())), tuple(shares))
 
 
 def _choice(noise: Noise, /, values: Node, p: Node | None = None) -> Node:
@@ -144,7 +145,7 @@ def _choice(noise: Noise, /, values: Node, p: Node | None = None) -> Node:
 
     numeric(p)
     pooled = p if len(position) == len(outcomes) else operation(pool, p, shape=(len(position),))
-    return _by_shares("choice", noise, pooled, tuple(position))
+    return _by_shares("choice", replace(noise, coarse=True), pooled, tuple(position))
 
 
 def _ordinal(noise: Noise, /, eta: Node, cuts: Node, link: Node | None = None, values: Node | None = None) -> Node:
@@ -168,7 +169,7 @@ def _ordinal(noise: Noise, /, eta: Node, cuts: Node, link: Node | None = None, v
         lambda u, eta, cuts, first: draw_ordinal(u, eta, cuts, name, first),
         lambda eta, cuts: ordinal_shares(eta, cuts, name),
         levels,
-        (noise, eta, cuts),
+        (replace(noise, coarse=True), eta, cuts),
         complaint=complaint,
     )
 

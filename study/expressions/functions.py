@@ -305,6 +305,10 @@ def ever(x: Node) -> Node:
     return LookBack(children=(truth(x),), levels=BINARY)
 
 
+def logistic(x: Value) -> Value:
+    return 1 / (1 + np.exp(-x))
+
+
 def _of_one(apply: Callable[[Value], Value], **traits: Any) -> Callable[[Node], Node]:
     return lambda x: _arithmetic(apply, **traits)(x)
 
@@ -332,7 +336,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "sin": _of_one(np.sin),
     "cos": _of_one(np.cos),
     "logit": _of_one(lambda p: np.log(p / (1 - p))),
-    "logistic": _of_one(lambda x: 1 / (1 + np.exp(-x)), ceiling=1.0),
+    "logistic": _of_one(logistic, ceiling=1.0),
     "minimum": lambda a, b, *more: _arithmetic(lambda *values: reduce(np.minimum, values))(a, b, *more),
     "maximum": lambda a, b, *more: _arithmetic(lambda *values: reduce(np.maximum, values))(a, b, *more),
     "missing": lambda x: _elementwise(lambda value: np.isnan(value).astype(np.float64), x, levels=BINARY),

@@ -1,20 +1,21 @@
 """Where rows lie in their random streams. A row's noise depends on its address alone, never on the rows beside it."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from study.distributions.rowwise import Array
-from study.jit import kernel
-from study.streams import uniform_pair
+from study.jit import inline, kernel
+from study.jit.special import as_float
+from study.streams import philox, uniform_pair
 
 Index = NDArray[np.int64]
 
-_PAIRS = 16  # short runs are filled in whole vectors, and the next run writes over the surplus
+_COUNTERS = 16  # short runs are filled in whole vectors, and the next run writes over the surplus
 
 
 class Site(NamedTuple):
@@ -25,23 +26,48 @@ class Site(NamedTuple):
     of_unit: bool
 
 
+@inline
+def _coarse_unit(word: Any) -> float:
+    """32 random bits as the midpoint of their interval."""
+    return as_float(np.int64(word << np.uint64(20)) | 0x3FF0000000080000) - 1
+
+
+@inline
+def _coarse_four(key: int, stream: int, lane: int, counter: int) -> tuple[float, float, float, float]:
+    """The coarse uniforms at the four positions from 4 counter on, from the bits of one `uniform_pair`."""
+    at, whole, half = np.uint64(counter), np.uint64(key), np.uint64(32)
+    a, b, c, d = philox(at, at >> half, np.uint64(lane), np.uint64(stream), whole, whole >> half)
+    return _coarse_unit(a), _coarse_unit(b), _coarse_unit(c), _coarse_unit(d)
+
+
 @kernel
-def _fill_runs(key: int, streams: Index, firsts: Index, starts: Index) -> Array:
-    """Each stream's uniforms from its first position on, which is even."""
-    out = np.empty(starts[-1] + 2 * _PAIRS)
+def _fill_runs(key: int, streams: Index, firsts: Index, starts: Index, coarse: bool) -> Array:
+    """Each stream's uniforms from its first position on, which is a multiple of 4."""
+    out, each = np.empty(starts[-1] + 4 * _COUNTERS), 4 if coarse else 2
     for run in range(streams.size):
-        part, stream, first = out[starts[run] :], streams[run], firsts[run] // 2
-        for i in range((starts[run + 1] - starts[run] + 2 * _PAIRS - 1) // (2 * _PAIRS) * _PAIRS):
-            part[2 * i], part[2 * i + 1] = uniform_pair(key, stream, 0, first + i)
+        part, stream, first = out[starts[run] :], streams[run], firsts[run] // each
+        counters = -((starts[run] - starts[run + 1]) // (each * _COUNTERS)) * _COUNTERS
+        if coarse:
+            for i in range(counters):
+                part[4 * i], part[4 * i + 1], part[4 * i + 2], part[4 * i + 3] = _coarse_four(key, stream, 0, first + i)
+        else:
+            for i in range(counters):
+                part[2 * i], part[2 * i + 1] = uniform_pair(key, stream, 0, first + i)
     return out[: starts[-1]]
 
 
 @kernel
-def uniforms_at(key: int, streams: Index, lanes: Index, positions: Index) -> Array:
+def _uniforms_at(key: int, streams: Index, lanes: Index, positions: Index, coarse: bool) -> Array:
     out = np.empty(positions.size)
-    for i in range(positions.size):
-        even, odd = uniform_pair(key, streams[i], lanes[i], positions[i] >> 1)
-        out[i] = odd if positions[i] & 1 else even
+    if coarse:
+        for i in range(positions.size):
+            a, b, c, d = _coarse_four(key, streams[i], lanes[i], positions[i] >> 2)
+            even, odd = (c, d) if positions[i] & 2 else (a, b)
+            out[i] = odd if positions[i] & 1 else even
+    else:
+        for i in range(positions.size):
+            even, odd = uniform_pair(key, streams[i], lanes[i], positions[i] >> 1)
+            out[i] = odd if positions[i] & 1 else even
     return out
 
 
@@ -56,7 +82,7 @@ class Frame:
     """Runs of units, one for each replicate of a block. Without [units], each row is a unit.
 
     Run i holds units starts[i] to starts[i + 1] of stream streams[i]: those from position firsts[i] on, or else those
-    at the `chosen` positions. A unit's later rows take the next lanes of its position.
+    at the `chosen` positions.
     """
 
     key: int
@@ -72,10 +98,10 @@ class Frame:
     noise: Callable[[Site, int], Array | None] | None = None
 
     @classmethod
-    def leading(cls, key: int, streams: Index, size: int, **more: object) -> "Frame":
+    def leading(cls, key: int, streams: Index, size: int, **more: Any) -> "Frame":
         """The first `size` units of each stream."""
         starts = np.arange(streams.size + 1) * size
-        return cls(key=key, streams=streams, starts=starts, firsts=np.zeros(streams.size, np.int64), **more)  # type: ignore[arg-type]
+        return cls(key=key, streams=streams, starts=starts, firsts=np.zeros(streams.size, np.int64), **more)
 
     @cached_property
     def size(self) -> int:
@@ -94,15 +120,15 @@ class Frame:
 
     @cached_property
     def _addresses(self) -> tuple[Index, Index, Index] | None:
-        if self.chosen is None and not (self.firsts & 1).any():
+        if self.chosen is None and not (self.firsts & 3).any():
             return None
         return np.repeat(self.streams, np.diff(self.starts)), np.zeros(self.size, np.int64), self.positions
 
-    def uniforms(self, key: int) -> Array:
-        """One for each unit."""
+    def uniforms(self, key: int, coarse: bool = False) -> Array:
+        """One for each unit. Coarse ones have 32 bits, which is enough to decide by."""
         if self._addresses is None:
-            return _fill_runs(self.key ^ key, self.streams, self.firsts, self.starts)
-        return uniforms_at(self.key ^ key, *self._addresses)
+            return _fill_runs(self.key ^ key, self.streams, self.firsts, self.starts, coarse)
+        return _uniforms_at(self.key ^ key, *self._addresses, coarse)
 
     def batches(self) -> tuple["Frame", Index]:
         """The whole batches that hold the chosen units, and where each of those lies among them."""
@@ -122,25 +148,50 @@ class Frame:
 
 @dataclass(frozen=True)
 class Layout:
-    """The rows of a frame's units: unit j has rows starts[j] to starts[j + 1]."""
+    """The rows of a frame's units: unit j has rows starts[j] to starts[j + 1].
+
+    If every unit must have `each` rows, they follow each other in the streams. Else a unit's later rows take the next
+    lanes of its position.
+    """
 
     frame: Frame
     starts: Index
+    each: int | None = None
 
     @cached_property
     def owners(self) -> Index:
         """Each row's unit."""
-        return np.repeat(np.arange(self.frame.size), np.diff(self.starts))
+        return self.spread(np.arange(self.frame.size))
 
     @cached_property
     def steps(self) -> Index:
         """Each row's place in its unit, from 0."""
-        return np.arange(self.starts[-1]) - self.starts[self.owners]
+        return np.arange(self.starts[-1]) - self.spread(self.starts[:-1])
+
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Each unit's value in all its rows."""
+        return np.repeat(values, self.each or np.diff(self.starts))
+
+    def rows_by_step(self) -> list[Index | slice]:
+        """Every unit's first row, then every second row, and so on. The longest units come first in each."""
+        if self.each:
+            return [slice(step, None, self.each) for step in range(self.each)]
+        sizes = np.diff(self.starts)
+        firsts, going = self.starts[np.argsort(-sizes, kind="stable")], sizes.size - np.cumsum(np.bincount(sizes))[:-1]
+        return [firsts[:count] + step for step, count in enumerate(going)]
+
+    @cached_property
+    def _in_line(self) -> Frame:
+        frame, each = self.frame, self.each or 1
+        chosen = None if frame.chosen is None else self.spread(frame.chosen * each) + self.steps
+        return replace(frame, starts=frame.starts * each, firsts=frame.firsts * each, chosen=chosen)
 
     @cached_property
     def _addresses(self) -> tuple[Index, Index, Index]:
-        return self.frame.streams[self.frame.runs][self.owners], self.steps, self.frame.positions[self.owners]
+        return self.spread(self.frame.streams[self.frame.runs]), self.steps, self.spread(self.frame.positions)
 
-    def uniforms(self, key: int) -> Array:
+    def uniforms(self, key: int, coarse: bool = False) -> Array:
         """One for each row."""
-        return uniforms_at(self.frame.key ^ key, *self._addresses)
+        if self.each:
+            return self._in_line.uniforms(key, coarse)
+        return _uniforms_at(self.frame.key ^ key, *self._addresses, coarse)

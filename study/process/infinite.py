@@ -112,7 +112,7 @@ class InfiniteSelection:
         chosen, known = self._fill(replicates, parameters)
         rows = Rows(self._process, replace(frame, chosen=chosen, batch=self._batch, batched=self._batched), known)
         if scheme.thins and (weights := scheme.weights(rows)) is not None:
-            rows.kept = np.flatnonzero(rows.layout.uniforms(_TAKING_PART) < weights)
+            rows.kept = np.flatnonzero(rows.layout.uniforms(_TAKING_PART, coarse=True) < weights)
         return rows
 
     def _fill(self, replicates: Index, parameters: Mapping[str, Array]) -> tuple[Index, dict[str, Array]]:
@@ -155,8 +155,8 @@ class InfiniteSelection:
         if weights is None:
             return 0.0, 1.0, 1.0
         if not self._scheme.thins:
-            return rows.frame.uniforms(_TAKING_PART), weights, self._scheme.ceiling
-        kept = rows.layout.uniforms(_TAKING_PART) < weights
+            return rows.frame.uniforms(_TAKING_PART, coarse=True), weights, self._scheme.ceiling
+        kept = rows.layout.uniforms(_TAKING_PART, coarse=True) < weights
         return 0.0, np.logical_or.reduceat(kept, rows.layout.starts[:-1]).astype(np.float64), 1.0
 
     def _check_progress(self, seen: int, wanted: Index) -> None:

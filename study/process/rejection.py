@@ -69,7 +69,7 @@ def choose(
             members = (picks.uniforms(_MEMBER) * size).astype(np.int64)
             rows = Rows(process, replace(picks, key=process.key, streams=populations[runs], chosen=members))
             weights, strata = scheme.weights(rows), scheme.strata(rows)
-            willing = picks.uniforms(_WILLING) * scheme.bound < (1.0 if weights is None else weights)
+            willing = picks.uniforms(_WILLING, coarse=True) * scheme.bound < (1.0 if weights is None else weights)
             if strata is not None:
                 willing &= ~np.isnan(strata)
             out = np.empty((runs.size, scheme.n), np.int64)

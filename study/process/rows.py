@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class Rows:
             raise variable.fault(f"must be {allowed}; it gave {wrong[0]:g}.")
         if sizes.sum() > limits.POPULATION_ROWS:
             raise variable.fault(f"gives {sizes.sum():,.0f} rows at once; the limit is {limits.POPULATION_ROWS:,}.")
-        return Layout(self.frame, starts_of(sizes.astype(np.int64)))
+        return Layout(self.frame, starts_of(sizes.astype(np.int64)), self.process.rows_per_unit)
 
     @cached_property
     def starts(self) -> Index:
@@ -101,7 +102,7 @@ class Rows:
         if name not in self.process.unit_level:
             return self.own(name)
         if name not in self._spread:
-            self._spread[name] = self.own(name)[self.layout.owners]
+            self._spread[name] = self.layout.spread(self.own(name))
         return self._spread[name]
 
     def own(self, name: str) -> Array:
@@ -133,7 +134,7 @@ class Rows:
             whole, units = self._batches
             if variable.of_unit or self.process.unit is None:
                 return whole.own(variable.name)[units]
-            return whole.own(variable.name)[whole.layout.starts[units][self.layout.owners] + self.layout.steps]
+            return whole.own(variable.name)[self._rows_among(whole, units)]
         return np.concatenate(self._each_run(variable, lambda answer, size: self._answer(variable, answer, size)))
 
     @cached_property
@@ -145,28 +146,25 @@ class Rows:
         whole, units = self._natural._batches
         settings = dict(self._settings)
         for name in [name for name, value in settings.items() if np.ndim(value)]:
-            rows = (
-                units
-                if self.process.unit is None
-                else whole.layout.starts[units][self.layout.owners] + self.layout.steps
-            )
             settings[name] = whole.column(name).copy()
-            settings[name][rows] = self.column(name)
+            settings[name][self._rows_among(whole, units)] = self.column(name)
         return whole._intervened(settings), units
+
+    def _rows_among(self, whole: "Rows", units: Index) -> Index:
+        """Where each of these rows lies among others, given where its unit does."""
+        if self.process.unit is None:
+            return units
+        return self.layout.spread(whole.layout.starts[units]) + self.layout.steps
 
     def _each_run(self, variable: Variable, read: Callable[[Any, int], Any]) -> list[Any]:
         process, frame, source, call = self.process, self.frame, AllRows(self, variable), variable.call
         assert call is not None
         parents = {name: source.column(name) for name in process.parents_of(variable)}
-        answers = []
-        for run, (start, end) in enumerate(zip(source.starts[:-1].tolist(), source.starts[1:].tolist(), strict=True)):
-            values = {
-                name: constant_argument(process.parameters[name]) for name in call.reads & process.parameters.keys()
-            }
+        constants, answers = {name: process.parameters[name] for name in process.constants_of([variable])}, []
+        for run, (start, end) in enumerate(pairwise(source.starts.tolist())):
+            values = {name: constant_argument(value) for name, value in constants.items()}
             values |= {name: frame.parameters[name][run].copy() for name in call.reads & frame.parameters.keys()}
-            values |= {
-                name: as_argument(column[start:end], process.levels.get(name)) for name, column in parents.items()
-            }
+            values |= {name: as_argument(own[start:end], process.levels.get(name)) for name, own in parents.items()}
             rng = generator(frame.key ^ variable.key ^ int(frame.firsts[run]), int(frame.streams[run]))
             try:
                 answers.append(read(call.run(values, end - start, rng), end - start))

@@ -45,7 +45,7 @@ class Drawn:
         rows = self.rows
         chances = self.selection.inclusion(rows, self.replicates)
         of_units = rows.process.unit is not None and rows.kept is None
-        return chances[rows.layout.owners] if of_units else rows.thinned(chances)
+        return rows.layout.spread(chances) if of_units else rows.thinned(chances)
 
     @property
     def fixed_groups(self) -> dict[str, Array]:
@@ -54,7 +54,7 @@ class Drawn:
         found = {name: rows.column(name) for name in scheme.fixed}
         if scheme.by is not None and (name := scheme.quota_variable) in found:
             strata = rows.value(scheme.by)
-            found[name] = strata[rows.layout.owners] if scheme.by.of_unit else strata
+            found[name] = rows.layout.spread(strata) if scheme.by.of_unit else strata
         return found
 
 
@@ -102,9 +102,8 @@ class Sampler:
     def _masked(self, rows: Rows, name: str) -> Array:
         rule = self.process.observed[name]
         seen = rows.value(rule)
-        return rows.thinned(
-            np.where((seen[rows.layout.owners] if rule.of_unit else seen) == 1, rows.column(name), np.nan)
-        )
+        seen = rows.layout.spread(seen) if rule.of_unit else seen
+        return rows.thinned(np.where(seen == 1, rows.column(name), np.nan))
 
     def check(self) -> None:
         """Raise the faults that show in trial rows, such as a negative sd or a scheme that can never fill n."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from study.data.table import is_labelled
 from study.distributions.categorical import are_shares
-from study.distributions.rowwise import Array
+from study.distributions.rowwise import Array, lies_within
 from study.errors import Problems, StudyError, suggest
 from study.expressions.evaluate import evaluate
 from study.expressions.functions import lookup, numeric
@@ -123,7 +123,7 @@ class Scheme:
             return None
         weights = rows.value(self.weight)
         relative = self.process.finite and not self.thins
-        if not (weights.min() >= 0 and (relative or weights.max() <= 1)):
+        if not lies_within(weights, 0.0, np.inf if relative else 1.0):
             raise self.weight.fault(_complaint(weights, relative))
         return weights
 

@@ -1,13 +1,14 @@
 """Generating a variable: all its rows at once, or one row of each unit at a time."""
 
-import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.distributions.categorical import stratify
-from study.distributions.rowwise import Array, Value
+from study.distributions.rowwise import LARGEST, Array, Value, lies_within
+from study.errors import InputError
 from study.expressions.nodes import BalancedNoise, Column, Constant, LookBack, Node, Noise, explain
 from study.process.frame import Index, Site
 from study.process.variables import Variable, columns_in
@@ -32,24 +33,24 @@ class AllRows:
     def read(self, leaf: Node) -> Array:
         if isinstance(leaf, Column):
             return self.column(leaf.name)
+        if isinstance(leaf, BalancedNoise):
+            return self._balance(leaf, self._uniforms(leaf))
         if isinstance(leaf, Noise):
-            return (
-                self._balance(leaf, self._uniforms(leaf)) if isinstance(leaf, BalancedNoise) else self._uniforms(leaf)
-            )
+            return self._uniforms(leaf)
         layout, x = self.rows.layout, self.full(leaf.children[0])
         if len(leaf.children) == 2:
             return np.where(layout.steps == 0, self.full(leaf.children[1]), np.roll(x, 1))
 
         def so_far(flags: Value) -> Value:
             total = np.cumsum(flags)
-            return total > (total - flags)[layout.starts[:-1]][layout.owners]
+            return total > layout.spread((total - flags)[layout.starts[:-1]])
 
         return np.where(so_far(x == 1), 1.0, np.where(so_far(np.isnan(x)), np.nan, 0.0))
 
     def full(self, node: Node) -> Array:
-        return (
-            np.repeat(node.value[..., None], self.size, axis=-1) if isinstance(node, Constant) else node.evaluate(self)
-        )
+        if isinstance(node, Constant):
+            return np.repeat(node.value[..., None], self.size, axis=-1)
+        return node.evaluate(self)
 
     def _uniforms(self, noise: Noise) -> Array:
         frame, variable = self.rows.frame, self.variable
@@ -58,7 +59,9 @@ class AllRows:
             if given is not None:
                 return np.ascontiguousarray(given, np.float64)
         of_rows = self.rows.process.unit is not None and not variable.of_unit
-        return (self.rows.layout if of_rows else frame).uniforms(variable.key ^ noise.number * _SITE_STRIDE)
+        return (self.rows.layout if of_rows else frame).uniforms(
+            variable.key ^ noise.number * _SITE_STRIDE, noise.coarse
+        )
 
     def _balance(self, noise: BalancedNoise, u: Array) -> Array:
         """Sizes are fixed in a sample, and within a unit anywhere. Elsewhere each row is assigned on its own."""
@@ -67,9 +70,8 @@ class AllRows:
         if not noise.children:
             return self._stratify(noise, u, self.starts)
         within = noise.children[0].evaluate(self).reshape(-1, u.size)
-        keys = np.vstack(
-            [np.nan_to_num(within, nan=np.inf), np.repeat(np.arange(self.starts.size - 1), np.diff(self.starts))]
-        )
+        runs = np.repeat(np.arange(self.starts.size - 1), np.diff(self.starts))
+        keys = np.vstack([np.nan_to_num(within, nan=np.inf), runs])
         order = np.lexsort(keys)
         changes = np.flatnonzero((keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0)) + 1
         out = np.empty(u.size)
@@ -91,23 +93,17 @@ class _OneStep:
 
     def __init__(self, whole: AllRows, loop: Mapping[str, Array]) -> None:
         self.whole, self.variable, self._loop = whole, whole.variable, loop
-        self.rows = np.empty(0, np.int64)
+        self.rows: Index | slice = slice(0)
+        self.size = 0
         self.memory: dict[Node, Array] = {}
         self._leaves: dict[Node, Array] = {}
-
-    @property
-    def size(self) -> int:
-        return self.rows.size
-
-    def column(self, name: str) -> Array:
-        return (self._loop[name] if name in self._loop else self.whole.column(name))[..., self.rows]
 
     def read(self, leaf: Node) -> Array:
         if not isinstance(leaf, LookBack):
             if leaf not in self._leaves:
                 in_loop = isinstance(leaf, Column) and leaf.name in self._loop
                 self._leaves[leaf] = self._loop[leaf.name] if in_loop else self.whole.read(leaf)  # type: ignore[attr-defined]
-            return self._leaves[leaf].take(self.rows, axis=-1)
+            return np.ascontiguousarray(self._leaves[leaf][..., self.rows])
         if len(leaf.children) == 2:
             return self.memory[leaf][: self.size] if self.memory else self.full(leaf.children[1])
         x = self.full(leaf.children[0])
@@ -121,39 +117,37 @@ class _OneStep:
         self.memory = {node: self.full(node.children[0] if len(node.children) == 2 else node) for node in looks}
 
 
-def _checked(source: AllRows | _OneStep, values: Array, parents: Collection[str]) -> Array:
-    """A value may be missing only where a parent's is."""
-    if math.isfinite(values.sum()):
-        return values
-    wrong = ~np.isfinite(values).reshape(-1, source.size).all(axis=0)
-    for name in parents:
-        wrong &= ~(np.isnan(source.column(name)) & np.isnan(values))
-    if wrong.any():
-        found = explain(source.variable.node, source, int(wrong.argmax()))
-        raise source.variable.fault(*(found or ("has no finite value in some rows.",)))
-    return values
+def _fault(source: AllRows | _OneStep, wrong: NDArray[np.bool_]) -> InputError:
+    found = explain(source.variable.node, source, int(wrong.argmax()))
+    return source.variable.fault(*(found or ("has no finite value in some rows.",)))
 
 
 def generate(rows: "Rows", variable: Variable) -> Array:
+    """A value may be missing only where a parent's is."""
     source = AllRows(rows, variable)
     with np.errstate(all="ignore"):
-        return _checked(source, source.full(variable.node), rows.process.parents_of(variable))
+        values = source.full(variable.fused)
+        if lies_within(values.ravel(), -LARGEST, LARGEST):
+            return values
+        wrong = ~np.isfinite(values).reshape(-1, source.size).all(axis=0)
+        for name in rows.process.parents_of(variable):
+            wrong &= ~(np.isnan(source.column(name)) & np.isnan(values))
+        if wrong.any():
+            raise _fault(source, wrong)
+    return values
 
 
 def generate_loop(rows: "Rows", loop: Sequence[Variable]) -> dict[str, Array]:
     """Variables that read their own earlier rows."""
-    starts = rows.layout.starts
-    sizes = np.diff(starts)
-    order = np.argsort(-sizes, kind="stable")
-    firsts, going = starts[order], sizes.size - np.cumsum(np.bincount(sizes))[:-1]
-    columns = {variable.name: np.zeros(starts[-1]) for variable in loop}
+    columns = {variable.name: np.zeros(rows.layout.starts[-1]) for variable in loop}
     sources = [_OneStep(AllRows(rows, variable), columns) for variable in loop]
     with np.errstate(all="ignore"):
-        for step, count in enumerate(going):
-            present = firsts[:count] + step
+        for present in rows.layout.rows_by_step():
             for source in sources:
-                source.rows = present
-                columns[source.variable.name][present] = _checked(source, source.full(source.variable.node), ())
+                source.rows, source.size = present, rows.frame.size if isinstance(present, slice) else present.size
+                columns[source.variable.name][present] = values = source.full(source.variable.fused)
+                if not lies_within(values, -LARGEST, LARGEST):
+                    raise _fault(source, ~np.isfinite(values))
             for source in sources:
                 source.remember()
     return columns

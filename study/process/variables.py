@@ -11,6 +11,7 @@ from study.data.table import Levels, is_labelled
 from study.errors import InputError, Problem, Problems, StudyError
 from study.expressions.bind import Scope, bind, names_now
 from study.expressions.functions import LOOKS_BACK, recoded
+from study.expressions.fuse import fused
 from study.expressions.nodes import BalancedNoise, Column, Constant, LookBack, Node, Noise
 from study.expressions.parse import Expression, parse
 from study.process.calls import Call, as_levels
@@ -34,6 +35,11 @@ class Variable:
     @cached_property
     def key(self) -> int:
         return stream_key("variable", self.name)
+
+    @cached_property
+    def fused(self) -> Node:
+        """What is evaluated. `node` stays as it was written, to explain a fault or derive a mean."""
+        return fused(self.node)
 
     @cached_property
     def noises(self) -> list[Noise]:

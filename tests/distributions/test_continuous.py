@@ -140,3 +140,12 @@ def test_a_normal_truncated_at_zero_is_a_half_normal():
     prior = Univariate("normal", {"mean": 0, "sd": 2}).truncated(0, np.inf)
     assert str(prior) == "normal(0, 2, min=0)"
     np.testing.assert_allclose(prior.log_density([0, 1, 5]), stats.halfnorm(scale=2).logpdf([0, 1, 5]))
+
+
+def test_a_tail_is_left_out_of_a_truncation_only_where_it_changes_nothing():
+    u = stats.norm.cdf(np.linspace(-7.5, 7.5, 301))
+    for limit in np.linspace(5, 11, 13):
+        expected = stats.truncnorm(-limit, 20).ppf(u[:150])
+        np.testing.assert_allclose(draw("normal", u[:150], 0, 1, -limit, 20), expected, rtol=3e-9)
+        expected = -stats.truncnorm(-limit, 20).ppf(1 - u[151:])
+        np.testing.assert_allclose(draw("normal", u[151:], 0, 1, -20, limit), expected, rtol=3e-9)

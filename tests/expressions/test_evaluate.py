@@ -6,7 +6,8 @@ import pytest
 from study import limits
 from study.data.table import Table
 from study.errors import InputError
-from study.expressions.evaluate import PerReplicate, evaluate
+from study.expressions.evaluate import PerReplicate, TableSource, check, evaluate
+from study.expressions.fuse import fused
 from study.expressions.parse import parse
 from study.expressions.priors import parse_prior
 
@@ -160,3 +161,21 @@ def test_priors_read_parameters_and_keywords(text, shown):
 def test_a_prior_is_one_continuous_distribution(text):
     with pytest.raises(InputError):
         parse_prior(text, {})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 - 0.1*K",
+        "0.3 + X*0.7 - 2",
+        "X + 1 + 2 - K",
+        "0.1*X - 0.2*K + X*K - 3 + K/3 + 0.7*(X - 1) - X + 1e-3*X*X + 5*K",
+        "logistic(1 + log(K)) + logistic(-1000*K)",
+    ],
+)
+def test_a_fused_expression_is_rounded_as_it_was_written(text):
+    columns = {"X": np.random.default_rng(3).normal(size=110), "K": np.arange(110.0) % 11}
+    node, source = check(parse(text), {}, {}, columns), TableSource({}, Table(columns, {}, np.array([0, 110])))
+    with np.errstate(all="ignore"):
+        found, expected = fused(node).evaluate(source), node.evaluate(source)
+    np.testing.assert_allclose(found, expected, rtol=1e-14 * ("logistic" in text))

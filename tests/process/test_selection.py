@@ -96,10 +96,10 @@ def test_a_sample_is_part_of_its_population(kind):
 
 def test_weights_tilt_an_infinite_population():
     drawn = sample(
-        {"V": "choice([1, 2, 3], p=[0.5, 0.3, 0.2])", "X": "normal(V, 1)"}, 30, 1000, weight="lookup(V, [0.1, 0, 0.6])"
+        {"V": "choice([1, 2, 3], p=[0.5, 0.3, 0.2])", "X": "normal(V, 1)"}, 30, 4000, weight="lookup(V, [0.1, 0, 0.6])"
     )
     v, x = drawn.table.columns.values()
-    assert np.array_equal(np.diff(drawn.table.starts), np.full(1000, 30))
+    assert np.array_equal(np.diff(drawn.table.starts), np.full(4000, 30))
     assert_mean((v == 3).reshape(-1, 30), 0.12 / 0.17)
     assert stats.kstest(x - v, "norm").pvalue > 1e-3
     assert np.array_equal(drawn.inclusion, np.where(v == 1, 0.1, 0.6))
