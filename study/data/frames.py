@@ -12,8 +12,9 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from study.data.cells import clean_name, option
 from study.data.numbers import MARKS, Numerals
-from study.data.read import clean_name, option, read_table
+from study.data.read import read_table
 from study.data.table import Levels, Table
 from study.errors import Problems, StudyError, suggest
 
@@ -231,9 +232,14 @@ def _as_numbers(column: pd.Series, codes: NDArray[np.intp], words: list[str]) ->
     if not any(map(_MEASURE.match, words)) and not any(word[0] in ".," for word in words):
         return None
     numerals = Numerals(pa.array(words, pa.string()))
-    decimal = column.attrs.get("decimal")
-    if mark := numerals.mark(decimal, column.attrs.get("usual", ".")):
+    if mark := numerals.mark(column.attrs.get("decimal"), column.attrs.get("usual", ".")):
         return numerals.values(mark).to_numpy(zero_copy_only=False).astype(np.float64)
+    _refuse_near_numbers(column, codes, words, numerals)
+    return None
+
+
+def _refuse_near_numbers(column: pd.Series, codes: NDArray[np.intp], words: list[str], numerals: Numerals) -> None:
+    """Such a column would otherwise become a categorical with a level for each number."""
 
     def first(faulty: NDArray[np.bool_]) -> str:
         return _first(column, np.append(faulty, False)[codes])
@@ -244,7 +250,7 @@ def _as_numbers(column: pd.Series, codes: NDArray[np.intp], words: list[str]) ->
             f"thousands. Say which is the decimal mark: {option('decimal', '.')} or ','."
         )
     counts = np.bincount(codes[codes >= 0], minlength=len(words))
-    mark = decimal or max(MARKS, key=lambda mark: counts[numerals.readable[mark]].sum())
+    mark = column.attrs.get("decimal") or max(MARKS, key=lambda mark: counts[numerals.readable[mark]].sum())
     good = numerals.readable[mark]
     stray = numerals.present & ~good
     if (stray & numerals.readable["," if mark == "." else "."]).sum() == stray.sum():
@@ -261,7 +267,6 @@ def _as_numbers(column: pd.Series, codes: NDArray[np.intp], words: list[str]) ->
             f"it holds numbers with a unit or a sign attached: {first(measures & stray)}. Leave only the number in "
             f"each cell or, if the column is categorical, {_LIST_LEVELS}."
         )
-    return None
 
 
 def _refuse_near_twins(column: pd.Series, codes: NDArray[np.intp], words: list[str]) -> None:

@@ -66,30 +66,37 @@ def may_split_decimals(rows: Sequence[Row]) -> bool:
 
 
 def find_header(rows: Sequence[Row]) -> int:
-    """The position of the row of column names among a file's first rows, of which at least one is not empty."""
+    """The position of the row of column names among a file's first rows, of which at least one is not empty.
+
+    It is usually the first that fills the columns which the rows of values fill.
+    """
     filled = {at: cells for at, row in enumerate(rows) if (cells := _filled(row))}
-    lower = list(filled.values())[min(len(filled) // 2, _TITLE_ROWS) :]
-    uses = Counter(column for cells in lower for column in cells)
-    usual = sorted(column for column, count in uses.items() if 2 * count > len(lower))
+    usual = _usual_columns(list(filled.values()))
     needed = set(usual[1:] or usual)  # the first column may hold row names
-    places = list(filled)
-    first = next((at for at in places if needed <= filled[at]), places[0])
+    first = next((at for at in filled if needed <= filled[at]), min(filled))
+    numeric = {column for column in usual if any(_has_number(row, column) for row in rows[-3:])}
 
     # Details of an export can be as wide as the table, but an empty row or a wider row of names follows them.
-    numeric = {column for column in usual if any(column < len(row) and _is_number(row[column]) for row in rows[-3:])}
-    for at in places[:_TITLE_ROWS]:
+    for at in (at for at in islice(filled, _TITLE_ROWS) if at > first):
+        if all(_has_number(rows[at], column) for column in numeric):
+            break  # the values have begun, or there are no numbers to tell them from names by
         apart = at - 1 not in filled or len(rows[at]) > len(rows[first])
-        if (
-            at > first
-            and numeric
-            and all(column < len(rows[at]) and _is_number(rows[at][column]) for column in numeric)
-        ):
-            break  # the values have begun
-        if at > first and apart and numeric and _is_words(rows[at]) and filled[at] >= needed | numeric:
-            return at if "NA" not in rows[at] else first
+        if apart and _is_words(rows[at]) and filled[at] >= needed | numeric:
+            return first if "NA" in rows[at] else at
 
     # A header with a gap in it, or one that is a name short, is not the first full row but the one before.
-    above = places[max(places.index(first) - 1, 0)]
+    above = max((at for at in filled if at < first), default=first)
     short = has_row_names(rows[above], rows[above + 1 :]) and not (numeric and _is_words(rows[first]))
     gappy = not _is_words(rows[first]) and 2 * len(filled[above]) >= len(usual)
     return above if _is_words(rows[above]) and (short or gappy) else first
+
+
+def _usual_columns(filled: Sequence[set[int]]) -> list[int]:
+    """The columns that most rows fill, of those that lie below any title."""
+    lower = filled[min(len(filled) // 2, _TITLE_ROWS) :]
+    uses = Counter(column for cells in lower for column in cells)
+    return sorted(column for column, count in uses.items() if 2 * count > len(lower))
+
+
+def _has_number(row: Row, column: int) -> bool:
+    return column < len(row) and _is_number(row[column])

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from study.data import read
+from study import limits
 from study.data.frames import from_frame, numeric_column
 from study.data.read import read_table
 from study.errors import StudyError
@@ -177,12 +177,30 @@ def test_a_faulty_file_gets_its_row_and_cause(saved, text, message):
         from_frame(read_table(saved(text)), CLEAN.columns)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_must_be_named(saved, encoding):
     path = saved(TEXT, encoding=encoding)
     with pytest.raises(StudyError, match="--encoding"):
         read_table(path)
     assert_clean(read_table(path, encoding=encoding))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "UTF8", "utf-16-le"])
+def test_a_byte_order_mark_is_no_part_of_a_name(saved, encoding):
+    assert_clean(read_table(saved("\ufeff" + TEXT, encoding=encoding), encoding=encoding))
+
+
+def test_an_unknown_encoding_is_named(saved):
+    with pytest.raises(StudyError, match="no encoding 'ansi-1'"):
+        read_table(saved(TEXT), encoding="ansi-1")
+
+
+def test_a_number_stored_in_a_sheet_is_never_read_as_thousands(tmp_path):
+    pd.DataFrame({"x": [1.234, 2.5, 7], "typed": [1.234, "0,5", 7]}).to_excel(tmp_path / "a.xlsx", index=False)
+    frame = read_table(tmp_path / "a.xlsx", decimal=",")
+    assert (frame.x.tolist(), frame.typed.tolist()) == ([1.234, 2.5, 7], [1.234, 0.5, 7])
+    with pytest.raises(StudyError, match="Use one mark"):
+        numeric_column(read_table(tmp_path / "a.xlsx"), "typed")
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.dta", "a.csv.gz", "a.sav"])
@@ -198,7 +216,7 @@ def test_a_missing_file_suggests_its_neighbour(saved):
 
 @pytest.mark.parametrize("limit", ["FILE_CELLS", "FILE_LINE"])
 def test_limits(saved, monkeypatch, limit):
-    monkeypatch.setattr(read, limit, 15)
+    monkeypatch.setattr(limits, limit, 15)
     with pytest.raises(StudyError, match=r"over 15 .* the limit"):
         read_table(saved(TEXT))
 

@@ -1,13 +1,18 @@
-"""Each group's own random intercept. The engines integrate these out, so they are drawn afterwards, given the rest."""
+"""Groups' own effects. The engines integrate these out, so they are drawn afterwards, given the parameters."""
+
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
 from study.api.fitting.request import Analysis
-from study.data.table import is_labelled
+from study.data.table import Table, is_labelled
 from study.errors import StudyError
 from study.models.design import level_name
 from study.models.intercepts import InterceptLikelihood
-from study.models.rows import Floats
+from study.models.model import Model
+from study.models.rows import Floats, Integers
+from study.models.sample import cluster_codes
 
 _NODES = 24
 _REACH = 10.0  # of the first grid, in SDs between groups
@@ -57,3 +62,26 @@ def draw_intercepts(analysis: Analysis, points: Floats, rng: np.random.Generator
         chosen = (log_density + rng.gumbel(size=z.shape)).argmax(axis=0)
         out[group] = sd * (z[chosen, np.arange(count)] + spacing * rng.uniform(-0.25, 0.25, count))
     return out
+
+
+def new_effects(
+    model: Model, table: Table, fitted: Table, points: Floats, rng: np.random.Generator
+) -> Iterator[tuple[Floats, Integers, Floats]]:
+    """For each effect of each group term: its column, each row's group, and new groups' effects (G, N) at points.
+
+    A term such as center(x) is as it was in the `fitted` rows. Rows that do not name their group are one each.
+    """
+    count = points.shape[1]
+    sds, correlations = iter(points[model.parameters.sds]), iter(points[model.parameters.correlations])
+    for group in model.groups:
+        size, named = len(group.effects), all(name in table.columns for name in group.by)
+        codes = cluster_codes(table, group.by) if named else np.arange(table.rows)
+        matrix = np.tile(np.eye(size), (count, 1, 1))
+        for j, k in itertools.combinations(range(size) if group.correlated else (), 2):
+            matrix[:, j, k] = matrix[:, k, j] = next(correlations)
+        lengths, axes = np.linalg.eigh(matrix)
+        roots = axes * np.sqrt(np.maximum(lengths, 0))[:, None]
+        standard = np.einsum("njk,gkn->jgn", roots, rng.standard_normal((codes.max() + 1, size, count)))
+        slopes = group.design.columns(table, fitted)
+        for column, own in zip([np.ones(table.rows)] * group.design.has_intercept + slopes, standard, strict=True):
+            yield column, codes, own * next(sds)

@@ -1,6 +1,5 @@
 """What a fitted model says of given rows: the outcome's mean, its categories' chances, and new outcomes."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,16 +8,17 @@ import numpy as np
 import pandas as pd
 
 from study import limits
+from study.api.fitting.groups import new_effects
 from study.api.fitting.request import Analysis
+from study.data.cells import clean_name
 from study.data.frames import from_frame, numeric_column
-from study.data.read import clean_name
 from study.data.table import Table, is_labelled
 from study.engines.fits import Fits
 from study.errors import StudyError
 from study.estimands.response import Response
 from study.models.model import Model
 from study.models.rows import Floats
-from study.models.sample import ROW, cluster_codes
+from study.models.sample import ROW
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -92,8 +92,8 @@ class Prediction:
     def outcomes(self, rng: np.random.Generator) -> Floats:
         """As they would be recorded, in new groups: rows that share a group share its effects."""
         model, out = self.analysis.model, np.empty((self.table.rows, self.points.shape[1]))
-        trials = model.trials_of(self.table)
-        effects = list(self._group_effects(rng)) if self.unit == "average" else []
+        trials, fitted = model.trials_of(self.table), self.analysis.sample.table
+        effects = list(new_effects(model, self.table, fitted, self.points, rng)) if self.unit == "average" else []
         for rows, eta in self._parts():
             for column, codes, drawn in effects:
                 eta += column[rows, None] * drawn[codes[rows]]
@@ -101,23 +101,6 @@ class Prediction:
             out[rows] = np.nan
             out[rows][good] = model.simulate_at(eta[good], self.points, rng, trials[rows][good])
         return out
-
-    def _group_effects(self, rng: np.random.Generator) -> Iterator[tuple[Floats, Any, Floats]]:
-        """For each effect of each group term: its column, each row's group, and the groups' effects (G, N)."""
-        model, table, count = self.analysis.model, self.table, self.points.shape[1]
-        sds, correlations = iter(self.points[model.parameters.sds]), iter(self.points[model.parameters.correlations])
-        for group in model.groups:
-            size, named = len(group.effects), all(name in table.columns for name in group.by)
-            codes = cluster_codes(table, group.by) if named else np.arange(table.rows)
-            matrix = np.tile(np.eye(size), (count, 1, 1))
-            for j, k in itertools.combinations(range(size) if group.correlated else (), 2):
-                matrix[:, j, k] = matrix[:, k, j] = next(correlations)
-            lengths, axes = np.linalg.eigh(matrix)
-            roots = axes * np.sqrt(np.maximum(lengths, 0))[:, None]
-            standard = np.einsum("njk,gkn->jgn", roots, rng.standard_normal((codes.max() + 1, size, count)))
-            slopes = group.design.columns(table, self.analysis.sample.table)
-            for column, own in zip([np.ones(table.rows)] * group.design.has_intercept + slopes, standard, strict=True):
-                yield column, codes, own * next(sds)
 
 
 def check_size(prediction: Prediction) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from study.data.cells import clean_name
 from study.data.frames import from_frame, label_of
-from study.data.read import clean_name
 from study.data.table import Levels, Table, is_labelled
 from study.digest import digest
 from study.engines.settings import Settings, check_settings, cluster_of
