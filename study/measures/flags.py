@@ -33,12 +33,19 @@ def judged_count(summary: xr.Dataset) -> xr.DataArray:
     return xr.apply_ufunc(wilson_count, *(summary[f"coverage{end}"] for end in ("", "_lower", "_upper")))
 
 
-def _unskewed(t: xr.DataArray, skew: xr.DataArray) -> xr.DataArray:
-    """Hall's (1992) transformation of a t statistic, for a mean whose own skewness is `skew`.
+def _skew_against(t: xr.DataArray, skewness: xr.DataArray, count: xr.DataArray) -> xr.DataArray:
+    """The most skewness that a mean of `count` errors may have, on the side that would explain its t away.
 
-    Errors with a long right tail give a low mean and a small SD together, so a plain t is too often far below 0.
+    Errors with a long right tail give a low mean and a small SD together, so a plain t is too often far below 0. Those
+    samples missed the tail, and so understate its skewness too: two of that one's standard errors are added.
     """
-    return t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6
+    return (-np.sign(t) * skewness + 2 * (6 / count) ** 0.5) / count**0.5
+
+
+def _unskewed(size: xr.DataArray, most: xr.DataArray) -> xr.DataArray:
+    """The least that Hall's (1992) transformation leaves of |t|, for a skewness s from 0 to `most`."""
+    s = most.clip(0, 4.5 / size + 2.25 / size**3)  # the quadratic's minimum
+    return (size - s * (size**2 / 3 + 1 / 6) + s**2 * size**3 / 27).clip(0).fillna(size)
 
 
 def _p_values(summary: xr.Dataset) -> xr.Dataset:
@@ -48,8 +55,8 @@ def _p_values(summary: xr.Dataset) -> xr.Dataset:
         error = (summary["bias_mcse"] ** 2 + truth_error**2) ** 0.5 + _ROUNDING * abs(summary["truth"])
         t = (summary["bias"] / error).where(summary["bias"] != 0, 0.0).where(error.notnull())
         if "error_skewness" in summary.data_vars:
-            skew = summary["error_skewness"] / summary["n_ok"] ** 0.5 * (summary["bias_mcse"] / error) ** 3
-            t = xr.apply_ufunc(np.fmin, abs(t), abs(_unskewed(t, skew)))
+            dilution = (summary["bias_mcse"] / error).fillna(0) ** 3  # the truth's own error is not skewed
+            t = _unskewed(abs(t), dilution * _skew_against(t, summary["error_skewness"], summary["n_ok"]))
         found["bias"] = 2 * special.stdtr(summary["n_ok"] - 1.0, -abs(t))
     if "coverage" in summary and "n_ok" in summary:
         share, level = summary["coverage"], summary.attrs.get("level", 0.95)
