@@ -10,6 +10,7 @@ import xarray as xr
 
 from study.errors import StudyError, printable, suggest
 from study.report import tables
+from study.report.latex import latex
 from study.report.sheet import Sheet
 from study.report.subject import Subject
 
@@ -87,4 +88,4 @@ def join(sheets: Sequence[Sheet], form: str, width: int = 80) -> str:
         replace(sheet, note=f"{sheet.note} {key}".strip()) if form == "latex" or sheet is sheets[-1] else sheet
         for sheet in sheets
     ]
-    return "\n\n".join(getattr(sheet, form)() for sheet in keyed) + "\n"
+    return (latex(keyed) if form == "latex" else "\n\n".join(getattr(sheet, form)() for sheet in keyed)) + "\n"

@@ -1,5 +1,6 @@
 """The words shown for a study's names and levels, from `[labels]`."""
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from study.errors import StudyError
 from study.measures.definitions import MEASURES
 
+_TIGHT_LETTERS = 24
 _OTHER_NAMES = {
     "method": "Method",
     "selection": "Selection",
@@ -19,6 +21,12 @@ _OTHER_NAMES = {
 def level_text(value: Any) -> str:
     """A level as a spec would write it."""
     return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def point_names(coords: Mapping[str, Sequence[Any]]) -> list[str]:
+    """Each point of an estimand's own dimensions in C order, as in "T = 16, category = 3"."""
+    settings = ([f"{dim} = {level_text(level)}" for level in levels] for dim, levels in coords.items())
+    return [", ".join(point) for point in itertools.product(*settings)]
 
 
 def inert(value: object) -> str:
@@ -72,9 +80,13 @@ class Labels:
             return f"{value:,.13g}" if abs(value) >= 10_000 or dim == "n" else f"{value:.6g}"
         return text
 
-    def setting(self, dim: Hashable, value: Any) -> str:
-        """A level so that it can stand alone: "extremes", but "n = 1,000"."""
-        text = self.level(dim, value)
+    def setting(self, dim: Hashable, value: Any, tight: bool = False) -> str:
+        """A level so that it can stand alone: "extremes", but "n = 1,000".
+
+        Where room is `tight`, a long label gives way to the spec's name, lest the level itself be cut off.
+        """
+        text, name = self.level(dim, value), self.name(dim)
+        name = min(name, str(dim), key=len) if tight and len(name) > _TIGHT_LETTERS else name
         labelled = level_text(value) in self.levels.get(str(dim), {}) or value in self.names
         is_word = isinstance(value, str) and (dim == "method" or (len(text) > 1 and text[0].isalpha()))
-        return text if labelled or (is_word and text not in ("True", "False")) else f"{self.name(dim)} = {text}"
+        return text if labelled or (is_word and text not in ("True", "False")) else f"{name} = {text}"

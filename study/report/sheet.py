@@ -1,9 +1,8 @@
-"""A table of finished text, and its forms: terminal, Markdown, LaTeX and HTML. In each a user's text stays text."""
+"""A table of finished text, and its forms: terminal, Markdown and HTML. In each a user's text stays text."""
 
 import html
 import re
 import textwrap
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,27 +12,6 @@ from study.errors import printable
 
 NARROWEST = 20  # columns of a terminal
 _GAP = "  "
-_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a line's end, a bare [ or * would be read as its argument
-    "]": "{]}",
-    "*": "{*}",
-    "−": "$-$",
-    "≤": r"$\le$",
-    "≥": r"$\ge$",
-    "≠": r"$\ne$",
-    "≈": r"$\approx$",
-    "∞": r"$\infty$",
-}
-# pdfLaTeX knows Greek letters only by name.
-_GREEK = {c: unicodedata.name(c).split()[-1].lower().replace("lamda", "lambda") for c in "αβγδεζηθικλμνξπρστυφχψω"}
-_LATEX |= {c: f"$\\{name}$" for c, name in _GREEK.items()}
-_LATEX |= {c: f"$\\{_GREEK[c.lower()].title()}$" for c in "ΓΔΘΛΞΠΣΥΦΨΩ"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +25,9 @@ class Sheet:
     note: str = ""
 
     def without(self, column: str) -> "Sheet":
-        kept = [i for i, name in enumerate(self.header) if name != column or i < self.keys]
+        return self.only([i for i, name in enumerate(self.header) if name != column or i < self.keys])
+
+    def only(self, kept: Sequence[int]) -> "Sheet":
         return replace(self, header=[self.header[i] for i in kept], rows=[[row[i] for i in kept] for row in self.rows])
 
     def grouped(self) -> list[list[str]]:
@@ -64,19 +44,22 @@ class Sheet:
         columns = []
         for index, column in enumerate(zip(self.header, *self.grouped(), strict=True)):
             head, *cells = map(printable, column)
-            if index >= self.keys:
-                whole = [len(re.split(r"[. *]", cell)[0]) for cell in cells]
-                most = max(
-                    (n for n, cell in zip(whole, cells, strict=True) if not cell.isdigit()),
-                    default=max(whole, default=0),
-                )
-                cells = [" " * (most - digits) + cell for digits, cell in zip(whole, cells, strict=True)]
+            cells = _on_points(cells) if index >= self.keys else cells
             size = max(map(cell_len, [head, *cells]))
             columns.append([cell + " " * (size - cell_len(cell)) for cell in (head, *cells)])
         return columns
 
     def width(self, gap: str = _GAP) -> int:
         return cell_len(gap.join(column[0] for column in self.columns()))
+
+    def column_groups(self, width: int, gap: str = _GAP) -> list[list[int]]:
+        """The columns of as many tables as it takes for each to fit the width. Each starts with the keys."""
+        heads, groups = [column[0] for column in self.columns()], [list(range(self.keys))]
+        for index in range(self.keys, len(heads)):
+            if len(groups[-1]) > self.keys and cell_len(gap.join(heads[i] for i in [*groups[-1], index])) > width:
+                groups.append(list(range(self.keys)))
+            groups[-1].append(index)
+        return groups
 
     def text(self, width: int = 80) -> str:
         """For a terminal. Columns that do not fit go on in a second table, and only then are long names cut."""
@@ -87,14 +70,9 @@ class Sheet:
             rows = [[*(shorten(cell, longest) for cell in row[: self.keys]), *row[self.keys :]] for row in self.rows]
             sheet = replace(self, header=[shorten(name, longest) for name in self.header], rows=rows)
         columns, gap = sheet.columns(), " " if sheet.width(" ") <= width < sheet.width() else _GAP
-        parts = [columns[: self.keys]]
-        for column in columns[self.keys :]:
-            if len(parts[-1]) > self.keys and cell_len(gap.join(c[0] for c in [*parts[-1], column])) > width:
-                parts.append(columns[: self.keys])
-            parts[-1].append(column)
         tables = []
-        for part in parts:
-            ruled = [[head, "-" * cell_len(head), *cells] for head, *cells in part]
+        for group in sheet.column_groups(width, gap):
+            ruled = [[head, "-" * cell_len(head), *cells] for head, *cells in (columns[i] for i in group)]
             tables.append("\n".join(gap.join(row).rstrip() for row in zip(*ruled, strict=True)))
         caption, note = (textwrap.fill(printable(text), width) for text in (self.caption, self.note))
         return "\n".join(filter(None, (caption, "\n\n".join(tables), note)))
@@ -110,18 +88,6 @@ class Sheet:
         caption = f"**{_markdown(self.caption.strip())}**" if self.caption else ""
         return "\n\n".join(filter(None, (caption, table, _markdown(self.note))))
 
-    def latex(self) -> str:
-        """A `table` with the rules of the booktabs package."""
-        header, *rows = (
-            " & ".join(_latex(cell, i >= self.keys) for i, cell in enumerate(row)) + r" \\"
-            for row in (self.header, *self.grouped())
-        )
-        alignment = "l" * self.keys + "r" * (len(self.header) - self.keys)
-        caption = ". ".join(filter(None, (self.caption, self.note)))
-        opening = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(caption)}}}"]
-        body = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        return "\n".join([*opening, *body, r"\end{tabular}", r"\end{table}"])
-
     def html(self) -> str:
         def line(row: Sequence[str], tag: str) -> str:
             sides = ("left" if i < self.keys else "right" for i in range(len(row)))
@@ -135,6 +101,14 @@ class Sheet:
         return f'<div class="sheet tex2jax_ignore mathjax_ignore">{table}</div>'  # a notebook would typeset $...$
 
 
+def _on_points(cells: list[str]) -> list[str]:
+    """Numbers, indented to line up on their points. A long whole number does not push the others along."""
+    whole = [len(re.split(r"[. *]", cell)[0]) for cell in cells]
+    pointed = [digits for digits, cell in zip(whole, cells, strict=True) if not cell.isdigit()]
+    most = max(pointed or whole, default=0)
+    return [" " * (most - digits) + cell for digits, cell in zip(whole, cells, strict=True)]
+
+
 def shorten(text: str, longest: int) -> str:
     """Names that differ tend to do so at one end, so the middle goes."""
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
@@ -142,9 +116,3 @@ def shorten(text: str, longest: int) -> str:
 
 def _markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-
-
-def _latex(text: str, is_number: bool = False) -> str:
-    if is_number and re.match(r"-[\d.]", text):
-        text = f"−{text[1:]}"
-    return "".join(_LATEX.get(c, c) for c in printable(text))

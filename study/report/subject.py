@@ -90,7 +90,7 @@ class Subject:
         """A variable, or the summary's of that name, at every place in C order."""
         values = self.summary.variables[variable] if isinstance(variable, str) else variable.variable
         if list(values.dims) != self.dims:
-            values = values.set_dims({dim: self.size(dim) for dim in self.dims})
+            values = values.to_base_variable().set_dims({dim: self.size(dim) for dim in self.dims})
         return values.values.ravel()
 
     @cached_property
@@ -109,8 +109,8 @@ class Subject:
         for positions in itertools.product(*(range(self.size(dim)) for dim in dims)):
             yield dict(zip(dims, positions, strict=True))
 
-    def describe(self, place: Place) -> str:
-        return ", ".join(self.labels.setting(dim, self.levels(dim)[index]) for dim, index in place.items())
+    def describe(self, place: Place, tight: bool = False) -> str:
+        return ", ".join(self.labels.setting(dim, self.levels(dim)[index], tight) for dim, index in place.items())
 
     def fixed(self) -> str:
         """What all that is shown has in common, leaving out what goes without saying."""

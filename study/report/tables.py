@@ -124,7 +124,7 @@ def faults(subject: Subject, flagged: xr.Dataset) -> Sheet | None:
 
 
 def _worst_rows(subject: Subject, among: np.ndarray, most: int, kept: int) -> tuple[Subject, np.ndarray]:
-    """Each cell's worst point; past `most` of those, the `kept` worst."""
+    """Each cell's worst point; past `most` of those, the `kept` worst, of which every method gets its share."""
     badness, words = badness_of(subject)
     badness = np.where(among, np.nan_to_num(badness, nan=-1.0), -np.inf)
     points = subject.size(*subject.own)
@@ -133,8 +133,13 @@ def _worst_rows(subject: Subject, among: np.ndarray, most: int, kept: int) -> tu
     if points > 1:
         subject = subject.noting(f"showing, of each cell's {points} points, the one with the {words}")
     if rows.size > most:
-        subject = subject.noting(f"showing, of {rows.size:,} rows, the {kept} with the {words}")
-        rows = np.sort(rows[np.argsort(-badness[rows], kind="stable")[:kept]])
+        several = subject.method in subject.free
+        note = f"showing, of {rows.size:,} rows, the {kept} with the {words}"
+        subject = subject.noting(f"{note} for their method" if several else note)
+        rows = rows[np.argsort(-badness[rows], kind="stable")]
+        methods = subject.flat(subject.method)[rows] if several else np.zeros(rows.size)
+        ranks = pd.Series(methods).groupby(methods).cumcount().to_numpy()
+        rows = np.sort(rows[np.argsort(ranks, kind="stable")[:kept]])
     return subject, rows
 
 

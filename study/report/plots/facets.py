@@ -49,7 +49,7 @@ def facets(
 def panel_titles(axes: Sequence[Any], subject: Subject, places: Sequence[Place]) -> None:
     """Name each panel's place: on one line if that does for all, else on two, broken between settings."""
     letters = letters_in(panel_width(axes[0]) + 0.2)
-    titles = [[subject.describe({dim: at}) for dim, at in place.items()] for place in places]
+    titles = [[subject.describe({dim: at}, tight=True) for dim, at in place.items()] for place in places]
     fits = all(len(", ".join(parts)) <= letters for parts in titles)
     for axis, parts in zip(axes, titles, strict=True):
         cut = len(parts) if fits else (len(parts) + 1) // 2

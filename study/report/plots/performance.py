@@ -63,7 +63,7 @@ def lines(subject: Subject, measure: str = "coverage", x: str | None = None, col
 def draw_lollipops(axis: Any, part: Subject, measure: str, rows: Sequence[str], by: Sequence[str]) -> None:
     """A row for each place of `rows`, and in it a stick from the ideal value for each place of `by`."""
     band, looks = part.band(measure), f.series(part, by)
-    names = [part.describe(place) or part.fixed() for place in part.places(rows)]
+    names = [part.describe(place, tight=True) or part.fixed() for place in part.places(rows)]
     for index, (place, look, _) in enumerate(looks):
         value, low, high = band.isel(place).transpose(" band", *rows, ...).values.reshape(3, -1)
         y = np.arange(len(names)) + (index - (len(looks) - 1) / 2) * min(0.25, 0.75 / len(looks))
