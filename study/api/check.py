@@ -13,14 +13,13 @@ import pandas as pd
 from study.api import checkup
 from study.arguments import checked, checked_methods
 from study.data.table import Table
-from study.estimands.estimand import Estimand
 from study.models.design import level_name
 from study.plan import forecast
 from study.plan.description import Description, describe
 from study.plan.grid import Cell
 from study.plan.inputs import Source
 from study.plan.plan import Plan, bind
-from study.report.labels import Labels
+from study.report.labels import Labels, point_names
 from study.report.sheet import Sheet
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ class Check:
                 values = zip(each.mean(axis=0), sd / np.sqrt(len(each)), sd, strict=True)
             rows += [
                 (*self._setting(cell).values(), name, at, *own)
-                for at, own in zip(_quantities(estimand), values, strict=True)
+                for at, own in zip(point_names(estimand.coords), values, strict=True)
             ]
         return pd.DataFrame(
             rows, columns=[*self._setting(self.plan.cells[0]), "estimand", "at", "truth", "truth_error", "sd"]
@@ -107,7 +106,9 @@ class Check:
                 base, base_error = random.estimands.get(name, np.full((2, bias.size), np.nan))
                 added = bias - base, np.hypot(error, base_error) * (own is not random)
                 place = (cell.selection, *self._setting(cell).values(), method, name)
-                quantities = zip(_quantities(plan.estimands[name]), bias, error, base, base_error, *added, strict=True)
+                quantities = zip(
+                    point_names(plan.estimands[name].coords), bias, error, base, base_error, *added, strict=True
+                )
                 rows += [(*place, at, own.n, *values) for at, *values in quantities]
         measures = [name + twin for name in ("bias", "bias_random", "bias_selection") for twin in ("", "_mcse")]
         return pd.DataFrame(
@@ -144,13 +145,6 @@ class Check:
 
     def __repr__(self) -> str:
         return "\n".join(self.sections())
-
-
-def _quantities(estimand: Estimand) -> list[str]:
-    points: list[Any] = list(itertools.product(*estimand.coords.values()))
-    return [
-        ", ".join(f"{dim} = {level_name(at)}" for dim, at in zip(estimand.dims, point, strict=True)) for point in points
-    ]
 
 
 def _statistics(table: Table, names: list[str]) -> Iterator[tuple[tuple[str, str], float]]:

@@ -1,6 +1,5 @@
 """The text of `study check`."""
 
-import os
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -15,6 +14,7 @@ from study.plan.plan import Plan
 from study.report.digits import number, with_error
 from study.report.labels import Labels
 from study.report.sheet import Sheet
+from study.runner.starting import count_cores
 
 _QUANTITIES = 3  # shown of an estimand that has more than _ALL_QUANTITIES
 _ALL_QUANTITIES = 7
@@ -142,7 +142,9 @@ def _duration(seconds: float) -> str:
 
 
 def cost(plan: Plan, found: Cost, width: int) -> str:
-    fits, cores = len(plan.cells) * len(plan.methods) * plan.spec.replications, os.cpu_count() or 1
+    fits, shared = len(plan.cells) * len(plan.methods) * plan.spec.replications, ""
+    if found.seconds > 10 and (cores := count_cores()) > 1:
+        shared = f" ({_duration(found.seconds / cores)} on {cores})"
     size, unit = (found.bytes / 1e9, "GB") if found.bytes >= 1e9 else (max(found.bytes / 1e6, 0.1), "MB")
     counts = [
         counted(len(plan.cells), "cell"),
@@ -151,9 +153,9 @@ def cost(plan: Plan, found: Cost, width: int) -> str:
     ]
     lines = [
         f"{' × '.join(counts)} = {counted(fits, 'fit')}: about {_duration(found.seconds)} on one core"
-        + f" ({_duration(found.seconds / cores)} on {cores})" * (cores > 1 and found.seconds > 10)
-        + f", and {float(f'{size:.2g}'):g} {unit} on disk."
-        + " [precision] will choose the number of replicates from a pilot." * bool(plan.spec.precision.targets)
+        f"{shared}, and {float(f'{size:.2g}'):g} {unit} on disk."
+        + " [precision] will choose the number of replicates from a pilot."
+        * bool(plan.spec.precision.targets)
     ]
     for method, reasons in found.failures.items():
         if reasons:

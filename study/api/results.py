@@ -17,7 +17,7 @@ import xarray as xr
 from study.api.findings import Findings, attach
 from study.arguments import checked
 from study.errors import StudyError, suggest
-from study.runner.export import export, published
+from study.runner.export import export, publish, published
 from study.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
 from study.store.index import Index
 from study.store.netcdf import read_group
@@ -35,20 +35,26 @@ def load(folder: str | os.PathLike[str], run: int | None = None) -> "Results":
     """The results in a folder that `study.run` wrote, or is still writing. `run` picks an earlier run by its number."""
     place = Folder(folder)
     if not place.has_store() and run is None and (place.path / SUMMARY).is_file():
-        return Results(
-            place, None, {name: path.open("rb") for name in DATASETS if (path := place.path / name).exists()}
-        )
+        files: dict[str, IO[bytes]] = {
+            name: path.open("rb") for name in DATASETS if (path := place.path / name).exists()
+        }
+        return Results(place, None, files)
     record = place.record(run)
     return Results(place, record, published(place, record) or {})
 
 
-def save_figure(results: "Results", folder: Folder, record: Record) -> None:
-    """Put the overview in a locked folder, unless it is there."""
-    if not folder.is_published(FIGURE, record.identity):
+def conclude(folder: Folder, record: Record, index: Index, figure: bool, refitted: bool = True) -> "Results":
+    """The results in a locked folder. If its run is finished, the files above the store are brought up to date."""
+    finished = index.holds(record) and not record.pilot
+    if finished and (refitted or not all(folder.is_published(name, record.identity) for name in DATASETS)):
+        publish(folder, record, index)
+    results = load(folder.shown)
+    if finished and figure and not folder.is_published(FIGURE, record.identity):
         from study.report.style import render
 
         with folder.publishing(FIGURE, record.identity) as file:
-            file.write(render(results.plot(), "png", 150))
+            file.write(render(results.plot(), "png"))
+    return results
 
 
 class Results(Findings):

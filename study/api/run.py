@@ -13,16 +13,15 @@ from threadpoolctl import threadpool_limits
 from study import limits
 from study.api.findings import stored_labels
 from study.api.progress import Display
-from study.api.results import Results, load, save_figure
+from study.api.results import Results, conclude
 from study.arguments import checked
 from study.errors import StudyError, counted
 from study.plan.plan import Plan, bind
 from study.runner import precision
 from study.runner.crew import Crew, LocalCrew
 from study.runner.describe import describe
-from study.runner.export import publish
 from study.runner.fill import Runner
-from study.store.folder import DATASETS, Folder
+from study.store.folder import Folder
 from study.store.index import Index
 from study.store.ranges import split
 from study.store.record import Record
@@ -64,12 +63,7 @@ def run(
         wanted = [split(range(count), parts)[number - 1] for count in record.counts]
         filled = runner.fill(plan, record, wanted)
         _log.info(_account(filled.done + piloted, max(0, filled.reused - piloted)))
-        finished = runner.index.holds(record)
-        if finished and (filled.done or not all(folder.is_published(name, record.identity) for name in DATASETS)):
-            publish(folder, record, runner.index)
-        results = load(folder.shown)
-        if finished and figure:
-            save_figure(results, folder, record)
+        results = conclude(folder, record, runner.index, figure, refitted=filled.done > 0)
     results.plan = plan
     return results
 

@@ -21,7 +21,7 @@ _SHEET_ROWS = 2**20
 @checked
 def simulate(
     spec: Source,
-    n: int | None = None,
+    n: int | str | None = None,
     selection: str | None = None,
     replicate: int = 0,
     *,

@@ -4,10 +4,9 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from study.api.results import Results, load, save_figure
+from study.api.results import Results, conclude
 from study.arguments import checked
 from study.errors import StudyError
-from study.runner.export import publish
 from study.store.folder import Folder
 from study.store.index import Index
 from study.store.record import Record
@@ -39,13 +38,7 @@ def merge(folders: Place | Iterable[Place], out: Place | None = None, *, figure:
         for part in parts:
             copy_shards(part, folder)
         record = folder.begin(record, plan)
-        index = Index(folder.pieces(mend=True), record.timeout)
-        if finished := index.holds(record) and not record.pilot:
-            publish(folder, record, index)
-        results = load(folder.shown)
-        if finished and figure:
-            save_figure(results, folder, record)
-    return results
+        return conclude(folder, record, Index(folder.pieces(mend=True), record.timeout), figure)
 
 
 def _difference(first: Record, other: Record) -> str:

@@ -5,22 +5,23 @@ from typing import Any
 
 import click
 
-from study.cli.showing import where_option
+from study.cli.options import cell_option
+from study.cli.showing import results_folder
 
 
 @click.command()
 @click.argument("folder")
 @click.option("--method", metavar="NAME", help="Only this one.  [default: each that has priors]")
-@where_option
+@cell_option
 @click.option("--random", default=3, show_default=True, help="How many replicates to choose at random.")
 @click.option("--worst", default=3, show_default=True, help="How many to choose for their diagnostics.")
 @click.option("--draws", default=2000, show_default=True, help="The accuracy asked of PyMC, in independent draws.")
 @click.option("--plot", type=click.Path(dir_okay=False), help="Draw the gaps here: .png, .svg or .pdf.")
-def command(folder: str, plot: str | None, where: dict[str, list[str]], **options: Any) -> None:
+def command(folder: str, plot: str | None, **options: Any) -> None:
     """Refit some replicates of the run in FOLDER with PyMC, and compare. Exits with 1 if any is flagged."""
     from study.api.audit import audit
 
-    found = audit(folder, where={dim: ",".join(levels) for dim, levels in where.items()}, **options)
+    found = audit(results_folder(folder), **options)
     click.echo(found.text(shutil.get_terminal_size().columns))
     if plot is not None:
         found.plot(plot)

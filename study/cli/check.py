@@ -1,16 +1,17 @@
-"""study check"""
+"""`study check`."""
 
 import shutil
 
 import click
 
+from study.cli.options import population_option
 from study.errors import StudyError
 
 
 @click.command("check")
 @click.argument("spec")
 @click.option("--dag", metavar="FILE", help="Draw the DAG here: .png, .svg or .pdf.")
-@click.option("--population", metavar="FILE", help="Sample from this file, in place of the spec's own.")
+@population_option
 def command(spec: str, dag: str | None, population: str | None) -> None:
     """Find the faults of SPEC, and describe it before any long run.
 

@@ -1,14 +1,12 @@
 """`study fit`."""
 
-import csv
 import json
 import shutil
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from study.cli.reading import READING, reading_options
-from study.cli.showing import spare
+from study.cli.options import READING, named, number_or_text, reading_options, spare, words
 
 if TYPE_CHECKING:
     from study.api.fitting.result import Fit
@@ -19,32 +17,11 @@ _PASSED_ON = (
 )
 
 
-def _number(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text
-
-
 def _items(text: str) -> list[Any]:
     """A list with commas: numbers if all are, else words."""
-    words = [word.strip() for word in next(csv.reader([text.strip().strip("[]")], skipinitialspace=True), [])]
-    numbers = [_number(word) for word in words]
-    return words if any(isinstance(each, str) for each in numbers) else numbers
-
-
-def _pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-    pairs = {}
-    for text in texts:
-        name, equals, value = (part.strip() for part in text.partition("="))
-        if not (name and equals and value) or name in pairs:
-            raise click.BadParameter(f"{text!r} must be like {option.metavar}, with each name given once.")
-        pairs[name] = value
-    return pairs
-
-
-def _named(flag: str, metavar: str, help: str) -> Any:
-    return click.option(flag, multiple=True, metavar=metavar, callback=_pairs, help=f"{help} Repeatable.")
+    listed = words(text.strip().strip("[]"))
+    numbers = list(map(number_or_text, listed))
+    return listed if any(isinstance(each, str) for each in numbers) else numbers
 
 
 @click.command("fit")
@@ -59,24 +36,28 @@ def _named(flag: str, metavar: str, help: str) -> Any:
 @click.option("--link", metavar="NAME", help="Such as logit, probit, cloglog, log or identity.")
 @click.option("--trials", metavar="COLUMN|NUMBER", help="For the binomial family.")
 @click.option("--categories", metavar="A,B,C", help="The outcome's categories, from lowest to highest.")
-@_named("--levels", "COLUMN=A,B", "A categorical predictor's levels; the first is the reference.")
-@_named("--prior", "KEY=PRIOR", "Such as 'b=normal(0, 1)'.")
+@named("--levels", metavar="COLUMN=A,B", help="A categorical predictor's levels; the first is the reference.")
+@named("--prior", metavar="KEY=PRIOR", help="Such as 'b=normal(0, 1)'.")
 @click.option(
     "--center-priors/--no-center-priors", default=True, help="Apply intercept and cuts at the predictors' means."
 )
 @click.option("--recorded", metavar="LIST", help="Each category's chance of being recorded, or a matrix of them.")
 @click.option("--weights", metavar="COLUMN|EXPRESSION", help="Sampling weights.")
-@_named("--margins", "COLUMN=SHARES", "Known population shares, such as V=0.2,0.5,0.3 or S=male:0.49,female:0.51.")
+@named(
+    "--margins",
+    metavar="COLUMN=SHARES",
+    help="Known population shares, such as V=0.2,0.5,0.3 or S=male:0.49,female:0.51.",
+)
 @click.option("--frequencies", metavar="COLUMN", help="How many observations each row stands for.")
-@_named("--parameter", "NAME=VALUE", "A number or a list for expressions to name.")
+@named("--parameter", metavar="NAME=VALUE", help="A number or a list for expressions to name.")
 @click.option("--engine", default="auto", metavar="NAME", help="auto (the default), mle, laplace, grid or pymc.")
 @click.option("--draws", default=4000, show_default=True, help="The accuracy wanted, in independent draws.")
 @click.option("--se", metavar="KIND", help="For mle: model, robust or 'cluster(COLUMN)'.")
-@_named("--values", "PARAMETER=A,B", "For grid: the values that a parameter can take.")
+@named("--values", metavar="PARAMETER=A,B", help="For grid: the values that a parameter can take.")
 @click.option("--level", default=0.95, show_default=True, help="The intervals' level.")
 @click.option("--interval", type=click.Choice(["equal_tailed", "hdi"]), default="equal_tailed")
 @click.option("--seed", default=1, show_default=True)
-@_named("--derive", "NAME=EXPRESSION", "Another row for the tables, such as 'ratio=exp(T)'.")
+@named("--derive", metavar="NAME=EXPRESSION", help="Another row for the tables, such as 'ratio=exp(T)'.")
 @click.option("--probability", multiple=True, metavar="STATEMENT", help="Such as 'T > 0.3'. Repeatable.")
 @click.option("--direction", is_flag=True, help="Print probabilities of direction.")
 @click.option("--rope", metavar="LOW,HIGH", help="Print the shares in this region of practical equivalence.")
@@ -91,7 +72,7 @@ def _named(flag: str, metavar: str, help: str) -> Any:
     help="Save a plot: posterior, intervals, pairs, check, prior-check, lines, categories, trace, autocorrelation.",
 )
 @click.option("--x", metavar="COLUMN", help="The predictor that lines and categories are drawn against.")
-@_named("--at", "COLUMN=VALUE", "Where those plots hold another predictor.")
+@named("--at", metavar="COLUMN=VALUE", help="Where those plots hold another predictor.")
 @click.option("--out", type=click.Path(dir_okay=False), help="Write the summary as CSV, with all its digits.")
 @click.option("--save", type=click.Path(dir_okay=False), help="Keep the fit here; reuse it while nothing changes.")
 @reading_options
@@ -129,7 +110,7 @@ def _shares(text: str) -> Any:
     items = _items(text)
     if ":" not in text:
         return items
-    return {level.strip(): _number(share) for level, _, share in (item.rpartition(":") for item in items)}
+    return {level.strip(): number_or_text(share) for level, _, share in (item.rpartition(":") for item in items)}
 
 
 def _recorded(text: str | None) -> Any:
@@ -141,7 +122,7 @@ def _constant(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
-        return _items(text) if "," in text else _number(text)
+        return _items(text) if "," in text else number_or_text(text)
 
 
 def _with_derived(names: list[str], options: dict[str, Any]) -> dict[str, str]:
@@ -162,7 +143,7 @@ def _print(result: "Fit", options: dict[str, Any]) -> None:
     if options["rope"]:
         tables[f"Share in the region {options['rope']}"] = result.rope(effects, region=_items(options["rope"]))
     if null := options["bayes_factor"]:
-        given: Any = _items(null) if "," in null else _number(null)
+        given: Any = _items(null) if "," in null else number_or_text(null)
         tables[f"Against the null {null}"] = result.bayes_factor(effects, null=given, scale=options["scale"])
     for title, table in tables.items():
         click.echo("\n" + result.indices_text(table, f"{title} (Monte Carlo error)", width))
@@ -171,7 +152,7 @@ def _print(result: "Fit", options: dict[str, Any]) -> None:
 def _write(result: "Fit", options: dict[str, Any]) -> None:
     if options["out"]:
         click.echo(f"Wrote {result.to_csv(options['out'], _with_derived(result.names, options))}", err=True)
-    sweep = {"x": options["x"], "at": {name: _number(text) for name, text in options["at"].items()}}
+    sweep = {"x": options["x"], "at": {name: number_or_text(text) for name, text in options["at"].items()}}
     for kind, path in options["plots"]:
         own = sweep if kind in ("lines", "categories") else {"prior": True} if kind == "prior-check" else {}
         result.plot(kind.removeprefix("prior-") if "prior" in own else kind, path=path, **own)

@@ -1,4 +1,4 @@
-"""study new"""
+"""`study new`."""
 
 import shlex
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from study.cli.showing import results_folder, where_option
+from study.cli.options import where_option
+from study.cli.showing import results_folder
 
 
 @click.command("plot")

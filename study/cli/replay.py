@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from study.cli.showing import where_option
+from study.cli.options import cell_option
 from study.errors import StudyError
 
 _ROWS = 10
@@ -16,7 +16,7 @@ _ROWS = 10
 @click.command()
 @click.argument("source", metavar="FOLDER")
 @click.option("--replicate", type=int, metavar="NUMBER", help="Replicates are numbered from 0.")
-@where_option
+@cell_option
 @click.option("--method", metavar="NAME", help="[default: the first]")
 @click.option("--failed", is_flag=True, help="Replay the first failed fit that the other options allow.")
 @click.option("--data", "file", type=click.Path(dir_okay=False), help="Write the replicate's rows to this file.")
@@ -31,7 +31,7 @@ def command(
     from study.api.replay import choose
     from study.api.simulate import write_rows
 
-    again = choose(source, replicate, method, failed, {dim: ",".join(levels) for dim, levels in where.items()})
+    again = choose(source, replicate, method, failed, where)
     click.echo(f"This is {again.label}." + (f" In the run it failed: {again.stored}." if again.stored else ""))
     click.echo(f"\n{again.data.to_string(max_rows=_ROWS, show_dimensions=True)}\n")
     if file:

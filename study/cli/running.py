@@ -3,29 +3,25 @@
 import os
 import shutil
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import click
 
+from study.cli.options import jobs_option, population_option, together
 from study.errors import counted, printable
 
 _REASONS_SHOWN = 5
 _REASON_WIDTH = 150
 
-
-def work_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    options = (
-        click.option("--out", metavar="DIR", help="The folder of results.  [default: outputs/<the spec's stem>]"),
-        click.option("--jobs", "-j", type=int, default=-1, help="Processes.  [default: one on each core]"),
-        click.option("--population", metavar="FILE", help="Sample from this file, in place of the spec's own."),
-        click.option("--scheduler", metavar="ADDRESS", help="Compute on the Dask cluster at this address."),
-        click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+work_options = together(
+    click.option("--out", metavar="DIR", help="The folder of results.  [default: outputs/<the spec's stem>]"),
+    jobs_option,
+    population_option,
+    click.option("--scheduler", metavar="ADDRESS", help="Compute on the Dask cluster at this address."),
+    click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
+)
 
 
 @contextmanager

@@ -1,49 +1,17 @@
-"""The options that the commands share for choosing what a table or a figure shows."""
+"""What the commands that show results have in common: which folder, and which table."""
 
-import csv
-import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from study.cli.options import names, together, where_option
 from study.errors import StudyError
 
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-
-def _settings(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
-    settings: dict[str, list[str]] = {}
-    for text in texts:
-        dim, equals, levels = text.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{text!r} is not like n=1000 or T=16,23.")
-        listed = next(csv.reader([" ".join(levels.splitlines())], skipinitialspace=True)) or [""]
-        settings.setdefault(dim.strip(), []).extend(level.strip() for level in listed)
-    return settings
-
-
-def names(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
-    """Reads an option that may be repeated, or list names with commas."""
-    return [name.strip() for text in texts for name in text.split(",")]
-
-
-def _together(*options: Decorator) -> Decorator:
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-where_option = click.option(
-    "--where", multiple=True, metavar="DIM=LEVELS", callback=_settings, help="Keep only these levels. Repeatable."
-)
-table_options = _together(
+table_options = together(
     click.option("--measure", "measures", multiple=True, metavar="NAMES", callback=names, help="Measures, or 'all'."),
     where_option,
     click.option("--across", metavar="DIM", help="A dimension whose levels become the columns."),
@@ -78,13 +46,6 @@ def show_table(findings: Any, estimand: str | None, options: Mapping[str, Any]) 
         path=options["out"],
     )
     click.echo(f"Wrote {options['out']}\n" if options["out"] else text, nl=False)
-
-
-def spare(source: str, *outputs: str | None) -> None:
-    """Refuse to write over the file that was read."""
-    for output in filter(None, outputs):
-        if os.path.exists(output) and os.path.samefile(source, output):
-            raise StudyError(f"{output} is the data file itself. Choose another name for the output.")
 
 
 def results_folder(given: str | None) -> Path:

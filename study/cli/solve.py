@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+from study.cli.options import where_option
 from study.cli.running import interruptible, work_options
-from study.cli.showing import where_option
 
 
 @click.command()

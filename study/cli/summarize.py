@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from study.cli.reading import READING, reading_options
-from study.cli.showing import names, show_table, spare, table_options
+from study.cli.options import READING, names, number_or_text, reading_options, spare
+from study.cli.showing import show_table, table_options
 
 _COLUMNS = ("estimate", "se", "lower", "upper", "p", "by", "replicate", "method", "level", "null", "alternative")
 _MOST_IN_FULL = 6  # cells and methods of which all the measures still fit a screen or two
@@ -55,7 +55,4 @@ def command(file: str, plots: tuple[tuple[str, str], ...], report: str | None, *
 
 
 def _column_or_number(text: str | None, frame: Any) -> str | float | None:
-    try:
-        return text if text is None or text in frame else float(text)
-    except ValueError:
-        return text
+    return text if text is None or text in frame else number_or_text(text)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from study.runner.schedule import Progress
-from study.runner.starting import can_fork
+from study.runner.starting import can_fork, count_cores
 from study.runner.tasks import Done, Lost, Task, perform
 from study.runner.worker import Worker, pickled
 
@@ -50,11 +50,7 @@ class LocalCrew:
 
     @cached_property
     def _jobs(self) -> int:
-        if self._asked > 0:
-            return self._asked
-        from joblib import cpu_count  # which knows a container's share; a short run never asks
-
-        return max(1, cpu_count() + 1 + self._asked)
+        return self._asked if self._asked > 0 else max(1, count_cores() + 1 + self._asked)
 
     @property
     def size(self) -> int:

@@ -18,6 +18,7 @@ from study.store.shard import FITS
 _TEXTS = {"status": "not run", "engine": "", "reason": "", "warning": ""}  # with their values before a fit has run
 _TEXT_BYTES = 200_000_000  # of a column when it is read whole. Past them its texts are cut, to no less than:
 _LEAST_WIDTH = 120
+_SLAB_FITS = SLAB_VALUES // 8
 _KINDS = {"reason": "failure", "warning": "warning"}
 _REASONS = 100  # of each method and kind that are counted by name
 
@@ -62,7 +63,7 @@ def _width(covers: list[Cover], name: str) -> int:
 def _slabs(record: Record, covers: list[Cover], blanks: Mapping[str, Any]) -> Iterator[tuple[Slab, dict]]:
     """The records, as arrays over the cells, method and replicate."""
     replicates = max(record.counts)
-    for slab in slabs((*record.shape, len(record.methods), replicates), SLAB_VALUES // 8):
+    for slab in slabs((*record.shape, len(record.methods), replicates), _SLAB_FITS):
         span = range(replicates)[slab.box[-1]]
         shape = (math.prod(slab.shape[:-1]), len(span))
         columns = {name: np.full(shape, blank) for name, blank in blanks.items()}
@@ -75,25 +76,39 @@ def _slabs(record: Record, covers: list[Cover], blanks: Mapping[str, Any]) -> It
 def tally(record: Record, index: Index) -> dict[str, Any]:
     """How many fits were asked for and are stored; and the failures and warnings by method and reason, as JSON."""
     asked = stored = 0
-    counts: dict[tuple[str, str], Counter[str]] = {(m, name): Counter() for m in record.methods for name in _KINDS}
-    tracebacks: dict[tuple[str, str, str], str] = {}
-    for position, cover in enumerate(_covers(record, index)):
-        cell, method = position // len(record.methods), record.methods[position % len(record.methods)]
-        span, keys = range(record.counts[cell]), record.keys[cell][method].values()
-        asked += len(span) * bool(keys)
-        stored += min((sum(len(part) for _, part in index.cover(key, span)) for key in keys), default=0)
-        if any(name in _KINDS and not c.is_blank for piece, _ in cover for name, c in piece.parts[FITS].items()):
-            for part in (span[i : i + SLAB_VALUES // 8] for i in range(0, len(span), SLAB_VALUES // 8)):
-                notes = {name: np.full(len(part), "", object) for name in (*_KINDS, "traceback")}
-                fill_fits(cover, part, notes)
-                for name in _KINDS:
-                    counts[method, name].update(filter(None, notes[name]))
-                for i in np.flatnonzero(notes["traceback"])[:_REASONS]:
-                    tracebacks.setdefault((method, "reason", notes["reason"][i]), notes["traceback"][i])
-    rows = []
-    for (method, name), counter in counts.items():
-        common = sorted(counter.items(), key=lambda item: (-item[1], item[0]))[:_REASONS]
-        for reason, count in [*common, ("other reasons", counter.total() - sum(count for _, count in common))]:
-            if count:
-                rows.append([method, _KINDS[name], reason, count, tracebacks.get((method, name, reason), "")])
+    reasons = {method: _Reasons() for method in record.methods}
+    for cell, count in zip(record.keys, record.counts, strict=True):
+        for method, keys in cell.items():
+            asked += count * bool(keys)
+            stored += index.stored(keys.values(), range(count))
+            reasons[method].add(index.fit_cover(list(keys.values()), range(count)), range(count))
+    rows = [[method, *row] for method, own in reasons.items() for row in own.rows()]
     return {"fits_asked": asked, "fits_stored": stored, "failures": json.dumps(rows)}
+
+
+class _Reasons:
+    """Why one method's fits failed or warned."""
+
+    def __init__(self) -> None:
+        self._counts = {name: Counter[str]() for name in _KINDS}
+        self._tracebacks: dict[str, str] = {}
+
+    def add(self, cover: Cover, span: range) -> None:
+        if all(column.is_blank for piece, _ in cover for name, column in piece.parts[FITS].items() if name in _KINDS):
+            return
+        for part in (span[i : i + _SLAB_FITS] for i in range(0, len(span), _SLAB_FITS)):
+            notes = {name: np.full(len(part), "", object) for name in (*_KINDS, "traceback")}
+            fill_fits(cover, part, notes)
+            for name, counts in self._counts.items():
+                counts.update(filter(None, notes[name]))
+            for i in np.flatnonzero(notes["traceback"])[:_REASONS]:
+                self._tracebacks.setdefault(notes["reason"][i], notes["traceback"][i])
+
+    def rows(self) -> Iterator[list[Any]]:
+        """The kind, reason, count and traceback, commonest first."""
+        for name, counts in self._counts.items():
+            common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_REASONS]
+            if others := counts.total() - sum(count for _, count in common):
+                common.append(("other reasons", others))
+            for reason, count in common:
+                yield [_KINDS[name], reason, count, self._tracebacks.get(reason, "") if name == "reason" else ""]

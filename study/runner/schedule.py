@@ -68,9 +68,8 @@ class Schedule:
         self._ready = deque(_truth_tasks(record, index))
         self._truths, self._truths_done, self._truth_seconds = len(self._ready), 0, 0.0
         self._timed_lanes, self._timed_left = 0, 0.0
-        self._longest = (
-            record.timeout or math.inf
-        ) / 4  # A whole task is stopped, and done again, at one fit's timeout.
+        # A whole task is stopped, and done again, at one fit's timeout.
+        self._longest = (record.timeout or math.inf) / 4
         self._lanes: list[_Lane] = []
         self._of_cell: dict[int, list[_Lane]] = defaultdict(list)
         for task in _missing(record, wanted, index):
@@ -80,12 +79,8 @@ class Schedule:
         self._sizes = [len(span) for span in wanted]
         self._unsent = {cell: sum(len(lane.rest) for lane in lanes) for cell, lanes in self._of_cell.items()}
         self._turns = sorted(self._turn(cell) for cell in self._of_cell)
-        stored = (
-            min(len(span) - sum(map(len, index.missing(key, span))) for key in keys.values())
-            for cell, span in zip(record.keys, wanted, strict=True)
-            for keys in cell.values()
-            if keys
-        )
+        cells = zip(record.keys, wanted, strict=True)
+        stored = (index.stored(keys.values(), span) for cell, span in cells for keys in cell.values())
         self.progress = Progress(sum(lane.task.fits for lane in self._lanes), sum(stored))
 
     def __bool__(self) -> bool:

@@ -25,6 +25,13 @@ _starting = threading.Lock()
 _first_parent = 0
 
 
+def count_cores() -> int:
+    """Those that this process may use, also in a container or a batch job."""
+    from joblib import cpu_count  # a short run never asks
+
+    return cpu_count()
+
+
 def can_fork() -> bool:
     """Not if some library runs threads, whose locks a child would inherit without them."""
     if not _FORKING_SYSTEM or threading.active_count() > 1:
@@ -43,9 +50,7 @@ def map_on_cores(function: Callable[[Any], Any], items: Sequence[Any]) -> list[A
     """The function of each item: in forks of this process where that is safe, and else here."""
     from concurrent.futures import ProcessPoolExecutor
 
-    from joblib import cpu_count
-
-    workers = min(cpu_count(), len(items))
+    workers = min(count_cores(), len(items))
     if workers < 2 or multiprocessing.current_process().daemon or not can_fork():
         return list(map(function, items))
     ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)  # which is for the parent to handle

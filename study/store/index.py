@@ -29,6 +29,10 @@ class Index:
     def missing(self, key: str, wanted: range) -> list[range]:
         return without(wanted, (piece.replicates for piece in self._pieces.get(key, ())))
 
+    def stored(self, keys: Iterable[str], wanted: range) -> int:
+        """How many of a method's fits are stored: the fewest under any of its keys."""
+        return min((len(wanted) - sum(map(len, self.missing(key, wanted))) for key in keys), default=0)
+
     def holds(self, record: Record) -> bool:
         """Whether nothing that a run asks for is missing."""
         cells = zip(record.keys, record.counts, strict=True)

@@ -6,6 +6,7 @@ from scipy import stats
 import study
 from study import limits
 from study.api.checking.ranks import Simulation
+from study.api.fitting.groups import new_effects
 from study.cli import main
 from study.engines.settings import Settings
 from study.plan.plan import bind
@@ -63,7 +64,8 @@ def test_random_slopes_are_drawn_with_their_covariance():
     simulation, rng = Simulation(plan, plan.cells[0], "m", Settings(), {}), np.random.default_rng(1)
     theta = np.array([[0, 1, 1.0, 0.5, -0.6]]).T  # Intercept, sigma, the two SDs, their correlation
     table = plan.setting(plan.cells[0]).sample(np.array([0])).table
-    first, second = simulation._group_effects(theta, table, rng).reshape(-1, 2).T
+    terms = new_effects(simulation.model, table, table, theta, rng)
+    first, second = sum(column * effects[codes, 0] for column, codes, effects in terms).reshape(-1, 2).T
     assert np.cov(2 * first - second, second - first) == pytest.approx(np.array([[1, -0.3], [-0.3, 0.25]]), rel=0.12)
     assert stats.kstest(simulation._draw(2000, np.zeros((1, 0)), rng)[-1], "uniform", (-1, 2)).pvalue > 0.001
 

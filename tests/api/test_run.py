@@ -235,5 +235,5 @@ def test_a_wrong_folder_is_answered_with_the_right_one(tmp_path):
             use(tmp_path)
         with pytest.raises(study.StudyError, match="does not exist"):
             use(tmp_path / "lien")
-        with pytest.raises(study.StudyError, match="folder: must be a path"):
+        with pytest.raises(study.StudyError, match=": must be a path"):
             use(100)

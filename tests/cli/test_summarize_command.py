@@ -46,7 +46,7 @@ def test_table_plot_and_report_are_written(tmp_path):
     [
         ("--out e.csv", "the data file itself"),
         ("--truth theta", "no such column"),
-        ("--where method", "not like n=1000"),
+        ("--where method", "not like DIM=LEVELS"),
         ("--reference c", "no level 'c'"),
         ("--report r.txt", "end the name"),
         ("--out e.csv/t.md", "Cannot write"),

@@ -1,6 +1,5 @@
 """How far one replicate's answers lie from PyMC's, beside the Monte Carlo error of both."""
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -12,10 +11,10 @@ from study.engines.solve import solve
 from study.errors import StudyError
 from study.estimands.estimand import Estimand
 from study.estimands.estimator import Estimator
-from study.models.design import level_name
 from study.models.rows import Floats
 from study.plan.grid import Cell
 from study.plan.plan import Plan
+from study.report.labels import point_names
 from study.streams import generator, stream_key
 
 STATISTICS = ("lower", "estimate", "upper")
@@ -25,10 +24,7 @@ _BATCHES = 64
 
 
 def _quantities(estimand: Estimand) -> list[str]:
-    points = itertools.product(
-        *([f"{dim} = {level_name(v)}" for v in values] for dim, values in estimand.coords.items())
-    )
-    return [f"{estimand.name}({', '.join(point)})" if point else estimand.name for point in points]
+    return [f"{estimand.name}({point})" if point else estimand.name for point in point_names(estimand.coords)]
 
 
 def _halves(fits: Fits, key: int) -> list[Fits]:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from study.api.fitting.groups import new_effects
 from study.data.table import Table, is_labelled
 from study.engines.fits import Fits
 from study.engines.settings import Settings
@@ -18,7 +19,7 @@ from study.models.formula import Factor
 from study.models.model import Model
 from study.models.priors import Prior, define_priors
 from study.models.rows import Floats, Integers
-from study.models.sample import Sample, cluster_codes, prepare
+from study.models.sample import Sample, prepare
 from study.plan.grid import Cell
 from study.plan.plan import Plan
 from study.process.sampler import Drawn
@@ -132,24 +133,10 @@ class Simulation:
             if size := len(group.correlation_names):
                 vectors = rng.normal(size=(count, len(group.effects), len(group.effects) + 1))
                 vectors /= np.linalg.norm(vectors, axis=2, keepdims=True)
-                draws[first : first + size] = (vectors @ vectors.transpose(0, 2, 1)).T[
-                    np.triu_indices(len(group.effects), 1)
-                ]
+                matrices = vectors @ vectors.transpose(0, 2, 1)
+                draws[first : first + size] = matrices.T[np.triu_indices(len(group.effects), 1)]
                 first += size
         return parameters.uncentre(draws, means)
-
-    def _group_effects(self, theta: Floats, table: Table, rng: np.random.Generator) -> Floats:
-        parameters, eta = self.model.parameters, np.zeros((table.rows, 1))
-        sds, correlations = iter(theta[parameters.sds, 0]), iter(theta[parameters.correlations, 0])
-        for group in self.model.groups:
-            codes, matrix = cluster_codes(table, group.by), np.eye(len(group.effects))
-            if group.correlated:
-                matrix.T[np.triu_indices(len(matrix), 1)] = [next(correlations) for _ in group.correlation_names]
-            effects = np.linalg.cholesky(matrix) @ rng.normal(size=(len(matrix), codes.max() + 1))
-            columns = [1.0] * group.design.has_intercept + group.design.columns(table)
-            for column, effect in zip(columns, effects, strict=True):
-                eta[:, 0] += next(sds) * effect[codes] * column
-        return eta
 
     def _simulate(
         self, table: Table, means: Floats, chances: Floats | None, rng: np.random.Generator
@@ -159,11 +146,12 @@ class Simulation:
         x, offset = model.design.matrix(table)
         for count in _CANDIDATES:
             for theta in self._draw(count, means, rng).T[:, :, None]:
-                eta = model.predictor(x, offset, theta) + self._group_effects(theta, table, rng)
+                eta = model.predictor(x, offset, theta)
+                for column, codes, effects in new_effects(model, table, table, theta, rng):
+                    eta += column[:, None] * effects[codes]
                 mean = model.mean_at(eta, theta)
-                if family.name not in ("ordinal", "gaussian") and (
-                    mean.min() < 0 or (family.is_rate and mean.max() > 1)
-                ):
+                out_of_range = mean.min() < 0 or (family.is_rate and mean.max() > 1)
+                if out_of_range and family.name not in ("ordinal", "gaussian"):
                     continue
                 if chances is None:
                     return theta, model.simulate_at(eta, theta, rng, model.trials_of(table))[:, 0]
