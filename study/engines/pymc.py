@@ -1,148 +1,74 @@
 """The engine `pymc`: hand a sample to PyMC's version of its model, compiled once for each form, and run nutpie."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from study.distributions.continuous import CONTINUOUS
-from study.distributions.univariate import Univariate
 from study.engines.fits import Answer
+from study.engines.nutpie_chains import CAREFUL, CHAINS, Care, Run, Trace, converge, run_nutpie
 from study.engines.nuts import judge_chains
-from study.engines.pymc_chains import Run, compiled_once, converge, quietly, run_nutpie
-from study.engines.pymc_folder import claim_compile_folder
+from study.engines.pymc_compiling import compiled_once, quietly
+from study.engines.pymc_data import Form, describe
+from study.engines.pymc_laplace import Laplace, approximate
 from study.engines.settings import Settings
-from study.models.links import LINKS
 from study.models.rows import Floats
-from study.models.sample import Sample, cluster_codes
+from study.models.sample import Sample
 
 if TYPE_CHECKING:
-    from study.engines.pymc_model import Form
+    from study.engines.pymc_sampler import Sampler, Start
 
-_OTHER_CARE = 2  # at this level of care, group effects are sampled the other way
+_OVERDISPERSION = 2.0  # of the starts about the mode, in SDs
+_OTHER_CENTRING = CAREFUL[2]  # with this care, group effects are sampled the other way
 
-
-@dataclass(frozen=True)
-class _Compiled:
-    """`starts` (2, parameters) is the shared variable with the range in which chains start."""
-
-    model: Any
-    sampler: Any
-    starts: Any
+_compiled: dict[Form, "Sampler"] = {}
 
 
-_compiled: dict["Form", _Compiled] = {}
+def _shortcuts(laplace: Laplace) -> tuple[Care, ...]:
+    """What to try first, in the units of a normal approximation, where there is little to tune.
 
-
-def _reliability(data: dict[str, Any], index: Any) -> float:
-    """Roughly how well a group's rows fix its intercept, from 0 to 1: 1 - 1 / F of the least-squares residuals.
-
-    Well-fixed effects mix best when they are sampled as they are, and others in units of their SD.
+    The closer that is, the shorter a path can be. Left to itself NUTS goes on to the mirror image of its last draw,
+    which does little for the tails. Three steps make about a quarter of an orbit, and in few dimensions single steps
+    give more for each gradient, though a draw is worth less. Lengths are such that nine fits in ten need no more.
     """
-    y, sizes = data["y"] / np.maximum(data["trials"], 1), np.bincount(index)
-    columns = np.vstack([np.ones(y.size), data["x"]]).T
-    residuals = y - columns @ np.linalg.lstsq(columns, y)[0]
-    means = np.bincount(index, residuals) / sizes
-    within = ((residuals - means[index]) ** 2).sum() / (y.size - sizes.size)
-    share = 1 - within / (sizes * means**2).mean()
-    return float(share) if share > 0.75 else 0.0
+    size, full_paths = laplace.centre.size, Care(100, 0.8, 0.6, 3)
+    if laplace.misfit < 0.25 and size <= 16:
+        return Care(60, 0.65, 0.58 * size**0.3, 3, depth=1), full_paths
+    if laplace.misfit < 1:
+        return Care(50, 0.75, 0.54, 1.5, depth=2), full_paths
+    return (full_paths,)
 
 
-def _describe(sample: Sample, priors: list[Univariate]) -> tuple["Form", dict[str, Any]]:
-    """The model's form, and its data by name."""
-    from study.engines.pymc_model import Form, GroupForm, PriorForm
+def chains_of(sample: Sample, seed: int) -> tuple[Run, tuple[Care, ...]]:
+    """What runs PyMC's chains on a sample of one replicate, and the levels of care to try. Call both `quietly`."""
+    from study.engines.pymc_sampler import compile_sampler, density_of
 
-    model, table, parameters = sample.model, sample.table, sample.model.parameters
-    x, offset = model.design.matrix(table)
-    weights = np.ones(table.rows) if sample.weights is None else sample.weights
-    counted = model.family in ("ordinal", "poisson", "negative_binomial")
-    data: dict[str, Any] = {
-        "x": x - sample.means.T,
-        "offset": offset,
-        "y": sample.y.astype(np.int64 if counted else np.float64),
-        "trials": model.trials_of(table),
-        "weights": weights if sample.frequencies is None else weights * sample.frequencies,
-        "recorded": model.recorded,
-    }
-    forms, groups = [], []
-    for k, span in enumerate(prior.span for prior in model.priors if prior.span.start < parameters.sds.stop):
-        own, ordered = priors[span], span == parameters.cuts and span.stop - span.start > 1
-        forms.append(PriorForm(own[0].name, len(own), own[0].lower, own[0].upper, ordered))
-        arguments = np.array([[prior.arguments[key] for key in CONTINUOUS[prior.name].domains] for prior in own], float)
-        data |= {f"prior{k}_{j}": column for j, column in enumerate(arguments.T)}
-    for k, group in enumerate(model.groups):
-        index = data[f"group{k}_index"] = cluster_codes(table, group.by)
-        effects = [np.ones(table.rows)] * group.design.has_intercept + group.design.columns(table)
-        data |= {f"group{k}_{j}": np.asarray(column, np.float64) for j, column in enumerate(effects)}
-        data[f"group{k}_centred"] = np.zeros(len(effects))
-        data[f"group{k}_centred"][0] = group.design.has_intercept * _reliability(data, index)
-        groups.append(GroupForm(int(index.max()) + 1, len(effects), group.correlated))
-    sizes = (span.stop - span.start for span in (parameters.intercept, parameters.slopes, parameters.cuts))
-    return Form(model.family, model.link, *sizes, model.recorded is not None, tuple(forms), tuple(groups)), data  # type: ignore[call-arg,arg-type]
+    description, parameters = describe(sample), sample.model.parameters
+    sampler = compiled_once(_compiled, description.form, partial(compile_sampler, description))
+    data = description.data
+    scattered: Start = partial(sampler.scattered, description.starts)
+    rng, laplace = np.random.default_rng(seed), None
+    if not sample.model.groups:
+        starts = np.array([scattered(own) for own in rng.integers(2**63, size=CHAINS).tolist()])
+        laplace = approximate(density_of(sampler.model(data, scattered)), starts, rng)
 
+    def near_mode(seed: int) -> Floats:
+        return np.random.default_rng(seed).normal(0, _OVERDISPERSION, sampler.compiled.n_dim)
 
-def _starting_range(sample: Sample, data: dict[str, Any], priors: list[Univariate]) -> Floats:
-    """(2, parameters): about the model in which no predictor matters, and inside the priors' bounds."""
-    model, parameters, y = sample.model, sample.model.parameters, data["y"] / np.maximum(data["trials"], 1)
-    link, count = LINKS[model.link].apply, parameters.sds.stop
-    middle, spread = np.ones(count), np.full(count, 0.5)
-    unit = (float(np.std(y)) or 1.0) if model.link == "identity" else 1.0
-    if model.family == "ordinal":
-        shares = np.cumsum(np.bincount(data["y"], minlength=len(model.categories or ())) + 0.5)
-        middle[parameters.cuts], middle[parameters.slopes] = link(shares[:-1] / shares[-1]) + data["offset"].mean(), 0
-    else:
-        mean = np.mean(y) if model.family == "gaussian" else (np.sum(y) + 0.5) / (y.size + 1)
-        target = np.nan_to_num(link(mean), neginf=0.0) - data["offset"]
-        columns = np.vstack([np.ones((parameters.intercept.stop, y.size)), data["x"]]).T
-        middle[: parameters.slopes.stop] = np.linalg.lstsq(columns, target)[0]
-    sizes = np.sqrt((data["x"] ** 2).mean(axis=1))
-    spread[parameters.intercept], spread[parameters.slopes] = 0.2 * unit, 0.2 * unit / np.where(sizes > 0, sizes, 1)
-    middle[parameters.sds], spread[parameters.sds] = 0.2 * unit, 0.1 * unit
-    if model.family == "gaussian":
-        middle[parameters.auxiliary] = float(np.std(y)) or 1.0
-        spread[parameters.auxiliary] = middle[parameters.auxiliary] / 2
-    lower, upper = np.array([(prior.lower, prior.upper) for prior in priors[:count]]).T
-    width = np.minimum(2 * spread, upper - lower)
-    return np.clip(middle - spread, lower, upper - width) + np.outer([0.02, 0.98], width)
-
-
-def _compile(form: "Form", data: dict[str, Any], starts: Floats) -> _Compiled:
-    import nutpie
-    import pymc as pm
-    import pytensor
-
-    from study.engines.pymc_model import build
-
-    model, shared, points, first = build(form, data), pytensor.shared(starts), {}, 0
-    for k, prior in enumerate(form.priors):
-        point = pm.Uniform.dist(*(shared[side, first : first + prior.size] for side in range(2)), shape=prior.size)
-        points[f"prior{k}"], first = pytensor.tensor.sort(point) if prior.is_ordered else point, first + prior.size
-    effects = {variable for variable in model.free_RVs if variable.name not in points}
-    sampler = nutpie.compile_pymc_model(model, initial_points=points, jitter_rvs=effects, var_names=["theta"])
-    return _Compiled(model, sampler, shared)
-
-
-def chains_of(sample: Sample) -> Run:
-    """What runs PyMC's chains on a sample of one replicate. Their draws are on the original scale."""
-    claim_compile_folder()
-    parameters, priors = sample.model.parameters, sample.priors.resolved(0)
-
-    def run(length: int, seed: int, care: int) -> tuple[Floats, int]:
-        with quietly():
-            form, data = _describe(sample, priors)
-            starts = _starting_range(sample, data, priors)
-            compiled = compiled_once(_compiled, form, lambda: _compile(form, data, starts))
-            compiled.starts.set_value(starts)
-            if care == _OTHER_CARE:
-                data |= {name: 1 - value.round() for name, value in data.items() if name.endswith("_centred")}
-            sampler = compiled.sampler.with_data(**{each.name: data[each.name] for each in compiled.model.data_vars})
-            draws, divergences = run_nutpie(sampler, "theta", length, seed, care)
-        shift = sample.means[0] @ draws[parameters.slopes]
+    def run(care: Care, length: int, seed: int) -> Trace:
+        changes, start = {}, scattered
+        if laplace is not None and care not in CAREFUL:
+            changes, start = {"centre": laplace.centre, "root": laplace.root}, near_mode
+        elif care == _OTHER_CENTRING:
+            changes = {name: 1 - value.round() for name, value in data.items() if name.endswith("_centred")}
+        draws, divergences = run_nutpie(sampler.model(data | changes, start), care, length, seed)
+        shift = np.tensordot(sample.means[0], draws[parameters.slopes], 1)
         draws[parameters.intercept] -= shift
         draws[parameters.cuts] += shift
-        return draws, divergences
+        return Trace(draws, divergences)
 
-    return run
+    return run, CAREFUL if laplace is None else _shortcuts(laplace) + CAREFUL
 
 
 def sample_pymc(sample: Sample, settings: Settings, seed: int) -> Answer:
@@ -153,4 +79,6 @@ def sample_pymc(sample: Sample, settings: Settings, seed: int) -> Answer:
         answer = judge_chains("pymc", draws, 0 if sample.model.has_walls else divergences, settings)
         return replace(answer, record={**answer.record, "divergences": divergences})
 
-    return converge(chains_of(sample), judge, settings.draws, seed)
+    with quietly():
+        run, ladder = chains_of(sample, seed)
+        return converge("pymc", run, judge, ladder, settings.draws, seed)

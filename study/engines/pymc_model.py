@@ -1,12 +1,12 @@
 """A model in PyMC's own terms. It shares no density with `study.models`, on purpose: it is the independent check.
 
 All numbers but bounds enter as data, so one compiled model serves every sample, and every value of the
-priors' arguments, that has the same `Form`.
+priors' arguments, that has the same `Form`. Log-likelihoods leave out terms that depend on the data alone.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 
+from study.engines.pymc_data import Form, GroupForm, PriorForm
+from study.engines.pymc_product import Product
+
 Data = Callable[[str], Any]
+
+_POISSON_SHAPE = 1e10  # a negative binomial is a Poisson from here on, and its log-gammas would lose their digits
 
 # PyMC's class for each distribution, with its keywords for our arguments in their order.
 _PRIORS: dict[str, tuple[Any, ...]] = {
@@ -29,38 +34,6 @@ _PRIORS: dict[str, tuple[Any, ...]] = {
     "beta": (pm.Beta, "alpha", "beta"),
     "weibull": (pm.Weibull, "alpha", "beta"),
 }
-
-
-@dataclass(frozen=True)
-class PriorForm:
-    """The prior of `size` neighbouring parameters."""
-
-    distribution: str
-    size: int
-    lower: float
-    upper: float
-    is_ordered: bool
-
-
-@dataclass(frozen=True)
-class GroupForm:
-    groups: int
-    effects: int
-    correlated: bool
-
-
-@dataclass(frozen=True)
-class Form:
-    """The parameters are in the order of a model's names, and `priors` covers all but the correlations."""
-
-    family: str
-    link: str
-    intercepts: int
-    slopes: int
-    cuts: int
-    is_recorded: bool
-    priors: tuple[PriorForm, ...]
-    groups: tuple[GroupForm, ...]
 
 
 def _prior(name: str, form: PriorForm, data: Data) -> Any:
@@ -101,55 +74,110 @@ def _log_above(link: str, x: Any) -> Any:
     return -pt.exp(pt.minimum(x, 700)) if link == "cloglog" else _log_below(link, -x)
 
 
+def _softplus(*terms: Any) -> Any:
+    """Σ log(1 + eˣ) over the terms, less a constant, for one exponential each and one logarithm, gradient included.
+
+    PyTensor's own softplus takes twice as long. Halving each factor keeps its rewrites from putting that back.
+    """
+    factors = [0.5 + 0.5 * pt.exp(-abs(x)) for x in terms]
+    return sum((x + abs(x)) / 2 for x in terms) + pt.log(math.prod(factors))
+
+
+def _recorded_ordinal(form: Form, eta: Any, cuts: Any, data: Data) -> Any:
+    below = pt.exp(_log_below(form.link, cuts[:, None] - eta[None, :]))
+    recorded = data("recorded")  # Σₖ Pₖ rₖ = r_K + Σₖ F(τₖ - η) (rₖ - rₖ₊₁)
+    seen, kept = recorded[:, data("y")], recorded.sum(axis=1)[:, None]
+    top, bottom = (each[-1] + (below * (each[:-1] - each[1:])).sum(axis=0) for each in (seen, kept))
+    return _weighted(pt.log(top) - pt.log(bottom), data)
+
+
+def _normal_interval(low: Any, high: Any, has_low: Any, has_high: Any) -> Any:
+    """log(Φ(high) - Φ(low)), less a constant. It is mirrored into the upper tail, where erfcx keeps every digit."""
+    mirrored = has_high & (~has_low | (low + high < 0))
+    near = pt.maximum(pt.switch(mirrored, -high, low) * math.sqrt(0.5), -6)  # erfc(-6) is 2, to rounding
+    far = pt.switch(has_low & has_high, pt.switch(mirrored, -low, high) * math.sqrt(0.5), abs(near))
+    return pt.log(pt.erfcx(near) - (has_low & has_high) * pt.exp(near**2 - far**2) * pt.erfcx(far)) - near**2
+
+
 def _ordinal(form: Form, eta: Any, cuts: Any, data: Data) -> Any:
     """PyMC's OrderedLogistic subtracts probabilities, which loses the tails; this works on their logarithms."""
-    y = data("y")
     if form.is_recorded:
-        below = pt.exp(_log_below(form.link, cuts[:, None] - eta[None, :]))
-        recorded = data("recorded")  # Σₖ Pₖ rₖ = r_K + Σₖ F(τₖ - η) (rₖ - rₖ₊₁)
-        seen, kept = recorded[:, y], recorded.sum(axis=1)[:, None]
-        top, bottom = (each[-1] + (below * (each[:-1] - each[1:])).sum(axis=0) for each in (seen, kept))
-        return pt.log(top) - pt.log(bottom)
+        return _recorded_ordinal(form, eta, cuts, data)
+    y = data("y")
     edges = pt.concatenate([cuts[:1] - 1, cuts, cuts[-1:] + 1])  # the outer two are never used
-    low, high, has_low, has_high = edges[y] - eta, edges[y + 1] - eta, y > 0, y < form.cuts
-    if form.link == "cloglog":
-        near, far = _log_above(form.link, low), _log_above(form.link, high)
-        return pt.switch(has_low, near, 0) + pt.switch(has_high, pt.log1mexp(far - pt.switch(has_low, near, 0)), 0)
-    mirrored = has_low & (~has_high | (low + high > 0))
-    near, far = (_log_below(form.link, pt.switch(mirrored, -a, b)) for a, b in ((low, high), (high, low)))
-    return near + pt.switch(has_low & has_high, pt.log1mexp(far - near), 0)
+    low, high, has_low, has_high = edges[:-1][y] - eta, edges[1:][y] - eta, y > 0, y < form.cuts
+    if form.link == "logit":  # F(high) - F(low) = F(high) F(-low) (1 - exp(low - high))
+        gaps = (data("tallies")[1:-1] * pt.log1mexp(cuts[:-1] - cuts[1:])).sum() if form.cuts > 1 else 0
+        return gaps - _weighted(_softplus(has_low * low, has_high * -high), data)
+    if form.link == "probit":
+        return _weighted(_normal_interval(low, high, has_low, has_high), data)
+    near, far = pt.switch(has_low, _log_above(form.link, low), 0), _log_above(form.link, high)
+    return _weighted(near + pt.switch(has_high, pt.log1mexp(far - near), 0), data)
 
 
 def _mean(link: str, eta: Any) -> Any:
+    if link == "logit":
+        return pt.sigmoid(eta)
     return eta if link == "identity" else pt.exp(eta if link == "log" else _log_below(link, eta))
 
 
-def _rate(form: Form, eta: Any, data: Data) -> Any:
+def _rate(form: Form, eta: Any, _: Any, data: Data) -> Any:
     y, trials = data("y"), data("trials")
+    if form.link == "logit" and not form.is_recorded:
+        return _weighted(y * eta - trials * _softplus(eta), data)
     if form.link not in ("identity", "log") and not form.is_recorded:
-        return y * _log_below(form.link, eta) + (trials - y) * _log_above(form.link, eta)
+        return _weighted(y * _log_below(form.link, eta) + (trials - y) * _log_above(form.link, eta), data)
     rate = true_rate = _mean(form.link, eta)
     if form.is_recorded:
         recorded = data("recorded")
         no, yes = ((1 - rate) * recorded[0, k] + rate * recorded[1, k] for k in range(2))
         rate = yes / (no + yes)
-    return pt.switch((true_rate >= 0) & (true_rate <= 1), y * pt.log(rate) + (trials - y) * pt.log1p(-rate), -np.inf)
+    terms = y * pt.log(rate) + (trials - y) * pt.log1p(-rate)
+    return _weighted(pt.switch((true_rate >= 0) & (true_rate <= 1), terms, -np.inf), data)
 
 
-def _log_likelihood(form: Form, eta: Any, rest: Any, data: Data) -> Any:
-    """For each row. `rest` starts with the thresholds or the auxiliary parameter."""
-    if form.family == "ordinal":
-        return _ordinal(form, eta, rest[: form.cuts], data)
-    if form.family in ("bernoulli", "binomial"):
-        return _rate(form, eta, data)
-    mean = _mean(form.link, eta)
-    outcomes = {
-        "gaussian": lambda: pm.Normal.dist(mean, rest[0]),
-        "poisson": lambda: pm.Poisson.dist(mean),
-        "negative_binomial": lambda: pm.NegativeBinomial.dist(mu=mean, alpha=rest[0]),
-        "beta": lambda: pm.Beta.dist(mean * rest[0], (1 - mean) * rest[0]),
-    }
-    return pm.logp(outcomes[form.family](), data("y"))
+def _gaussian(form: Form, eta: Any, rest: Any, data: Data) -> Any:
+    sigma, squares = rest[0], _weighted((data("y") - _mean(form.link, eta)) ** 2, data)
+    return -squares / (2 * sigma**2) - data("total")[0] * pt.log(sigma)
+
+
+def _log_mean(link: str, eta: Any) -> Any:
+    """Of a count. It is NaN beyond the identity link's wall, which nutpie takes for an impossible point."""
+    return eta if link == "log" else pt.log(eta)
+
+
+def _poisson(form: Form, eta: Any, _: Any, data: Data) -> Any:
+    return _weighted(data("y") * _log_mean(form.link, eta) - _mean(form.link, eta), data)
+
+
+def _negative_binomial(form: Form, eta: Any, rest: Any, data: Data) -> Any:
+    y, counts, shape = data("y"), data("counts"), pt.minimum(rest[0], _POISSON_SHAPE)
+    ways = pt.gammaln(counts + shape) - pt.gammaln(shape) - counts * pt.log(shape)
+    terms = y * _log_mean(form.link, eta) - (y + shape) * pt.log1p(_mean(form.link, eta) / shape)
+    return (data("tallies") * ways).sum() + _weighted(terms, data)
+
+
+def _beta(form: Form, eta: Any, rest: Any, data: Data) -> Any:
+    mean, phi = _mean(form.link, eta), rest[0]
+    a, b = mean * phi, (1 - mean) * phi
+    terms = a * data("log_y") + b * data("log_rest") - pt.gammaln(a) - pt.gammaln(b)
+    return data("total")[0] * pt.gammaln(phi) + _weighted(pt.switch((a > 0) & (b > 0), terms, -np.inf), data)
+
+
+def _weighted(terms: Any, data: Data) -> Any:
+    return (data("weights") * terms).sum()
+
+
+# Each takes η and the parameters after the coefficients: the thresholds, or the auxiliary one first.
+_LIKELIHOODS = {
+    "ordinal": _ordinal,
+    "gaussian": _gaussian,
+    "bernoulli": _rate,
+    "binomial": _rate,
+    "poisson": _poisson,
+    "negative_binomial": _negative_binomial,
+    "beta": _beta,
+}
 
 
 def build(form: Form, values: Mapping[str, Any]) -> Any:
@@ -160,14 +188,13 @@ def build(form: Form, values: Mapping[str, Any]) -> Any:
             return model[name] if name in model.named_vars else pm.Data(name, values[name])
 
         parts = [_prior(f"prior{k}", prior, data) for k, prior in enumerate(form.priors)]
-        theta, first = pt.concatenate(parts), form.intercepts + form.slopes
-        eta = data("offset") + (theta[0] if form.intercepts else 0)
-        if form.slopes:
-            eta = eta + (data("x") * theta[form.intercepts : first, None]).sum(axis=0)
-        sd = sum(prior.size for prior in form.priors) - sum(group.effects for group in form.groups)
+        theta, eta = pt.concatenate(parts), data("offset")
+        if form.coefficients:
+            eta = eta + Product(is_transposed=True)(data("x"), theta[: form.coefficients])
+        first_sd = sd = sum(prior.size for prior in form.priors) - sum(group.effects for group in form.groups)
         for k, group in enumerate(form.groups):
             term, correlations = _group_term(f"group{k}", group, theta[sd : sd + group.effects], data)
             eta, sd, parts = eta + term, sd + group.effects, parts + correlations
-        pm.Potential("likelihood", (data("weights") * _log_likelihood(form, eta, theta[first:], data)).sum())
+        pm.Potential("likelihood", _LIKELIHOODS[form.family](form, eta, theta[form.coefficients : first_sd], data))
         pm.Deterministic("theta", pt.concatenate(parts))
     return model

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from study.engines.fits import Answer
-from study.engines.nuts import CHAINS, LARGEST_RHAT
-from study.engines.pymc_chains import CARE, Run, compiled_once, converge, quietly, run_nutpie
+from study.engines.nutpie_chains import CAREFUL, CHAINS, Care, Run, Trace, converge, python_model, run_nutpie, verdict
+from study.engines.pymc_compiling import compiled_once, quietly
 from study.engines.pymc_folder import claim_compile_folder
 from study.errors import StudyError
 from study.models.rows import Floats
-from study.posterior.chains import effective_size, rhat
+from study.posterior.chains import convergence
 
 _DIVERGENT_SHARE = 0.005
 _PLAIN = (0, 1, -1, 2, 0.5)  # these stay constants: they may be axes, and PyTensor's stabilising rewrites match them
@@ -93,8 +93,6 @@ def _functions(model: Any, reported: list[Any], shapes: list[Any]) -> tuple[Any,
 
 
 def _nuts(model: Any, reported: list[Any], start: dict[str, Any]) -> Run:
-    from nutpie.compiled_pyfunc import from_pyfunc
-
     parts = [start[variable.name] for variable in model.value_vars]
     density, expand, data = _functions(model, reported, [part.shape for part in parts])
     centre = np.concatenate([part.ravel() for part in parts]).astype(np.float64)
@@ -106,46 +104,34 @@ def _nuts(model: Any, reported: list[Any], start: dict[str, Any]) -> Run:
             return -np.inf, np.zeros_like(point)
         return float(value), gradient
 
-    compiled = from_pyfunc(
-        centre.size,
-        lambda: log_density,
-        lambda *_: lambda point: {"values": expand(point, *data)[0]},
-        [np.dtype(np.float64)],
-        [expand(centre, *data)[0].shape],
-        ["values"],
-        make_initial_point_fn=lambda seed: centre + np.random.default_rng(seed).uniform(-1, 1, centre.size),
-    )
-    return partial(run_nutpie, compiled, "values")
+    def report(point: Floats) -> Floats:
+        return expand(point, *data)[0]
+
+    return partial(run_nutpie, python_model(log_density, report, centre))
 
 
 def _compound(model: Any, names: list[str]) -> Run:
     """NUTS cannot move a discrete variable, so PyMC picks the steps."""
     import pymc as pm
 
-    def run(length: int, seed: int, care: int) -> tuple[Floats, int]:
+    def run(care: Care, length: int, seed: int) -> Trace:
         trace = pm.sample(
-            length, tune=CARE[care][0], chains=CHAINS, cores=1, random_seed=seed, model=model, nuts_sampler="pymc",
+            length, tune=care.tune, chains=CHAINS, cores=1, random_seed=seed, model=model, nuts_sampler="pymc",
             progressbar=False, compute_convergence_checks=False, compile_kwargs={"mode": "NUMBA"},
         )  # fmt: skip
-        parts = [np.asarray(trace.posterior[name], np.float64).reshape(CHAINS * length, -1) for name in names]
-        return np.hstack(parts).T, int(np.sum(trace.sample_stats.get("diverging", 0)))
+        parts = [np.asarray(trace.posterior[name], np.float64).reshape(CHAINS, length, -1) for name in names]
+        draws = np.concatenate(parts, axis=2).transpose(2, 0, 1)
+        return Trace(draws, int(np.sum(trace.sample_stats.get("diverging", 0))))
 
     return run
 
 
 def _judge(free: int, wanted: int, draws: Floats, divergences: int) -> Answer:
     """By R-hat and ESS of the first `free` rows: the limits' own errors mean nothing for a discrete variable."""
-    chains = [row.reshape(CHAINS, -1) for row in draws[:free] if np.ptp(row) != 0] or [np.full((CHAINS, 4), np.nan)]
-    size = float(np.min([effective_size(each) for each in chains]))
-    record = {"chains": CHAINS, "divergences": divergences, "rhat": float(np.max([rhat(each) for each in chains]))}
-    record |= {"ess": size, "error": (wanted / size) ** 0.5}
-    faults = {
-        "the chains did not converge": not record["rhat"] <= LARGEST_RHAT,
-        "the chains diverged": divergences > _DIVERGENT_SHARE * draws.shape[1],
-        "the chains mixed too slowly to give the draws asked for": not size >= wanted,
-    }
-    reason = next((reason for reason, found in faults.items() if found), "")
-    return Answer("pymc", None if reason else draws, record=record, reason=reason)
+    moving = draws[:free][np.ptp(draws[:free], axis=1) != 0]
+    rhat, ess = convergence(moving.reshape(len(moving), CHAINS, -1)) if moving.size else (np.nan, np.nan)
+    record = {"chains": CHAINS, "divergences": divergences, "rhat": rhat, "ess": ess, "error": (wanted / ess) ** 0.5}
+    return verdict("pymc", draws, record, _DIVERGENT_SHARE * draws.shape[1])
 
 
 def sample_model(model: Any, draws: int, seed: int) -> tuple[dict[str, Floats], dict[str, float]]:
@@ -169,7 +155,7 @@ def sample_model(model: Any, draws: int, seed: int) -> tuple[dict[str, Floats], 
         shapes = [np.shape(value) for value in sizes(*(start[each.name] for each in model.value_vars))]
         free = sum(int(np.prod(shape)) for shape in shapes[: len(model.free_RVs)])
         run = _compound(model, names) if model.discrete_value_vars else _nuts(model, reported, start)
-        answer = converge(run, partial(_judge, free, draws), draws, seed)
+        answer = converge("pymc", run, partial(_judge, free, draws), CAREFUL, draws, seed)
     if answer.draws is None:
         raise StudyError(answer.reason)
     parts = np.split(answer.draws, np.cumsum([int(np.prod(shape)) for shape in shapes])[:-1])

@@ -21,3 +21,8 @@ def rhat(chains: NDArray[np.float64]) -> float:
 def effective_size(chains: NDArray[np.float64]) -> float:
     """Bulk ESS."""
     return float(diagnose("ess", chains, method="bulk"))
+
+
+def convergence(chains: NDArray[np.float64]) -> tuple[float, float]:
+    """The largest R-hat and the least bulk ESS of several quantities (d, chains, draws). NaN if any is NaN."""
+    return float(np.max(diagnose("rhat", chains, method="rank"))), float(np.min(diagnose("ess", chains, method="bulk")))

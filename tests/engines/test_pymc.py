@@ -5,14 +5,15 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 from study.distributions.continuous import CONTINUOUS
 from study.engines import pymc as engine
-from study.engines.fits import Answer
-from study.engines.pymc_chains import CARE, converge, quietly
-from study.engines.pymc_folder import claim_compile_folder
+from study.engines.nutpie_chains import CAREFUL
+from study.engines.pymc_compiling import quietly
+from study.engines.pymc_data import describe
 from study.models.families import FAMILIES
 from tests.blocks import fits_of, sample_of, simulated, summary_of
 
@@ -24,12 +25,11 @@ MISREAD = (0.7 * np.eye(5) + 0.05) * np.array([1, 0.5, 0.2, 0.6, 0.9])[:, None]
 
 
 def built(sample):
-    claim_compile_folder()
-    from study.engines.pymc_model import build
-
-    priors = sample.priors.resolved(0)
     with quietly():
-        return build(*engine._describe(sample, priors)), priors
+        from study.engines.pymc_model import build
+
+        description = describe(sample)
+        return build(description.form, description.data), sample.priors.resolved(0)
 
 
 def evaluate(model, graph, values):
@@ -59,6 +59,27 @@ def test_each_likelihood_is_that_of_our_own_engines(family, link):
     frame, options = simulated(family, 40, 1)
     formula = "y ~ x + z + offset(m / 100)"
     assert_same_likelihood(sample_of(formula, frame, link=link, weights="1 + z", frequencies="m", **options))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_equal_rows_are_merged_without_changing_the_likelihood(family):
+    frame, options = simulated(family, 40, 1)
+    sample = sample_of("y ~ z", pd.concat([frame, frame[:9]]), weights="1 + (x > 1)", **options)
+    assert describe(sample).data["y"].size <= 40
+    assert_same_likelihood(sample)
+
+
+def test_the_logistic_likelihood_keeps_its_tails():
+    frame, options = simulated("binomial", 40, 1)
+    assert_same_likelihood(sample_of("y ~ x + z", frame, **options), scale=1e5)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson", "negative_binomial", "beta"])
+def test_a_mean_beyond_a_wall_is_impossible(family):
+    frame, options = simulated(family, 40, 1)
+    sample = sample_of("y ~ 1", frame if family == "beta" else frame.assign(y=0), link="identity", **options)
+    model = built(sample)[0]
+    assert not evaluate(model, model["likelihood"], np.array([-0.1, 2.0])[: len(sample.model.names)]) > -np.inf
 
 
 @pytest.mark.parametrize("link", FAMILIES["ordinal"].links)
@@ -95,43 +116,18 @@ def test_each_prior_is_that_of_our_own_engines():
 
 
 def test_one_compiled_model_serves_other_samples_and_priors(monkeypatch):
-    compiled, compile_form = [], engine._compile
+    cares, run_nutpie = [], engine.run_nutpie
     monkeypatch.setattr(engine, "_compiled", {})
-    monkeypatch.setattr(engine, "_compile", lambda *given: compiled.append(1) or compile_form(*given))
-    for n, shape, rate in ((12, 2, 1), (30, 9, 4)):
+    monkeypatch.setattr(engine, "run_nutpie", lambda *given: cares.append(given[1]) or run_nutpie(*given))
+    for n, shape, rate in ((12, 2, 1), (30, 9, 4), (20_000, 1, 1)):
         frame, options = simulated("poisson", n, n)
         priors = {"intercept": f"gamma({shape}, {rate})"}
         found = summary_of(fits_of("y ~ 1", frame, engine="pymc", link="identity", priors=priors, **options))
         exact = stats.gamma(shape + frame.y.sum(), scale=1 / (rate + n))
         for name, p in (("lower", 0.025), ("estimate", 0.5), ("upper", 0.975)):
             assert found[name] == pytest.approx(exact.ppf(p), abs=0.3 * exact.std())
-    assert len(compiled) == 1
-
-
-def attempts(*records):
-    """The (length, care) of each run, where the judge refuses with these records in turn."""
-    runs, refusals = [], [Answer("pymc", record=record, reason="no") for record in records]
-    accepted = Answer("pymc", np.zeros((1, 8)))
-    answer = converge(
-        lambda length, seed, care: runs.append((length, care)) or (None, 0),
-        lambda *_: refusals.pop(0) if refusals else accepted,
-        1000,
-        1,
-    )
-    return runs, answer
-
-
-def test_short_chains_are_lengthened_and_unconverged_ones_run_with_more_care():
-    runs, answer = attempts({"rhat": 1.0, "error": 1.5}, {"rhat": 1.2, "error": 0.5})
-    assert [care for _, care in runs] == [0, 0, 1]
-    assert runs[1][0] >= 1.5**2 * runs[0][0]
-    assert answer.draws is not None
-
-
-def test_chains_that_never_converge_are_a_failed_fit():
-    runs, answer = attempts(*[{"rhat": np.nan, "error": np.nan}] * 9)
-    assert len(runs) == len(CARE)
-    assert answer.draws is None
+    assert len(engine._compiled) == 1
+    assert not set(cares) & set(CAREFUL)
 
 
 def test_running_processes_compile_in_folders_of_their_own(tmp_path):

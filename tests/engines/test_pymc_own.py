@@ -2,17 +2,15 @@ import numpy as np
 import pytest
 
 from study.engines import pymc_own
-from study.engines.pymc_chains import quietly
-from study.engines.pymc_folder import claim_compile_folder
+from study.engines.pymc_compiling import quietly
 from study.errors import StudyError
 
 
 @pytest.fixture
 def pm():
-    claim_compile_folder()
-    import pymc
-
     with quietly():
+        import pymc
+
         yield pymc
 
 

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from study.engines.nuts import CHAINS
+from study.engines.nutpie_chains import CAREFUL
 from study.engines.pymc import chains_of
+from study.engines.pymc_compiling import quietly
 from study.posterior.chains import rhat
 from tests.blocks import sample_of
 
@@ -99,10 +100,12 @@ def long_run(number):
     from arviz_stats.base import array_stats
 
     formula, frame, options = case(number)
-    run = chains_of(sample_of(formula, frame, **options))
-    for care, length in enumerate((2500, 5000, 10_000)):
-        draws, divergences = run(length, number, care)
-        chains, sd = draws.reshape(-1, CHAINS, length), draws.std(axis=1)
+    for care, length in zip(CAREFUL, (2500, 5000, 10_000), strict=False):
+        with quietly():
+            run, _ = chains_of(sample_of(formula, frame, **options), number)
+            chains, divergences = run(care, length, number)
+        draws = chains.reshape(len(chains), -1)
+        sd = draws.std(axis=1)
         errors = [array_stats.mcse(chains, method="quantile", prob=p) for p in PROBABILITIES.values()]
         worst = max(rhat(each) for each in chains)
         is_smooth = divergences <= 0.001 * draws.shape[1] or (options["link"] == "identity" and "trials" in options)

@@ -1,0 +1,164 @@
+"""A sample as PyMC's version of its model takes it: a `Form`, which is compiled, and data by name, which are not."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from study.distributions.continuous import CONTINUOUS
+from study.distributions.univariate import Univariate
+from study.models.links import LINKS
+from study.models.rows import Floats
+from study.models.sample import Sample, cluster_codes
+
+Arrays = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PriorForm:
+    """The prior of `size` neighbouring parameters."""
+
+    distribution: str
+    size: int
+    lower: float
+    upper: float
+    is_ordered: bool
+
+
+@dataclass(frozen=True)
+class GroupForm:
+    groups: int
+    effects: int
+    correlated: bool
+
+
+@dataclass(frozen=True)
+class Form:
+    """The parameters are in the order of a model's names, and `priors` covers all but the correlations.
+
+    `coefficients` counts the intercept and the slopes.
+    """
+
+    family: str
+    link: str
+    coefficients: int
+    cuts: int
+    is_recorded: bool
+    priors: tuple[PriorForm, ...]
+    groups: tuple[GroupForm, ...]
+
+
+@dataclass(frozen=True)
+class Description:
+    """`starts` (2, parameters) is the range in which chains start."""
+
+    form: Form
+    data: Arrays
+    starts: Floats
+
+
+def _rows(sample: Sample) -> Arrays:
+    """What each row has, along the last axis. `x` is the centred design, with the intercept's ones."""
+    model, table = sample.model, sample.table
+    x, offset = model.design.matrix(table)
+    weights = np.ones(table.rows) if sample.weights is None else sample.weights
+    return {
+        "x": np.vstack([np.ones((model.parameters.intercept.stop, table.rows)), x - sample.means.T]),
+        "offset": offset,
+        "y": sample.y.astype(np.int64 if model.family == "ordinal" else np.float64),
+        "trials": model.trials_of(table),
+        "weights": weights if sample.frequencies is None else weights * sample.frequencies,
+    }
+
+
+def _reliability(rows: Arrays, index: Any) -> float:
+    """Roughly how well a group's rows fix its intercept, from 0 to 1: 1 - 1 / F of the least-squares residuals.
+
+    Well-fixed effects mix best when they are sampled as they are, and others in units of their SD.
+    """
+    y, sizes = rows["y"] / np.maximum(rows["trials"], 1), np.bincount(index)
+    columns = np.vstack([np.ones(y.size), rows["x"]]).T
+    residuals = y - columns @ np.linalg.lstsq(columns, y)[0]
+    means = np.bincount(index, residuals) / sizes
+    within = ((residuals - means[index]) ** 2).sum() / (y.size - sizes.size)
+    share = 1 - within / (sizes * means**2).mean()
+    return float(share) if share > 0.75 else 0.0
+
+
+def _starting_range(sample: Sample, rows: Arrays, priors: list[Univariate]) -> Floats:
+    """About the model in which no predictor matters, and inside the priors' bounds."""
+    model, parameters, y = sample.model, sample.model.parameters, rows["y"] / np.maximum(rows["trials"], 1)
+    link, count, coefficients = LINKS[model.link].apply, parameters.sds.stop, slice(parameters.slopes.stop)
+    middle, spread = np.ones(count), np.full(count, 0.5)
+    unit = (float(np.std(y)) or 1.0) if model.link == "identity" else 1.0
+    if model.family == "ordinal":
+        shares = np.cumsum(np.bincount(rows["y"], minlength=len(model.categories or ())) + 0.5)
+        middle[parameters.cuts], middle[coefficients] = link(shares[:-1] / shares[-1]) + rows["offset"].mean(), 0
+    else:
+        mean = np.mean(y) if model.family == "gaussian" else (np.sum(y) + 0.5) / (y.size + 1)
+        target = np.nan_to_num(link(mean), neginf=0.0) - rows["offset"]
+        middle[coefficients] = np.linalg.lstsq(rows["x"].T, target)[0]
+    sizes = np.sqrt((rows["x"] ** 2).mean(axis=1))
+    spread[coefficients] = 0.2 * unit / np.where(sizes > 0, sizes, 1)
+    middle[parameters.sds], spread[parameters.sds] = 0.2 * unit, 0.1 * unit
+    if model.family == "gaussian":
+        middle[parameters.auxiliary] = float(np.std(y)) or 1.0
+        spread[parameters.auxiliary] = middle[parameters.auxiliary] / 2
+    lower, upper = np.array([(prior.lower, prior.upper) for prior in priors[:count]]).T
+    width = np.minimum(2 * spread, upper - lower)
+    return np.clip(middle - spread, lower, upper - width) + np.outer([0.02, 0.98], width)
+
+
+def _merged(rows: Arrays) -> Arrays:
+    """Equal rows as one, with their total weight."""
+    table = np.ascontiguousarray(np.vstack([values for name, values in rows.items() if name != "weights"]).T)
+    _, kept, places = np.unique(table.view(f"V{table[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+    merged = {name: values.take(kept, axis=-1) for name, values in rows.items()}
+    return merged | {"weights": np.bincount(places, rows["weights"])}
+
+
+def _rotated(rows: Arrays) -> Arrays:
+    """A linear model's rows as the triangle of their QR decomposition, which has the same sums of squares."""
+    columns = np.vstack([rows["x"], rows["y"] - rows["offset"]]) * np.sqrt(rows["weights"])
+    triangle = np.asarray(np.linalg.qr(columns.T, mode="r"))
+    count = len(triangle)
+    return {"x": triangle[:, :-1].T, "y": triangle[:, -1], "offset": np.zeros(count), "weights": np.ones(count)}
+
+
+def _outcome_summaries(form: Form, rows: Arrays) -> Arrays:
+    """What a likelihood needs of the outcome alone, so that no gradient has to find it again."""
+    y, weights = rows["y"], rows["weights"]
+    if form.family == "ordinal":
+        return {"tallies": np.bincount(y, weights, form.cuts + 1)}
+    if form.family == "negative_binomial":
+        counts, places = np.unique(y, return_inverse=True)
+        return {"counts": counts, "tallies": np.bincount(places, weights)}
+    if form.family == "beta":
+        return {"log_y": np.log(y), "log_rest": np.log1p(-y)}
+    return {}
+
+
+def describe(sample: Sample) -> Description:
+    """For a sample of one replicate."""
+    model, table, parameters = sample.model, sample.table, sample.model.parameters
+    rows, priors = _rows(sample), sample.priors.resolved(0)
+    starts = _starting_range(sample, rows, priors)
+    data: Arrays = {"recorded": model.recorded, "total": np.array([rows["weights"].sum()])}
+    forms, groups = [], []
+    for k, span in enumerate(prior.span for prior in model.priors if prior.span.start < parameters.sds.stop):
+        own, ordered = priors[span], span == parameters.cuts and span.stop - span.start > 1
+        forms.append(PriorForm(own[0].name, len(own), own[0].lower, own[0].upper, ordered))
+        arguments = np.array([[prior.arguments[key] for key in CONTINUOUS[prior.name].domains] for prior in own], float)
+        data |= {f"prior{k}_{j}": column for j, column in enumerate(arguments.T)}
+    for k, group in enumerate(model.groups):
+        index = rows[f"group{k}_index"] = cluster_codes(table, group.by)
+        effects = [np.ones(table.rows)] * group.design.has_intercept + group.design.columns(table)
+        rows |= {f"group{k}_{j}": np.asarray(column, np.float64) for j, column in enumerate(effects)}
+        data[f"group{k}_centred"] = np.zeros(len(effects))
+        data[f"group{k}_centred"][0] = group.design.has_intercept * _reliability(rows, index)
+        groups.append(GroupForm(int(index.max()) + 1, len(effects), group.correlated))
+    cuts, is_recorded = parameters.cuts.stop - parameters.cuts.start, model.recorded is not None
+    form = Form(model.family, model.link, parameters.slopes.stop, cuts, is_recorded, tuple(forms), tuple(groups))
+    is_linear = (model.family, model.link) == ("gaussian", "identity") and not groups
+    rows = _rotated(rows) if is_linear else _merged(rows)
+    return Description(form, data | rows | _outcome_summaries(form, rows), starts)
