@@ -1,6 +1,7 @@
 """Newton's method with a line search, on all the replicates of a block in step."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from study.models.rows import Floats, Integers, copy, dot
 
 SEARCHING, CONVERGED, STALLED, IMPOSSIBLE = range(4)
 _EVALUATIONS = 300
+_LARGE = 6000  # rows
 
 
 @dataclass(frozen=True)
@@ -119,19 +121,39 @@ def _advance(
     return going[:count], trials[:count]
 
 
-def find_modes(target: Target, which: Integers, tolerance: float, starts: list[Floats] | None = None) -> Modes:
+def _warm_starts(target: Target, which: Integers) -> Iterator[Floats]:
+    """The target's starts; but a large sample first tries where a tenth of its rows lead, which saves a pass or two.
+
+    That search is short: a rare category may be separated among those rows alone, and must not be followed far.
+    """
+    starts, model, rows = target.starts(), target.model, np.diff(target.sample.table.starts)[which]
+    large = which[rows >= max(_LARGE, 300 * len(model.names))]
+    if large.size and not (model.groups or model.is_linear or model.has_walls):
+        first, coarse = next(starts), target.coarse(large, 10)
+        modes = _search(coarse, large, 100.0, [first], 4)
+        found, warm = large[modes.state[large] == CONVERGED], first.copy()
+        warm[found] = coarse.parameters(found, modes.centre[found])
+        yield from (warm, first)
+    yield from starts
+
+
+def find_modes(target: Target, which: Integers, tolerance: float, starts: Iterable[Floats] | None = None) -> Modes:
     """Search for the replicates `which`, from the first of `starts` (parameters, each (R, d)) that is possible.
 
     A search ends when its next step is under √tolerance, in posterior SDs.
     """
+    return _search(target, which, tolerance, _warm_starts(target, which) if starts is None else starts, _EVALUATIONS)
+
+
+def _search(target: Target, which: Integers, tolerance: float, starts: Iterable[Floats], evaluations: int) -> Modes:
     count, d = target.sample.replicates, len(target.model.names)
     state, best, size = np.full(count, IMPOSSIBLE), np.full(count, -np.inf), np.ones(count)
     (u, step), (factor, first_factor) = np.zeros((2, count, d)), np.zeros((2, count, d, d))
     search: tuple[NDArray, ...] = (state, u, best, step, factor, first_factor, size, np.ones(count))
-    for start in target.starts() if starts is None else starts:
-        going, state[which] = which, SEARCHING
+    for start in starts:
+        going, state[which], size[which] = which, SEARCHING, 1.0
         trial = target.unconstrain(going, start[going])
-        for _ in range(_EVALUATIONS):
+        for _ in range(evaluations):
             going, trial = _advance(going, trial, *target.derivatives(going, trial), tolerance, *search)
             if not going.size:
                 break

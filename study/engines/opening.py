@@ -63,7 +63,7 @@ def _more_modes(target: Target, which: Integers) -> list[Modes]:
     again, faint = Target(target.sample, walls=True), Target(target.sample, power=0.02, walls=True)
     from_data = np.zeros_like(target.latest[0])
     from_data[which] = faint.parameters(which, find_modes(faint, which, _TOLERANCE).u[which])
-    return [find_modes(again, which, 1e-4, [start]) for start in (target.starts()[-1], from_data, target.latest[0])]
+    return [find_modes(again, which, 1e-4, [start]) for start in (target.prior_centre(), from_data, target.latest[0])]
 
 
 def _among_rivals(searches: list[Modes], roots: list[Floats], r: int, first: Proposal) -> Opening:

@@ -59,7 +59,7 @@ class Slices:
 def slice_posterior(target: Target, r: int, mode: Floats) -> Slices | None:
     """Slices outwards from the mode or, since a funnel's density may rise without end, from the priors' centre."""
     which = np.array([r])
-    return _walk(target, r, mode) or _walk(target, r, target.unconstrain(which, target.starts()[-1][which])[0])
+    return _walk(target, r, mode) or _walk(target, r, target.unconstrain(which, target.prior_centre()[which])[0])
 
 
 def _walk(target: Target, r: int, centre: Floats) -> Slices | None:

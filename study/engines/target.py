@@ -1,5 +1,7 @@
 """The density that an engine climbs or samples, in the space of `study.engines.space`."""
 
+import copy
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +32,7 @@ class Target:
 
     def __init__(self, sample: Sample, power: float = 1.0, walls: bool = False) -> None:
         self.sample, self.model, self.power, self.walls = sample, sample.model, power, walls
+        self.likelihood = sample.likelihood
         count, d = sample.replicates, len(self.model.names)
         self.latest = (np.empty((count, d)), np.empty(count), np.empty((count, d)), np.empty((count, d, d)))
 
@@ -58,27 +61,34 @@ class Target:
             return np.full(self.sample.replicates, self.space.first_cut)
         return self.space.first_cut + np.abs(self._shares - 0.5).argmin(axis=1)
 
-    def starts(self) -> list[Floats]:
+    def starts(self) -> Iterator[Floats]:
+        """Parameters (R, d) to search from: each is needed only if the one before is impossible."""
+        yield from self._guesses
+        if self.power:
+            yield self.prior_centre()
+
+    @cached_property
+    def _guesses(self) -> list[Floats]:
         sample, parameters = self.sample, self.model.parameters
         if self.model.family != "ordinal":
-            starts = starting_points(self.model, sample.regression)
-        else:
-            starts = [np.zeros((sample.replicates, len(parameters.names)))]
-            starts[0][:, parameters.cuts], starts[0][:, parameters.sds] = (
-                LINKS[self.model.link].apply(self._shares),
-                0.7,
-            )
-            if self.model.design.has_offset:
-                starts[0][:, parameters.cuts] += sample.regression.offset[:, None]
-        if self.power:
-            starts.append(self.prior_centre(starts[0]))
-        return starts
+            return starting_points(self.model, sample.regression)
+        start = np.zeros((sample.replicates, len(parameters.names)))
+        start[:, parameters.cuts], start[:, parameters.sds] = LINKS[self.model.link].apply(self._shares), 0.7
+        if self.model.design.has_offset:
+            start[:, parameters.cuts] += sample.regression.offset[:, None]
+        return [start]
 
-    def prior_centre(self, start: Floats) -> Floats:
-        """The priors' medians, but with the thresholds of `start`, since equal ones are impossible."""
+    def prior_centre(self) -> Floats:
+        """The priors' medians, but with the data's thresholds, since equal ones are impossible."""
         centre, cuts = self.sample.priors.quantiles(0.5), self.model.parameters.cuts
-        centre[:, cuts] = start[:, cuts]
+        centre[:, cuts] = self._guesses[0][:, cuts]
         return centre
+
+    def coarse(self, which: Integers, step: int) -> "Target":
+        assert isinstance(self.likelihood, RowLikelihood)
+        twin = copy.copy(self)
+        twin.likelihood = self.likelihood.coarse(which, step)
+        return twin
 
     def unconstrain(self, which: Integers, theta: Floats) -> Floats:
         return unconstrain(theta, self.space, self.anchors[which])
@@ -90,7 +100,7 @@ class Target:
     def derivatives(self, which: Integers, u: Floats) -> Derivatives:
         anchors = self.anchors[which]
         between, theta, log_jacobian = constrain_each(u, self.space, anchors)
-        found = self.sample.likelihood.derivatives(which, theta, rough=self.walls)
+        found = self.likelihood.derivatives(which, theta, rough=self.walls)
         for kept, new in zip(self.latest, (theta, *found), strict=True):
             kept[which] = new
         if self.power:
@@ -102,14 +112,14 @@ class Target:
     def density(self, r: int, u: Floats) -> Floats:
         """Replicate r's log posterior at points (d, N), up to a constant."""
         values = np.zeros(u.shape[1])
-        likelihood = self.sample.likelihood.at(r, self.weigh_prior(r, u, values))
+        likelihood = self.likelihood.at(r, self.weigh_prior(r, u, values))
         return np.where(values == -np.inf, values, values + likelihood)
 
     def gradients(self, r: int, u: Floats) -> Floats:
         """Those of `density`, for at most a tile of points. The rows must be independent."""
-        assert isinstance(self.sample.likelihood, RowLikelihood)
+        assert isinstance(self.likelihood, RowLikelihood)
         theta = constrain(u, self.space, self.anchors[r], np.zeros(u.shape[1]))
-        gradients = self.sample.likelihood.gradients(r, theta)
+        gradients = self.likelihood.gradients(r, theta)
         self.sample.priors.add_gradients(r, theta, gradients)
         pull_back_gradients(u, self.space, self.anchors[r], gradients)
         return gradients

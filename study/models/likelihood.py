@@ -11,10 +11,11 @@ import numpy as np
 from study.models.families import FAMILIES
 from study.models.links import LINKS, misrecorded
 from study.models.logistic import logistic_over_draws, logistic_over_rows
+from study.models.quadratic import add_quadratic, linear_likelihood
 from study.models.recorded import sum_recorded
-from study.models.rows import Floats, Integers, X
+from study.models.rows import WEIGHT, Floats, Integers, X, every_nth
 from study.models.series import ORDER, logistic_series
-from study.models.subsample import add_quadratic, predictor_variances, thin
+from study.models.subsample import predictor_variances, thin
 from study.models.sums import Derivatives, Layout, Sums, sum_terms
 
 Density = Callable[[Floats], Floats]  # draws (d, N) to log-likelihoods (N,)
@@ -105,15 +106,18 @@ class RowLikelihood:
     ) -> Iterator[Density]:
         """The logit's series where it is the cheaper, subsamples of the rows, then all of them in single precision.
 
-        The orders beyond the second sum to O((p + 1)^1.5 / √n), and m rows estimate them to 1 / √m of that, so m
-        falls as n grows.
+        A linear model needs none of them. In others the orders beyond the second sum to O((p + 1)^1.5 / √n), and m rows
+        estimate them to 1 / √m of that, so m falls as n grows.
         """
         edges = self.bounds[r]
+        if self.is_linear:
+            yield partial(linear_likelihood, self.rows[WEIGHT, edges[0] : edges[-1]], centre, known)
+            return
         n, p, quick = int(edges[-1] - edges[0]), self.rows.shape[0] - X, self._is_quick(known)
         size = max(3 * edges.size, int((2.5 if quick else 1.0) * (p + 1) ** 2.5 * draws / n))
         series = quick and n > _FEW and math.comb(p + ORDER, p) * (n + draws) < 4 * min(size, n) * draws
         if series or (size < 0.6 * n and not self.has_walls):
-            variances, loosest = predictor_variances(self.rows, edges, self.layout, centre, known[2], self.is_linear)
+            variances, loosest = predictor_variances(self.rows, edges, self.layout, centre, known[2])
             if series and loosest < _FIRM:
                 yield partial(logistic_series, self.rows, edges, self.layout, centre, known[0][0])
             while size < 0.6 * variances.size:
@@ -123,6 +127,10 @@ class RowLikelihood:
                 size *= 3
         if quick:
             yield partial(self.quickly_at, r)
+
+    def coarse(self, which: Integers, step: int) -> "RowLikelihood":
+        """For the replicates `which`, much the same likelihood from one row in `step`."""
+        return RowLikelihood(self.sums, *every_nth(self.rows, self.bounds, which, step), self.layout)
 
     def checker(self, r: int, known: Derivatives) -> Density:
         return partial(self.quickly_at if self._is_quick(known) else self.at, r)

@@ -79,7 +79,6 @@ def _logit_tails(cut: float, eta: float) -> tuple[float, float]:
 
 @inline
 def _logit_mean(eta: float, recorded: Any) -> Mean:
-    """What `_distribution_link` would give, with a third of the work."""
     odds = exp(-abs(eta))
     likely, log_sum = 1 / (1 + odds), log(1 + odds)
     value, rest = (likely, odds * likely) if eta > 0 else (odds * likely, likely)
@@ -113,6 +112,16 @@ def _probit_tails(cut: float, eta: float) -> tuple[float, float]:
 
 
 @inline
+def _probit_mean(eta: float, recorded: Any) -> Mean:
+    ratio, kernel, height = mills(eta), exp(-0.5 * eta * eta), math.exp(-LOG_ROOT_2PI)
+    tail, log_tail, log_bulk = ratio * kernel, log(ratio) - 0.5 * eta * eta, log(1 - ratio * kernel)
+    steep, flat = height / ratio, height * kernel / (1 - tail)
+    if eta < 0:
+        return tail, 1 - tail, log_tail, log_bulk, height * kernel, steep, flat, -eta
+    return 1 - tail, tail, log_bulk, log_tail, height * kernel, flat, steep, -eta
+
+
+@inline
 def _cloglog_interval(a: float, b: float, shrink: float, log_rest: float) -> Interval:
     """P = exp(-exp(b)) (1 - exp(-(exp(a) - exp(b)))). Where a > 50 the second factor is 1."""
     power = exp(min(b, 200.0) if a > 50 else a)
@@ -126,18 +135,11 @@ def _cloglog_tails(cut: float, eta: float) -> tuple[float, float]:
     return -expm1(-cut * eta), exp(-cut * eta)
 
 
-def _distribution_link(name: str, apply: Callable[[Any], Any], latent: Latent) -> Link:
-    interval, split, tails = latent.interval, latent.split, latent.tails
-
-    @inline
-    @named(name)
-    def mean(eta: float, recorded: Any) -> Mean:
-        log_mean, up, _, _, _ = interval(eta, -FAR, 0.0, 0.0)
-        log_rest, _, down, _, bend = interval(FAR, eta, 0.0, 0.0)
-        value, rest = tails(split(eta), split(0.0))
-        return value, rest, log_mean, log_rest, value * up, up, down, bend
-
-    return Link(name, apply, mean, latent)
+@inline
+def _cloglog_mean(eta: float, recorded: Any) -> Mean:
+    power = exp(min(eta, 200.0))
+    value, rest = _cloglog_tails(power, 1.0)
+    return value, rest, (log(value) if eta > -40 else eta), -power, power * rest, power * rest / value, power, 1 - power
 
 
 @inline
@@ -181,8 +183,8 @@ LINKS = {
     link.name: link
     for link in (
         Link("logit", lambda p: np.log(p / (1 - p)), _logit_mean, Latent(_logit_interval, exp, _logit_tails)),
-        _distribution_link("probit", _normal_quantile, Latent(_probit_interval, _same, _probit_tails)),
-        _distribution_link("cloglog", lambda p: np.log(-np.log1p(-p)), Latent(_cloglog_interval, exp, _cloglog_tails)),
+        Link("probit", _normal_quantile, _probit_mean, Latent(_probit_interval, _same, _probit_tails)),
+        Link("cloglog", lambda p: np.log(-np.log1p(-p)), _cloglog_mean, Latent(_cloglog_interval, exp, _cloglog_tails)),
         Link("identity", np.asarray, _identity_mean),
         Link("log", np.log, _log_mean),
     )

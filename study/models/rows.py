@@ -75,7 +75,14 @@ def copy(target: NDArray, source: NDArray) -> None:
 @kernel
 def positions(values: Floats, categories: Floats) -> Integers:
     """Each value's position among the categories, or -1."""
-    found = np.full(values.size, -1, np.int64)
+    found, first = np.full(values.size, -1, np.int64), categories[0]
+    if (categories == first + np.arange(categories.size)).all():  # the usual case takes one pass
+        for i in range(values.size):
+            place = np.rint(values[i] - first)
+            found[i] = (
+                np.int64(place) if (place >= 0) & (place < categories.size) & (values[i] == first + place) else -1
+            )
+        return found
     for k in range(categories.size):
         category = categories[k]
         for i in range(values.size):
@@ -108,6 +115,24 @@ def sort_into_strata(strata: Integers, starts: Integers, count: int) -> tuple[In
 def gather(target: Floats, source: Floats, order: Integers) -> None:
     for i in range(order.size):
         target[i] = source[np.uint64(order[i])]
+
+
+@kernel
+def every_nth(rows: Floats, bounds: Integers, segments: Integers, step: int) -> tuple[Floats, Integers]:
+    """Every `step`th row of these segments, weighted so that each stratum keeps its weight. Others are left empty."""
+    edges, count = np.zeros_like(bounds), 0
+    for s in segments:
+        edges[s, 0] = count
+        for k in range(bounds.shape[1] - 1):
+            count = edges[s, k + 1] = count + (bounds[s, k + 1] - bounds[s, k] + step - 1) // step
+    kept = np.empty((rows.shape[0], count))
+    for s in segments:
+        for k in range(bounds.shape[1] - 1):
+            first, last, own = bounds[s, k], bounds[s, k + 1], slice(edges[s, k], edges[s, k + 1])
+            for j in range(rows.shape[0]):
+                copy(kept[j, own], rows[j, first:last:step])
+            kept[WEIGHT, own] *= rows[WEIGHT, first:last].sum() / kept[WEIGHT, own].sum()
+    return kept, edges
 
 
 @kernel

@@ -9,42 +9,33 @@ import math
 
 import numpy as np
 
-from study.jit import inline, kernel
+from study.jit import kernel
+from study.models.quadratic import lower_form
 from study.models.rows import TILE, WEIGHT, Floats, Integers, X, add_combination, fill, sweep
-from study.models.sums import Derivatives, Layout
+from study.models.sums import Layout
 from study.streams import uniform_pair
 
 _LOOSE = 0.3  # a variance on the link's scale: what three or four events leave
 
 
-@inline
-def _lower_form(matrix: Floats) -> Floats:
-    """In place: the lower triangle becomes that of the same quadratic form with nothing above the diagonal."""
-    for j in range(matrix.shape[0]):
-        for m in range(j):
-            matrix[j, m] *= 2
-    return matrix
-
-
 @kernel
 def predictor_variances(
-    rows: Floats, bounds: Integers, layout: Layout, theta: Floats, hessians: Floats, is_linear: bool
+    rows: Floats, bounds: Integers, layout: Layout, theta: Floats, hessians: Floats
 ) -> tuple[Floats, float]:
     """The variance of each row's xᵀβ under the likelihood alone, or no values if another parameter is loose; and the
     greatest variance among those rows and parameters.
 
-    A linear model's variances are in units of sigma², and an auxiliary parameter's is relative to its square.
+    An auxiliary parameter's is relative to its square.
     """
     (slope, slots, _, _), d, p = layout, theta.size, rows.shape[0] - X
     auxiliary, swept = slots[0, 1], -hessians
-    unit = theta[auxiliary] ** 2 if is_linear else 1.0
     loosest, covariance = (0.0 if sweep(swept, d, np.zeros((1, d)))[0] < 0 else np.inf), -swept[0]
     for j in range(d):
         if not slope <= j < slope + p:
-            variance = covariance[j, j] / (theta[j] ** 2 if j == auxiliary else unit)
+            variance = covariance[j, j] / (theta[j] ** 2 if j == auxiliary else 1.0)
             loosest = max(loosest, variance if variance > 0 else np.inf)
     variances, inner = np.zeros(bounds[-1] - bounds[0] if loosest < _LOOSE else 0), np.empty(TILE)
-    form = _lower_form(covariance[slope : slope + p, slope : slope + p] / unit)
+    form = lower_form(covariance[slope : slope + p, slope : slope + p].copy())
     for first in range(0, variances.size, TILE):
         total, start = variances[first : first + TILE], bounds[0] + first
         for j in range(p):
@@ -99,24 +90,3 @@ def thin(
         for c in range(count):
             kept[j, c] = weights[c] if j == WEIGHT else rows[j, start + chosen[c]]
     return kept, edges
-
-
-@kernel
-def add_quadratic(out: Floats, draws: Floats, centre: Floats, known: Derivatives, own: Derivatives) -> Floats:
-    """Add the second-order expansion about `centre` of the difference between two functions."""
-    d = centre.size
-    offsets, inner, form = np.empty((d, TILE)), np.empty(TILE), _lower_form((known[2][0] - own[2][0]) / 2)
-    for first in range(0, out.size, TILE):
-        total = out[first : first + TILE]
-        for j in range(d):
-            offset, source, middle, sums = offsets[j], draws[j, first:], centre[j], inner[: total.size]
-            for i in range(total.size):
-                offset[i] = source[i] - middle
-            fill(sums, known[1][0, j] - own[1][0, j])
-            add_combination(sums, form[j, : j + 1], offsets, 0, 0)
-            for i in range(total.size):
-                total[i] += sums[i] * offset[i]
-        level = known[0][0] - own[0][0]
-        for i in range(total.size):
-            total[i] += level
-    return out

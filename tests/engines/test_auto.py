@@ -51,6 +51,12 @@ def test_weighted_points_recover_a_known_normal(df):
     np.testing.assert_allclose(np.cov(u, aweights=weights), np.eye(2), atol=4 * np.sqrt(2 / 2**15) / 3)
 
 
+def test_each_group_of_points_has_one_in_each_cell_of_equal_probability():
+    u = propose(Proposal(np.zeros(40), np.eye(40), np.inf), 2**16, 1, 0, 0)[0].reshape(40, 8, -1)
+    places = stats.norm.cdf(np.sort(u)) * u.shape[2] - np.arange(u.shape[2])
+    assert -0.005 < places.min() < places.max() < 1.005  # a relative error of 1e-6 moves a point by 0.002 cells
+
+
 @pytest.mark.parametrize("shape", [0.2, 0.9])
 def test_pareto_k_is_that_of_arviz(shape):
     from arviz_stats.base import array_stats
@@ -93,7 +99,10 @@ def test_a_wrong_shortcut_is_caught(monkeypatch):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("engine", ["auto", "mle"])
 def test_a_replicate_has_the_same_numbers_in_any_block(family, engine):
-    frames, options = zip(*(simulated(family, 150 + 37 * (seed % 5), seed) for seed in range(35)), strict=True)
+    frames, options = zip(
+        *(simulated(family, 7000 if seed % 17 == 9 else 150 + 137 * (seed % 5), seed) for seed in range(35)),
+        strict=True,
+    )
     together = fits_of("y ~ x + z", list(frames), engine, **options[0])
     assert together.ok.all()
     for r in (0, 9, 34):

@@ -139,3 +139,16 @@ def test_quotas_give_the_stratified_error():
     fits = solve(prepare(model, table, strata=table.columns["z"]), Settings("mle"), 1, np.arange(1))
     strata, shares = frame.groupby("z").y, frame.groupby("z").w.sum() / frame.w.sum()
     assert summary_of(fits)["sd"][0] == pytest.approx(np.sqrt(shares**2 @ (strata.var() / strata.size())), rel=1e-3)
+
+
+@pytest.mark.parametrize("events", [0, 1])
+def test_a_large_sample_with_a_category_too_rare_for_its_first_search(events):
+    frame, options = simulated("bernoulli", 8000, seed=2)
+    for first in (0, 1):  # one of its rows is among every tenth, or none is
+        rare = frame.assign(rare=1.0 * frame.index.isin(range(first, first + 5)))
+        rare.loc[rare.rare == 1, "y"] = [0, 0, 0, 0, events]
+        fits = fits_of("y ~ x + rare", rare, "mle", **options)
+        if events:
+            assert_same(summary_of(fits), smf.logit("y ~ x + rare", rare).fit(disp=False, tol=1e-12))
+        else:
+            assert fits.records["reason"][0].startswith("separation")

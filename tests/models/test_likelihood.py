@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import integrate, stats
 from scipy.special import log_expit
@@ -204,3 +205,20 @@ def test_a_gap_keeps_its_digits_in_single_precision():
     add_gap_terms(total, 2.0, gaps, np.zeros(502))
     np.testing.assert_allclose(total[:500], 2 * np.log(-np.expm1(-gaps[:500])), rtol=2e-7, atol=1e-6)
     assert (total[500:] == -np.inf).all()
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ 0 + x + z + offset(m / 9)"])
+def test_a_linear_models_shortcut_is_exact_at_any_distance(formula):
+    likelihood = sample_of(formula, simulated("gaussian", 50, seed=1)[0], weights="m").likelihood
+    draws = np.random.default_rng(1).lognormal(0, 2, (len(likelihood.rows) - 3 + (formula == "y ~ 1"), 100))
+    centre = draws[:, 0].copy()
+    (shortcut,) = likelihood.shortcuts(0, centre, likelihood.derivatives(FIRST, centre[None]), 1000, 1, 0)
+    np.testing.assert_allclose(shortcut(draws), likelihood.at(0, draws), rtol=1e-9)
+
+
+@pytest.mark.parametrize("link", LATENT)
+def test_a_rate_stays_exact_far_into_the_tails(link):
+    eta = np.r_[-np.geomspace(1e-3, 600, 60), np.geomspace(1e-3, 100, 60)]
+    frame = pd.DataFrame({"y": [1, 0]})
+    found = sample_of("y ~ 1", frame, family="bernoulli", link=link).pointwise(eta[None].copy())
+    np.testing.assert_allclose(found, [LATENT[link].logcdf(eta), LATENT[link].logsf(eta)], rtol=1e-10, atol=1e-14)

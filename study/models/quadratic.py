@@ -1,0 +1,58 @@
+"""Quadratics at many draws: a log-likelihood's second-order expansion, which for a linear model is all there is."""
+
+import math
+
+import numpy as np
+
+from study.jit import inline, kernel
+from study.jit.special import LOG_ROOT_2PI, log
+from study.models.rows import TILE, Floats, add_combination, fill
+from study.models.sums import Derivatives
+
+
+@inline
+def lower_form(matrix: Floats) -> Floats:
+    """In place: the lower triangle becomes that of the same quadratic form with nothing above the diagonal."""
+    for j in range(matrix.shape[0]):
+        for m in range(j):
+            matrix[j, m] *= 2
+    return matrix
+
+
+@kernel
+def _add_expansion(out: Floats, draws: Floats, centre: Floats, value: float, gradient: Floats, hessian: Floats) -> None:
+    """In as many of the parameters as the gradient has."""
+    offsets, inner, form = np.empty((gradient.size, TILE)), np.empty(TILE), lower_form(hessian / 2)
+    for first in range(0, out.size, TILE):
+        total = out[first : first + TILE]
+        for j in range(gradient.size):
+            offset, source, middle, sums = offsets[j], draws[j, first:], centre[j], inner[: total.size]
+            for i in range(total.size):
+                offset[i] = source[i] - middle
+            fill(sums, gradient[j])
+            add_combination(sums, form[j, : j + 1], offsets, 0, 0)
+            for i in range(total.size):
+                total[i] += sums[i] * offset[i]
+        for i in range(total.size):
+            total[i] += value
+
+
+@kernel
+def add_quadratic(out: Floats, draws: Floats, centre: Floats, known: Derivatives, own: Derivatives) -> Floats:
+    """Add the second-order expansion about `centre` of the difference between two functions."""
+    _add_expansion(out, draws, centre, known[0][0] - own[0][0], known[1][0] - own[1][0], known[2][0] - own[2][0])
+    return out
+
+
+@kernel
+def linear_likelihood(weights: Floats, centre: Floats, known: Derivatives, draws: Floats) -> Floats:
+    """That of a linear model with these rows' weights. At the centre's sigma, the last parameter, the expansion in the
+    coefficients is exact, and so gives the sum of squares.
+    """
+    out, sigma, sigmas, weight = np.zeros(draws.shape[1]), centre[-1], draws[-1], weights.sum()
+    squares = known[0][0] + weight * (math.log(sigma) + LOG_ROOT_2PI)
+    _add_expansion(out, draws, centre, squares, known[1][0, :-1].copy(), known[2][0, :-1, :-1].copy())
+    for i in range(out.size):
+        value = out[i] * (sigma / sigmas[i]) ** 2 - weight * (log(sigmas[i]) + LOG_ROOT_2PI)
+        out[i] = value if sigmas[i] > 0 else -np.inf
+    return out
