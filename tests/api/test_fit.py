@@ -337,3 +337,21 @@ def test_printed_default_priors_can_be_given_back():
     default = study.fit("V ~ S + T", VOTES, **options)
     given = study.fit("V ~ S + T", VOTES, priors=default.priors, **options).summary()
     assert ((given["mean"] - default.summary()["mean"]).abs() < 4 * given.sd / 4000**0.5).all()
+
+
+def test_a_quantity_that_cannot_be_zero_has_no_p():
+    fit = study.fit("y ~ x", {"x": [0, 1, 2, 3, 4], "y": [1.0, 0, 2, 0, 1]}, engine="mle")
+    p = fit.summary({"ratio": "exp((x))", "spread": "sigma", "slope": "x", "gap": "exp(x) - exp(0*x)"}).p
+    assert p.isna().tolist() == [True, True, False, False]
+    assert p[["slope", "gap"]].tolist() == pytest.approx([1, 1])
+
+
+def test_one_request_follows_each_data_set_that_it_is_given():
+    y = [1.0, 2, 4, 7]
+    first, second = (study.fit("y ~ g", {"y": y, "g": list(g)}, engine="mle") for g in ("aabb", "cdcd"))
+    assert first.summary().estimate["g[b]"] == pytest.approx(4)
+    assert second.summary().estimate["g[d]"] == pytest.approx(2)
+    first.summary().index.name = "changed"
+    assert first.summary().index.name == "parameter"
+    with pytest.raises(study.StudyError, match="every predictor, and lack g"):
+        first.predict({"y": 1})

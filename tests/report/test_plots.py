@@ -155,3 +155,8 @@ def test_a_histogram_of_proportions_has_no_comb():
     frame = estimates(2100, method=["a"]).assign(b=np.arange(2100) % 21 / 20)
     axis = study.summarize(frame, estimate="b", truth=0.5).study.plot("distribution").axes[0]
     np.testing.assert_allclose(axis.patches[0].get_data().values[:21], 1 / 21)
+
+
+def test_a_long_label_leaves_every_panel_its_own_title():
+    shown = findings(estimates(20, dose=[1, 2], x=[3, 4]), labels={"dose": "The dose that was given, " * 5})
+    assert len({axes.get_title() for axes in shown.plot("zip").axes}) == 4

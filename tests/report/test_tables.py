@@ -147,3 +147,10 @@ def test_latex_names_the_letters_and_signs_that_pdflatex_lacks():
 def test_large_levels_keep_their_decimals():
     text = summary_of(estimates(dose=[10000.25, 10000.5, 2e6])).study.text(format="markdown")
     assert all(f"| {level} |" in text for level in ("10,000.25", "10,000.5", "2,000,000"))
+
+
+def test_the_short_table_shows_the_worst_of_every_method():
+    frame = estimates(40, x=range(30), method=["sound", "biased"])
+    frame.loc[frame.method == "biased", "b"] += 1
+    text = summary_of(frame).study.text()
+    assert (text.count(" sound "), text.count(" biased ")) == (10, 10)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from study.api.fitting.request import Analysis, quote
+from study.arguments import listed
 from study.data.table import Table
 from study.engines.fits import Fits
 from study.engines.grid import listed_points
@@ -21,6 +22,11 @@ Quantities = str | Sequence[str] | Mapping[str, str] | None
 """Parameters or expressions of them; a dict gives each a name."""
 
 _PRIOR_DRAWS = 2**16
+
+
+def by_name(quantities: Quantities) -> Mapping[str, str]:
+    """Each quantity's text, by its name."""
+    return quantities if isinstance(quantities, Mapping) else {text: text for text in listed(quantities) or ()}
 
 
 @dataclass(frozen=True)
@@ -42,10 +48,8 @@ class Belief:
         columns = dict(zip(self.analysis.model.names, self.points, strict=True))
         if quantities is None:
             return columns
-        listed = [quantities] if isinstance(quantities, str) else quantities
-        texts = listed if isinstance(listed, Mapping) else {text: text for text in listed}
         found, problems = dict[str, Floats](), Problems()
-        for name, text in texts.items():
+        for name, text in by_name(quantities).items():
             with problems.at(name if name != text else ""):
                 found[name] = self._evaluate(str(text), found | columns)
         problems.raise_any()

@@ -33,7 +33,10 @@ def encode_rows(analysis: Analysis, frame: pd.DataFrame) -> Table:
     model, levels = analysis.model, analysis.table.levels
     needed = {*model.design.variables, *(name for group in model.groups for name in group.design.variables)}
     needed |= set(model.variables).intersection(model.trials.names if model.trials else ())
-    grouping = [name for name in model.formula.grouping if name in set(map(clean_name, frame.columns)) - needed]
+    given = set(map(clean_name, frame.columns))
+    if lacking := [name for name in model.variables if name in needed - given]:
+        raise StudyError(f"The rows to predict need a value of every predictor, and lack {', '.join(lacking)}.")
+    grouping = [name for name in model.formula.grouping if name in given - needed]
     known = {name: levels[name] for name in needed if name in levels}
     table = from_frame(frame, [name for name in model.variables if name in needed] + grouping, known, labels=grouping)
     for name in needed - known.keys():

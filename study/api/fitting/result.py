@@ -1,7 +1,9 @@
 """`Fit`: one model fitted to one data set."""
 
 import html
+import itertools
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -12,7 +14,7 @@ import pandas as pd
 
 from study import limits
 from study.api.fitting import decisions, predictions
-from study.api.fitting.belief import Belief, Quantities, posterior_of, prior_of
+from study.api.fitting.belief import Belief, Quantities, by_name, posterior_of, prior_of
 from study.api.fitting.decisions import Probability
 from study.api.fitting.facts import describe, first_record, priors_of
 from study.api.fitting.groups import draw_intercepts, group_names, intercept_likelihood
@@ -111,7 +113,7 @@ class Fit:
     ) -> pd.DataFrame:
         """A row for each quantity: mean, sd, median, mad, lower, upper, ess, ess_tail, rhat (for chains) and mcse_….
 
-        For maximum likelihood: estimate, se, lower, upper, and p against 0.
+        For maximum likelihood: estimate, se, lower, upper, and p against 0 for a quantity that can be 0.
         """
         level, interval = self._interval(level, interval)
         named = self._points.values(quantities)
@@ -119,11 +121,18 @@ class Fit:
         if self.is_bayesian:
             return _numbers_frame(named, self._points.draws.summarise(values, level, interval))
         found = {name: column[0] for name, column in self._fits.summarise(values, level, null=0.0).items()}
-        parameters = self._analysis.model.parameters
-        positive = parameters.names[parameters.auxiliary.start : parameters.sds.stop]
-        found["p"][[name in positive for name in named]] = np.nan  # 0 is the edge of their range, where the test fails
+        texts = by_name(quantities)
+        found["p"][[self._is_positive(texts.get(name, name)) for name in named]] = np.nan
         found["se"] = found["sd"]
         return _numbers_frame(named, {name: found[name] for name in ("estimate", "se", "lower", "upper", "p")})
+
+    def _is_positive(self, text: str) -> bool:
+        """Whether 0 is the edge of a quantity's range, as of an SD or an odds ratio, so that no test of it holds."""
+        parameters = self._analysis.model.parameters
+        if call := re.fullmatch(r"\s*(?:exp|logistic)\((.*)\)\s*", text):
+            depths = itertools.accumulate((c == "(") - (c == ")") for c in call[1])
+            return min(depths, default=0) >= 0  # not so in exp(a) - exp(b)
+        return text in parameters.names[parameters.auxiliary.start : parameters.sds.stop]
 
     def _or_effects(self, quantities: Quantities) -> Quantities:
         return self.effects if quantities is None else quantities

@@ -57,7 +57,7 @@ def _open(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     except OSError as error:
         raise StudyError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
-        raise StudyError(f"{path} is not a saved fit, or is damaged. Remove it, or choose another name.") from error
+        raise StudyError(f"{path} is not a saved fit, or is damaged. Choose another name.") from error
     if header["format"] > FORMAT:
         raise StudyError(f"{path} was saved by study {header['version']}, in a later format. Upgrade study to use it.")
     return header, arrays
