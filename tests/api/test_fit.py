@@ -296,7 +296,7 @@ def test_bad_input_names_the_cause(formula, data, options, message):
     [
         (lambda fit: fit.predict({"S": "Male", "T": 20, "C": 1}), "Did you mean 'male'"),
         (lambda fit: fit.predict({"S": "male", "T": "warm", "C": 1}), "must hold numbers"),
-        (lambda fit: fit.predict({"S": "male", "T": 20}), "'C': there is no such column"),
+        (lambda fit: fit.predict({"S": "male", "T": 20}), "every predictor, and lack C"),
         (lambda fit: fit.predict(draws=limits.RUN_DRAWS // 10), "the limit"),
         (lambda fit: fit.probability("T"), "not a statement"),
         (lambda fit: fit.probability("Temp > 0"), "Did you mean 'T'"),
