@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from study.distributions.catalogue import DISTRIBUTIONS
 from study.process.definition import Definition
 from study.process.process import Process
 from study.process.sampler import Sampler
@@ -13,6 +14,13 @@ THERMAL = {
     "V": "ordinal(0.37*T + 0.88*C - 0.16*(S == 'female'), [4.45, 5.65, 7.45, 9.85, 11.65, 12.85])",
 }
 RESPONSE = [0.9, 0.8, 0.3, 0.2, 0.3, 0.8, 0.9]
+
+
+def draw(name, u, *arguments):
+    """A distribution's quantiles at uniforms of any shape, to which the arguments broadcast."""
+    flat = [np.broadcast_to(a, u.shape).astype(float).ravel() if np.ndim(a) else np.float64(a) for a in arguments]
+    with np.errstate(all="ignore"):
+        return DISTRIBUTIONS[name].draw(u.ravel(), *flat).reshape(u.shape)
 
 
 def sampler(variables, n, weight=None, by=None, shares=None, **definition):

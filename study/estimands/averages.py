@@ -164,9 +164,9 @@ def _by_bins(
         values, nodes, masses = zip(*(_binned(response, side, draws, slopes, count) for side in sides), strict=True)
         found = compare(list(values))
         chosen = outermost(np.concatenate(nodes), np.concatenate(masses), weights)
-        if len(sides) > 1:
-            furthest = outermost(np.concatenate([found, centre], axis=1), np.ones(len(found)), weights)
-            chosen = np.concatenate([chosen, furthest])
+        if len(sides) > 1:  # each quantity's own extremes, since one may vary far less than the others
+            ends = [outermost(each[None], np.ones(1), weights) for each in np.concatenate([found, centre], axis=1)]
+            chosen = np.unique(np.concatenate([chosen, *ends]))
         exact = compare([_exactly(response, side, draws[:, chosen], slopes[:, chosen]) for side in sides])
         variance = (found - centre) ** 2 @ weights
         if ((exact - found[:, chosen]) ** 2 <= _TOLERANCE**2 * variance[:, None]).all():

@@ -8,53 +8,76 @@ standard deviation either side of that mean match both.
 import numpy as np
 
 from study.jit import kernel
-from study.models.rows import Floats, Integers, add_multiple
+from study.models.rows import TILE, Floats, Integers, add_combination, add_dots, fill, sort_into_strata
 
 
 @kernel
-def _moments(x: Floats, eta: Floats, weights: Floats, count: int) -> tuple[Floats, Floats, Floats]:
-    """Each of `count` equally wide bins' mass, mean of x, and lower triangle of the covariance of x."""
-    p, low, high = x.shape[0], eta[0], eta[0]
+def _sort_into_bins(eta: Floats, count: int) -> tuple[Integers, Integers]:
+    """The rows in the order of `count` equally wide bins, and each bin's bounds among them."""
+    low, high, bins = eta[0], eta[0], np.empty(eta.size, np.int64)
     for value in eta:
         low, high = min(low, value), max(high, value)
     scale = count / (high - low) if high > low else 0.0
-    mass, means, covariances, gap = np.zeros(count), np.zeros((count, p)), np.zeros((count, p, p)), np.empty(p)
     for i in range(eta.size):
-        g = max(0, min(count - 1, int((eta[i] - low) * scale)))
-        mass[g] += weights[i]
+        bins[i] = max(0, min(count - 1, int((eta[i] - low) * scale)))
+    order, bounds = sort_into_strata(bins, np.array([0, eta.size]), count)
+    return order, bounds[0]
+
+
+@kernel
+def _moments(x: Floats, weights: Floats, rows: Integers) -> tuple[float, Floats, Floats]:
+    """These rows' mass, mean of x, and lower triangle of the covariance of x."""
+    p, mass = x.shape[0], 0.0
+    means, covariance = np.zeros(p), np.zeros((p, p))
+    gaps, own, weighted = np.empty((p, TILE)), np.empty(TILE), np.empty(TILE)
+    for first in range(0, rows.size, TILE):
+        some = rows[first : first + TILE]
+        for i in range(some.size):
+            own[i] = weights[np.uint64(some[i])]
+            mass += own[i]
         for j in range(p):
-            gap[j] = x[j, i] - x[j, 0]  # so that a constant column has no variance at all, and is skipped
-            if gap[j] != 0:
-                means[g, j] += weights[i] * gap[j]
-                for k in range(j + 1):
-                    covariances[g, j, k] += weights[i] * gap[j] * gap[k]
-    for g in range(count):
-        inverse = 1 / mass[g] if mass[g] > 0 else 0.0
-        for j in range(p):
-            gap[j] = means[g, j] * inverse
-            means[g, j] = x[j, 0] + gap[j]
-            for k in range(j + 1):
-                covariances[g, j, k] = covariances[g, j, k] * inverse - gap[j] * gap[k]
-    return mass, means, covariances
+            column, gap, total = x[j], gaps[j], 0.0
+            origin = column[rows[0]]  # so that a constant column has no variance at all
+            for i in range(some.size):
+                gap[i] = column[np.uint64(some[i])] - origin
+            for i in range(some.size):
+                weighted[i] = own[i] * gap[i]
+                total += weighted[i]
+            means[j] += total
+            add_dots(covariance[j, : j + 1], weighted[: some.size], gaps, 0, 0)
+    for j in range(p):
+        means[j] /= mass
+        for k in range(j + 1):
+            covariance[j, k] = covariance[j, k] / mass - means[j] * means[k]
+    for j in range(p):
+        means[j] += x[j, rows[0]]
+    return mass, means, covariance
 
 
 @kernel
 def place_nodes(x: Floats, eta: Floats, weights: Floats, slopes: Floats, count: int) -> tuple[Floats, Floats]:
     """η at the nodes (M, N) and their weights (M,), for x (p, rows) and slopes (p, N). Empty bins have no nodes."""
-    mass, means, covariances = _moments(x, eta, weights, count)
+    order, bounds = _sort_into_bins(eta, count)
     nodes, masses, m = np.zeros((2 * count, slopes.shape[1])), np.empty(2 * count), 0
+    pull = np.empty(slopes.shape[1])
     for g in range(count):
-        if not mass[g] > 0:
+        if bounds[g] == bounds[g + 1]:
+            continue
+        mass, means, covariance = _moments(x, weights, order[bounds[g] : bounds[g + 1]])
+        if not mass > 0:
             continue
         below, above = nodes[m], nodes[m + 1]
-        masses[m] = masses[m + 1] = mass[g] / 2
+        masses[m] = masses[m + 1] = mass / 2
         m += 2
+        add_combination(below, means, slopes, 0, 0)
         for j in range(x.shape[0]):
-            add_multiple(below, means[g, j], slopes[j])
-            for k in range(j + 1):
-                one, other, factor = slopes[j], slopes[k], covariances[g, j, k] * (1.0 if j == k else 2.0)
-                for s in range(above.size if factor != 0 else 0):
-                    above[s] += factor * one[s] * other[s]
+            if covariance[j, j] > 0:  # βᵀCβ = 2 Σⱼ βⱼ (Cⱼⱼ βⱼ / 2 + Σₖ Cⱼₖ βₖ), for k below j
+                covariance[j, j] /= 2
+                fill(pull, 0.0)
+                add_combination(pull, covariance[j, : j + 1], slopes, 0, 0)
+                slope = slopes[j]
+                for s in range(above.size):
+                    above[s] += 2 * slope[s] * pull[s]
         for s in range(below.size):
             spread = np.sqrt(max(above[s], 0.0))
             below[s], above[s] = below[s] - spread, below[s] + spread

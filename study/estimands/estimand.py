@@ -7,14 +7,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from study.data.table import Table
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression
+from study.models.rows import Floats, Integers
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
 Setting = Mapping[str, Floats]  # what each variable is set to, at each point of the `at` grid
 
 

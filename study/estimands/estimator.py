@@ -8,7 +8,7 @@ import numpy as np
 from study.data.table import Table
 from study.estimands.averages import Average, average, nudge
 from study.estimands.estimand import Estimand
-from study.estimands.fitted import Fits, FittedBlock
+from study.estimands.fitted import Fits, FittedBlock, one_fit
 from study.estimands.points import SetRows
 from study.estimands.response import Response
 from study.estimands.rows import AveragedRows
@@ -17,6 +17,7 @@ from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 
 VALUES_AT_ONCE = 2**18  # of quantities × draws, or × rows: a few such arrays stay in the cache
+_LONG_CURVE = 64  # quantities, from which one fit at a time is quicker: its thresholds then serve many points
 
 Sides = Callable[[Estimand, Integers], list[Floats]]  # the values of each side of a mean, for some of its quantities
 
@@ -49,16 +50,28 @@ class Estimator:
 
         `fixed` holds the groups whose sizes the design fixes, as `AveragedRows` reads them.
         """
-        answers, block = {}, FittedBlock(sample, fits, key, replicates)
-        rows = {sampled: AveragedRows(block, sampled, fixed) for sampled in (False, True)}
+        answers, rows = {}, _rows_of(FittedBlock(sample, fits, key, replicates), fixed)
         for estimand in self._estimands:
-            test = {"null": estimand.null, "alternative": estimand.alternative}
-            first, *rest = (
-                fits.summarise(values, *self._options, extra_variance=extra, **test)
-                for values, extra in self._chunks(estimand, rows)
-            )
-            answers[estimand.name] = {k: np.hstack([first[k], *(p[k] for p in rest)]) for k in first} if rest else first
+            if fits.is_bayesian and estimand.size >= _LONG_CURVE and not self._reads_sample(estimand):
+                alone = [one_fit(fits, r) for r in range(sample.replicates)]
+                blocks = [_rows_of(FittedBlock(sample, own, key, replicates)) for own in alone]
+                parts = [self._summary(estimand, *pair) for pair in zip(alone, blocks, strict=True)]
+                answers[estimand.name] = _joined(parts, axis=0)
+            else:
+                answers[estimand.name] = self._summary(estimand, fits, rows)
         return answers
+
+    def _summary(self, estimand: Estimand, fits: Fits, rows: dict[bool, AveragedRows]) -> dict[str, Floats]:
+        test = {"null": estimand.null, "alternative": estimand.alternative}
+        chunks = self._chunks(estimand, rows)
+        return _joined([fits.summarise(x, *self._options, extra_variance=extra, **test) for x, extra in chunks], axis=1)
+
+    def _given(self, estimand: Estimand) -> list[SetRows | None]:
+        """For each side of each mean in it, its rows if `at` sets them in full."""
+        return [self._set_rows.get((root, side)) for root in estimand.roots() for side in range(len(root.sides))]
+
+    def _reads_sample(self, estimand: Estimand) -> bool:
+        return any(each is None or each.follows_sample for each in self._given(estimand))
 
     def _chunks(self, estimand: Estimand, rows: dict[bool, AveragedRows]) -> Iterator[tuple[Floats, Floats | None]]:
         """Values (Q, total) of a few quantities at a time and, for the delta method, the rows' variance (R, Q)."""
@@ -66,10 +79,8 @@ class Estimator:
         if not block.starts[-1]:
             yield np.empty((estimand.size, 0)), None
             return
-        roots = list(estimand.roots())
-        averages = any((root, side) not in self._set_rows for root in roots for side in range(len(root.sides)))
-        length = max(block.starts[-1], block.sample.table.rows if averages else 0)
-        width = max((root.width for root in roots), default=1)
+        length = max(block.starts[-1], 0 if all(self._given(estimand)) else block.sample.table.rows)
+        width = max((root.width for root in estimand.roots()), default=1)
         step = max(VALUES_AT_ONCE // (length * width), 1) * width
         for first in range(0, estimand.size, step):
             with np.errstate(all="ignore"):
@@ -128,6 +139,17 @@ class Estimator:
             loading = np.where(squares > 0, sampled.moment(each.influence * influence, 2) / np.sqrt(squares), 0)
             sides.append(nudge(response, each.values, each.centre, block.by_draw(loading) * noise, block))
         return again(sides, block.draws), None
+
+
+def _rows_of(block: FittedBlock, fixed: Table | None = None) -> dict[bool, AveragedRows]:
+    """By whether they stand for a population."""
+    return {sampled: AveragedRows(block, sampled, fixed) for sampled in (False, True)}
+
+
+def _joined(parts: list[dict[str, Floats]], axis: int) -> dict[str, Floats]:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
 
 
 def _influence(sides: list[Average], function: Callable[[list[Floats]], Floats], rows: AveragedRows) -> Floats:

@@ -1,5 +1,6 @@
 """A block of samples with their fits, and what every estimand needs of those."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -23,6 +24,12 @@ class Fits(Protocol):
     def is_bayesian(self) -> bool: ...
 
     def summarise(self, values: Floats, *args: Any, **options: Any) -> dict[str, Floats]: ...
+
+
+def one_fit(fits: Any, r: int) -> Fits:
+    """A posterior as a block of its own, to be summarised."""
+    own = slice(fits.starts[r], fits.starts[r + 1])
+    return replace(fits, draws=fits.draws[:, own], weights=fits.weights[own], starts=fits.starts[r : r + 2] - own.start)
 
 
 class FittedBlock:

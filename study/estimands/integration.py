@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from study.estimands.estimand import Floats, Integers
 from study.estimands.interventions import Outcome, Totals
 from study.jit import kernel
+from study.models.rows import Floats, Integers
 from study.process.rows import Rows
 from study.streams import stream_key, uniform_pair
 

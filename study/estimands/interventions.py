@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from study.data.table import Table, is_labelled
-from study.estimands.estimand import Estimand, Floats
+from study.estimands.estimand import Estimand
 from study.estimands.sums import weighted_sums
+from study.models.rows import Floats
 from study.process.process import Process
 from study.process.rows import Rows
 

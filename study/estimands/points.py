@@ -17,9 +17,9 @@ class SetRows:
         self._response, self._model = response, response.model
         self._table = Table(setting, self._model.context.levels, np.array([0, points]))
         designs = [self._model.design, *(group.design for group in self._model.groups if response.has_random_slopes)]
-        self._follows_sample = any(design.is_standardised for design in designs)
+        self.follows_sample = any(design.is_standardised for design in designs)
         self._trials = None if self._model.trials is None else self._model.trials_of(self._table)
-        if not self._follows_sample:
+        if not self.follows_sample:
             self._x, self._offset = self._model.design.matrix(self._table)
             self._effects = response.effects(self._table, None)
 
@@ -34,7 +34,7 @@ class SetRows:
 
     def values(self, points: Integers, block: FittedBlock) -> Floats:
         """(points × C, total)."""
-        if self._follows_sample:
+        if self.follows_sample:
             eta, effects = self._standardised(points, block)
         else:
             eta = self._model.predictor(self._x[:, points], self._offset[points], block.draws)

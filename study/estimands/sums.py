@@ -3,7 +3,7 @@
 import numpy as np
 
 from study.jit import kernel
-from study.models.rows import Floats, Integers, add_multiple, dot
+from study.models.rows import Floats, Integers, add_combination, dot
 
 
 @kernel
@@ -21,6 +21,5 @@ def combinations(values: Floats, factors: Floats, starts: Integers) -> Floats:
     """Σⱼ factors[j, r] values[j] within each replicate r: (p, total) and (p, R) to (total,)."""
     out = np.zeros(values.shape[1])
     for r in range(starts.size - 1):
-        for j in range(values.shape[0]):
-            add_multiple(out[starts[r] : starts[r + 1]], factors[j, r], values[j, starts[r] :])
+        add_combination(out[starts[r] : starts[r + 1]], factors[:, r], values, 0, starts[r])
     return out

@@ -8,11 +8,12 @@ import numpy as np
 
 from study.errors import StudyError
 from study.estimands.define import unit_effects
-from study.estimands.estimand import Estimand, Floats
+from study.estimands.estimand import Estimand
 from study.estimands.integration import SHIFTS, Integral, jackknife
 from study.estimands.interventions import Outcome
 from study.expressions.evaluate import PerReplicate, TableSource, check
 from study.expressions.nodes import Constant
+from study.models.rows import Floats
 from study.process.process import Process
 from study.process.sampler import Drawn
 

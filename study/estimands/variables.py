@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from study.errors import StudyError, suggest
-from study.estimands.estimand import Estimand, Floats, Integers
+from study.estimands.estimand import Estimand
+from study.models.rows import Floats, Integers
 
 
 def _variable(name: str, draws: Mapping[str, Floats]) -> Floats | None:

@@ -5,21 +5,22 @@ from functools import cache
 
 import numpy as np
 
-from study.jit import kernel, named
+from study.jit import inline, kernel, named
 from study.models.links import LINKS, between
-from study.models.rows import TILE, Floats, add_multiple, copy, fill
+from study.models.rows import TILE, Floats, add_combination, copy, fill
 
 
 @kernel
 def linear_predictor(x: Floats, offset: Floats, draws: Floats, slope: int) -> Floats:
     """offset + Intercept + xᵀβ as (rows, N), for x (p, rows). An intercept is the draws' row 0 where `slope` is 1."""
-    eta = np.empty((offset.size, draws.shape[1]))
-    for first in range(0, draws.shape[1], TILE):
+    eta, factors = np.empty((offset.size, draws.shape[1])), np.ones(slope + x.shape[0])
+    for first in range(0, draws.shape[1], 4 * TILE):
         for i in range(offset.size):
-            part = eta[i, first : first + TILE]
+            part = eta[i, first : first + 4 * TILE]
             fill(part, offset[i])
-            for j in range(slope + x.shape[0]):
-                add_multiple(part, 1.0 if j < slope else x[j - slope, i], draws[j, first:])
+            for j in range(x.shape[0]):
+                factors[slope + j] = x[j, i]
+            add_combination(part, factors, draws, 0, first)
     return eta
 
 
@@ -41,10 +42,29 @@ def inverse_link(link: str) -> Callable[[Floats], Floats]:
 
 
 @cache
+def _split_cuts(link: str) -> Callable[[Floats, Floats, int], None]:
+    latent = LINKS[link].latent
+    assert latent is not None
+    split = latent.split
+
+    @inline
+    @named(link)
+    def split_cuts(ready: Floats, cuts: Floats, first: int) -> None:
+        """A tile of cuts, less the lowest, as the link's `tails` takes them. They serve every row."""
+        lowest = cuts[0, first : first + TILE]
+        for k in range(cuts.shape[0]):
+            source, target = cuts[k, first:], ready[k]
+            for r in range(lowest.size):
+                target[r] = split(source[r] - lowest[r])
+
+    return split_cuts
+
+
+@cache
 def ordinal_mean(link: str) -> Callable[[Floats, Floats, Floats], Floats]:
     latent = LINKS[link].latent
     assert latent is not None
-    split, tails = latent.split, latent.tails
+    split, tails, split_cuts = latent.split, latent.tails, _split_cuts(link)
 
     @kernel
     @named(link)
@@ -53,10 +73,7 @@ def ordinal_mean(link: str) -> Callable[[Floats, Floats, Floats], Floats]:
         out, ready, shifted = np.empty_like(eta), np.empty((cuts.shape[0], TILE)), np.empty(TILE)
         for first in range(0, eta.shape[1], TILE):
             lowest = cuts[0, first : first + TILE]
-            for k in range(cuts.shape[0]):
-                source, target = cuts[k, first:], ready[k]
-                for r in range(lowest.size):
-                    target[r] = split(source[r] - lowest[r])
+            split_cuts(ready, cuts, first)
             for i in range(eta.shape[0]):
                 source, total = eta[i, first:], out[i, first : first + TILE]
                 for r in range(lowest.size):
@@ -74,23 +91,25 @@ def ordinal_mean(link: str) -> Callable[[Floats, Floats, Floats], Floats]:
 def ordinal_probabilities(link: str) -> Callable[[Floats, Floats], Floats]:
     latent = LINKS[link].latent
     assert latent is not None
-    split, tails = latent.split, latent.tails
+    split, tails, split_cuts = latent.split, latent.tails, _split_cuts(link)
 
     @kernel
     @named(link)
     def probabilities(eta: Floats, cuts: Floats) -> Floats:
         """(rows, K, N), each a difference of whichever tails are small."""
         out, work = np.empty((eta.shape[0], cuts.shape[0] + 1, eta.shape[1])), np.empty(3 * TILE)
+        ready = np.empty((cuts.shape[0], TILE))
         for first in range(0, eta.shape[1], TILE):
             lowest = cuts[0, first : first + TILE]
+            split_cuts(ready, cuts, first)
             for i in range(eta.shape[0]):
                 source = eta[i, first:]
                 for r in range(lowest.size):
                     work[r], work[TILE + r], work[2 * TILE + r] = split(lowest[r] - source[r]), 0.0, 1.0
                 for k in range(cuts.shape[0]):
-                    cut, share = cuts[k, first:], out[i, k, first:]
+                    cut, share = ready[k], out[i, k, first:]
                     for r in range(lowest.size):
-                        below, above = tails(split(cut[r] - lowest[r]), work[r])
+                        below, above = tails(cut[r], work[r])
                         share[r] = between(below, above, work[TILE + r], work[2 * TILE + r])
                         work[TILE + r], work[2 * TILE + r] = below, above
                 copy(out[i, -1, first : first + TILE], work[2 * TILE :])

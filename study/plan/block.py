@@ -4,12 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from study.data.table import Table
-
-Floats = NDArray[np.float64]
+from study.models.rows import Floats, Integers
 
 
 @dataclass(frozen=True)
@@ -20,7 +16,7 @@ class Block:
     """
 
     table: Table
-    replicates: NDArray[np.int64]
+    replicates: Integers
     parameters: Mapping[str, Floats]
     inclusion: Callable[[], Floats]
     strata: Floats | None = None

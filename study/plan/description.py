@@ -47,7 +47,6 @@ def describe(plan: Plan) -> Description:
     selecting = {name for scheme in spec.selection.values() for name in mentions.scheme_names(scheme)} & known
     selected = "selected" if "selected" not in known else "in the sample"
     causes |= {selected: sorted(selecting)} if selecting else {}
-    varied = {name for dim, factor in spec.grid.items() for name in grid.set_by(dim, factor)}
     return Description(
         nodes=list(causes),
         edges=[(cause, name) for name, own in causes.items() for cause in own if cause != name],
@@ -58,7 +57,7 @@ def describe(plan: Plan) -> Description:
         grid={dim: _factor(factor) for dim, factor in spec.grid.items()},
         equations=dict(_equations(spec)),
         selection={name: _scheme(scheme) for name, scheme in grid.schemes(spec).items()},
-        methods={name: _method(plan, name, varied) for name in plan.methods},
+        methods={name: _method(plan, name) for name in plan.methods},
         estimands={name: _estimand(asked) for name, asked in spec.estimands.items()},
     )
 
@@ -79,11 +78,9 @@ def _settings(table: Mapping[str, Any]) -> str:
 
 
 def _factor(factor: Any) -> str:
-    return (
-        ",\n".join(f"{k} ({_settings(level)})" for k, level in factor.items())
-        if isinstance(factor, dict)
-        else _listed(factor)
-    )
+    if isinstance(factor, dict):
+        return ",\n".join(f"{label} ({_settings(level)})" for label, level in factor.items())
+    return _listed(factor)
 
 
 def _code(given: Any) -> str:
@@ -97,10 +94,8 @@ def _equations(spec: Spec) -> Iterator[tuple[str, str]]:
     for unit, units in spec.units.items():
         yield f"rows of a {unit}", units.rows
     for name, given in mentions.definitions(spec).items():
-        yield (
-            name,
-            (given if isinstance(given, str) else f"the function {_code(given.function)}") + each_unit.get(name, ""),
-        )
+        text = given if isinstance(given, str) else f"the function {_code(given.function)}"
+        yield name, text + each_unit.get(name, "")
     for name, text in spec.observed.items():
         yield f"{name} observed", text
 
@@ -121,7 +116,7 @@ def _scheme(scheme: Selection) -> str:
     return ", ".join(parts) or "a simple random sample"
 
 
-def _method(plan: Plan, name: str, varied: set[str]) -> MethodDescription:
+def _method(plan: Plan, name: str) -> MethodDescription:
     method, setting = plan.spec.methods[name], plan.setting(plan.cells[0])
     if not isinstance(bound := setting.method(name), FormulaMethod):
         settings = {"kind": "PyMC model" if method.model else "function"}
@@ -139,7 +134,7 @@ def _method(plan: Plan, name: str, varied: set[str]) -> MethodDescription:
     priors = {}
     for prior in model.priors if is_bayesian else ():
         written = method.priors.get(prior.key, "")
-        changes = written and parse(written).names and (bound.follows_draws or varied - {"n"})
+        changes = written and parse(written).names and (bound.follows_draws or grid.varied(plan.spec) - {"n"})
         centred = model.center_priors and prior.key in ("intercept", "cuts") and len(model.design.names) > 0
         notes = ["default"] * prior.is_default + ["at the predictors' means"] * centred
         priors[prior.key] = (written if changes else str(prior)) + (f" ({', '.join(notes)})" if notes else "")

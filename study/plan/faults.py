@@ -36,17 +36,15 @@ class _Findings:
         problems = Problems()
         with problems.at(""):
             yield problems
-        for problem in _listed(problems):
+        for problem in problems:
             if not self._follows(problem):
                 whole = ".".join(filter(None, (place, problem.place)))
                 self.cells.setdefault(replace(problem, place=whole), []).append(cell)
 
     def _follows(self, problem: Problem) -> bool:
         blamed = problem.source[slice(*problem.span)] if problem.span else problem.source
-        words = (
-            f"{re.split('Did you mean|Choose from', problem.message)[0]} {blamed} {problem.place.partition('.at.')[2]}"
-        )
-        return not self.doubtful.isdisjoint(re.findall(r"\w+(?:\.\w+)*", words))
+        cause, setting = re.split("Did you mean|Choose from", problem.message)[0], problem.place.partition(".at.")[2]
+        return not self.doubtful.isdisjoint(re.findall(r"\w+(?:\.\w+)*", f"{cause} {blamed} {setting}"))
 
     def report(self, checked: list[Cell], problems: Problems) -> None:
         shown: dict[tuple[str, Any], int] = {}
@@ -54,24 +52,13 @@ class _Findings:
             spot = problem.place, problem.span
             shown[spot] = shown.get(spot, 0) + 1
             if shown[spot] <= _SHOWN:
-                with problems.at(""):
-                    raise InputError([replace(problem, message=problem.message + _where(problem, cells, checked))])
-
-
-def _listed(problems: Problems) -> tuple[Problem, ...]:
-    try:
-        problems.raise_any()
-    except InputError as error:
-        return error.problems
-    return ()
+                problems.extend([replace(problem, message=problem.message + _where(problem, cells, checked))])
 
 
 def _where(problem: Problem, cells: list[Cell], checked: list[Cell]) -> str:
     """The levels that the faulty cells share, and others do not."""
     first = cells[0].coords
-    dims = [
-        dim for dim in first if len({cell.coords[dim] for cell in cells}) < len({cell.coords[dim] for cell in checked})
-    ]
+    dims = [dim for dim in first if len({c.coords[dim] for c in cells}) < len({c.coords[dim] for c in checked})]
     dims = [dim for dim in dims if not (dim == "selection" and problem.place.startswith("selection."))]
     return f" (At {', '.join(f'{dim} = {first[dim]}' for dim in dims)}.)" if dims else ""
 
@@ -115,8 +102,7 @@ def _is_grid_sound(spec: Spec, dropped: Collection[Place], problems: Problems) -
     found = Problems()
     grid.check_grid(spec, found)
     is_reported = any(place[0] in ("grid", "n", "N") for place in dropped)
-    with problems.at(""):
-        raise InputError([each for each in _listed(found) if not (is_reported and "is needed" in each.message)])
+    problems.extend(each for each in found if not (is_reported and "is needed" in each.message))
     return not found
 
 
@@ -137,11 +123,11 @@ def _check_process(setting: Setting, findings: _Findings) -> bool:
     with findings.at(f"selection.{cell.selection}", cell):
         sampler = setting.sampler
     if sampler is not None:
-        with findings.at("", cell):
-            made_up = stand_ins.made_up(process, spec, findings.doubtful)
-            if faults := list(_trial_faults(setting, made_up)):
-                raise InputError(faults)
-            findings.tried.update([] if made_up else [cell.index])
+        made_up = stand_ins.made_up(process, spec, findings.doubtful)
+        with findings.at("", cell) as problems:
+            problems.extend(_trial_faults(setting, made_up))
+        if not problems and not made_up:
+            findings.tried.add(cell.index)
     return True
 
 
@@ -150,9 +136,10 @@ def _trial_faults(setting: Setting, made_up: set[str]) -> Iterator[Problem]:
     found = Problems()
     with found.at(""):
         setting.sampler.check()
-    for problem in _listed(found):
+    for problem in found:
         if "." in problem.place:
-            yield from [problem] if problem.place.rpartition("variables.")[2] not in made_up else []
+            if problem.place.rpartition("variables.")[2] not in made_up:
+                yield problem
         elif made_up.isdisjoint(mentions.scheme_names(setting.scheme)):
             yield replace(problem, place=f"selection.{setting.cell.selection}.{problem.place}".rstrip("."))
 

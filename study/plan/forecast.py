@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from study.data.table import Table
 from study.errors import StudyError
 from study.estimands.truth import Truth
+from study.models.rows import Floats
 from study.plan.answers import Answers
 from study.plan.formula import FormulaMethod
 from study.plan.grid import Cell
@@ -20,14 +20,13 @@ from study.plan.setting import Setting
 from study.process.sampler import Sampler
 from study.streams import stream_key
 
-Floats = NDArray[np.float64]
 T = TypeVar("T")
 
 _LARGE_ROWS = 100_000  # of a large sample
 _LARGE_REPLICATES = 8
 _DESCRIBED_ROWS = 200_000
 _TIMED_CELLS = 12
-_TIMING = 0.03  # seconds that are enough to time
+_TIMING = 0.01  # seconds that are enough to time
 _TIMING_ALL = 5  # seconds, after which only a much larger n is still timed
 _RECORD_BYTES = 90  # of a fit's status, texts and blank diagnostics, as measured on the shipped experiments
 _FEW, _MANY = 3, 30  # replicates

@@ -26,6 +26,7 @@ from study.spec.schema import Method
 from study.spec.values import as_text
 
 _POSTERIOR_DRAWS = 32_000  # of the fits solved together: their draws then stay in the processor's cache
+_PASSED_ON = ("family", "link", "trials", "categories", "priors", "center_priors", "recorded", "weights", "frequencies")
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,6 @@ class FormulaMethod:
         estimator = self._estimators[names]
         estimates = estimator.estimate(fitted.sample, fitted.fits, self.key, block.replicates, self._fixed(block))
         return Answers(fitted.fits.records, estimates)
-
-
-_PASSED_ON = ("family", "link", "trials", "categories", "priors", "center_priors", "recorded", "weights", "frequencies")
 
 
 def _evaluated(key: str, table: Mapping[str, Any], parameters: Mapping[str, Any], problems: Problems) -> dict[str, Any]:

@@ -47,6 +47,11 @@ def places(spec: Spec) -> dict[str, str]:
     return found
 
 
+def varied(spec: Spec) -> set[str]:
+    """The parameters that the grid sets."""
+    return {name for dim, factor in spec.grid.items() for name in set_by(dim, factor)}
+
+
 def set_by(dim: str, factor: Any) -> list[str]:
     """The parameters that an entry of the grid sets."""
     return list(dict.fromkeys(itertools.chain(*factor.values()))) if isinstance(factor, dict) else [dim]
@@ -96,10 +101,8 @@ def levels(dim: str, factor: Any) -> list[tuple[Any, dict[str, Any]]]:
         return [(int(level) if whole or exact else float(level), {dim: level}) for level in factor]
     texts = [level["draw"] if isinstance(level, dict) else as_text(level) for level in factor]
     labels = [text[1:-1] if text.count("'") == 2 and text[0] == text[-1] == "'" else text for text in texts]
-    return [
-        (label, {dim: level})
-        for label, level in zip(labels if len(set(labels)) == len(texts) else texts, factor, strict=True)
-    ]
+    coords = labels if len(set(labels)) == len(texts) else texts
+    return [(coord, {dim: level}) for coord, level in zip(coords, factor, strict=True)]
 
 
 def lay_out(spec: Spec) -> tuple[dict[str, list[Any]], list[Cell]]:
@@ -116,8 +119,8 @@ def lay_out(spec: Spec) -> tuple[dict[str, list[Any]], list[Cell]]:
 
 def locate(axes: Mapping[str, list[Any]], wanted: Mapping[str, Any]) -> int:
     """The index of the cell at these levels, which may be given as text. An axis left out is at its first level."""
-    for dim in wanted.keys() - axes.keys():
-        raise StudyError(f"The grid has no {dim!r}. {suggest(dim, axes)}")
+    if unknown := sorted(wanted.keys() - axes.keys()):
+        raise StudyError(f"The grid has no {unknown[0]!r}. {suggest(unknown[0], axes)}")
     index = 0
     for dim, levels in axes.items():
         matches = [i for i, level in enumerate(levels) if dim not in wanted or is_level(wanted[dim], level)]

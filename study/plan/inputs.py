@@ -77,11 +77,10 @@ def read_inputs(
     functions, fingerprints = _load_code(spec, folder, problems, dropped)
     file = None
     if spec.population.file is not None:
-        path = (
-            Path(population_file).expanduser() if population_file else folder / os.path.expanduser(spec.population.file)
-        )
-        file = _load_file(spec, path, problems)
-        dropped |= {("population",)} if file is None else set()
+        path = Path(os.path.expanduser(population_file or spec.population.file))
+        file = _load_file(spec, path if population_file else folder / path, problems)
+        if file is None:
+            dropped.add(("population",))
     elif population_file and ("population",) not in dropped:
         problems.add("population.file", "the spec names no file, so there is none for another to replace.")
     return Inputs(name, text, spec, functions, fingerprints, file), dropped
@@ -142,7 +141,7 @@ def _in_order(option: Any) -> Any:
 def _load_file(spec: Spec, path: Path, problems: Problems) -> Table | None:
     from study.plan.population import read_population
 
-    varied = {name for dim, factor in spec.grid.items() for name in grid.set_by(dim, factor)}
+    varied = grid.varied(spec)
     shared = {name: value for name, value in spec.parameters.items() if name not in varied}
     with problems.at("population"):
         return read_population(spec, path, resolve(shared, grid.places(spec), Problems()).fixed)

@@ -63,13 +63,7 @@ def _sample(setting: "Setting", seen: Collection[str]) -> list[Any]:
     names = {*seen, scheme.by or ""}.union(*(each.names for each in (weight, shares, *observed.values()) if each))
     selection = [weight and resolved(weight), scheme.by, shares and resolved(shares)]
     masks = {name: resolved(expression) for name, expression in observed.items()}
-    return [
-        _process(setting, names),
-        setting.cell.n,
-        selection,
-        masks,
-        setting.sampler.key,
-    ]
+    return [_process(setting, names), setting.cell.n, selection, masks, setting.sampler.key]
 
 
 def _factor(setting: "Setting", factor: Factor) -> list[Any]:

@@ -56,7 +56,8 @@ def _texts(spec: Spec) -> Iterator[Any]:
 def parsed(texts: Iterable[Any]) -> Iterator[Expression]:
     for text in texts:
         with suppress(StudyError):
-            yield from [parse(text)] if isinstance(text, str) else []
+            if isinstance(text, str):
+                yield parse(text)
 
 
 def expressions(spec: Spec) -> Iterator[Expression]:
@@ -84,7 +85,8 @@ def formulas(spec: Spec, variables: Collection[str] = ()) -> dict[str, Formula]:
     found: dict[str, Formula] = {}
     for name, method in spec.methods.items():
         with suppress(StudyError):
-            found |= {name: parse_formula(method.formula, variables)} if method.formula else {}
+            if method.formula:
+                found[name] = parse_formula(method.formula, variables)
     return found
 
 

@@ -14,6 +14,7 @@ from study import limits
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression, called, parse
+from study.process.graph import reach
 from study.spec.values import as_text, is_number
 
 
@@ -44,11 +45,7 @@ class Parameters:
         ]
 
     def _drawn_below(self, name: str) -> set[str]:
-        found, waiting = set(), [name]
-        while waiting:
-            found.add(each := waiting.pop())
-            waiting += (self.read[each] & self.drawn.keys()) - found
-        return found
+        return reach(self.read, [name]) & self.drawn.keys()
 
     def _plain(self, node: Any) -> Any:
         match node:

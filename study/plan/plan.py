@@ -135,8 +135,8 @@ class Plan:
     def varied(self, levels: Mapping[str, Sequence[Any]]) -> "Plan":
         """The same study with other levels of n or of parameters, in place of any that its scenarios set."""
         known, problems = grid.places(self.spec), Problems()
-        for name in levels.keys() - known.keys():
-            raise StudyError(f"The spec has no parameter {name!r}. {suggest(name, known)}")
+        if unknown := sorted(levels.keys() - known.keys()):
+            raise StudyError(f"The spec has no parameter {unknown[0]!r}. {suggest(unknown[0], known)}")
         factors = {
             dim: {label: {k: v for k, v in level.items() if k not in levels} for label, level in factor.items()}
             if isinstance(factor, dict)

@@ -100,8 +100,8 @@ def _with_categories(spec: Spec) -> Iterator[str]:
     """The names that are used as only a variable with a fixed set of categories can be."""
     for expression in mentions.expressions(spec):
         for node in ast.walk(expression.tree):
-            if isinstance(node, ast.Call) and called(node) == "lookup" and node.args:
-                yield from [node.args[0].id] if isinstance(node.args[0], ast.Name) else []
+            if isinstance(node, ast.Call) and called(node) == "lookup":
+                yield from (first.id for first in node.args[:1] if isinstance(first, ast.Name))
     for formula in mentions.formulas(spec).values():
         yield from formula.categorical
     for method in spec.methods.values():

@@ -7,15 +7,13 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from study.errors import StudyError, suggest
 from study.estimands.estimand import Estimand
 from study.estimands.variables import from_variables
+from study.models.rows import Floats
 from study.posterior.summary import highest_density
 from study.spec.schema import Method
-
-Floats = NDArray[np.float64]
 
 FIELDS = ("estimate", "sd", "lower", "upper", "df", "p")
 _USUAL = {"se": "sd", "std_error": "sd", "stderr": "sd", "pvalue": "p", "p_value": "p", "mean": "estimate"}

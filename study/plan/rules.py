@@ -9,6 +9,7 @@ from study.estimands.estimand import Estimand
 from study.plan import grid, mentions
 from study.plan.inputs import Inputs
 from study.plan.parameters import names_read
+from study.process.graph import reach
 from study.spec.schema import MODEL_KEYS, Method, Spec
 
 # A dimension cannot share its name with another, or with a variable of the summary. A test holds these to the measures.
@@ -63,9 +64,10 @@ def check_grid_is_used(inputs: Inputs, problems: Problems) -> None:
     given = [*spec.parameters.items()]
     for dim, factor in spec.grid.items():
         given += [pair for _, settings in grid.levels(dim, factor) for pair in settings.items()]
-    reads = [(name, names_read(value)) for name, value in given]
-    while more := {other for name, others in reads if name in used for other in others} - used:
-        used |= more
+    reads: dict[str, set[str]] = {}
+    for name, value in given:
+        reads.setdefault(name, set()).update(names_read(value))
+    used = reach(reads, used)
     for name, place in grid.places(spec).items():
         if name not in used and place.startswith("grid."):
             others = [other for other in ("n", *spec.parameters) if other != name]

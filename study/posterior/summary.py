@@ -31,10 +31,16 @@ def _moments(x: Floats, weights: Floats) -> tuple[float, float]:
 
 
 @kernel
-def _select(x: Floats, weights: Floats, mass: float) -> float:
-    """The smallest x with at least `mass` of the weight at or below it. A quickselect, on copies."""
-    x, weights, size = x.copy(), weights.copy(), x.size
-    while True:
+def _select(draws: Floats, shares: Floats, bins: NDArray[np.int32], b: int, mass: float) -> float:
+    """The smallest draw in bin b with at least `mass` of that bin's weight at or below it. A quickselect."""
+    members, size = np.empty(draws.size + 1, np.uint32), 0
+    for i in range(draws.size):
+        members[np.uint32(size)] = i
+        size += bins[i] == b
+    x, weights = np.empty(size), np.empty(size)
+    for i in range(size):
+        x[i], weights[i] = draws[members[i]], shares[members[i]]
+    while size:
         pivot, below, equal = x[size // 2], 0.0, 0.0
         for i in range(size):
             below += weights[i] if x[i] < pivot else 0.0
@@ -44,11 +50,12 @@ def _select(x: Floats, weights: Floats, mass: float) -> float:
             return pivot
         for i in range(size):
             wanted = x[i] < pivot if lower else x[i] > pivot
-            x[kept], weights[kept] = x[i], weights[i]
+            x[np.uint32(kept)], weights[np.uint32(kept)] = x[i], weights[i]
             kept += wanted
         if kept == 0:
             return pivot
         size, mass = kept, mass if lower else mass - below - equal
+    return draws.max() if b else draws.min()  # the mass was none or, by rounding, more than all
 
 
 @kernel
@@ -79,7 +86,7 @@ def describe(x: Floats, weights: Floats, probabilities: Floats, out: Floats, bin
         if x.size >= _FEW and 0 < b <= _BINS and roomy:
             out[2 + j] = mean + (b + (p - mass) / histogram[b] - (_BINS / 2 + 1)) / scale
         else:
-            out[2 + j] = _select(x, weights, p)
+            out[2 + j] = _select(x, weights, bins, b, p - mass)
 
 
 @kernel

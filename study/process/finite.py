@@ -133,22 +133,20 @@ def _strata(scheme: Scheme, number: int, parameters: Mapping[str, Array]) -> lis
     return found
 
 
+def _in_chunks(whole: Rows, chunk: int) -> Iterator[Rows]:
+    """A user's function makes a population in one call, so that stays whole."""
+    process, size = whole.process, whole.frame.size
+    if process.calls_user(process.names):
+        yield whole
+        return
+    for first in range(0, size, chunk):
+        starts = np.array([0, min(chunk, size - first)])
+        yield Rows(process, replace(whole.frame, starts=starts, firsts=np.array([first])))
+
+
 def _survey(scheme: Scheme, number: int, parameters: Mapping[str, Array]) -> tuple[Array | None, Array | None]:
     """Every member's weight and stratum."""
-    process = scheme.process
-    whole = process.population(number, parameters)
-    size = whole.frame.size
-    parts = (
-        [whole]
-        if process.calls_user(process.names)
-        else (
-            Rows(
-                process,
-                replace(whole.frame, starts=np.array([0, min(scheme.chunk, size - first)]), firsts=np.array([first])),
-            )
-            for first in range(0, size, scheme.chunk)
-        )
-    )
+    parts = _in_chunks(scheme.process.population(number, parameters), scheme.chunk)
     weights, strata = zip(*((scheme.weights(rows), scheme.strata(rows)) for rows in parts), strict=True)
     return np.concatenate(weights) if scheme.weight else None, np.concatenate(strata) if scheme.by else None
 
@@ -245,9 +243,8 @@ class FiniteSelection:
 
     def check(self) -> None:
         if not self._process.replace and self._scheme.n > self._size:
-            raise _too_few(
-                replace(self._scheme, quotas=np.array([self._scheme.n]), weight=None, by=None), 0, self._size
-            )
+            everyone = Scheme(self._process, np.array([self._scheme.n]))
+            raise _too_few(everyone, 0, self._size)
         if self._tries is None:
             replicates = np.zeros(1, np.int64)
             next(self._each_population(replicates, self._process.draw_parameters(self._key, replicates)))

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from study.distributions.categorical import stratify
 from study.distributions.rowwise import LARGEST, Array, Value, lies_within
@@ -117,7 +116,7 @@ class _OneStep:
         self.memory = {node: self.full(node.children[0] if len(node.children) == 2 else node) for node in looks}
 
 
-def _fault(source: AllRows | _OneStep, wrong: NDArray[np.bool_]) -> InputError:
+def _fault(source: AllRows | _OneStep, wrong: Value) -> InputError:
     found = explain(source.variable.node, source, int(wrong.argmax()))
     return source.variable.fault(*(found or ("has no finite value in some rows.",)))
 

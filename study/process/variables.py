@@ -126,7 +126,8 @@ class Binder:
             if variable.name in self.columns:
                 self.columns[variable.name] = variable.node.shape
                 self.levels.pop(variable.name, None)
-                self.levels.update({variable.name: variable.node.levels} if variable.node.levels else {})
+                if variable.node.levels:
+                    self.levels[variable.name] = variable.node.levels
             if variable.reads.isdisjoint(self._unknown):
                 return variable
         self._unknown.add(variable.name)
@@ -156,7 +157,8 @@ class Binder:
             return {}
         now = {m.name: names_now(m.expression.tree) & names for m in ordered if m.expression}
         ahead = {name: {other for other in names if name in reach(now, [other])} for name in names}
-        ordered = [{m.name: m for m in ordered}[name] for name in _order_with_ever(ordered, ahead, names)]
+        by_name = {member.name: member for member in ordered}
+        ordered = [by_name[name] for name in _order_with_ever(ordered, ahead, names)]
         loop = self._bind_until_settled(ordered, ahead)
         for variable in loop:
             if any(columns_in(noise) & names for noise in variable.noises):

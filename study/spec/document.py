@@ -51,10 +51,10 @@ def _syntax_problem(message: str, text: str) -> Problem:
         remedy = " A key or a section may appear only once."
     elif cause.startswith(("Unescaped", "Invalid hex")):
         remedy = " Write a path with / between its folders."
+    elif cause.startswith(("Invalid", "Expected n")):
+        remedy = " Expressions and other text go in straight double quotes."
     else:
-        remedy = " Expressions and other text go in straight double quotes." * cause.startswith(
-            ("Invalid", "Expected n")
-        )
+        remedy = ""
     source = text.split("\n")[line - 1]
     return Problem(f"this is not valid TOML: {cause}.{remedy}", f"line {line}", source, (column - 1, column))
 

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from study.distributions.catalogue import DISTRIBUTIONS, draw
+from study.distributions.catalogue import DISTRIBUTIONS
 from study.distributions.continuous import CONTINUOUS
 from study.distributions.univariate import Univariate
 from study.errors import StudyError
+from tests.processes import draw
 
 CASES = {
     "normal": ((23, 2), stats.norm(23, 2)),

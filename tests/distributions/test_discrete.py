@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from study.distributions.catalogue import draw
 from study.distributions.categorical import draw_category, draw_ordinal, ordinal_shares, stratify
+from tests.processes import draw
 
 RNG = np.random.default_rng(3)
 U, SIZES, CHANCES = RNG.random(3000), 10 ** RNG.uniform(-3, 7, 3000), RNG.beta(0.4, 0.4, 3000)

@@ -245,6 +245,14 @@ def test_numbers_depend_on_neither_the_block_nor_other_estimands(family, n, engi
             assert (whole[name][field][3] == values).all()
 
 
+def test_a_long_curve_passes_through_the_points_of_a_short_one():
+    curves = {"long": {"from": 0, "to": 2, "points": 41}, "short": [0, 1, 2]}
+    estimands = {name: {"probabilities": "Y", "at": {"X": 1, "U": 1, "W": own}} for name, own in curves.items()}
+    found = estimates(planned("ordinal", estimands, 40), range(3))
+    for field, values in found["short"].items():
+        assert found["long"][field].reshape(3, 41, 4)[:, ::20].reshape(3, 12) == pytest.approx(values, rel=1e-9)
+
+
 def test_a_failed_fit_has_no_estimate_and_spoils_no_other():
     plan = planned("bernoulli", {"e": EFFECT}, 14, engine="mle", formula="Y ~ X + W")
     answers = plan.compute(plan.cells[0], ["m"], range(40))["m"]
