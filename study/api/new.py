@@ -23,7 +23,7 @@ def new(path: str | os.PathLike[str], experiment: str = "first") -> list[Path]:
     name = experiment.removesuffix(".toml")
     if name not in experiments():
         raise StudyError(f"There is no experiment {experiment!r}. {suggest(name, experiments())}")
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.is_dir():
         raise StudyError(f"{path} is a folder. Name the file to write, such as {path / 'first.toml'}.")
     path = path if path.suffix else path.with_suffix(".toml")

@@ -23,7 +23,11 @@ def flags(summaries: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
     ordered = np.sort(pooled[~np.isnan(pooled)])
     stands = ordered * np.arange(ordered.size, 0, -1) > FALSE_ALARM
     first_kept = ordered[stands.argmax()] if stands.any() else np.inf
-    return {name: (test < first_kept).where(test.notnull()) for name, test in tests.items()}
+
+    def marks(p: xr.DataArray) -> xr.DataArray:
+        return p.copy(data=np.where(np.isnan(p.values), np.nan, p.values < first_kept))
+
+    return {name: xr.Dataset({measure: marks(p) for measure, p in test.items()}) for name, test in tests.items()}
 
 
 def judged_count(summary: xr.Dataset) -> xr.DataArray:
@@ -33,36 +37,47 @@ def judged_count(summary: xr.Dataset) -> xr.DataArray:
     return xr.apply_ufunc(wilson_count, *(summary[f"coverage{end}"] for end in ("", "_lower", "_upper")))
 
 
-def _skew_against(t: xr.DataArray, skewness: xr.DataArray, count: xr.DataArray) -> xr.DataArray:
+def _p_values(summary: xr.Dataset) -> dict[str, xr.DataArray]:
+    if "n_ok" not in summary:
+        return {}
+    counts = summary["n_ok"]
+
+    def values(name: str, default: float = np.nan) -> np.ndarray:
+        return summary.variables[name].set_dims(counts.sizes).values if name in summary else np.array(default)
+
+    found = {}
+    if "bias_mcse" in summary:
+        own_error, count = values("bias_mcse"), counts.values
+        error = np.hypot(own_error, np.nan_to_num(values("truth_error"))) + _ROUNDING * abs(values("truth", 0.0))
+        t = np.where((values("bias") == 0) & ~np.isnan(error), 0.0, values("bias") / error)
+        dilution = (own_error / error) ** 3  # the truth's own error is not skewed
+        size = _unskewed(abs(t), dilution * _skew_against(t, values("error_skewness"), count))
+        found["bias"] = 2 * special.stdtr(count - 1.0, -size)
+    if "coverage" in summary:
+        found["coverage"] = _binomial_test(
+            values("coverage"), judged_count(summary).values, summary.attrs.get("level", 0.95)
+        )
+    return {name: counts.copy(data=p) for name, p in found.items()}
+
+
+def _skew_against(t: np.ndarray, skewness: np.ndarray, count: np.ndarray) -> np.ndarray:
     """The most skewness that a mean of `count` errors may have, on the side that would explain its t away.
 
     Errors with a long right tail give a low mean and a small SD together, so a plain t is too often far below 0. Those
     samples missed the tail, and so understate its skewness too: two of that one's standard errors are added.
     """
-    return (-np.sign(t) * skewness + 2 * (6 / count) ** 0.5) / count**0.5
+    return (-np.sign(t) * skewness + 2 * np.sqrt(6 / count)) / np.sqrt(count)
 
 
-def _unskewed(size: xr.DataArray, most: xr.DataArray) -> xr.DataArray:
-    """The least that Hall's (1992) transformation leaves of |t|, for a skewness s from 0 to `most`."""
-    s = most.clip(0, 4.5 / size + 2.25 / size**3)  # the quadratic's minimum
-    return (size - s * (size**2 / 3 + 1 / 6) + s**2 * size**3 / 27).clip(0).fillna(size)
+def _unskewed(size: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """The least that Hall's (1992) transformation leaves of |t|, for a skewness s from 0 to `most`, if known."""
+    s = np.clip(most, 0, 4.5 / size + 2.25 / size**3)  # the quadratic's minimum
+    return np.fmin(size, np.maximum(size - s * (size**2 / 3 + 1 / 6) + s**2 * size**3 / 27, 0))
 
 
-def _p_values(summary: xr.Dataset) -> xr.Dataset:
-    found = {}
-    if "bias_mcse" in summary and "n_ok" in summary:
-        truth_error = summary["truth_error"].fillna(0.0) if "truth_error" in summary else 0.0
-        error = (summary["bias_mcse"] ** 2 + truth_error**2) ** 0.5 + _ROUNDING * abs(summary["truth"])
-        t = (summary["bias"] / error).where(summary["bias"] != 0, 0.0).where(error.notnull())
-        if "error_skewness" in summary.data_vars:
-            dilution = (summary["bias_mcse"] / error).fillna(0) ** 3  # the truth's own error is not skewed
-            t = _unskewed(abs(t), dilution * _skew_against(t, summary["error_skewness"], summary["n_ok"]))
-        found["bias"] = 2 * special.stdtr(summary["n_ok"] - 1.0, -abs(t))
-    if "coverage" in summary and "n_ok" in summary:
-        share, level = summary["coverage"], summary.attrs.get("level", 0.95)
-        count = judged_count(summary)
-        hits = (share * count).round()
-        at_most = special.betainc(count - hits, hits + 1, 1 - level).where(hits != count, 1.0)
-        at_least = special.betainc(hits, count - hits + 1, level).where(hits != 0, 1.0)
-        found["coverage"] = 2 * np.minimum(at_most, at_least)  # the exact binomial test
-    return xr.Dataset(found)
+def _binomial_test(share: np.ndarray, count: np.ndarray, level: float) -> np.ndarray:
+    """The exact p-value: twice the smaller tail."""
+    hits = np.round(share * count)
+    at_most = np.where(hits == count, 1.0, special.betainc(count - hits, hits + 1, 1 - level))
+    at_least = np.where(hits == 0, 1.0, special.betainc(hits, count - hits + 1, level))
+    return 2 * np.minimum(at_most, at_least)

@@ -12,7 +12,6 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -53,11 +52,21 @@ def map_on_cores(function: Callable[[Any], Any], items: Sequence[Any]) -> list[A
     workers = min(count_cores(), len(items))
     if workers < 2 or multiprocessing.current_process().daemon or not can_fork():
         return list(map(function, items))
-    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)  # which is for the parent to handle
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), ignore_ctrl_c) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _follow_parent) as pool:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             answers = pool.map(function, items)
         return list(answers)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end with it: a pool's process would wait for ever for one that was killed."""
+
+    def watch(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, args=(multiprocessing.parent_process(),), daemon=True).start()
 
 
 def start(target: Callable[..., None], arguments: tuple[Any, ...], fork: bool) -> Any:

@@ -237,3 +237,24 @@ def test_a_wrong_folder_is_answered_with_the_right_one(tmp_path):
             use(tmp_path / "lien")
         with pytest.raises(study.StudyError, match=": must be a path"):
             use(100)
+
+
+def test_a_varying_truth_keeps_each_replicates_error_and_that_of_their_mean(tmp_path):
+    spec = {
+        "parameters": {"s": {"draw": "uniform(0.5, 1.2)"}},
+        "variables": {"X": "normal(0, 1)", "Y": "lognormal(0.3*X, s)"},
+        "grid": {"n": [10]},
+        "methods": {"a": {"formula": "Y ~ 1", "engine": "mle"}, "b": {"formula": "Y ~ X", "engine": "mle"}},
+        "estimands": {"average": {"mean": "Y"}},
+    }
+    results = study.run(spec, tmp_path, 9, 1)
+    each = results.plan.compute(results.plan.cells[0], ["a"], np.arange(9))["a"].estimates["average"]["truth_error"]
+    assert (each > 0).all()
+    np.testing.assert_array_equal(results.replicates["average"].truth_error.values.ravel(), each.ravel())
+    for summary in (results.summary["average"], results.measure()):
+        assert summary.truth_error.item() == pytest.approx(np.linalg.norm(each) / 9)
+
+
+def test_a_summary_is_read_as_xarray_reads_it(tmp_path):
+    for name, summary in study.run(curves(), tmp_path, 3, 1).summary.items():
+        xr.testing.assert_identical(summary, xr.load_dataset(tmp_path / "summary.nc", group=name))

@@ -83,3 +83,10 @@ def test_solve_prints_its_answer_with_an_interval():
 def test_a_fault_is_a_message_and_an_exit_code(line, message):
     assert message in command(line, 1)
     assert [path.name for path in Path().iterdir()] == ["line.toml"]
+
+
+def test_showing_results_imports_nothing_that_computes_or_draws():
+    script = "import sys; from study.cli import main; main(['show', sys.argv[1]], standalone_mode=False); "
+    script += "assert not {'numba', 'pydantic', 'formulaic', 'matplotlib', 'joblib'} & sys.modules.keys()"
+    stored = Path(__file__).parents[1] / "api" / "format_1"
+    subprocess.run([sys.executable, "-c", script, stored], check=True, capture_output=True)
