@@ -103,7 +103,7 @@ CALLS = {
     "audited fits": ("study.audit('outputs', random=10**12)", f"{limits.AUDITED_FITS:,}"),
     "long line": ("study.read('line.csv')", f"{limits.FILE_LINE:,} characters"),
     # A file that is really past this limit takes gigabytes.
-    "cells of a file": ("with patch('study.data.read.FILE_CELLS', 1000): study.read('rows.csv')", "over 1,000 cells"),
+    "cells of a file": ("with patch('study.limits.FILE_CELLS', 1000): study.read('rows.csv')", "over 1,000 cells"),
     "summarized cells": (
         "study.summarize(rows, estimate='y', truth=0, by=['a', 'b'])",
         f"{limits.SUMMARIZED_CELLS:,} cells",
