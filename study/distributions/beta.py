@@ -1,20 +1,14 @@
-"""Quantiles of beta distributions whose shapes differ by row, on the scale y = logit x.
-
-The distribution function F is the dear part, so it is evaluated once, at a guess. From there the quantile follows a
-differential equation in g = log F: dy/dg = w and dw/dg = w (1 − w (a − (a + b) x)), where w is F over its density.
-"""
+"""The distribution function and the quantiles of beta distributions whose shapes differ by row."""
 
 import numpy as np
 import scipy
 
-from study.distributions.rowwise import LANES, Array, pick, whole_vectors
+from study.distributions.inversion import LEAST_SHAPE, MOST_SHAPE, follow, settle
+from study.distributions.rowwise import LANES, Array, whole_vectors
 from study.jit import inline, kernel
 from study.jit.special import clamp, exp, lgamma, log, log1p, normal_quantile
 
-LEAST_SHAPE, MOST_SHAPE = 0.2, 1e5  # for which the kernels are accurate; SciPy takes the others
-_STRIDES = 3  # of Runge and Kutta's rule
-_NEAR = 0.12  # a move in y or g that they follow to 1e-8
-_ROUNDS = 8
+WORK_ROWS = 8  # of LANES values, that `evaluate` needs
 
 
 @inline
@@ -79,25 +73,13 @@ def _guess(y: Array, p: Array, a: Array, b: Array) -> None:
         y[i] = one[0] - other[0] + np.sqrt(variance) * z + (one[2] - other[2]) / variance * (z * z - 1) / 6
 
 
-@inline
-def _rates(x: float, w: float, a: float, b: float) -> tuple[float, float]:
-    """dx/dg and dw/dg."""
-    return x * (1 - x) * w, w * (1 - w * (a - (a + b) * x))
+@kernel
+def evaluate(state: Array, y: Array, a: Array, b: Array, work: Array) -> None:
+    """Write log F, F over the density of y, and x to `state`, for LANES values of y = logit x.
 
-
-@inline
-def _stride(y: float, x: float, w: float, a: float, b: float, h: float) -> tuple[float, float, float]:
-    x1, w1 = _rates(x, w, a, b)
-    x2, w2 = _rates(x + h / 2 * x1, w + h / 2 * w1, a, b)
-    x3, w3 = _rates(x + h / 2 * x2, w + h / 2 * w2, a, b)
-    x4, w4 = _rates(x + h * x3, w + h * w3, a, b)
-    rise = h * (w + h / 6 * (w1 + w2 + w3))
-    return y + rise, x + h / 6 * (x1 + 2 * (x2 + x3) + x4), w + h / 6 * (w1 + 2 * (w2 + w3) + w4)
-
-
-@inline
-def _evaluate(g: Array, w: Array, x: Array, y: Array, a: Array, b: Array, work: Array) -> None:
-    """g, w and x at y, for LANES rows. Past the middle, the continued fraction gives the upper tail."""
+    Past the middle, the continued fraction gives the upper tail.
+    """
+    g, w, x = state[0], state[1], state[2]
     near, far, point, fraction, density = work[0], work[1], work[2], work[3], work[4]
     for j in range(LANES):
         density[j] = lgamma(a[j] + b[j])
@@ -122,47 +104,25 @@ def _evaluate(g: Array, w: Array, x: Array, y: Array, a: Array, b: Array, work: 
 
 
 @kernel
-def _refine(y: Array, p: Array, first: Array, second: Array) -> Array:
-    """Move each y to its quantile or, where that is far, by one of Halley's steps toward it. Gives how far it was."""
-    distances, work = np.empty(p.size), np.empty((8, LANES))
-    g, w, x, moved = np.empty(LANES), np.empty(LANES), np.empty(LANES), np.empty(LANES)
+def _refine(y: Array, p: Array, a: Array, b: Array) -> Array:
+    distances, total = np.empty(p.size), np.empty(LANES)
+    state, work = np.empty((4, LANES)), np.empty((WORK_ROWS, LANES))
     for start in range(0, p.size, LANES):
-        own, target, a, b, distance = y[start:], p[start:], first[start:], second[start:], distances[start:]
-        _evaluate(g, w, x, own, a, b, work)
+        own, first, second = y[start:], a[start:], b[start:]
         for j in range(LANES):
-            g[j] = log(target[j]) - g[j]
-            bend = w[j] * (a[j] - (a[j] + b[j]) * x[j]) - 1
-            distance[j] = abs(g[j]) * max(1.0, w[j], abs(bend))
-            moved[j] = own[j] + g[j] * w[j] / clamp(1 + 0.5 * g[j] * bend, 0.5, 2.0)
-        for _ in range(_STRIDES):
-            for j in range(LANES):
-                own[j], x[j], w[j] = _stride(own[j], x[j], w[j], a[j], b[j], g[j] / _STRIDES)
-        for j in range(LANES):
-            own[j] = own[j] if distance[j] < _NEAR else moved[j]
+            total[j] = first[j] + second[j]
+        evaluate(state, own, first, second, work)
+        follow(own, distances[start:], p[start:], state, first, 1.0, total)
     return distances
-
-
-def _lower_logits(p: Array, a: Array, b: Array) -> Array:
-    """y with F(y) = p ≤ ½, for whole vectors of rows. NaN where the steps do not end."""
-    out = np.empty(p.size)
-    _guess(out, p, a, b)
-    rows = np.flatnonzero(~(_refine(out, p, a, b) < _NEAR))
-    for _ in range(_ROUNDS):
-        if not rows.size:
-            break
-        y, *own = pick(whole_vectors(rows), out, p, a, b)
-        distances = _refine(y, *own)[: rows.size]
-        out[rows] = y[: rows.size]
-        rows = rows[~(distances < _NEAR)]
-    out[rows] = np.nan
-    return out
 
 
 def beta_by_row(u: Array, a: Array, b: Array) -> Array:
     padded = [whole_vectors(each) for each in (u, a, b)]
-    x = _lower_logits(*_mirror(*padded))
-    _unmirror(x, *padded)
-    x = x[: u.size]
+    mirrored, y = _mirror(*padded), np.empty(padded[0].size)
+    _guess(y, *mirrored)
+    settle(_refine, y, *mirrored)
+    _unmirror(y, *padded)
+    x = y[: u.size]
     if (rows := np.flatnonzero(np.isnan(x))).size:
         x[rows] = scipy.special.betaincinv(a[rows], b[rows], u[rows])
     return x

@@ -82,11 +82,29 @@ def ordinal_shares(eta: Value, cuts: Array, link: str) -> Array:
     return np.where(are_ordered(cuts), shares, np.nan)
 
 
+@kernel
+def _pick_by_row(u: Array, shares: Array, first: float) -> Array:
+    out, total, running = np.full(u.size, first), np.zeros(u.size), np.zeros(u.size)
+    for k in range(shares.shape[0]):
+        share = shares[k]
+        for i in range(u.size):
+            total[i] += share[i] if share[i] >= 0 else np.nan
+    for k in range(shares.shape[0] - 1):
+        share = shares[k]
+        for i in range(u.size):
+            running[i] += share[i]
+            out[i] += 1.0 if u[i] * total[i] > running[i] else 0.0
+    for i in range(u.size):
+        out[i] = out[i] if abs(total[i] - 1) <= SHARE_TOLERANCE else np.nan
+    return out
+
+
 def draw_category(u: Array, shares: Array, first: float = 0.0) -> Array:
     """Positions from `first`. NaN where a row's own shares do not add up to 1."""
-    total = shares.cumsum(axis=0)
-    out = _classify(u, total[:-1] / total[-1], first)
-    return np.where(are_shares(shares), out, np.nan) if shares.ndim == 2 else out
+    if shares.ndim == 2:
+        return _pick_by_row(u, np.ascontiguousarray(np.broadcast_to(shares, (len(shares), u.size))), first)
+    total = shares.cumsum()
+    return _classify(u, total[:-1] / total[-1], first)
 
 
 @kernel

@@ -1,7 +1,8 @@
 """Quantiles of the gamma, beta and Student's t distributions, which have no closed form.
 
 With fixed shapes, a quantile on the right scale is a smooth function of the normal score z = Φ⁻¹(u), and is
-interpolated in a table. Each is the exact quantile of a uniform whose normal score is within 1e-7 of u's.
+interpolated in a table. Shapes that differ by row are solved for. Each is the exact quantile of a uniform whose
+normal score is within 1e-7 of u's.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,9 @@ from functools import lru_cache
 import numpy as np
 import scipy
 
-from study.distributions.beta import LEAST_SHAPE, MOST_SHAPE, beta_by_row
+from study.distributions.beta import beta_by_row
+from study.distributions.gamma import gamma_by_row
+from study.distributions.inversion import LEAST_SHAPE, MOST_SHAPE
 from study.distributions.normal import normal
 from study.distributions.rowwise import LANES, Array, Value
 from study.jit import kernel
@@ -60,7 +63,7 @@ def _log_gamma(p: Array, shape: float) -> tuple[Array, Array]:
 def gamma(u: Array, shape: Value, rate: Value) -> Array:
     if _tabulated(shape):
         return np.exp(_interpolate(u, _log_gamma, shape)) / rate
-    return np.maximum(scipy.special.gammaincinv(shape, u), _ABOVE_ZERO) / rate
+    return np.maximum(gamma_by_row(u, np.broadcast_to(shape, u.shape)), _ABOVE_ZERO) / rate
 
 
 def _asinh_student(p: Array, df: float) -> tuple[Array, Array]:
@@ -69,7 +72,16 @@ def _asinh_student(p: Array, df: float) -> tuple[Array, Array]:
 
 
 def student_t(u: Array, df: Value, location: Value, scale: Value) -> Array:
-    t = np.sinh(_interpolate(u, _asinh_student, df)) if _tabulated(df) else scipy.special.stdtrit(df, u)
+    if _tabulated(df):
+        return location + scale * np.sinh(_interpolate(u, _asinh_student, df))
+    if np.ndim(df) == 0:
+        return location + scale * scipy.special.stdtrit(df, u)
+    halves = df / 2, np.full(u.size, 0.5)
+    both_tails = np.minimum(2 * np.minimum(u, 1 - u), _BELOW_ONE)
+    x = np.maximum(beta_by_row(both_tails, *halves), _ABOVE_ZERO)  # df / (df + t²)
+    t = np.copysign(np.sqrt(df * (1 - x) / x), u - 0.5)
+    if (rows := np.flatnonzero(df > MOST_SHAPE)).size:  # 1 − x would have too few digits
+        t[rows] = scipy.special.stdtrit(df[rows], u[rows])
     return location + scale * t
 
 

@@ -1,6 +1,7 @@
 """From a spec's `[estimands]` to Estimands, with every fault that shows without data."""
 
 import graphlib
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -80,6 +81,8 @@ def _true_outcomes(process: Process) -> dict[str, str]:
 
 
 def _check_target(kind: str, target: str, process: Process) -> None:
+    if target not in process.names and re.search(r"[<>=(*/+]", target):
+        raise StudyError(f'must name a variable. Add one under [variables], as in Z = "{target}", and name that.')
     require_variable(target, process)
     levels = process.levels.get(target)
     if kind == "probabilities" and levels is None:

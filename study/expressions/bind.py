@@ -18,6 +18,19 @@ from study.expressions.nodes import BINARY, Column, Constant, Node, Noise, Opera
 from study.expressions.parse import Expression, called, names_in
 
 _SYNONYMS = {"min": "minimum", "max": "maximum", "ifelse": "where", "expit": "logistic", "plogis": "logistic"}
+_INSTEAD = {
+    "c": "Write a list in square brackets.",
+    "pow": "Write a power as x**2.",
+    "log10": "Write log(x) / log(10).",
+    "log2": "Write log(x) / log(2).",
+    "pnorm": "For a probit outcome, write eta + normal(0, 1) > 0.",
+    **dict.fromkeys(("mean", "sum", "sd"), "An expression sees one row at a time. Write a + b, or use a function."),
+}
+_CONSTANTS = {
+    "pi": "Add it under [parameters].",
+    **dict.fromkeys(("inf", "Inf"), "Leave out a limit that does not apply."),
+    **dict.fromkeys(("TRUE", "FALSE", "true", "false"), "Write 1 for true and 0 for false."),
+}
 _signature = cache(inspect.signature)
 
 
@@ -47,7 +60,7 @@ def _check_names(expression: Expression, scope: Scope) -> None:
     problems, known = Problems(), {**scope.columns, **{k: None for k in scope.constants if k not in expression.names}}
     mentions = [node for node in ast.walk(expression.tree) if isinstance(node, ast.Name) and node.id in unknown]
     for node in sorted({node.id: node for node in reversed(mentions)}.values(), key=lambda node: node.col_offset)[:20]:
-        advice = suggest(node.id, known)
+        advice = _CONSTANTS.get(node.id) or suggest(node.id, known)
         if (stem := node.id.partition("[")[0]) in scope.constants:
             advice = f"Pick from a list with lookup(position, {stem}), counting from 0."
         elif any(node.id in levels for levels in scope.levels.values()) or node.id in ("logit", "probit", "cloglog"):
@@ -131,7 +144,8 @@ class _Binder:
             raise StudyError(f"{name} looks back over a unit's rows, so only a row of a process with [units] has it.")
         known = FUNCTIONS | DRAWS | LOOKS_BACK
         if name not in known:
-            advice = "Write a list in square brackets." if name == "c" else suggest(_SYNONYMS.get(name, name), known)
+            bare = name.rpartition(".")[2]  # as in np.exp
+            advice = _INSTEAD.get(bare) or suggest(_SYNONYMS.get(bare, bare), known)
             raise self._expression.fault(f"unknown function {name!r}. {advice}", syntax.func)
         return known[name]
 

@@ -87,6 +87,27 @@ def _raised(base: Node, exponent: Node) -> Node:
     return _arithmetic((lambda x, power: x**power) if plain else _power)(base, exponent)
 
 
+def _rows(*values: Value) -> int:
+    """The length of the columns among these, if a kernel can take them all; else 0."""
+    shapes = {value.shape for value in values} - {()}
+    return shapes.pop()[0] if len(shapes) == 1 and len(min(shapes)) == 1 else 0
+
+
+@kernel
+def _choose_rows(size: int, condition: Value, yes: Value, no: Value) -> Array:
+    out = np.empty(size)
+    for i in range(size):
+        flag, one, other = at(condition, i), at(yes, i), at(no, i)
+        out[i] = other if flag == 0 else one if flag == 1 else np.nan
+    return out
+
+
+def _choose(condition: Value, yes: Value, no: Value) -> Value:
+    if size := _rows(condition, yes, no):
+        return _choose_rows(size, condition, yes, no)
+    return np.where(condition == 0, no, np.where(condition == 1, yes, np.nan))
+
+
 @kernel
 def _compare_rows(size: int, x: Value, y: Value, less: float, equal: float, greater: float) -> Array:
     out = np.empty(size)
@@ -100,8 +121,8 @@ def _comparison(*answers: float) -> Callable[[Value, Value], Value]:
     """`answers` are for less, equal and greater."""
 
     def compare(x: Value, y: Value) -> Value:
-        if max(x.ndim, y.ndim) == 1 and min(x.size, y.size) == 1 and min(x.ndim, y.ndim) == 0:
-            return _compare_rows(x.size * y.size, x, y, *answers)
+        if size := _rows(x, y):
+            return _compare_rows(size, x, y, *answers)
         return np.select([x < y, x == y, x > y], answers, np.nan)
 
     return compare
@@ -232,14 +253,11 @@ def gather(items: Sequence[Node]) -> Node:
 
 
 def where(condition: Node, yes: Node, no: Node) -> Node:
-    def apply(condition: Value, yes: Value, no: Value) -> Value:
-        return np.where(condition == 0, no, np.where(condition == 1, yes, np.nan))
-
     def mean(chance: Value, yes: Value, no: Value) -> Value:
         return np.where(chance == 0, no, np.where(chance == 1, yes, chance * yes + (1 - chance) * no))
 
     (yes, no), levels = _alike([yes, no])
-    return _elementwise(apply, truth(condition), yes, no, levels=levels, mean=mean, linear=(0, 1, 2))
+    return _elementwise(_choose, truth(condition), yes, no, levels=levels, mean=mean, linear=(0, 1, 2))
 
 
 def is_consecutive(levels: Levels) -> bool:

@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 _SITE_STRIDE = 0x9E3779B9  # sets apart the keys of one variable's distributions
 
 
+def _sortable(column: Value) -> Value:
+    """Small whole numbers as 16-bit ones, which NumPy sorts in linear time. Missing values come together last."""
+    small = column.astype(np.int16)
+    return small if np.array_equal(small, column) else np.nan_to_num(column, nan=LARGEST)
+
+
 class AllRows:
     def __init__(self, rows: "Rows", variable: Variable) -> None:
         self.rows, self.variable = rows, variable
@@ -70,9 +76,9 @@ class AllRows:
             return self._stratify(noise, u, self.starts)
         within = noise.children[0].evaluate(self).reshape(-1, u.size)
         runs = np.repeat(np.arange(self.starts.size - 1), np.diff(self.starts))
-        keys = np.vstack([np.nan_to_num(within, nan=np.inf), runs])
+        keys = [_sortable(each) for each in (*within, runs)]
         order = np.lexsort(keys)
-        changes = np.flatnonzero((keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0)) + 1
+        changes = np.flatnonzero(np.logical_or.reduce([np.diff(each[order]) != 0 for each in keys])) + 1
         out = np.empty(u.size)
         out[order] = self._stratify(noise, u[order], np.concatenate([[0], changes, [u.size]]))
         return out

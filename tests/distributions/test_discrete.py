@@ -70,3 +70,18 @@ def test_stratified_uniforms_take_every_order_equally_often():
     assert (np.sort(orders, axis=1) == np.arange(4)).all()
     assert len(orders) == 24
     assert stats.chisquare(counts).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("name", ["binomial", "negative_binomial"])
+def test_large_counts_whose_arguments_differ_by_row_match_scipy(name):
+    rng = np.random.default_rng(8)
+    u, size = stats.norm.cdf(rng.normal(0, 1.5, 5000)), 10 ** rng.uniform(1, 5.3, 5000)
+    if name == "binomial":
+        arguments = np.rint(size), rng.uniform(0, 1, u.size)
+        peer = stats.binom(*arguments)
+    else:
+        arguments = size, 10 ** rng.uniform(-1, 3, u.size)
+        peer = stats.nbinom(arguments[1], arguments[1] / (arguments[1] + size))
+    found = draw(name, u, *arguments)
+    assert ((peer.cdf(found - 1) < u + 1e-9) & (u - 1e-9 <= peer.cdf(found))).all()
+    assert np.array_equal(draw(name, u[5:70], *(each[5:70] for each in arguments)), found[5:70])

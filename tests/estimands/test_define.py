@@ -49,6 +49,7 @@ def test_a_list_of_truths_asks_for_each_element():
         ({}, "e: needs one of mean"),
         (MEAN | {"coefficient": "T"}, "it has mean and coefficient"),
         ({"mean": "v"}, "e.mean: unknown variable 'v'. Did you mean 'V'?"),
+        ({"mean": "V > 1"}, 'as in Z = "V > 1"'),
         ({"mean": "S"}, "S holds names"),
         ({"probabilities": "T"}, "T has no fixed set of categories"),
         (MEAN | {"at": {"S": "Male"}}, "e.at.S: S has no category 'Male'. Did you mean 'male'?"),
