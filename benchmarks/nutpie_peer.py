@@ -9,13 +9,18 @@ import pymc as pm
 import pytensor.tensor as pt
 from arviz_stats.base import array_stats
 
-LATENT = {"probit": pm.math.invprobit, "cloglog": lambda x: -pt.expm1(-pt.exp(x))}
+INVERSE = {
+    "probit": pm.math.invprobit,
+    "cloglog": lambda x: -pt.expm1(-pt.exp(x)),
+    "log": pt.exp,
+    "identity": lambda x: x,
+}
 
 
 def _ordinal(eta, y, link, categories):
     start = np.linspace(-2, 2, categories - 1)
     cuts = pm.Normal("cuts", 0, 4, shape=start.size, transform=pm.distributions.transforms.ordered, initval=start)
-    if link == "logit":
+    if link is None:
         # One exponential a row: P(k) = e (c_k - c_{k-1}) / ((c_k + e)(c_{k-1} + e)).
         e, c = pt.exp(eta), pt.exp(cuts)
         upper, lower, finite = pt.concatenate([c, [1.0]]), pt.concatenate([[0.0], c]), np.r_[np.ones(start.size), 0]
@@ -25,21 +30,25 @@ def _ordinal(eta, y, link, categories):
         upper, lower, cdf = (
             pt.concatenate([cuts, [cuts[-1] + 30]]),
             pt.concatenate([[cuts[0] - 30], cuts]),
-            LATENT[link],
+            INVERSE[link],
         )
         pm.Potential("y", pt.log(cdf(upper[y] - eta) - cdf(lower[y] - eta)).sum())
 
 
-def _outcome(family, eta, y, trials):
-    eta = eta + pm.Normal("intercept", 0, 2.5)
+def _outcome(family, eta, y, link, trials):
+    level = y.mean() / (trials if family == "binomial" else 1)
+    start = level if link == "identity" else np.log(level) if link == "log" else None
+    eta = eta + pm.Normal("intercept", 0, 2.5, initval=start)
+    mean = INVERSE[link](eta) if link else None
+    rate = {"p": mean} if link else {"logit_p": eta}
     if family == "gaussian":
-        pm.Normal("y", eta, pm.Exponential("sigma", 1), observed=y)
+        pm.Normal("y", mean if link else eta, pm.Exponential("sigma", 1), observed=y)
     elif family == "bernoulli":
-        pm.Bernoulli("y", logit_p=eta, observed=y)
+        pm.Bernoulli("y", **rate, observed=y)
     elif family == "binomial":
-        pm.Binomial("y", trials, logit_p=eta, observed=y)
+        pm.Binomial("y", trials, **rate, observed=y)
     elif family == "poisson":
-        pm.Poisson("y", pt.exp(eta), observed=y)
+        pm.Poisson("y", mean if link else pt.exp(eta), observed=y)
     elif family == "negative_binomial":
         pm.NegativeBinomial("y", mu=pt.exp(eta), alpha=pm.Exponential("shape", 0.5), observed=y)
     else:
@@ -47,8 +56,8 @@ def _outcome(family, eta, y, trials):
         pm.Beta("y", mean * phi, (1 - mean) * phi, observed=y)
 
 
-def compiled(family, x, y, link="logit", categories=7, trials=10, groups=None):
-    """`x` is (rows, p); an ordinal `y` counts from 0. `groups` numbers each row's cluster."""
+def compiled(family, x, y, link=None, categories=7, trials=10, groups=None):
+    """`x` is (rows, p); an ordinal `y` counts from 0. `groups` numbers the clusters. No `link` is the usual one."""
     with pm.Model() as model:
         eta = pt.dot(x - x.mean(axis=0), pm.Normal("b", 0, 1, shape=x.shape[1]))
         if groups is not None:
@@ -56,11 +65,11 @@ def compiled(family, x, y, link="logit", categories=7, trials=10, groups=None):
         if family == "ordinal":
             _ordinal(eta, y, link, categories)
         else:
-            _outcome(family, eta, y, trials)
+            _outcome(family, eta, y, link, trials)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        # At a jittered start with many predictors, a probit's or a cloglog's probabilities underflow.
-        return nutpie.compile_pymc_model(model, jitter_rvs=set() if link in LATENT else None)
+        # At a jittered start with many predictors, the other links' means underflow or leave their range.
+        return nutpie.compile_pymc_model(model, jitter_rvs=set() if link else None)
 
 
 def _wait_until_idle():

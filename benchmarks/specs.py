@@ -13,6 +13,13 @@ OUTCOMES = {
     "negative_binomial": "negative_binomial(exp(1 + {eta}), 2)",
     "beta": "beta(8*logistic({eta}), 8*logistic(-({eta})))",
 }
+# Where the link can take a mean out of its range, effects are weak and the mean lies well inside it.
+LINKED_OUTCOMES = {
+    ("gaussian", "log"): "normal(exp(1 + ({eta})/2), 1)",
+    ("bernoulli", "log"): "bernoulli(logistic(({eta})/4 - 1))",
+    ("binomial", "identity"): "binomial(10, logistic(({eta})/4))",
+    ("poisson", "identity"): "poisson(exp(1.5 + ({eta})/4))",
+}
 FAMILIES = ("ordinal", *OUTCOMES)
 PRIORS = {
     "gaussian": {"sigma": "exponential(1)"},
@@ -21,13 +28,23 @@ PRIORS = {
 }
 
 
-def thermal(n, selection="extremes", **method):
-    """One cell of the main study, asking for the mean vote at three temperatures and the slope."""
+def thermal(n, selection="extremes", p=3, **method):
+    """One cell of the main study, asking for the mean vote at three temperatures and the slope.
+
+    Predictors beyond its own three are standard normal, with a slope of 0.1.
+    """
     spec = tomllib.loads((Path(__file__).parents[1] / "experiments/selection_bias.toml").read_text())
     spec["grid"], spec["selection"] = {"n": [n]}, {selection: spec["selection"][selection]}
     spec["methods"]["ordinal"] |= method
     spec["estimands"]["mean_vote"]["at"]["T"] = [16, 23, 30]
     del spec["estimands"]["vote_shares"]
+    for name in (f"x{j}" for j in range(3, p)):
+        spec["variables"] |= {
+            name: "normal(0, 1)",
+            "V": spec["variables"]["V"].replace(", cuts", f" + 0.1*{name}, cuts"),
+        }
+        spec["methods"]["ordinal"]["formula"] += f" + {name}"
+        spec["estimands"]["mean_vote"]["at"][name] = 0
     return spec
 
 
@@ -37,6 +54,7 @@ def regression(family, n, p=3, link=None, categories=7, engine="auto", slopes="n
     eta = " + ".join(f"{(-1) ** j * 0.8 / p**0.5:.3f}*{name}" for j, name in enumerate(names))
     cuts = np.linspace(-2, 2.4, categories - 1) * (1 if link in (None, "logit") else 0.55)
     outcome = OUTCOMES.get(family, f"ordinal({{eta}}, {cuts.round(2).tolist()}, link='{link or 'logit'}')")
+    outcome = LINKED_OUTCOMES.get((family, link), outcome)
     method = {"formula": "y ~ " + " + ".join(names), "family": family, "engine": engine}
     method |= ({"link": link} if link else {}) | ({"trials": 10} if family == "binomial" else {})
     if engine != "mle":

@@ -9,6 +9,7 @@ from benchmarks.timing import best_seconds, header, replicate_seconds, row, run_
 from study.engines.opening import open_ladder
 from study.engines.solve import solve
 from study.engines.target import Target
+from study.estimands.estimator import Estimator
 from study.models.sample import prepare
 from study.plan.plan import bind
 
@@ -16,21 +17,26 @@ SIZES = (100, 1000, 10000)
 
 
 def stages(n):
-    """Microseconds a replicate. Each stage is the difference between a job that has it and one that stops short."""
+    """Microseconds a replicate. Selection, the weights and the store are what is left of a job that includes them."""
     plan, random = bind(thermal(n)), bind(thermal(n, "random"))
     setting, method = plan.setting(plan.cells[0]), plan.setting(plan.cells[0]).method("ordinal")
     numbers = np.arange(min(setting.block_size(), 32))
     table = setting.sample(numbers).table
+    sample = prepare(method.model, table)
+    fits, estimator = (
+        solve(sample, method.settings, 1, numbers),
+        Estimator(list(setting.estimands.values()), method.model),
+    )
     jobs = [
         lambda: random.setting(random.cells[0]).sample(numbers),
         lambda: setting.sample(numbers),
         lambda: open_ladder(Target(prepare(method.model, table), walls=True), numbers),
         lambda: solve(prepare(method.model, table), method.settings, 1, numbers),
-        lambda: plan.compute(plan.cells[0], plan.methods, numbers),
+        lambda: estimator.estimate(sample, fits, 1, numbers),
     ]
-    made, selected, mode, fitted, computed = (best_seconds(job, 1) / numbers.size for job in jobs)
+    made, selected, mode, fitted, estimated = (best_seconds(job, 1) / numbers.size for job in jobs)
     whole = replicate_seconds(thermal(n), budget=4)[0]
-    parts = [made, selected - made, mode, fitted - mode, computed - fitted - selected, whole - computed, whole]
+    parts = [made, selected - made, mode, fitted - mode, estimated, whole - estimated - fitted - selected, whole]
     return [f"{1e6 * part:,.0f}" for part in parts]
 
 

@@ -1,4 +1,4 @@
-"""The peer of every maximum-likelihood fit: statsmodels on arrays, as far as its intervals."""
+"""The peer of every maximum-likelihood fit: statsmodels, as far as its intervals."""
 
 import warnings
 
@@ -9,19 +9,35 @@ from statsmodels.othermod.betareg import BetaModel
 
 from benchmarks.timing import best_seconds
 
+# Each family's models: the class, its options, and those of its fit.
+MODELS = {
+    "ordinal": [(OrderedModel, {"distr": "logit"}, {"method": "bfgs", "disp": 0})],
+    "gaussian": [(sm.OLS, {}, {})],
+    "bernoulli": [(sm.Logit, {}, {"disp": 0})],
+    "binomial": [(sm.GLM, {"family": sm.families.Binomial()}, {})],
+    "poisson": [(sm.Poisson, {}, {"disp": 0}), (sm.GLM, {"family": sm.families.Poisson()}, {})],
+    "negative_binomial": [(sm.NegativeBinomial, {}, {"disp": 0})],
+    "beta": [(BetaModel, {}, {"disp": 0})],
+}
+TRIALS = 10
 
-def seconds(family, x, y, link=None, trials=10):
-    """Where statsmodels has two models for a family, the quicker."""
-    wide = sm.add_constant(x)
-    fits = {
-        "ordinal": [lambda: OrderedModel(y, x, distr=link or "logit").fit(method="bfgs", disp=0)],
-        "gaussian": [lambda: sm.OLS(y, wide).fit()],
-        "bernoulli": [lambda: sm.Logit(y, wide).fit(disp=0)],
-        "binomial": [lambda: sm.GLM(np.c_[y, trials - y], wide, sm.families.Binomial()).fit()],
-        "poisson": [lambda: sm.Poisson(y, wide).fit(disp=0), lambda: sm.GLM(y, wide, sm.families.Poisson()).fit()],
-        "negative_binomial": [lambda: sm.NegativeBinomial(y, wide).fit(disp=0)],
-        "beta": [lambda: BetaModel(y, wide).fit(disp=0)],
-    }[family]
+
+def _quickest(family, make):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return min(best_seconds(lambda fit=fit: fit().conf_int()) for fit in fits)
+        return min(
+            best_seconds(lambda kind=kind, own=own, fit=fit: make(kind, own).fit(**fit).conf_int())
+            for kind, own, fit in MODELS[family]
+        )
+
+
+def seconds(family, x, y):
+    """On arrays, as a simulation would call it."""
+    x, y = x if family == "ordinal" else sm.add_constant(x), np.c_[y, TRIALS - y] if family == "binomial" else y
+    return _quickest(family, lambda kind, options: kind(y, x, **options))
+
+
+def formula_seconds(family, formula, frame):
+    """From a formula and a DataFrame, as `study.fit` is called."""
+    formula = formula.replace("y ~", f"y + I({TRIALS} - y) ~") if family == "binomial" else formula
+    return _quickest(family, lambda kind, options: kind.from_formula(formula, frame, **options))

@@ -1,5 +1,7 @@
 """Clocks and tables that the benchmarks share."""
 
+import subprocess
+import sys
 import tempfile
 import time
 
@@ -30,21 +32,30 @@ def run_seconds(spec, replications, jobs=1):
     return seconds, failed
 
 
-def replicate_seconds(spec, budget=2.0):
-    """A whole `study.run` on one core, from spec to stored summary, over its replicates; and the failed share."""
+def run_count(spec, budget):
+    """How many replicates take about `budget` seconds. It also compiles and imports all that they need."""
     plan = bind(spec)
     run_seconds(spec, 1)
-    if (once := run_seconds(spec, 1))[0] > budget:
-        return once
     for count in (1, 10, 100, 1000):
         start = time.perf_counter()
         plan.compute(plan.cells[0], plan.methods, np.arange(count))
         each = (time.perf_counter() - start) / count
         if each * count > budget / 20:
             break
-    count = max(int(budget / each), 3)
+    return 1 if each > 4 * budget else max(int(budget / each), 5)
+
+
+def replicate_seconds(spec, budget=2.0):
+    """A whole `study.run` on one core, from spec to stored summary, over its replicates; and the failed share."""
+    count = run_count(spec, budget)
     seconds, failed = run_seconds(spec, count)
     return seconds / count, failed / count
+
+
+def command_seconds(words, folder):
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "study", *map(str, words)], cwd=folder, check=True, capture_output=True)
+    return time.perf_counter() - start
 
 
 def limit_error(spec, samples):
