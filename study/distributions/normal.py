@@ -5,11 +5,11 @@ They go over a tile of rows in several short loops, which keep more rows in flig
 
 import numpy as np
 
-from study.distributions.rowwise import Array, Value, at, onward, over_rows
+from study.distributions.rowwise import LANES, Array, Value, at, onward, over_rows
 from study.jit import inline, kernel
 from study.jit.special import LOG_2, as_bits, clamp, exp, log, mills, normal_quantile, polynomial
 
-_TILE = 512
+_TILE = 5 * LANES
 _FAR = 25.0  # standard deviations, past which a tail is left to the slower route through its logarithm
 _NARROW = 1e-3
 

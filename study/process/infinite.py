@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from study import limits
-from study.distributions.rowwise import Array, Value, at
+from study.distributions.rowwise import LANES, Array, Value, at
 from study.errors import InputError, Problem
 from study.jit import kernel
 from study.process.frame import Frame, Index
@@ -41,7 +41,8 @@ def _next_runs(wanted: Index, rates: Array, batch: int, chunk: int) -> tuple[Ind
                 need, rate = wanted[replicate, stratum], rates[stratum]
                 size = max(size, (need + margin * math.sqrt(need * (1 - rate))) / rate)
             if size > 0:
-                length = batch if batch else (int(min(size, chunk)) + 7) // 8 * 8
+                grain = LANES if size > 16 * LANES else 8  # whole vectors spare the kernels a second call
+                length = batch if batch else (int(min(size, chunk)) + grain - 1) // grain * grain
                 if count and starts[count] + length > chunk:
                     is_last = False
                     break
