@@ -30,7 +30,7 @@ def curves():
     """Three dimensions of cells, two of an estimand's own, and a truth that varies by replicate."""
     spec = line(replications=7, grid={"n": [10, 20], "slope": [0, 0.5, 1]})
     spec["parameters"]["base"] = {"draw": "normal(0, 1)"}
-    spec["variables"] |= {"Z": "bernoulli(0.5)", "Y": "base + slope*X + Z + normal(0, 1)"}
+    spec["variables"] |= {"Z": "assign(0.5)", "Y": "base + slope*X + Z + normal(0, 1)"}
     spec["methods"]["adjusted"] = {"formula": "Y ~ X + Z", "estimands": ["curve"]}
     spec["methods"]["robust"] = {"formula": "Y ~ X + Z", "engine": "mle", "se": "robust"}
     spec["methods"]["ols"]["formula"] = "Y ~ X + Z"
