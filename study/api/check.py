@@ -132,7 +132,7 @@ class Check:
         plan, count = self.plan, len(self._groups)
         some = f"Of the grid's {count:,} settings of the parameters, {_SETTINGS} are shown." * (count > _SETTINGS)
         yield checkup.design(plan, self.description, width)
-        yield self.samples_sheet(Labels()).text(width).rstrip("\n") + "\n"
+        yield self.samples_sheet(Labels()).text(width) + "\n"
         if self.truths["truth"].notna().any():
             yield checkup.truths(self.truths, some, width)
         if not (plan.methods and plan.estimands):

@@ -18,6 +18,7 @@ from study.runner.starting import count_cores
 
 _QUANTITIES = 3  # shown of an estimand that has more than _ALL_QUANTITIES
 _ALL_QUANTITIES = 7
+_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 
 def _wrapped(text: str, width: int, first: str = "", rest: str = "") -> str:
@@ -85,25 +86,20 @@ def samples(frame: pd.DataFrame, setting: Mapping[str, Any], labels: Labels) -> 
 
 def _sheet(caption: str, frame: pd.DataFrame, numbers: Mapping[str, list[str]], notes: list[str], width: int) -> str:
     """The columns up to `at` say what a row is about. Of a long curve, only the ends and the middle are shown."""
-    *keys, _, _ = frame.columns[: frame.columns.get_loc("at") + 1]
-    rows = []
-    for group in frame.groupby([*keys, "estimand"], sort=False).indices.values():
-        for i in group if len(group) <= _ALL_QUANTITIES else spread(list(group), _QUANTITIES):
-            rows.append((i, frame.iloc[i]))
-    if len(rows) < len(frame):
-        notes = [*notes, f"Long curves are shown at {_QUANTITIES} points; study.check returns all."]
-    keys = [key for key in keys if key != "selection"]
-    cells = [
-        [*(level_name(row[key]) for key in keys), f"{row['estimand']} {row['at'].replace(' = ', '=')}".strip()]
-        + [each[i] for each in numbers.values()]
-        for i, row in sorted(rows, key=lambda pair: pair[0])
-    ]
-    return (
-        Sheet(caption, [*keys, "estimand", *numbers], cells, len(keys) + 1, " ".join(filter(None, notes)))
-        .text(width)
-        .rstrip("\n")
-        + "\n"
+    keys = list(frame.columns[: frame.columns.get_loc("estimand")])
+    curves = frame.groupby([*keys, "estimand"], sort=False).indices.values()
+    shown = sorted(
+        i for own in curves for i in (own if len(own) <= _ALL_QUANTITIES else spread(list(own), _QUANTITIES))
     )
+    if len(shown) < len(frame):
+        notes = [*notes, f"Long curves are shown at {_QUANTITIES} points; study.check returns all."]
+    keys, rows = [key for key in keys if key != "selection"], []
+    for i in shown:
+        row = frame.iloc[i]
+        quantity = f"{row['estimand']} {row['at'].replace(' = ', '=')}".strip()
+        rows.append([*(level_name(row[key]) for key in keys), quantity, *(each[i] for each in numbers.values())])
+    sheet = Sheet(caption, [*keys, "estimand", *numbers], rows, len(keys) + 1, " ".join(filter(None, notes)))
+    return sheet.text(width) + "\n"
 
 
 def truths(frame: pd.DataFrame, note: str, width: int) -> str:
@@ -135,10 +131,8 @@ def bias(frame: pd.DataFrame, note: str, width: int) -> str:
 
 
 def _duration(seconds: float) -> str:
-    size, unit = next(
-        ((s, u) for s, u in ((86400, "day"), (3600, "hour"), (60, "minute")) if seconds >= 2 * s), (1, "second")
-    )
-    return counted(max(round(float(f"{seconds / size:.2g}")), 1), unit)
+    unit = next((unit for unit, size in _UNITS.items() if seconds >= 2 * size), "second")
+    return counted(max(round(float(f"{seconds / _UNITS[unit]:.2g}")), 1), unit)
 
 
 def cost(plan: Plan, found: Cost, width: int) -> str:

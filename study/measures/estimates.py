@@ -159,9 +159,8 @@ def _unpaired_rows(
     sizes = np.bincount(cell, minlength=math.prod(shape))
     _check_size(shape, sizes.max(), count)
     rows = np.full((sizes.size, sizes.max()), -1)
-    rows[np.arange(sizes.max()) < sizes[:, None]] = np.argsort(
-        cell.astype(np.min_scalar_type(sizes.size)), kind="stable"
-    )
+    by_cell = np.argsort(cell.astype(np.min_scalar_type(sizes.size)), kind="stable")  # a radix sort, on small types
+    rows[np.arange(sizes.max()) < sizes[:, None]] = by_cell
     # Unrelated weights, so that rows tie only if all their numbers do.
     key = sum(np.where(np.isfinite(x), x, -1.0) / math.pi**k for k, x in enumerate(numbers.values()))
     rows = np.take_along_axis(rows, np.argsort(np.append(key, np.finfo(float).max)[rows], axis=-1), axis=-1)

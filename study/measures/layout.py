@@ -55,11 +55,8 @@ class Layout:
         if "status" not in self.columns:
             self.columns["status"] = np.where(np.isnan(self.columns["estimate"]), FAILED, OK).astype(np.int8)
         attrs, methods = replicates.attrs, replicates.sizes.get(self.method, 1)
-        if (
-            reference is None
-            and methods > 1
-            and attrs.get("reference", "") in replicates[self.method].values.astype(str)
-        ):
+        names = replicates[self.method].values.astype(str).tolist() if methods > 1 else []
+        if reference is None and attrs.get("reference") in names:
             reference = attrs["reference"]
         if reference is not None and self.method not in replicates.coords:
             raise StudyError(f"There are no methods among which to find the reference {reference!r}.")

@@ -8,6 +8,7 @@ from study.report.style import panels, plain, styled
 from study.report.subject import Subject
 
 _MOST_ROWS, _MOST_COLUMNS = 4, 3
+_MOST_CELLS = 24  # that get a row of lollipops each
 
 
 @styled()
@@ -15,9 +16,8 @@ def overview(subject: Subject) -> Figure:
     """Curves with their truth and coverage where the estimand is a curve, else the main measures over the design."""
     x = curves.curve_dim(subject)
     if x and subject.is_whole and subject.has("coverage") and subject.has("mean_estimate"):
-        return (
-            _curves_and_coverage(subject, x) if subject.size(*subject.own) == subject.size(x) else curves.curve(subject)
-        )
+        is_one_curve = subject.size(*subject.own) == subject.size(x)
+        return _curves_and_coverage(subject, x) if is_one_curve else curves.curve(subject)
     usual = ("bias", "coverage", "power", "width", "rmse")
     measures = [name for name in usual if subject.has(name)][:3]
     if not measures:
@@ -29,9 +29,8 @@ def overview(subject: Subject) -> Figure:
     rows, by = performance.lollipop_rows(subject)
     if subject.method in rows and subject.size(*rows) > performance.MOST_LOLLIPOPS:
         return performance.heat(subject, "coverage" if "coverage" in measures else measures[0], y=subject.method)
-    if (subject.size(*rows) > 24 and subject.method not in rows) or subject.size(
-        *rows, *by
-    ) > 2 * performance.MOST_LOLLIPOPS:
+    many_cells = subject.size(*rows) > _MOST_CELLS and subject.method not in rows
+    if many_cells or subject.size(*rows, *by) > 2 * performance.MOST_LOLLIPOPS:
         subject, figure = performance.loop_figure(subject, measures)
         return f.finish(figure, subject, title, f.series_legend(subject, by, marker=""))
     figure, axes = panels(len(measures), 3, (2.8, performance.lollipop_height(subject)), sharey=True)
