@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from study.engines.pymc_sampler import Sampler, Start
 
 _OVERDISPERSION = 2.0  # of the starts about the mode, in SDs
-_OTHER_CENTRING = CAREFUL[2]  # with this care, group effects are sampled the other way
+_OTHER_CENTRING = CAREFUL[2]  # with this care, what can be centred or not is sampled the other way
 
 _compiled: dict[Form, "Sampler"] = {}
 
@@ -32,12 +32,12 @@ def _shortcuts(laplace: Laplace) -> tuple[Care, ...]:
     which does little for the tails. Three steps make about a quarter of an orbit, and in few dimensions single steps
     give more for each gradient, though a draw is worth less. Lengths are such that nine fits in ten need no more.
     """
-    size, full_paths = laplace.centre.size, Care(100, 0.8, 0.6, 3)
+    size, skewed = laplace.centre.size, (Care(80, 0.87, 0.66, 3, depth=3), Care(150, 0.96, 0.7, 6))
     if laplace.misfit < 0.25 and size <= 16:
-        return Care(60, 0.65, 0.58 * size**0.3, 3, depth=1), full_paths
+        return Care(60, 0.65, 0.58 * size**0.3, 3, depth=1), *skewed
     if laplace.misfit < 1:
-        return Care(50, 0.75, 0.54, 1.5, depth=2), full_paths
-    return (full_paths,)
+        return Care(50, 0.75, 0.54, 1.5, depth=2), *skewed
+    return skewed
 
 
 def chains_of(sample: Sample, seed: int) -> tuple[Run, tuple[Care, ...]]:

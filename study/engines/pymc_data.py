@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from study.distributions.continuous import CONTINUOUS
 from study.distributions.univariate import Univariate
@@ -12,6 +13,8 @@ from study.models.rows import Floats
 from study.models.sample import Sample, cluster_codes
 
 Arrays = dict[str, Any]
+
+_SPARE_ROWS = 10  # with fewer rows than this beyond its coefficients, a linear model's posterior is a funnel
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class GroupForm:
 class Form:
     """The parameters are in the order of a model's names, and `priors` covers all but the correlations.
 
-    `coefficients` counts the intercept and the slopes.
+    `coefficients` counts the intercept and the slopes. `is_saturated` marks a linear model with hardly more rows than
+    those, and no bounds on them.
     """
 
     family: str
@@ -44,6 +48,7 @@ class Form:
     coefficients: int
     cuts: int
     is_recorded: bool
+    is_saturated: bool
     priors: tuple[PriorForm, ...]
     groups: tuple[GroupForm, ...]
 
@@ -125,11 +130,30 @@ def _rotated(rows: Arrays) -> Arrays:
     return {"x": triangle[:, :-1].T, "y": triangle[:, -1], "offset": np.zeros(count), "weights": np.ones(count)}
 
 
+def _principal_axes(rows: Arrays, priors: list[Univariate]) -> Arrays:
+    """Axes along which a linear model's coefficients would be independent given sigma, if their priors were normal.
+
+    With coefficients `origin` + `axes` v, v has a standard normal prior, and a log-likelihood of
+    (2 `pull` v - `stiffness` v²) / 2σ².
+    """
+    low, origin, high = np.array([prior.quantile(ndtr([-1, 0, 1])) for prior in priors]).T
+    scales = (high - low)[:, None] / 2
+    scaled = scales * rows["x"]
+    directions, singular, _ = np.linalg.svd(scaled)
+    return {
+        "origin": origin,
+        "axes": scales * directions,
+        "stiffness": np.pad(singular**2, (0, origin.size - singular.size)),
+        "pull": directions.T @ scaled @ (rows["y"] - origin @ rows["x"]),
+    }
+
+
 def _outcome_summaries(form: Form, rows: Arrays) -> Arrays:
     """What a likelihood needs of the outcome alone, so that no gradient has to find it again."""
     y, weights = rows["y"], rows["weights"]
     if form.family == "ordinal":
-        return {"tallies": np.bincount(y, weights, form.cuts + 1)}
+        cuts = {"low_cut": np.maximum(y - 1, 0), "high_cut": np.minimum(y, form.cuts - 1)}
+        return cuts | {"tallies": np.bincount(y, weights, form.cuts + 1)}
     if form.family == "negative_binomial":
         counts, places = np.unique(y, return_inverse=True)
         return {"counts": counts, "tallies": np.bincount(places, weights)}
@@ -138,27 +162,51 @@ def _outcome_summaries(form: Form, rows: Arrays) -> Arrays:
     return {}
 
 
+def _priors(sample: Sample, priors: list[Univariate]) -> tuple[tuple[PriorForm, ...], Arrays]:
+    """The forms of the priors, and their arguments."""
+    parameters, forms, arguments = sample.model.parameters, [], {}
+    for k, span in enumerate(prior.span for prior in sample.model.priors if prior.span.start < parameters.sds.stop):
+        own, is_ordered = priors[span], span == parameters.cuts and span.stop - span.start > 1
+        forms.append(PriorForm(own[0].name, len(own), own[0].lower, own[0].upper, is_ordered))
+        for j, key in enumerate(CONTINUOUS[own[0].name].domains):
+            arguments[f"prior{k}_{j}"] = np.array([prior.arguments[key] for prior in own], np.float64)
+    return tuple(forms), arguments
+
+
+def _groups(sample: Sample, rows: Arrays) -> tuple[tuple[GroupForm, ...], Arrays, Arrays]:
+    """The forms of the group terms, what they add to each row, and how far each effect is centred."""
+    table, forms, columns, centring = sample.table, [], {}, {}
+    for k, group in enumerate(sample.model.groups):
+        index = columns[f"group{k}_index"] = cluster_codes(table, group.by)
+        effects = [np.ones(table.rows)] * group.design.has_intercept + group.design.columns(table)
+        columns |= {f"group{k}_{j}": np.asarray(column, np.float64) for j, column in enumerate(effects)}
+        centring[f"group{k}_centred"] = np.zeros(len(effects))
+        centring[f"group{k}_centred"][0] = group.design.has_intercept * _reliability(rows, index)
+        forms.append(GroupForm(int(index.max()) + 1, len(effects), group.correlated))
+    return tuple(forms), columns, centring
+
+
 def describe(sample: Sample) -> Description:
     """For a sample of one replicate."""
-    model, table, parameters = sample.model, sample.table, sample.model.parameters
-    rows, priors = _rows(sample), sample.priors.resolved(0)
-    starts = _starting_range(sample, rows, priors)
-    data: Arrays = {"recorded": model.recorded, "total": np.array([rows["weights"].sum()])}
-    forms, groups = [], []
-    for k, span in enumerate(prior.span for prior in model.priors if prior.span.start < parameters.sds.stop):
-        own, ordered = priors[span], span == parameters.cuts and span.stop - span.start > 1
-        forms.append(PriorForm(own[0].name, len(own), own[0].lower, own[0].upper, ordered))
-        arguments = np.array([[prior.arguments[key] for key in CONTINUOUS[prior.name].domains] for prior in own], float)
-        data |= {f"prior{k}_{j}": column for j, column in enumerate(arguments.T)}
-    for k, group in enumerate(model.groups):
-        index = rows[f"group{k}_index"] = cluster_codes(table, group.by)
-        effects = [np.ones(table.rows)] * group.design.has_intercept + group.design.columns(table)
-        rows |= {f"group{k}_{j}": np.asarray(column, np.float64) for j, column in enumerate(effects)}
-        data[f"group{k}_centred"] = np.zeros(len(effects))
-        data[f"group{k}_centred"][0] = group.design.has_intercept * _reliability(rows, index)
-        groups.append(GroupForm(int(index.max()) + 1, len(effects), group.correlated))
-    cuts, is_recorded = parameters.cuts.stop - parameters.cuts.start, model.recorded is not None
-    form = Form(model.family, model.link, parameters.slopes.stop, cuts, is_recorded, tuple(forms), tuple(groups))
-    is_linear = (model.family, model.link) == ("gaussian", "identity") and not groups
-    rows = _rotated(rows) if is_linear else _merged(rows)
-    return Description(form, data | rows | _outcome_summaries(form, rows), starts)
+    model, rows, priors = sample.model, _rows(sample), sample.priors.resolved(0)
+    coefficients, cuts = model.parameters.slopes.stop, model.parameters.cuts
+    starts, total = _starting_range(sample, rows, priors), rows["weights"].sum()
+    prior_forms, arguments = _priors(sample, priors)
+    group_forms, columns, centring = _groups(sample, rows)
+    is_linear = (model.family, model.link) == ("gaussian", "identity") and not model.groups
+    is_unbounded = all((prior.lower, prior.upper) == (-np.inf, np.inf) for prior in priors[:coefficients])
+    form = Form(
+        model.family,
+        model.link,
+        coefficients,
+        cuts.stop - cuts.start,
+        is_recorded=model.recorded is not None,
+        is_saturated=bool(is_linear and is_unbounded and coefficients and total < coefficients + _SPARE_ROWS),
+        priors=prior_forms,
+        groups=group_forms,
+    )
+    rows = _rotated(rows) if is_linear else _merged(rows | columns)
+    data = {"recorded": model.recorded, "total": np.array([total])} | arguments | centring | rows
+    if form.is_saturated:
+        data |= _principal_axes(rows, priors[:coefficients]) | {"coefficients_centred": np.zeros(1)}
+    return Description(form, data | _outcome_summaries(form, rows), starts)

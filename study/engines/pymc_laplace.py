@@ -8,7 +8,7 @@ from scipy import linalg, optimize
 from study.engines.nutpie_chains import Density
 from study.models.rows import Floats
 
-_STEP = 1e-5  # of the Hessian's differences, beside the spread of the starts
+_STEP = 1e-5  # of the Hessian's differences, in the units of the search
 _ITERATIONS = 200
 _SAME_MODE = 0.5  # SDs
 _PROBES = 16
@@ -55,11 +55,12 @@ def _root(density: Density, mode: Floats) -> Floats:
 
 def approximate(density: Density, starts: Floats, rng: np.random.Generator) -> Laplace | None:
     """The approximation, if a search from each of the scattered `starts` (count, d) ends at the same peak."""
-    scales = np.diag(np.ptp(starts, axis=0))
-    scaled = _in_units(density, starts[0], scales)
-    mode = _climb(scaled, np.zeros(len(scales)))
+    centre, root = starts[0], np.diag(np.ptp(starts, axis=0))
     try:
-        centre, root = starts[0] + scales @ mode, scales @ _root(scaled, mode)
+        for _ in range(2):  # the first units are only a guess, so the first search may stop short
+            scaled = _in_units(density, centre, root)
+            mode = _climb(scaled, np.zeros(centre.size))
+            centre, root = centre + root @ mode, root @ _root(scaled, mode)
         others = np.linalg.solve(root, (starts[1:] - centre).T).T
     except np.linalg.LinAlgError:
         return None

@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms
 
 from study.engines.pymc_data import Form, GroupForm, PriorForm
-from study.engines.pymc_product import Product
+from study.engines.pymc_ops import Ordered, Product
 
 Data = Callable[[str], Any]
 
@@ -36,15 +36,39 @@ _PRIORS: dict[str, tuple[Any, ...]] = {
 }
 
 
+def _distribution(name: str, form: PriorForm, data: Data) -> tuple[Any, dict[str, Any]]:
+    """PyMC's class for a prior, and its arguments."""
+    kind, *keywords = _PRIORS[form.distribution]
+    return kind, {keyword: pt.specify_shape(data(f"{name}_{k}"), form.size) for k, keyword in enumerate(keywords)}
+
+
 def _prior(name: str, form: PriorForm, data: Data) -> Any:
     """Bounds act through the transform alone, since truncation changes a density only by a constant."""
-    kind, *keywords = _PRIORS[form.distribution]
-    arguments = {keyword: data(f"{name}_{k}") for k, keyword in enumerate(keywords)}
+    kind, arguments = _distribution(name, form, data)
     bounds = [bound if np.isfinite(bound) else None for bound in (form.lower, form.upper)]
     steps = [transforms.Interval(*bounds)] if bounds != [None, None] else []
-    steps += [transforms.ordered] * form.is_ordered
+    steps += [Ordered(form.size)] if form.is_ordered else []
     transform = transforms.Chain(steps) if len(steps) > 1 else next(iter(steps), None)
     return kind(name, **arguments, shape=form.size, default_transform=transform)
+
+
+def _saturated_parameters(form: Form, data: Data) -> list[Any]:
+    """The coefficients and sigma. As sigma nears 0 it pins the coefficients, in a funnel that chains cannot enter.
+
+    So they are sampled in units of their spread given sigma, unless `centred`. The change of variables is exact.
+    """
+    *others, last = ((f"prior{k}", prior) for k, prior in enumerate(form.priors))
+    sigma = _prior(*last, data)
+    precision = (1 - data("coefficients_centred")[0]) / sigma[0] ** 2
+    variances = 1 / (1 + precision * data("stiffness"))
+    along = variances * precision * data("pull") + pt.sqrt(variances) * pm.Flat("units", shape=form.coefficients)
+    coefficients, first = data("origin") + Product(is_transposed=False)(data("axes"), along), 0
+    pm.Potential("jacobian", pt.log(variances).sum() / 2)
+    for name, prior in others:
+        kind, arguments = _distribution(name, prior, data)
+        pm.Potential(name, pm.logp(kind.dist(**arguments), coefficients[first : first + prior.size]).sum())
+        first += prior.size
+    return [coefficients, sigma]
 
 
 def _group_term(name: str, form: GroupForm, sds: Any, data: Data) -> tuple[Any, list[Any]]:
@@ -103,16 +127,15 @@ def _ordinal(form: Form, eta: Any, cuts: Any, data: Data) -> Any:
     """PyMC's OrderedLogistic subtracts probabilities, which loses the tails; this works on their logarithms."""
     if form.is_recorded:
         return _recorded_ordinal(form, eta, cuts, data)
-    y = data("y")
-    edges = pt.concatenate([cuts[:1] - 1, cuts, cuts[-1:] + 1])  # the outer two are never used
-    low, high, has_low, has_high = edges[:-1][y] - eta, edges[1:][y] - eta, y > 0, y < form.cuts
+    low, high = cuts[data("low_cut")] - eta, cuts[data("high_cut")] - eta
+    has_low, has_high = data("y") > 0, data("y") < form.cuts  # an end category's missing cut must drop out
     if form.link == "logit":  # F(high) - F(low) = F(high) F(-low) (1 - exp(low - high))
         gaps = (data("tallies")[1:-1] * pt.log1mexp(cuts[:-1] - cuts[1:])).sum() if form.cuts > 1 else 0
         return gaps - _weighted(_softplus(has_low * low, has_high * -high), data)
     if form.link == "probit":
         return _weighted(_normal_interval(low, high, has_low, has_high), data)
     near, far = pt.switch(has_low, _log_above(form.link, low), 0), _log_above(form.link, high)
-    return _weighted(near + pt.switch(has_high, pt.log1mexp(far - near), 0), data)
+    return _weighted(near + pt.log1mexp(pt.switch(has_high, far - near, -1)), data)
 
 
 def _mean(link: str, eta: Any) -> Any:
@@ -187,7 +210,10 @@ def build(form: Form, values: Mapping[str, Any]) -> Any:
         def data(name: str) -> Any:
             return model[name] if name in model.named_vars else pm.Data(name, values[name])
 
-        parts = [_prior(f"prior{k}", prior, data) for k, prior in enumerate(form.priors)]
+        if form.is_saturated:
+            parts = _saturated_parameters(form, data)
+        else:
+            parts = [_prior(f"prior{k}", prior, data) for k, prior in enumerate(form.priors)]
         theta, eta = pt.concatenate(parts), data("offset")
         if form.coefficients:
             eta = eta + Product(is_transposed=True)(data("x"), theta[: form.coefficients])

@@ -16,7 +16,7 @@ from pytensor.graph import graph_replace
 from study.engines.nutpie_chains import Density
 from study.engines.pymc_data import Arrays, Description, Form
 from study.engines.pymc_model import build
-from study.engines.pymc_product import Product
+from study.engines.pymc_ops import Product
 from study.models.rows import Floats
 
 Start = Callable[[int], Floats]  # a chain's first point, given a seed
@@ -63,13 +63,14 @@ def density_of(model: Any) -> Density:
 
 
 def _scatter(model: Any, form: Form, starts: Any) -> Callable[[int], list[Floats]]:
-    """What draws the value of each free variable: a parameter's from its range, a group's effects by PyMC's jitter."""
+    """What draws the value of each free variable: a parameter's from its range, any other's by PyMC's jitter."""
     points, first = {}, 0
     for k, prior in enumerate(form.priors):
         point = pm.Uniform.dist(*(starts[side, first : first + prior.size] for side in range(2)), shape=prior.size)
         points[f"prior{k}"], first = pt.sort(point) if prior.is_ordered else point, first + prior.size
-    effects = {variable for variable in model.free_RVs if variable.name not in points}
-    draw = make_initial_point_fn(model=model, overrides=points, jitter_rvs=effects, return_transformed=True)
+    ranged = {variable: points[variable.name] for variable in model.free_RVs if variable.name in points}
+    others = set(model.free_RVs) - set(ranged)
+    draw = make_initial_point_fn(model=model, overrides=ranged, jitter_rvs=others, return_transformed=True)
     names = [variable.name for variable in model.value_vars]
     return lambda seed: list(map(draw(seed).get, names))
 
@@ -85,7 +86,7 @@ def compile_sampler(description: Description) -> Sampler:
         point = pm.Flat("z", shape=ends[-1])
         if not form.groups:  # whose effects are too many for a dense matrix, and have no useful mode
             centre, root = (pm.Data(name, value) for name, value in _plain_units(ends[-1]).items())
-            point = centre + Product(is_transposed=False)(root, point)
+            point = pt.specify_shape(centre, ends[-1]) + Product(is_transposed=False)(root, point)
         parts = [point[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
         density, theta = graph_replace(graphs, dict(zip(model.value_vars, parts, strict=True)))
         pm.Potential("density", density)

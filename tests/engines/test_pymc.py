@@ -115,6 +115,44 @@ def test_each_prior_is_that_of_our_own_engines():
         assert np.clip(ends, -1e99, 1e99) == pytest.approx(np.clip([prior.lower, prior.upper], -1e99, 1e99))
 
 
+@pytest.mark.parametrize(("categories", "bounds"), [(3, ""), (6, ", min=-3, max=4")])
+def test_the_thresholds_transform_is_ordered_and_has_its_jacobian(categories, bounds):
+    from pytensor.compile import Mode
+
+    frame = pd.DataFrame({"y": range(categories)})
+    options = {"family": "ordinal", "categories": list(frame.y), "priors": {"cuts": f"normal(0, 2{bounds})"}}
+    model = built(sample_of("y ~ 1", frame, **options))[0]
+    (value,), (transform,) = model.value_vars, model.rvs_to_transforms.values()
+    point, steps = np.random.default_rng(1).normal(size=categories - 1), 1e-6 * np.eye(categories - 1)
+    with quietly():
+        cuts = transform.backward(value)
+        graphs = (cuts, transform.forward(cuts), model.logp() - model.logp(jacobian=False))
+        backward, both_ways, log_jacobian = (lambda at, g=g: g.eval({value: at}, mode=Mode("py", None)) for g in graphs)
+        assert (np.diff(backward(point)) > 0).all()
+        assert both_ways(point) == pytest.approx(point)
+        jacobian = np.array([backward(point + step) - backward(point - step) for step in steps]) / 2e-6
+        assert log_jacobian(point) == pytest.approx(np.linalg.slogdet(jacobian)[1])
+
+
+@pytest.mark.parametrize("n", [2, 6])
+def test_a_saturated_linear_model_is_sampled_without_its_funnel(n):
+    """With normal priors, the units are independent standard normals, and sigma has its marginal posterior."""
+    from pytensor.compile import Mode
+
+    frame = simulated("gaussian", 6, 1)[0][:n].assign(z=np.arange(n) ** 2)
+    priors = {"intercept": "normal(2, 3)", "b": "normal(-1, 0.5)", "sigma": "exponential(2)"}
+    model = built(sample_of("y ~ x + z", frame, family="gaussian", priors=priors))[0]
+    x = np.column_stack([np.ones(n), frame.x - frame.x.mean(), frame.z - frame.z.mean()])
+    found, expected = [], []
+    for sigma, units in ((0.01, np.array([0.3, -1, 2])), (0.7, np.array([1.0, 0.5, 0]))):
+        point = dict(zip(model.value_vars, (np.log([sigma]), units), strict=True))
+        with quietly():
+            found.append(model.logp(jacobian=False).eval(point, mode=Mode("py", None)))
+        marginal = stats.multivariate_normal(x @ [2, -1, -1], x * [9, 0.25, 0.25] @ x.T + sigma**2 * np.eye(n))
+        expected.append(marginal.logpdf(frame.y) - 2 * sigma - units @ units / 2)
+    assert np.diff(found) == pytest.approx(np.diff(expected))
+
+
 def test_one_compiled_model_serves_other_samples_and_priors(monkeypatch):
     cares, run_nutpie = [], engine.run_nutpie
     monkeypatch.setattr(engine, "_compiled", {})
