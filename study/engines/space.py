@@ -154,25 +154,25 @@ def pull_back(
 
 
 @kernel
-def _chain_row(kind: int, values: Floats, lower: float, upper: float, sign: float, gradient: Floats) -> None:
+def _chain_row(kind: int, values: Floats, lower: float, upper: float, sign: float, jacobian: float, gradient: Floats) -> None:
     for i in range(values.size if kind != FREE else 0):
         _, first, _, _, pull, _ = _bend(kind, values[i], lower, upper)
-        gradient[i] = sign * first * gradient[i] + pull
+        gradient[i] = sign * first * gradient[i] + jacobian * pull
 
 
 @kernel
-def pull_back_gradients(u: Floats, space: Space, anchor: int, gradients: Floats) -> None:
+def pull_back_gradients(u: Floats, space: Space, anchor: int, jacobian: float, gradients: Floats) -> None:
     """As `pull_back`, for the gradients (d, N) of points (d, N) that share an anchor."""
     between = u.copy()
     _build_cuts(between, space, anchor, np.zeros(u.shape[1]))
     for j in range(u.shape[0]):
-        _chain_row(space.kinds[j], between[j], space.lower[j], space.upper[j], 1.0, gradients[j])
+        _chain_row(space.kinds[j], between[j], space.lower[j], space.upper[j], 1.0, jacobian, gradients[j])
     for k in range(space.last_cut - 1, anchor, -1):
         add_multiple(gradients[k - 1], 1.0, gradients[k])
-        _chain_row(space.gap, u[k], 0.0, np.inf, 1.0, gradients[k])
+        _chain_row(space.gap, u[k], 0.0, np.inf, 1.0, jacobian, gradients[k])
     for k in range(space.first_cut, anchor):
         add_multiple(gradients[k + 1], 1.0, gradients[k])
-        _chain_row(space.gap, u[k], 0.0, np.inf, -1.0, gradients[k])
+        _chain_row(space.gap, u[k], 0.0, np.inf, -1.0, jacobian, gradients[k])
 
 
 @inline

@@ -20,7 +20,7 @@ from study.models.links import LINKS
 from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 from study.models.scales import starting_points
-from study.models.sums import Derivatives
+from study.models.sums import Derivatives, wall_normals
 
 
 class Target:
@@ -121,8 +121,16 @@ class Target:
         theta = constrain(u, self.space, self.anchors[r], np.zeros(u.shape[1]))
         gradients = self.likelihood.gradients(r, theta)
         self.sample.priors.add_gradients(r, theta, gradients)
-        pull_back_gradients(u, self.space, self.anchors[r], gradients)
+        pull_back_gradients(u, self.space, self.anchors[r], 1.0, gradients)
         return gradients
+
+    def wall_normals(self, r: int, u: Floats) -> Floats:
+        """For each point, the gradient of the predictor that lies furthest beyond the link's range; 0 if none does."""
+        assert isinstance(self.likelihood, RowLikelihood)
+        theta, likelihood = constrain(u, self.space, self.anchors[r], np.zeros(u.shape[1])), self.likelihood
+        normals = wall_normals(likelihood.rows, likelihood.bounds[r], likelihood.layout, theta, *self.model.walls)
+        pull_back_gradients(u, self.space, self.anchors[r], 0.0, normals)
+        return normals
 
     def weigh_prior(self, r: int, u: Floats, log_weights: Floats) -> Floats:
         """The parameters (d, N) of replicate r's points. Adds the log prior and the log Jacobian to `log_weights`."""

@@ -69,11 +69,16 @@ class Model:
         return (self.family, self.link) == ("gaussian", "identity")
 
     @property
+    def walls(self) -> tuple[float, float]:
+        """The linear predictors between which the link keeps a mean within its range."""
+        if self.link == "identity" and self.family != "gaussian":
+            return 0.0, (1.0 if FAMILIES[self.family].is_rate else np.inf)
+        return -np.inf, (0.0 if self.link == "log" and FAMILIES[self.family].is_rate else np.inf)
+
+    @property
     def has_walls(self) -> bool:
-        """Whether the link lets a mean leave its range, so that the density ends abruptly."""
-        if self.link == "identity":
-            return self.family != "gaussian"
-        return self.link == "log" and FAMILIES[self.family].is_rate
+        """Whether the density ends abruptly."""
+        return self.walls != (-np.inf, np.inf)
 
     @property
     def has_one_intercept_term(self) -> bool:

@@ -201,6 +201,24 @@ def _gradients(terms: Terms) -> Callable[..., Floats]:
     return gradients
 
 
+@kernel
+def wall_normals(rows: Floats, bounds: Integers, layout: Layout, draws: Floats, low: float, high: float) -> Floats:
+    """For each draw, the design's row whose predictor lies furthest outside (low, high), or zeros: (d, N)."""
+    slope, slots, fixed, _ = layout
+    out, size = np.zeros_like(draws), draws.shape[1]
+    pairs, eta, worst, chosen = np.empty((2, size)), np.empty(size), np.zeros(size), np.full(size, -1)
+    _pairs(pairs, size, draws, 0, slots[0], fixed[0])
+    for i in range(bounds[0], bounds[-1]):
+        predictor_over_draws(eta, rows, i, draws, 0, slope)
+        for r in range(size):
+            beyond = max(low - pairs[0, r] - eta[r], pairs[0, r] + eta[r] - high)
+            worst[r], chosen[r] = (beyond, i) if beyond > worst[r] else (worst[r], chosen[r])
+    for r in np.flatnonzero(chosen >= 0):
+        out[:slope, r] = 1.0
+        copy(out[slope : slope + rows.shape[0] - X, r], rows[X:, chosen[r]])
+    return out
+
+
 def _over_rows(terms: Terms) -> Callable[..., Floats]:
     shared, value, (along_a, along_b) = terms.shared, terms.value, terms.direction
 

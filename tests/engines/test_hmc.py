@@ -80,3 +80,20 @@ def test_nests_that_differ_only_in_spread_fail():
     points = np.random.default_rng(1).normal(size=(3, hmc.CHAINS, 64))
     points[1, :8] *= 0.5
     assert hmc.diagnose(points)[0] > 1.01
+
+
+def test_a_drift_that_all_chains_share_fails():
+    points = np.random.default_rng(1).normal(size=(3, hmc.CHAINS, 64)) + np.linspace(0, 0.6, 64)
+    assert hmc.diagnose(points)[0] > 1.01
+
+
+def test_twenty_rates_that_lean_on_their_walls_have_their_beta_posteriors(chains_only):
+    """The slopes are the rates' differences from the first, so no prior's bound stands in for a wall."""
+    frame = pd.DataFrame({"cell": [f"c{j:02}" for j in range(20)], "y": np.arange(20) % 4})
+    priors = {"intercept": "uniform(-1, 2)", "b": "normal(0, 100)"}
+    options = {"family": "binomial", "trials": 3, "link": "identity", "center_priors": False}
+    fits = fits_of("y ~ cell", frame, priors=priors, **options)
+    found = fits.summarise(fits.draws + np.outer(np.arange(20) > 0, fits.draws[0]))
+    exact = stats.beta(frame.y + 1, 4 - frame.y)
+    gaps = (np.vstack([found["lower"], found["upper"]]) - exact.interval(0.95)) / exact.std()
+    assert np.sqrt(np.mean(gaps**2)) < LIMIT_ERROR * (1 + 3 / np.sqrt(80))
