@@ -15,7 +15,6 @@ import numpy as np
 from study import limits
 from study.engines.fits import Answer
 from study.engines.gate import DIVERGENT_SHARE, LARGEST_RHAT, LEAST_ESS_SHARE, limit_error
-from study.engines.newton import find_modes
 from study.engines.opening import Opening, without_walls
 from study.engines.points import Proposal, point_count, propose
 from study.engines.settings import Settings
@@ -166,10 +165,14 @@ def _starts(target: Target, r: int, origin: Proposal, key: int, number: int) -> 
 
 
 def _plain_origin(target: Target, r: int) -> Proposal:
-    """Where no predictor matters, with the spread of each coordinate given the others."""
-    which = np.array([r])
-    u = find_modes(target, which, np.inf, [*target.starts()][1:]).u[which]
-    return Proposal(u[0], np.diag(np.abs(np.diag(target.derivatives(which, u)[2][0])) ** -0.5), np.inf)
+    """Where no predictor matters, if that is possible, with the spread of each coordinate given the others."""
+    which, (first, *others) = np.array([r]), target.starts()
+    for start in (*others, first):
+        u = target.unconstrain(which, start[which])
+        values, _, hessians = target.derivatives(which, u)
+        if np.isfinite(values[0]):
+            break
+    return Proposal(u[0], np.diag(np.abs(np.diag(hessians[0])) ** -0.5), np.inf)
 
 
 def can_take(target: Target, opening: Opening) -> bool:

@@ -154,7 +154,9 @@ def pull_back(
 
 
 @kernel
-def _chain_row(kind: int, values: Floats, lower: float, upper: float, sign: float, jacobian: float, gradient: Floats) -> None:
+def _chain_row(
+    kind: int, values: Floats, lower: float, upper: float, sign: float, jacobian: float, gradient: Floats
+) -> None:
     for i in range(values.size if kind != FREE else 0):
         _, first, _, _, pull, _ = _bend(kind, values[i], lower, upper)
         gradient[i] = sign * first * gradient[i] + jacobian * pull
