@@ -2,9 +2,10 @@
 
 import functools
 import inspect
+import io
 import os
 import types
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar, Union, cast, get_args, get_origin
 
@@ -25,12 +26,18 @@ _WORDS: dict[Any, str] = {
 
 
 def checked(function: F) -> F:
-    """Any list-like, such as an array, passes for a Sequence, NumPy's numbers for Python's, and 1e4 for an int."""
+    """Any list-like, such as an array, passes for a Sequence, and NumPy's numbers for Python's.
+
+    An iterator is passed on as a list, an array of no dimensions as its value, and 1e4 as an int if one is wanted.
+    """
     parameters = inspect.signature(function).parameters
     hints = {name: each.annotation for name, each in parameters.items() if each.annotation is not each.empty}
 
     def settled(name: str, value: Any, problems: Problems) -> Any:
-        if name not in hints or _fits(value, hints[name]):
+        if hints.get(name, Any) is Any:
+            return value
+        value = _unwrapped(value)
+        if _fits(value, hints[name]):
             return value
         if isinstance(value, float) and value.is_integer() and _fits(int(value), hints[name]):
             return int(value)
@@ -59,6 +66,12 @@ def checked_methods(cls: C) -> C:
 def listed(names: str | Iterable[str] | None) -> list[str] | None:
     """One name or several as a list, and none as None."""
     return None if names is None else [names] if isinstance(names, str) else list(names) or None
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+        return list(value)
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def _fits(value: Any, hint: Any) -> bool:

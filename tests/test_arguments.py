@@ -3,6 +3,7 @@ import inspect
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import study
 
@@ -21,6 +22,7 @@ DATA = {"x": [0.0, 1, 2, 3, 5], "y": [1.0, 0, 4, 3, 9]}
         (lambda: study.fit("y ~ x", DATA, draws=2.5, level="high"), "has 2 problems"),
         (lambda: study.fit("y ~ x", DATA).summary(3), "quantities: must be text or a list"),
         (lambda: study.fit("y ~ x", DATA).plot("lines", at=3), "at: must be a dict"),
+        (lambda: study.fit("y ~ x", DATA, categories={"a", "b"}), "A set has no order"),
         (lambda: study.merge([1, 2]), "folders: must be a path or a list"),
     ],
 )
@@ -38,3 +40,9 @@ def test_numpys_types_and_whole_floats_pass():
 def test_every_public_function_is_checked():
     public = [getattr(study, name) for name in study.__all__]
     assert all(hasattr(each, "__wrapped__") for each in public if inspect.isfunction(each))
+
+
+def test_an_element_of_a_dataarray_and_a_generator_pass():
+    n, replicate = xr.DataArray([50, 3])
+    pd.testing.assert_frame_equal(study.simulate(SPEC, n, replicate=replicate), study.simulate(SPEC, 50, replicate=3))
+    assert study.fit("y ~ x", DATA).summary(name for name in "x").index.tolist() == ["x"]

@@ -73,9 +73,11 @@ def _true_outcomes(process: Process) -> dict[str, str]:
     found = {}
     for name in process.visible:
         parents, levels = process.parents[name], process.levels.get(name)
-        if f"_{name}" in process.parents and f"_{name}" in process.ancestors(parents):
-            parents = (f"_{name}",)
-        if levels and len(parents) == 1 and parents[0].startswith("_") and process.levels.get(parents[0]) == levels:
+        if not levels:
+            continue
+        if process.levels.get(f"_{name}") == levels and f"_{name}" in process.ancestors(parents):
+            found[name] = f"_{name}"
+        elif len(parents) == 1 and parents[0].startswith("_") and process.levels.get(parents[0]) == levels:
             found[name] = parents[0]
     return found
 

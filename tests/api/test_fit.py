@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import special, stats
@@ -355,3 +356,12 @@ def test_one_request_follows_each_data_set_that_it_is_given():
     assert first.summary().index.name == "parameter"
     with pytest.raises(study.StudyError, match="every predictor, and lack g"):
         first.predict({"y": 1})
+
+
+@pytest.mark.parametrize("holder", [pd.DataFrame, xr.DataArray])
+def test_a_table_of_options_is_read_anew_by_each_fit(holder, tmp_path):
+    """The true rate behind a recorded 0.4 is (0.4 − false positives) / (0.9 − false positives)."""
+    options = {"family": "bernoulli", "link": "identity", "engine": "mle", "file": tmp_path / "a.fit"}
+    for wrong in (0.1, 0.1, 0.2):
+        fit = study.fit("y ~ 1", {"y": [0, 0, 0, 1, 1]}, recorded=holder([[1 - wrong, wrong], [0.1, 0.9]]), **options)
+        assert fit.summary().estimate.item() == pytest.approx((0.4 - wrong) / (0.9 - wrong))

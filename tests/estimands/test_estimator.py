@@ -336,6 +336,13 @@ def test_the_true_outcome_is_found_by_its_name_among_other_parents():
     assert abs(found["estimate"] - 0.2) < 4 * found["sd"] < 0.012
 
 
+def test_a_latent_score_of_the_outcomes_name_is_not_its_true_outcome():
+    variables = {"X": "normal(0, 1)", "_Y": "normal(X, 1)", "_ill": "_Y > 0", "Y": "bernoulli(0.1 + 0.8*_ill)"}
+    estimands = {"true": {"mean": "_ill"}}
+    plan = bind({"variables": variables, "grid": {"n": [100]}, "methods": {"m": AWARE}, "estimands": estimands})
+    assert plan.answers("m") == ["true"]
+
+
 def test_a_correction_is_not_judged_against_the_outcome_as_recorded():
     variables = {"X": "normal(0, 1)", "Y": "bernoulli(0.1 + 0.8*logistic(X - 1))"}
     spec = {"variables": variables, "grid": {"n": [100]}, "methods": {"m": AWARE}}

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -78,14 +78,16 @@ class Request:
 
 
 def plain(value: Any) -> Any:
-    """Tuples, ranges, arrays and NumPy's scalars as Python's lists and numbers."""
+    """Any list-like, array or table as Python's own lists and numbers, which no caller can change afterwards."""
     if value is None or type(value) in (str, int, float):
         return value
     if isinstance(value, Mapping):
         return {label_of(int(k) if isinstance(k, bool | np.bool_) else k): plain(item) for k, item in value.items()}
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    return [plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+    if isinstance(value, set | frozenset):
+        raise StudyError(f"A set has no order. Give a list in place of {value!r:.60}.")
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    return [plain(item) for item in value] if isinstance(value, Iterable) and not isinstance(value, str) else value
 
 
 def by_category(shares: Any) -> Any:
