@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 
 from study import limits
 from study.api.checking.gaps import REPEATS, STATISTICS, compare
-from study.api.results import Results, load
+from study.api.results import Results, load, plan_to_repeat
 from study.arguments import checked, checked_methods
 from study.errors import Problems, StudyError, printable
 from study.measures.layout import column_name
@@ -167,7 +167,7 @@ def audit(
     """
     _check_counts(random, worst, draws)
     results = source if isinstance(source, Results) else load(source)
-    plan, levels = results.plan, {**(where or {}), **levels}
+    plan, levels = plan_to_repeat(results), {**(where or {}), **levels}
     fixed, dims = plan.cells[locate(plan.axes, levels)].coords, list(plan.axes)
     fits, chosen = results.fits.sel({dim: [fixed[dim]] for dim in levels}), []
     for name in _methods(plan, method):

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from study.api.fitting.facts import first_record
 from study.api.fitting.request import Analysis, Request, plain
 from study.api.fitting.result import Fit
-from study.api.results import Results, load
+from study.api.results import Results, load, plan_to_repeat
 from study.arguments import checked
 from study.errors import StudyError
 from study.measures.layout import column_name
@@ -127,7 +127,7 @@ def choose(source: Any, replicate: int | None, method: str | None, failed: bool,
     """A Replay that has not fitted anything yet."""
     is_folder = isinstance(source, str | os.PathLike) and not Path(source).is_file() and Path(source).suffix != ".toml"
     results = load(source) if is_folder else source if isinstance(source, Results) else None
-    plan = results.plan if results else bind(source)
+    plan = plan_to_repeat(results) if results else bind(source)
     if not plan.methods:
         raise StudyError("The spec has no method to replay. `study simulate` gives a replicate's rows.")
     cell = plan.cells[locate(plan.axes, levels)]

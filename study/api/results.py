@@ -57,6 +57,18 @@ def conclude(folder: Folder, record: Record, index: Index, figure: bool, refitte
     return results
 
 
+def plan_to_repeat(results: "Results") -> "Plan":
+    """The plan of a run whose replicates are to be made again."""
+    from study.runner.describe import is_repeatable
+
+    if not is_repeatable(results.provenance):
+        raise StudyError(
+            f"{results.folder} was run by a version of study whose random numbers or fits differ from this one's, so "
+            "its replicates cannot be made again. Use that version, or run the study again."
+        )
+    return results.plan
+
+
 class Results(Findings):
     """`summary[estimand]`, `replicates[estimand]` and `fits` are xarray Datasets.
 

@@ -19,7 +19,7 @@ from study.errors import StudyError, counted
 from study.plan.plan import Plan, bind
 from study.runner import precision
 from study.runner.crew import Crew, LocalCrew
-from study.runner.describe import describe
+from study.runner.describe import describe, is_repeatable
 from study.runner.fill import Runner
 from study.store.folder import Folder
 from study.store.index import Index
@@ -121,9 +121,10 @@ def _begin(folder: Folder, record: Record, plan: Plan) -> Record:
     record = folder.begin(record, plan.pack())
     if earlier and not earlier.pilot and earlier.all_keys() - record.all_keys():
         number = max(folder.runs()) - 1
-        _log.info(
-            f"The spec has changed. What it no longer asks for is kept: see `study show {folder.shown} --run {number}`."
-        )
+        news = "The spec has changed. What it no longer asks for is kept"
+        if not is_repeatable(earlier.provenance):
+            news = "This version of study gives other numbers, so all is computed anew. The earlier results are kept"
+        _log.info(f"{news}: see `study show {folder.shown} --run {number}`.")
     return record
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from study import __version__
+from study.plan.keys import ALGORITHM
 from study.store.record import FORMAT, Record
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ def _versions() -> str:
 def _provenance(plan: "Plan") -> dict[str, Any]:
     return {
         "format_version": FORMAT,
+        "algorithm": ALGORITHM,
         "title": plan.spec.title,
         "seed": plan.spec.seed,
         "spec": plan.text,
@@ -72,3 +74,8 @@ def _provenance(plan: "Plan") -> dict[str, Any]:
         "platform": f"{platform.system()} {platform.machine()}",
         "versions": _versions(),
     }
+
+
+def is_repeatable(provenance: Mapping[str, Any]) -> bool:
+    """Whether this version gives a run's replicates the numbers that they have. One that names no algorithm had 1."""
+    return provenance.get("algorithm", 1) == ALGORITHM

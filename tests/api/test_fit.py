@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+import xarray as xr
 from scipy import special, stats
 
 import study

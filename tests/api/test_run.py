@@ -187,6 +187,22 @@ def test_a_run_stored_in_format_1_opens(tmp_path, left_out):
     assert left_out == "store" or stored.plan.axes["n"] == [1, 20]
 
 
+def test_a_run_of_another_algorithm_is_kept_but_not_repeated(tmp_path, monkeypatch, caplog):
+    first = study.run(line(), tmp_path, 3, 1).replicates["slope"]
+    for module in ("plan.keys", "runner.describe"):
+        monkeypatch.setattr(f"study.{module}.ALGORITHM", -1)
+    for attempt in (study.audit, lambda folder: study.replay(folder, 0)):
+        for folder in (tmp_path, STORED):
+            with pytest.raises(study.StudyError, match="cannot be made again"):
+                attempt(folder)
+    with caplog.at_level("INFO", "study"):
+        study.run(line(), tmp_path, 3, 1)
+    assert "gives other numbers" in caplog.text
+    assert "reused" not in caplog.text
+    assert study.replay(tmp_path, 0).record["status"] == "ok"
+    xr.testing.assert_identical(study.load(tmp_path, 1).replicates["slope"], first)
+
+
 def test_a_newer_format_is_refused(results, tmp_path):
     copy = shutil.copytree(results.folder, tmp_path / "copy")
     (copy / "store" / "format.json").write_text(json.dumps({"study_format": 2}))
