@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from study.data.table import Table
 from study.estimands.averages import Average, average, nudge
 from study.estimands.estimand import Estimand
 from study.estimands.fitted import Fits, FittedBlock, one_fit
 from study.estimands.points import SetRows
 from study.estimands.response import Response
-from study.estimands.rows import AveragedRows
+from study.estimands.rows import AveragedRows, FixedGroups
 from study.models.model import Model
 from study.models.rows import Floats, Integers
 from study.models.sample import Sample
@@ -44,12 +43,9 @@ class Estimator:
                         self._set_rows[root, side] = SetRows(response, setting, root.points)
 
     def estimate(
-        self, sample: Sample, fits: Fits, key: int, replicates: Integers, fixed: Table | None = None
+        self, sample: Sample, fits: Fits, key: int, replicates: Integers, fixed: FixedGroups | None = None
     ) -> dict[str, dict[str, Floats]]:
-        """For each estimand, its estimate, sd, lower and upper (R, Q), with p and df where the fits have them.
-
-        `fixed` holds the groups whose sizes the design fixes, as `AveragedRows` reads them.
-        """
+        """For each estimand, its estimate, sd, lower and upper (R, Q), with p and df where the fits have them."""
         answers, rows = {}, _rows_of(FittedBlock(sample, fits, key, replicates), fixed)
         for estimand in self._estimands:
             if fits.is_bayesian and estimand.size >= _LONG_CURVE and not self._reads_sample(estimand):
@@ -141,7 +137,7 @@ class Estimator:
         return again(sides, block.draws), None
 
 
-def _rows_of(block: FittedBlock, fixed: Table | None = None) -> dict[bool, AveragedRows]:
+def _rows_of(block: FittedBlock, fixed: FixedGroups | None = None) -> dict[bool, AveragedRows]:
     """By whether they stand for a population."""
     return {sampled: AveragedRows(block, sampled, fixed) for sampled in (False, True)}
 

@@ -19,16 +19,24 @@ from study.models.sample import STRATUM
 
 
 @dataclass(frozen=True)
-class AveragedRows:
-    """If `are_sampled` the rows stand for a population; if not, they are themselves what is asked about.
-
-    Each column of `fixed` numbers groups whose sizes the design fixes. It has the rows as they were sampled, and
+class FixedGroups:
+    """Each column of `table` numbers groups whose sizes the design fixes. It has the rows as they were sampled, and
     the sample's table has the same columns for the complete ones.
+
+    For each column, `rounding` is the part of the variance between groups that is left, as their sizes are not whole.
     """
+
+    table: Table
+    rounding: list[float]
+
+
+@dataclass(frozen=True)
+class AveragedRows:
+    """If `are_sampled` the rows stand for a population; if not, they are themselves what is asked about."""
 
     block: FittedBlock
     are_sampled: bool
-    fixed: Table | None = None
+    fixed: FixedGroups | None = None
 
     @cached_property
     def shares(self) -> Floats:
@@ -72,19 +80,19 @@ class AveragedRows:
     def _fixed_groups(self) -> list[tuple[Integers, Floats]]:
         """For each column of `fixed`: each row's group, and what part of a group's sum (R, K) each of its rows loses.
 
-        A group of n rows, of which m are complete, has the variance Σψ² − (Σψ)² / n. That is what is left when each
-        row loses (1 − √(1 − m / n)) / m of Σψ. Where rows are weighted, the sample itself allows for its quotas.
+        A group of n rows, of which m are complete, has the variance Σψ² − c (Σψ)² / n, where c is 1 less the rounding.
+        That is what is left when each row loses (1 − √(1 − c m / n)) / m of Σψ. Where rows are weighted, the sample
+        itself allows for its quotas.
         """
         sample, found = self.block.sample, list[tuple[Integers, Floats]]()
         if self.fixed is None or sample.weights is not None or sample.frequencies is not None or self._is_selected:
             return found
-        for name, column in self.fixed.columns.items():
+        tables = self.fixed.table, sample.table
+        for (name, column), rounding in zip(self.fixed.table.columns.items(), self.fixed.rounding, strict=True):
             count = int(column.max()) + 1
-            groups = [
-                each.owners() * count + each.columns[name].astype(np.int64) for each in (self.fixed, sample.table)
-            ]
+            groups = [each.owners() * count + each.columns[name].astype(np.int64) for each in tables]
             sampled, complete = (np.bincount(each, minlength=sample.replicates * count) for each in groups)
-            pulls = (1 - np.sqrt(1 - complete / np.maximum(sampled, 1))) / np.maximum(complete, 1)
+            pulls = (1 - np.sqrt(1 - (1 - rounding) * complete / np.maximum(sampled, 1))) / np.maximum(complete, 1)
             found.append((groups[1], pulls.reshape(-1, count)))
         return found
 

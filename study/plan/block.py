@@ -12,7 +12,8 @@ from study.models.rows import Floats, Integers
 class Block:
     """`parameters` are the drawn ones, (R, ...). `inclusion` computes each row's chance of being sampled.
 
-    `strata` holds each row's quota group. `fixed` has `Drawn.fixed_groups`, and `by` names the quotas' variable.
+    `strata` holds each row's quota group. `fixed` has `Drawn.fixed_groups`, `rounding` has `Scheme.fixed`, and
+    `by` names the quotas' variable.
     """
 
     table: Table
@@ -21,6 +22,7 @@ class Block:
     inclusion: Callable[[], Floats]
     strata: Floats | None = None
     fixed: Mapping[str, Floats] = field(default_factory=dict)
+    rounding: Mapping[str, float] = field(default_factory=dict)
     by: str | None = None
 
     def __len__(self) -> int:
@@ -41,4 +43,6 @@ class Block:
         table, strata = self.table.part(first, last), None if self.strata is None else self.strata[rows]
         fixed = {name: column[rows] for name, column in self.fixed.items()}
         replicates = self.replicates[first:last]
-        return Block(table, replicates, parameters, lambda: self.inclusion()[rows], strata, fixed, self.by)
+        return Block(
+            table, replicates, parameters, lambda: self.inclusion()[rows], strata, fixed, self.rounding, self.by
+        )

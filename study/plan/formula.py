@@ -14,6 +14,7 @@ from study.engines.solve import solve
 from study.errors import Problems, StudyError
 from study.estimands.estimand import Estimand
 from study.estimands.estimator import Estimator
+from study.estimands.rows import FixedGroups
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
 from study.models.model import Model, define_model
@@ -73,17 +74,18 @@ class FormulaMethod:
         problems.raise_any()
         return model
 
-    def _fixed(self, block: Block) -> Table:
+    def _fixed(self, block: Block) -> FixedGroups:
         """The groups of fixed size that it is selected by or reads. No others are in its key."""
         names = [name for name in block.fixed if name == block.by or name in self.variables]
-        return Table({f"(group of {name})": block.fixed[name] for name in names}, {}, block.table.starts)
+        table = Table({f"(group of {name})": block.fixed[name] for name in names}, {}, block.table.starts)
+        return FixedGroups(table, [block.rounding[name] for name in names])
 
     def fit(self, block: Block, **settings: Any) -> Fitted:
         model = self.model
         if self.follows_draws:
             model = self._define({**self._process.parameters, **block.parameters_of(0)})
         inclusion = block.inclusion() if model.weights == "design" else None
-        table = replace(block.table, columns={**block.table.columns, **self._fixed(block).columns})
+        table = replace(block.table, columns={**block.table.columns, **self._fixed(block).table.columns})
         sample = prepare(model, table, inclusion, block.strata if model.is_weighted else None)
         return Fitted(model, sample, solve(sample, replace(self.settings, **settings), self.key, block.replicates))
 

@@ -131,8 +131,8 @@ class Setting:
 
     def block(self, drawn: Drawn) -> Block:
         strata = None if (by := self.scheme.by) is None else drawn.rows.select([by]).columns[by]
-        fixed = drawn.fixed_groups
-        return Block(drawn.table, drawn.replicates, drawn.parameters, lambda: drawn.inclusion, strata, fixed, by)
+        design = strata, drawn.fixed_groups, drawn.scheme.fixed, by
+        return Block(drawn.table, drawn.replicates, drawn.parameters, lambda: drawn.inclusion, *design)
 
     def compute(
         self, wanted: Mapping[str, Sequence[str]], replicates: NDArray[np.int64], strict: bool

@@ -25,6 +25,13 @@ _TRIAL = 4096
 _FEWEST_IN_GROUP = 3  # units, on average
 
 
+def _left_by_rounding(sizes: Array) -> float:
+    """Σ Var(size) / size, for sizes that are rounded at random. It is exact for two groups, and a bound for more."""
+    sizes = sizes[sizes > 0]
+    fractions = sizes % 1
+    return min(float((fractions * (1 - fractions) / sizes).sum()), 1.0)
+
+
 @dataclass(frozen=True, eq=False)
 class Scheme:
     """Each stratum, a category of `by` or else everyone, gives its quota of units."""
@@ -71,14 +78,21 @@ class Scheme:
         return "" if self.by is None else min(self.by.reads)
 
     @cached_property
-    def fixed(self) -> list[str]:
-        """The variables whose categories have fixed numbers of rows, with enough in each to show their spread."""
+    def fixed(self) -> dict[str, float]:
+        """The variables whose categories have fixed numbers of rows, with enough in each to show their spread.
+
+        Each has the part of a simple random sample's variance between its groups that rounding their sizes leaves.
+        """
         process = self.process
         if self.thins or process.rows_per_unit is None:
-            return []
-        names = {name for name in self.balanced if process.variables[name].has_fixed_sizes}
-        names.update(filter(None, [self.quota_variable]))
-        return sorted(name for name in names if _FEWEST_IN_GROUP * len(process.levels[name]) <= self.n)
+            return {}
+        found = {self.quota_variable: 0.0} if self.by is not None else {}
+        for name in self.balanced:
+            variable = process.variables[name]
+            if variable.fixed_shares is not None:
+                count = self.n if variable.of_unit else self.n * process.rows_per_unit
+                found[name] = _left_by_rounding(count * variable.fixed_shares)
+        return {name: found[name] for name in sorted(found) if _FEWEST_IN_GROUP * len(process.levels[name]) <= self.n}
 
     @cached_property
     def bound(self) -> float:

@@ -8,6 +8,7 @@ from graphlib import CycleError
 from typing import Any
 
 from study.data.table import Levels, is_labelled
+from study.distributions.rowwise import Array
 from study.errors import InputError, Problem, Problems, StudyError
 from study.expressions.bind import Scope, bind, names_now
 from study.expressions.functions import LOOKS_BACK, recoded
@@ -50,12 +51,12 @@ class Variable:
         return any(isinstance(noise, BalancedNoise) for noise in self.noises)
 
     @property
-    def has_fixed_sizes(self) -> bool:
-        """Whether it is one `assign` over the whole sample, with the same shares for every row."""
+    def fixed_shares(self) -> Array | None:
+        """Its groups' shares, if it is one `assign` over the whole sample with the same shares for every row."""
         match self.node.children:
-            case BalancedNoise(children=()), Constant():
-                return True
-        return False
+            case BalancedNoise(children=()), Constant() as shares:
+                return shares.value
+        return None
 
     @cached_property
     def looks_back(self) -> list[LookBack]:

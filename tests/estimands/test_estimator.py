@@ -132,6 +132,17 @@ def test_groups_of_fixed_size_leave_only_the_spread_within_them(design, seen):
     assert np.sqrt((found["sd"] ** 2).mean()) == pytest.approx(found["estimate"].std(), rel=4 / np.sqrt(4000))
 
 
+@pytest.mark.parametrize(("share", "n", "rows"), [(0.5, 21, 1), (0.3, 101, 1), (0.5, 21, 3)])
+def test_sizes_that_are_rounded_at_random_add_their_variance(share, n, rows):
+    """One row more or fewer moves the mean by 3 / N, and does so with the chance f of the size's fraction."""
+    sections = {"variables": {"X": f"assign({share})", "Y": "normal(3*X, 0.01)"}, "units": {"p": {"rows": rows}}}
+    plan = planned("gaussian", {"e": {"mean": "Y"}}, n, sections, formula="Y ~ X", engine="mle")
+    found, total = estimates(plan, range(50))["e"], n * rows
+    f = share * total % 1
+    exact = np.sqrt(f * (1 - f) * (3 / total) ** 2 + 0.01**2 / total)
+    assert found["sd"].mean() == pytest.approx(exact * np.sqrt(total / (total - 2)), rel=0.01)
+
+
 @pytest.mark.parametrize("kind", ["mean", "probabilities"])
 def test_the_delta_method_of_an_ordinal_average_is_that_of_every_row(kind):
     plan = planned("ordinal", {"e": {kind: "Y", "at": {"X": 1}, "over": "sample"}}, 200, engine="mle")
