@@ -5,7 +5,7 @@ import numpy as np
 from study import limits
 from study.engines.fits import Answer
 from study.engines.gate import Weighed, bury, judge, largest_gap, normalise, outermost, shortcut_share
-from study.engines.opening import HEAVY_DF, Opening
+from study.engines.opening import HEAVY_DF, Opening, stretched
 from study.engines.points import Proposal, point_count, propose
 from study.engines.settings import Settings
 from study.engines.slices import slice_posterior
@@ -29,7 +29,7 @@ class Weigher:
         known = (values[r : r + 1], gradients[r : r + 1], hessians[r : r + 1])
         self._shortcuts = self._likelihood.shortcuts(r, centre[r], known, draws, key, number)
         self._shortcut = next(self._shortcuts, None)
-        self._checker, self._draws = self._likelihood.checker(r, known), draws
+        self._checker, self._draws = self._likelihood.checker(r), draws
 
     def weigh(self, u: Floats, log_weights: Floats, radii: Floats) -> Weighed:
         """The weights are NaN if nothing proves itself."""
@@ -98,11 +98,14 @@ def sample_importance(
             return Answer("importance" if opening.is_easy and not attempt else "adaptive", draws, weights, record)
         if not ess >= 1 or (not patient and attempt and ess < _HOPELESS[min(attempt, len(_HOPELESS)) - 1] * count):
             break
-        if not opening.modes:  # a refit could lose one of them
-            try:
-                proposal = _refit(proposal, bury(weights, u), weights, ess, attempt)
-            except np.linalg.LinAlgError:
-                break
+        if opening.modes:  # a refit could lose one of them
+            continue
+        is_poor = not attempt and ess < count / 4 and not target.model.groups
+        try:
+            longer = stretched(target, r, proposal) if is_poor else None
+            proposal = longer or _refit(proposal, bury(weights, u), weights, ess, attempt)
+        except np.linalg.LinAlgError:
+            break
     return Answer("adaptive", record=record, reason=_UNPROVEN)
 
 

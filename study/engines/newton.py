@@ -124,14 +124,16 @@ def _advance(
 def _warm_starts(target: Target, which: Integers) -> Iterator[Floats]:
     """The target's starts; but a large sample first tries where a tenth of its rows lead, which saves a pass or two.
 
-    That search is short: a rare category may be separated among those rows alone, and must not be followed far.
+    A rare category may be separated, if only among those rows. So that search is short, and is set aside if it ends
+    where the density has grown flat: `mle` tells separation by the curvature at the start.
     """
     starts, model, rows = target.starts(), target.model, np.diff(target.sample.table.starts)[which]
     large = which[rows >= max(_LARGE, 300 * len(model.names))]
     if large.size and not (model.groups or model.is_linear or model.has_walls):
         first, coarse = next(starts), target.coarse(large, 10)
         modes = _search(coarse, large, 100.0, [first], 4)
-        found, warm = large[modes.state[large] == CONVERGED], first.copy()
+        is_curved = np.einsum("rjj->rj", modes.factor - 0.3 * modes.first_factor).min(axis=1) > 0
+        found, warm = np.flatnonzero((modes.state == CONVERGED) & is_curved), first.copy()
         warm[found] = coarse.parameters(found, modes.centre[found])
         yield from (warm, first)
     yield from starts

@@ -187,7 +187,7 @@ class InterceptLikelihood:
         guides = self._guides(r, centre)
         return (partial(self._quadrature, guides, count) for count in _SHORTCUTS)
 
-    def checker(self, r: int, known: Derivatives) -> Density:
+    def checker(self, r: int) -> Density:
         return partial(self.at, r)
 
     def _guides(self, r: int, centre: Floats) -> list[tuple[int, Floats, float]]:

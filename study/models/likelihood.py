@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -21,7 +21,7 @@ from study.models.sums import Derivatives, Layout, Sums, sum_terms
 Density = Callable[[Floats], Floats]  # draws (d, N) to log-likelihoods (N,)
 
 _NO_SCORES = np.empty((0, 0))
-_SINGLE_PRECISION = 2e5  # the largest log-likelihood whose rounding in single precision stays near 0.01
+_SINGLE_PRECISION = 2e5  # the rows' total weight; each unit may be rounded the same way, by up to 2e-7
 _MANY = 64  # draws, from which on the inner loop is better run over them than over rows
 _FIRM = 0.2  # the largest variance of a threshold or a row's predictor over which the series is worth a try
 _FEW = 120  # rows, which are seldom as firm as that
@@ -51,7 +51,7 @@ class Likelihood(Protocol):
     ) -> Iterator[Density]:
         """Cheap stand-ins for `at`, each finer than the last. `known` holds the derivatives at `centre`."""
 
-    def checker(self, r: int, known: Derivatives) -> Density:
+    def checker(self, r: int) -> Density:
         """What the shortcuts must match, at a few draws: `at`, but for rounding of a known and negligible size."""
 
 
@@ -113,7 +113,7 @@ class RowLikelihood:
         if self.is_linear:
             yield partial(linear_likelihood, self.rows[WEIGHT, edges[0] : edges[-1]], centre, known)
             return
-        n, p, quick = int(edges[-1] - edges[0]), self.rows.shape[0] - X, self._is_quick(known)
+        n, p, quick = int(edges[-1] - edges[0]), self.rows.shape[0] - X, self._is_quick[r]
         size = max(3 * edges.size, int((2.5 if quick else 1.0) * (p + 1) ** 2.5 * draws / n))
         series = quick and n > _FEW and math.comb(p + ORDER, p) * (n + draws) < 4 * min(size, n) * draws
         if series or (size < 0.6 * n and not self.has_walls):
@@ -132,11 +132,14 @@ class RowLikelihood:
         """For the replicates `which`, much the same likelihood from one row in `step`."""
         return RowLikelihood(self.sums, *every_nth(self.rows, self.bounds, which, step), self.layout)
 
-    def checker(self, r: int, known: Derivatives) -> Density:
-        return partial(self.quickly_at if self._is_quick(known) else self.at, r)
+    def checker(self, r: int) -> Density:
+        return partial(self.quickly_at if self._is_quick[r] else self.at, r)
 
-    def _is_quick(self, known: Derivatives) -> bool:
-        return self.is_logistic and -known[0][0] < _SINGLE_PRECISION
+    @cached_property
+    def _is_quick(self) -> list[bool]:
+        """Whether each segment may be summed in single precision."""
+        weights = (self.rows[WEIGHT, first:last] for first, last in self.bounds[:, [0, -1]].tolist())
+        return [self.is_logistic and weight.sum() <= _SINGLE_PRECISION for weight in weights]
 
     def quickly_at(self, r: int, draws: Floats) -> Floats:
         """`at`, in single precision where the model and the draws' range allow it."""

@@ -213,7 +213,9 @@ def wall_normals(rows: Floats, bounds: Integers, layout: Layout, draws: Floats, 
         for r in range(size):
             beyond = max(low - pairs[0, r] - eta[r], pairs[0, r] + eta[r] - high)
             worst[r], chosen[r] = (beyond, i) if beyond > worst[r] else (worst[r], chosen[r])
-    for r in np.flatnonzero(chosen >= 0):
+    for r in range(size):
+        if chosen[r] < 0:
+            continue
         out[:slope, r] = 1.0
         copy(out[slope : slope + rows.shape[0] - X, r], rows[X:, chosen[r]])
     return out

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from study.engines import hmc, importance
 from study.engines.gate import Weighed, judge, pareto_k
@@ -239,3 +239,34 @@ def test_a_funnel_of_more_coefficients_than_rows_has_its_conjugate_posterior():
     assert fits.records["engine"][0] == "adaptive"
     limits = [found["lower"], found["estimate"], found["upper"]]
     np.testing.assert_allclose(limits, quantiles_on_grid(sigma, log_density), atol=3 * LIMIT_ERROR * found["sd"])
+
+
+def assert_slope_as_on_grid(fits, slopes, log_joint):
+    """The slope is the first parameter of an ordinal model, and the first axis of the grid."""
+    log_density = special.logsumexp(log_joint, axis=1)
+    found = fits.summarise(fits.draws)
+    gaps = (np.c_[found["lower"][:, 0], found["upper"][:, 0]] - quantiles_on_grid(slopes, log_density)[::2]) / found[
+        "sd"
+    ][:, :1]
+    assert np.sqrt(np.mean(gaps**2)) < LIMIT_ERROR * (1 + 3 / np.sqrt(2 * gaps.size))
+
+
+@pytest.mark.parametrize("code", [9999.0, -999_999.0, 999_999.0])
+def test_one_outlying_predictor_leaves_a_ridge_that_importance_sampling_follows(code):
+    frame, _ = simulated("bernoulli", 60, seed=1)
+    frame.loc[0, ["x", "y"]] = code, 0
+    priors, (x, y) = {"b": "normal(0, 1)", "cuts": "normal(0, 1e8)"}, frame[["x", "y"]].to_numpy().T[..., None, None]
+    fits = fits_of("y ~ x", [frame] * 10, family="ordinal", categories=[0, 1], priors=priors)
+    slopes, cuts = np.linspace(-1.5, 2.5, 2000), np.linspace(-3, 4, 70)
+    log_likelihood = special.log_expit((2 * y - 1) * (x * slopes[:, None] - cuts)).sum(axis=0)
+    assert set(fits.records["engine"]) == {"adaptive"}
+    assert_slope_as_on_grid(fits, slopes, log_likelihood - slopes[:, None] ** 2 / 2)
+
+
+def test_rare_events_in_a_table_of_a_billion_are_not_lost_to_rounding():
+    frame = pd.DataFrame({"y": [0, 1, 0, 1], "z": [0, 0, 1, 1], "f": [5e8, 500, 5e8, 1000]})
+    options = {"categories": [0, 1], "frequencies": "f", "priors": {"b": "normal(0, 100)", "cuts": "normal(0, 100)"}}
+    fits = fits_of("y ~ z", [frame] * 10, family="ordinal", **options)
+    slopes, cuts = np.linspace(0.4, 1, 2000), np.linspace(13.5, 14.1, 100)
+    terms = (f * special.log_expit((2 * y - 1) * (z * slopes[:, None] - cuts)) for y, z, f in frame.to_numpy())
+    assert_slope_as_on_grid(fits, slopes, sum(terms))

@@ -152,3 +152,14 @@ def test_a_large_sample_with_a_category_too_rare_for_its_first_search(events):
             assert_same(summary_of(fits), smf.logit("y ~ x + rare", rare).fit(disp=False, tol=1e-12))
         else:
             assert fits.records["reason"][0].startswith("separation")
+
+
+def test_separation_in_a_rare_category_of_a_large_sample_is_found():
+    rng, frames = np.random.default_rng(1), []
+    for size in range(4, 30, 2):
+        rare = 1.0 * (rng.permutation(8000) < size)
+        frames.append(
+            pd.DataFrame({"x": rng.normal(size=8000), "rare": rare, "y": np.maximum(rng.random(8000) < 0.03, rare)})
+        )
+    fits = fits_of("y ~ x + rare", frames, "mle", family="ordinal", categories=[0, 1])
+    assert all(reason.startswith("separation") for reason in fits.records["reason"])
