@@ -26,12 +26,16 @@ _CHUNK_ROWS = 500  # with 20,000 alive at once, the garbage collector took half 
 
 
 class Cells(NamedTuple):
-    """`columns` are trimmed text. `numbers` are those of their rows, as a spreadsheet shows them."""
+    """`columns` are trimmed text. `numbers` are those of their rows, as a spreadsheet shows them.
+
+    A sheet's `columns` spell its stored numbers so that they read in one way only; `as_labels` spell them as usual.
+    """
 
     numbers: list[int]
     names: list[str]
     columns: list[pa.Array]
     separator: str | None = None
+    as_labels: list[pa.Array] | None = None
 
 
 def option(name: str, value: object) -> str:
@@ -64,10 +68,9 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def text_cells(path: Path, separator: str | None, encoding: str | None, header: int | None) -> Cells:
-    codec = "utf-8-sig" if encoding is None or encoding.lower() in ("utf-8", "utf8") else encoding
-    with reading(path), _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=codec) as stream:
+    with reading(path), _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding or "utf-8") as stream:
         lines = _lines(stream, path)
-        top = list(islice(lines, TOP_ROWS))
+        top = [line.removeprefix("\ufeff") for line in islice(lines, TOP_ROWS)]  # a byte-order mark
         if top and (declared := re.fullmatch(r'"?sep=(.)"?\s*', top[0])):  # as Excel reads it
             separator, top[0] = separator or declared[1], "\n"
         separator = _separator(separator, top, path)
@@ -105,19 +108,24 @@ def _rows(lines: Iterator[str], separator: str | None, path: Path) -> Iterator[R
 def sheet_cells(path: Path, sheet: str | None, decimal: str | None, header: int | None) -> Cells:
     """Those of the sheet named, or of the only one that holds a table."""
 
-    def text(value: Any) -> str:
-        if pd.isna(value):
-            return ""
+    def label(value: Any) -> str:
+        return "" if pd.isna(value) else str(value)
+
+    def numeral(value: Any) -> str:
         if isinstance(value, float):  # a stored number must not read as thousands, as 1.234 may and 1.2340 cannot
-            return re.sub(r"\.\d{3}$", r"\g<0>0", str(value)).replace(".", decimal or ".")
-        return str(value)
+            return re.sub(r"\.\d{3}$", r"\g<0>0", label(value)).replace(".", decimal or ".")
+        return label(value)
 
     with reading(path), pd.ExcelFile(path) as book:
         sheet = _only_table(book, path) if sheet is None else sheet
         if sheet not in book.sheet_names:
             raise StudyError(f"{path} has no sheet {sheet!r}. {suggest(sheet, book.sheet_names)}")
         grid = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
-    return _cells(([text(value) for value in row] for row in grid.itertuples(index=False)), header, path)
+    labels, numerals = (
+        _cells((list(map(text, row)) for row in grid.itertuples(index=False)), header, path)
+        for text in (label, numeral)
+    )
+    return labels._replace(columns=numerals.columns, as_labels=labels.columns)
 
 
 def _only_table(book: pd.ExcelFile, path: Path) -> str:

@@ -89,7 +89,7 @@ def _typed(cells: Cells, decimal: str | None, missing: Sequence[str]) -> tuple[p
     if evident:
         usual = evident.pop() if len(evident) == 1 else None
 
-    def typed(column: Numerals) -> pd.Series:
+    def typed(column: Numerals, labels: pa.Array) -> pd.Series:
         if mark := column.mark(decimal, usual):
             values = column.values(mark)
             long = pa.types.is_integer(values.type) and (pc.max(pc.abs(values)).as_py() or 0) > 2**53
@@ -97,9 +97,11 @@ def _typed(cells: Cells, decimal: str | None, missing: Sequence[str]) -> tuple[p
         lower = pc.ascii_lower(column.text)
         if set(pc.unique(lower).drop_null()[:3].to_pylist()) <= {"true", "false"}:
             return pc.equal(lower, "true").to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
-        return pc.utf8_normalize(column.text, "NFC").to_pandas()
+        has_words = (column.present & ~column.readable["."] & ~column.readable[","]).any()
+        text = pc.if_else(column.text.is_valid(), labels, None) if has_words else column.text
+        return pc.utf8_normalize(text, "NFC").to_pandas()
 
-    frame = pd.DataFrame(dict(enumerate(map(typed, numerals))))
+    frame = pd.DataFrame(dict(enumerate(map(typed, numerals, cells.as_labels or cells.columns))))
     if codes := _codes(missing):  # -99 may be written -99.0
         frame = frame.mask(frame.isin(codes) & (frame.dtypes.map(lambda kind: kind.kind) != "b").to_numpy())
     return frame.set_axis(cells.names, axis=1).set_axis(cells.numbers), usual

@@ -190,6 +190,19 @@ def test_a_byte_order_mark_is_no_part_of_a_name(saved, encoding):
     assert_clean(read_table(saved("\ufeff" + TEXT, encoding=encoding), encoding=encoding))
 
 
+@pytest.mark.parametrize("encoding", [None, "utf_8", "utf-16-le"])
+def test_a_quoted_name_may_follow_a_byte_order_mark(saved, encoding):
+    path = saved('\ufeff"a, b",c\n1,2\n3,4\n', encoding=encoding or "utf-8")
+    assert read_table(path, encoding=encoding).to_dict("list") == {"a, b": [1, 3], "c": [2, 4]}
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_a_sheets_number_keeps_its_digits_as_a_name_or_a_label(tmp_path, decimal):
+    pd.DataFrame({"dose": ["placebo", 0.125, 2.5], 0.025: [1, 2, 3]}).to_excel(tmp_path / "a.xlsx", index=False)
+    frame = read_table(tmp_path / "a.xlsx", decimal=decimal)
+    assert frame.to_dict("list") == {"dose": ["placebo", "0.125", "2.5"], "0.025": [1, 2, 3]}
+
+
 def test_an_unknown_encoding_is_named(saved):
     with pytest.raises(StudyError, match="no encoding 'ansi-1'"):
         read_table(saved(TEXT), encoding="ansi-1")
