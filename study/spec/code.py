@@ -1,8 +1,10 @@
 """A user's function, named as "file.py:name" and held as source text, so that it runs where its file is not."""
 
 import ast
+import atexit
 import builtins
 import functools
+import gc
 import importlib
 import inspect
 import linecache
@@ -45,6 +47,9 @@ class Script:
 
     def load(self, neighbour: str | None = None) -> ModuleType:
         """Run the file, or a neighbour, as a member of a private package, so that their names hide no other module."""
+        atexit.unregister(
+            gc.freeze
+        )  # the command line's quick exit, which would not flush a file that this leaves open
         importer = _Importer(self)
         if importer.package not in sys.modules:
             sys.meta_path.insert(0, importer)

@@ -90,3 +90,12 @@ def test_showing_results_imports_nothing_that_computes_or_draws():
     script += "assert not {'numba', 'pydantic', 'formulaic', 'matplotlib', 'joblib'} & sys.modules.keys()"
     stored = Path(__file__).parents[1] / "api" / "format_1"
     subprocess.run([sys.executable, "-c", script, stored], check=True, capture_output=True)
+
+
+def test_a_file_that_a_users_code_leaves_open_is_written_at_the_end():
+    Path("mine.py").write_text(
+        'log = open("log.txt", "w")\ndef ones(n):\n    log.write("called")\n    return [1] * n\n'
+    )
+    Path("ones.toml").write_text('variables.X = "mine.py:ones"\ngrid.n = [3]')
+    subprocess.run([sys.executable, "-m", "study", "simulate", "ones.toml"], check=True, capture_output=True)
+    assert "called" in Path("log.txt").read_text()
