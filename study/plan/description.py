@@ -47,8 +47,10 @@ def describe(plan: Plan) -> Description:
     selecting = {name for scheme in spec.selection.values() for name in mentions.scheme_names(scheme)} & known
     selected = "selected" if "selected" not in known else "in the sample"
     causes |= {selected: sorted(selecting)} if selecting else {}
+    counters = {name for unit, units in spec.units.items() for name in (unit, units.index)}
+    unread = counters.difference(*causes.values())
     return Description(
-        nodes=list(causes),
+        nodes=[name for name in causes if name not in unread],
         edges=[(cause, name) for name, own in causes.items() for cause in own if cause != name],
         hidden=[name for name in process.names if name not in process.visible],
         boxed=[name for name in causes if name not in known],

@@ -32,6 +32,7 @@ class Subject:
     own: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     narrowed: tuple[str, ...] = ()  # the dimensions of which levels have been left out
+    unthinned: Mapping[str, int] = field(default_factory=dict)  # how many levels each thinned dimension had
 
     @classmethod
     def of(cls, name: str, summary: xr.Dataset, load: Callable[[], xr.Dataset]) -> "Subject":
@@ -162,9 +163,11 @@ class Subject:
         for dim, most in limits.items():
             if (size := self.size(dim)) > most:
                 kept = np.linspace(0, size - 1, most).round().astype(int) if most > 1 else [size // 2]
-                subject = subject.take({dim: kept}).noting(
-                    f"showing {most} of {size} levels of {self.labels.name(dim)}"
-                )
+                whole = self.unthinned.get(dim, size)
+                among = f"of {whole} levels of {self.labels.name(dim)}"
+                notes = tuple(note for note in subject.notes if note != f"showing {size} {among}")
+                subject = replace(subject, notes=notes, unthinned={**subject.unthinned, dim: whole})
+                subject = subject.take({dim: kept}).noting(f"showing {most} {among}")
         return subject
 
     def within(self, dims: Sequence[str], most: int) -> "Subject":

@@ -120,3 +120,8 @@ def test_simulate_takes_one_replicate():
 def test_whole_numbers_are_written_without_a_point():
     rows = pd.DataFrame({"count": [2.0, np.nan], "real": [2.0, 0.5], "huge": [1e300, 1], "endless": [np.inf, 1]})
     assert rows_text(rows) == "count,real,huge,endless\n2,2.0,1e+300,inf\n,0.5,1.0,1.0\n"
+
+
+def test_a_units_number_is_in_the_dag_only_if_something_reads_it():
+    spec = {"units": {"ward": {"rows": 3, "index": "month"}}, "variables": {"Y": "normal(month, 1)"}}
+    assert study.check(spec | {"grid": {"n": [5]}}).description.nodes == ["month", "Y"]

@@ -13,6 +13,7 @@ from study.report.labels import Labels
 from study.report.plots.dag import dag
 from study.report.plots.kinds import KINDS
 from study.report.style import PALETTE
+from study.report.subject import Subject
 from tests.replicates import estimates
 
 WORDS = {"b": "$x_{$", "n": "Size in $", "method": ["$x_{$", "_hidden", "<script>"]}
@@ -160,3 +161,9 @@ def test_a_histogram_of_proportions_has_no_comb():
 def test_a_long_label_leaves_every_panel_its_own_title():
     shown = findings(estimates(20, dose=[1, 2], x=[3, 4]), labels={"dose": "The dose that was given, " * 5})
     assert len({axes.get_title() for axes in shown.plot("zip").axes}) == 4
+
+
+def test_a_title_counts_the_levels_that_are_shown_among_all_of_them():
+    summary = findings(estimates(20, x=range(7))).summary
+    subject = Subject.of("b", next(iter(summary.values())), None).thinned({"x": 3}).thinned({"x": 2})
+    assert subject.notes == ("showing 2 of 7 levels of x",)
