@@ -206,7 +206,7 @@ def describe(sample: Sample) -> Description:
         groups=group_forms,
     )
     rows = _rotated(rows) if is_linear else _merged(rows | columns)
-    data = {"recorded": model.recorded, "total": np.array([total])} | arguments | centring | rows
+    data = {"recorded": model.recorded, "total": np.array(total)} | arguments | centring | rows
     if form.is_saturated:
         data |= _principal_axes(rows, priors[:coefficients]) | {"coefficients_centred": np.zeros(1)}
     return Description(form, data | _outcome_summaries(form, rows), starts)

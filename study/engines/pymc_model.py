@@ -53,7 +53,7 @@ def _prior(name: str, form: PriorForm, data: Data) -> Any:
 
 
 def _saturated_parameters(form: Form, data: Data) -> list[Any]:
-    """The coefficients and sigma. As sigma nears 0 it pins the coefficients, in a funnel that chains cannot enter.
+    """Those of each prior. As sigma nears 0 it pins the coefficients, in a funnel that chains cannot enter.
 
     So they are sampled in units of their spread given sigma, unless `centred`. The change of variables is exact.
     """
@@ -62,13 +62,14 @@ def _saturated_parameters(form: Form, data: Data) -> list[Any]:
     precision = (1 - data("coefficients_centred")[0]) / sigma[0] ** 2
     variances = 1 / (1 + precision * data("stiffness"))
     along = variances * precision * data("pull") + pt.sqrt(variances) * pm.Flat("units", shape=form.coefficients)
-    coefficients, first = data("origin") + Product(is_transposed=False)(data("axes"), along), 0
+    coefficients, parts, first = data("origin") + Product(is_transposed=False)(data("axes"), along), [], 0
     pm.Potential("jacobian", pt.log(variances).sum() / 2)
     for name, prior in others:
         kind, arguments = _distribution(name, prior, data)
-        pm.Potential(name, pm.logp(kind.dist(**arguments), coefficients[first : first + prior.size]).sum())
+        parts.append(coefficients[first : first + prior.size])
+        pm.Potential(name, pm.logp(kind.dist(**arguments), parts[-1]).sum())
         first += prior.size
-    return [coefficients, sigma]
+    return [*parts, sigma]
 
 
 def _group_term(name: str, form: GroupForm, sds: Any, data: Data) -> tuple[Any, list[Any]]:
@@ -161,7 +162,7 @@ def _rate(form: Form, eta: Any, _: Any, data: Data) -> Any:
 
 def _gaussian(form: Form, eta: Any, rest: Any, data: Data) -> Any:
     sigma, squares = rest[0], _weighted((data("y") - _mean(form.link, eta)) ** 2, data)
-    return -squares / (2 * sigma**2) - data("total")[0] * pt.log(sigma)
+    return -squares / (2 * sigma**2) - data("total") * pt.log(sigma)
 
 
 def _log_mean(link: str, eta: Any) -> Any:
@@ -184,14 +185,14 @@ def _beta(form: Form, eta: Any, rest: Any, data: Data) -> Any:
     mean, phi = _mean(form.link, eta), rest[0]
     a, b = mean * phi, (1 - mean) * phi
     terms = a * data("log_y") + b * data("log_rest") - pt.gammaln(a) - pt.gammaln(b)
-    return data("total")[0] * pt.gammaln(phi) + _weighted(pt.switch((a > 0) & (b > 0), terms, -np.inf), data)
+    return data("total") * pt.gammaln(phi) + _weighted(pt.switch((a > 0) & (b > 0), terms, -np.inf), data)
 
 
 def _weighted(terms: Any, data: Data) -> Any:
     return (data("weights") * terms).sum()
 
 
-# Each takes η and the parameters after the coefficients: the thresholds, or the auxiliary one first.
+# Each takes η and the family's own parameters: the thresholds, the auxiliary one, or None.
 _LIKELIHOODS = {
     "ordinal": _ordinal,
     "gaussian": _gaussian,
@@ -201,6 +202,13 @@ _LIKELIHOODS = {
     "negative_binomial": _negative_binomial,
     "beta": _beta,
 }
+
+
+def _between(form: Form, parts: list[Any], start: int, stop: int) -> Any:
+    """The parameters from `start` to `stop`, or None. Slicing the whole vector would cost each gradient more."""
+    firsts = itertools.accumulate((prior.size for prior in form.priors), initial=0)
+    chosen = [part for part, first in zip(parts, firsts, strict=False) if start <= first < stop]
+    return pt.concatenate(chosen) if chosen else None
 
 
 def build(form: Form, values: Mapping[str, Any]) -> Any:
@@ -214,13 +222,15 @@ def build(form: Form, values: Mapping[str, Any]) -> Any:
             parts = _saturated_parameters(form, data)
         else:
             parts = [_prior(f"prior{k}", prior, data) for k, prior in enumerate(form.priors)]
-        theta, eta = pt.concatenate(parts), data("offset")
+        count = sum(prior.size for prior in form.priors)
+        first_sd = count - sum(group.effects for group in form.groups)
+        eta, sds, correlations = data("offset"), _between(form, parts, first_sd, count), []
         if form.coefficients:
-            eta = eta + Product(is_transposed=True)(data("x"), theta[: form.coefficients])
-        first_sd = sd = sum(prior.size for prior in form.priors) - sum(group.effects for group in form.groups)
+            eta = eta + Product(is_transposed=True)(data("x"), _between(form, parts, 0, form.coefficients))
         for k, group in enumerate(form.groups):
-            term, correlations = _group_term(f"group{k}", group, theta[sd : sd + group.effects], data)
-            eta, sd, parts = eta + term, sd + group.effects, parts + correlations
-        pm.Potential("likelihood", _LIKELIHOODS[form.family](form, eta, theta[form.coefficients : first_sd], data))
-        pm.Deterministic("theta", pt.concatenate(parts))
+            term, own = _group_term(f"group{k}", group, sds[: group.effects], data)
+            eta, sds, correlations = eta + term, sds[group.effects :], correlations + own
+        rest = _between(form, parts, form.coefficients, first_sd)
+        pm.Potential("likelihood", _LIKELIHOODS[form.family](form, eta, rest, data))
+        pm.Deterministic("theta", pt.concatenate(parts + correlations))
     return model
