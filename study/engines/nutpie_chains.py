@@ -58,7 +58,7 @@ Run = Callable[[Care, int, int], Trace]  # CHAINS chains, given their care, leng
 Judge = Callable[[Floats, int], Answer]  # of draws (d, N), one chain after another, and their divergences
 
 
-def join(traces: Iterable[Trace], axis: int) -> Trace:
+def _join(traces: Iterable[Trace], axis: int) -> Trace:
     """As more chains (axis 1), or as longer ones (axis 2)."""
     draws, divergences = zip(*traces, strict=True)
     return Trace(np.concatenate(draws, axis), sum(divergences))
@@ -102,6 +102,14 @@ def run_nutpie(model: Any, care: Care, length: int, seed: int, chains: int = CHA
     return Trace(np.ascontiguousarray(np.stack(draws, axis=1)), divergences)
 
 
+def run_in_turn(models: Sequence[Any], care: Care, length: int, seed: int) -> Trace:
+    """CHAINS chains that take the models in turn: one for each mode, so that R-hat sees it if they cannot cross."""
+    if len(models) == 1:
+        return run_nutpie(models[0], care, length, seed)
+    chains = (run_nutpie(models[c % len(models)], care, length, stream_key(seed, c), 1) for c in range(CHAINS))
+    return _join(chains, axis=1)
+
+
 def verdict(engine: str, draws: Floats, record: Mapping[str, float], allowed_divergences: float) -> Answer:
     """Draws (d, N) whose record passes, or else the reason why it does not. NaN fails every test."""
     tests = {
@@ -140,7 +148,7 @@ def _attempt(run: Run, judge: Judge, care: Care, draws: int, seeds: Iterator[int
         needed = length * _shortfall(answer)
         if needed > longest:
             break
-        trace = join([trace, run(care, _rounded(_SPARE * needed - length), next(seeds))], axis=2)
+        trace = _join([trace, run(care, _rounded(_SPARE * needed - length), next(seeds))], axis=2)
     return answer
 
 

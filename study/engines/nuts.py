@@ -8,7 +8,7 @@ import numpy as np
 from study.engines.fits import Answer
 from study.engines.gate import limit_error
 from study.engines.newton import find_modes
-from study.engines.nutpie_chains import CHAINS, Care, Trace, converge, join, python_model, run_nutpie, verdict
+from study.engines.nutpie_chains import CHAINS, Care, Trace, converge, python_model, run_in_turn, verdict
 from study.engines.opening import Opening
 from study.engines.settings import Settings
 from study.engines.target import Target
@@ -45,7 +45,7 @@ def _model_about(target: Target, r: int, centre: Floats, root: Floats) -> Any:
 
 
 def sample_nuts(walled: Target, r: int, opening: Opening, settings: Settings, key: int, number: int) -> Answer:
-    """Chains start in turn at each mode that the opening found, so that R-hat sees it if they cannot cross."""
+    """Chains start in turn at each mode that the opening found."""
     target, which, models = Target(walled.sample), np.array([r]), []
     for mode in opening.modes or (opening.proposal,):
         start = np.repeat(walled.parameters(which, mode.centre[None]), walled.sample.replicates, axis=0)
@@ -53,8 +53,7 @@ def sample_nuts(walled: Target, r: int, opening: Opening, settings: Settings, ke
         models.append(_model_about(target, r, found.centre[r], found.roots[r]))
 
     def run(care: Care, length: int, seed: int) -> Trace:
-        chains = (run_nutpie(models[c % len(models)], care, length, stream_key(seed, c), 1) for c in range(CHAINS))
-        points, divergences = join(chains, axis=1)
+        points, divergences = run_in_turn(models, care, length, seed)
         u = points.reshape(len(points), -1)
         draws = target.original(r, target.weigh_prior(r, u, np.zeros(u.shape[1])))
         return Trace(draws.reshape(-1, CHAINS, length), divergences)

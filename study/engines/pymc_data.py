@@ -55,11 +55,12 @@ class Form:
 
 @dataclass(frozen=True)
 class Description:
-    """`starts` (2, parameters) is the range in which chains start."""
+    """`starts` (2, parameters) is the range in which chains start, and `prior_side` the middle of the priors."""
 
     form: Form
     data: Arrays
     starts: Floats
+    prior_side: Floats
 
 
 def _rows(sample: Sample) -> Arrays:
@@ -209,4 +210,5 @@ def describe(sample: Sample) -> Description:
     data = {"recorded": model.recorded, "total": np.array(total)} | arguments | centring | rows
     if form.is_saturated:
         data |= _principal_axes(rows, priors[:coefficients]) | {"coefficients_centred": np.zeros(1)}
-    return Description(form, data | _outcome_summaries(form, rows), starts)
+    prior_side = np.array([prior.quantile([0.4, 0.6]) for prior in priors[: starts.shape[1]]]).T
+    return Description(form, data | _outcome_summaries(form, rows), starts, prior_side)

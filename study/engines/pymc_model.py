@@ -224,7 +224,8 @@ def build(form: Form, values: Mapping[str, Any]) -> Any:
             parts = [_prior(f"prior{k}", prior, data) for k, prior in enumerate(form.priors)]
         count = sum(prior.size for prior in form.priors)
         first_sd = count - sum(group.effects for group in form.groups)
-        eta, sds, correlations = data("offset"), _between(form, parts, first_sd, count), []
+        eta, sds = data("offset"), _between(form, parts, first_sd, count)
+        correlations: list[Any] = []
         if form.coefficients:
             eta = eta + Product(is_transposed=True)(data("x"), _between(form, parts, 0, form.coefficients))
         for k, group in enumerate(form.groups):

@@ -9,6 +9,8 @@ from pytensor.gradient import grad_not_implemented
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
+_WIDE_GAP = 4.0
+
 
 class Product(Op):
     """matrix @ vector, or vector @ matrix if `is_transposed`. Only the vector has a gradient.
@@ -47,10 +49,11 @@ def _compile(op: Product, **_: Any) -> Any:
 
 
 class Ordered(Transform):
-    """Ascending values, from the middle one and the gaps outwards from it, each gap a softplus.
+    """Ascending values, from the middle one and the gaps outwards from it.
 
     PyMC's own starts from the lowest value, which is loose if its category is rare, and every other then hangs on it.
-    Its gaps are exponentials, whose steep side makes chains diverge.
+    Its gaps are exponentials, whose steep side makes chains diverge. Here a gap is nearly its coordinate, and
+    exponential only near 0 and where it is so wide that a prior's heavy tail must be drawn in.
     """
 
     name = "ordered"
@@ -63,11 +66,14 @@ class Ordered(Transform):
         self.sums = np.tri(size) * (places > middle) - np.tri(size).T * (places < middle) + ~self.is_gap
 
     def backward(self, value: Any, *_: Any) -> Any:
-        return Product(is_transposed=False)(pt.constant(self.sums), pt.switch(self.is_gap, pt.softplus(value), value))
+        gaps = _WIDE_GAP * pt.sinh(pt.softplus(value) / _WIDE_GAP)
+        return Product(is_transposed=False)(pt.constant(self.sums), pt.switch(self.is_gap, gaps, value))
 
     def forward(self, value: Any, *_: Any) -> Any:
         steps = Product(is_transposed=False)(pt.constant(np.linalg.inv(self.sums)), value)
-        return pt.switch(self.is_gap, steps + pt.log1mexp(-abs(steps)), steps)
+        softplus = _WIDE_GAP * pt.arcsinh(abs(steps) / _WIDE_GAP)
+        return pt.switch(self.is_gap, softplus + pt.log1mexp(-softplus), steps)
 
     def log_jac_det(self, value: Any, *_: Any) -> Any:
-        return (self.is_gap * (value - pt.softplus(value))).sum()
+        softplus = pt.softplus(value)
+        return (self.is_gap * (value - softplus + pt.log(pt.cosh(softplus / _WIDE_GAP)))).sum()

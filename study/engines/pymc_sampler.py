@@ -38,7 +38,7 @@ class Sampler:
         self.starts.set_value(starts)
         return self.scatter(seed)
 
-    def model(self, data: Arrays, start: Start) -> Any:
+    def model(self, data: Arrays, start: Start | None = None) -> Any:
         """What nutpie samples. Unless `data` has a `centre` and a `root`, z is the point itself."""
         data = _plain_units(self.compiled.n_dim) | data if "root" in self.names else data
         return replace(self.compiled.with_data(**{name: data[name] for name in self.names}), initial_point_func=start)

@@ -154,9 +154,9 @@ def test_a_saturated_linear_model_is_sampled_without_its_funnel(n):
 
 
 def test_one_compiled_model_serves_other_samples_and_priors(monkeypatch):
-    cares, run_nutpie = [], engine.run_nutpie
+    cares, run = [], engine.run_in_turn
     monkeypatch.setattr(engine, "_compiled", {})
-    monkeypatch.setattr(engine, "run_nutpie", lambda *given: cares.append(given[1]) or run_nutpie(*given))
+    monkeypatch.setattr(engine, "run_in_turn", lambda *given: cares.append(given[1]) or run(*given))
     for n, shape, rate in ((12, 2, 1), (30, 9, 4), (20_000, 1, 1)):
         frame, options = simulated("poisson", n, n)
         priors = {"intercept": f"gamma({shape}, {rate})"}

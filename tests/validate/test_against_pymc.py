@@ -3,7 +3,9 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
 import study
 from study.engines import hmc, importance, solve
@@ -51,10 +53,22 @@ def test_the_trolley_fit_agrees_with_pymc():
         assert ((ours[name] - theirs[name]).abs() < 4 * errors).all(), name
 
 
-def test_pymc_agrees_with_brms_on_an_ordinal_model_with_groups():
-    case = POSTERIORS["wine_judges"]
-    options = {key: case[key] for key in ("family", "link", "priors")}
+@pytest.mark.parametrize("name", ["wine_judges", "thermal_gaps_30", "negative_binomial_60", "howell_bounded_slope"])
+def test_pymc_agrees_with_brms(name):
+    case = POSTERIORS[name]
+    options = {key: case[key] for key in ("family", "link", "priors", "categories") if key in case}
     found = study.fit(case["formula"], case_data(case), engine="pymc", seed=1, **options).summary()
-    for name, expected in case["posterior"].items():
+    for parameter, expected in case["posterior"].items():
         for statistic in ("median", "lower", "upper"):
-            assert found.loc[name, statistic] == pytest.approx(expected[statistic], abs=0.2 * expected["sd"])
+            assert found.loc[parameter, statistic] == pytest.approx(expected[statistic], abs=0.2 * expected["sd"])
+
+
+def test_pymc_leaves_a_lesser_mode_at_the_data_for_the_greater_one_at_the_prior():
+    y = stats.norm.ppf(np.linspace(0.03, 0.97, 20), 30)
+    priors = {"intercept": "normal(0, 1)", "sigma": "exponential(0.05)"}
+    grid, sigma = np.linspace(-6, 36, 4201), np.geomspace(0.3, 300, 400)
+    squares = ((y[:, None] - grid) ** 2).sum(axis=0)[:, None]
+    joint = -squares / 2 / sigma**2 - 19 * np.log(sigma) - sigma / 20 - grid[:, None] ** 2 / 2
+    mass = np.cumsum(np.exp(joint - joint.max()).sum(axis=1))
+    fits = fits_of("y ~ 1", pd.DataFrame({"y": y}), engine="pymc", priors=priors)
+    assert summary_of(fits)["estimate"][0] == pytest.approx(grid[np.searchsorted(mass, mass[-1] / 2)], abs=0.2)
