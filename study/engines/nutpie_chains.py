@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from study.engines.fits import Answer
+from study.engines.gate import LARGEST_RHAT
 from study.models.rows import Floats
 from study.streams import stream_key
 
 CHAINS = 4
-LARGEST_RHAT = 1.01
 _NEARLY_CONVERGED = 1.03  # up to this R-hat, chains may only be short
 _EXTENSIONS = 3
 _SPARE = 1.3  # on the length that an extension seems to need, which is itself an estimate

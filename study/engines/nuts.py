@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 
 from study.engines.fits import Answer
-from study.engines.gate import limit_error
-from study.engines.newton import find_modes
+from study.engines.gate import DIVERGENT_SHARE, limit_error
 from study.engines.nutpie_chains import CHAINS, Care, Trace, converge, python_model, run_in_turn, verdict
-from study.engines.opening import Opening
+from study.engines.opening import Opening, without_walls
 from study.engines.settings import Settings
 from study.engines.target import Target
 from study.models.rows import Floats
 from study.posterior.chains import convergence
 from study.streams import stream_key
 
-_DIVERGENT_SHARE = 0.001
 _LADDER = (Care(500, 0.9, 1, 4), Care(500, 0.97, 4, 8))  # short, since each gradient is a call into Python
 
 
@@ -26,7 +24,7 @@ def judge_chains(engine: str, draws: Floats, divergences: int, settings: Setting
     rhat, ess = convergence(draws.reshape(len(draws), CHAINS, -1))
     error = limit_error(draws, np.full(count, 1 / count), settings.draws, settings.level)
     record = {"chains": CHAINS, "divergences": divergences, "rhat": rhat, "ess": ess, "error": error}
-    return verdict(engine, draws, record, _DIVERGENT_SHARE * count)
+    return verdict(engine, draws, record, DIVERGENT_SHARE * count)
 
 
 def _model_about(target: Target, r: int, centre: Floats, root: Floats) -> Any:
@@ -46,11 +44,8 @@ def _model_about(target: Target, r: int, centre: Floats, root: Floats) -> Any:
 
 def sample_nuts(walled: Target, r: int, opening: Opening, settings: Settings, key: int, number: int) -> Answer:
     """Chains start in turn at each mode that the opening found."""
-    target, which, models = Target(walled.sample), np.array([r]), []
-    for mode in opening.modes or (opening.proposal,):
-        start = np.repeat(walled.parameters(which, mode.centre[None]), walled.sample.replicates, axis=0)
-        found = find_modes(target, which, 0.01, [start, *target.starts()])
-        models.append(_model_about(target, r, found.centre[r], found.roots[r]))
+    target, modes = without_walls(walled, r, opening)
+    models = [_model_about(target, r, mode.centre, mode.root) for mode in modes]
 
     def run(care: Care, length: int, seed: int) -> Trace:
         points, divergences = run_in_turn(models, care, length, seed)

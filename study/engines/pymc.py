@@ -31,7 +31,7 @@ def _shortcuts(misfit: float, size: int) -> tuple[Care, ...]:
 
     The closer that is, the shorter a path can be. Left to itself NUTS goes on to the mirror image of its last draw,
     which does little for the tails. Three steps make about a quarter of an orbit, and in few dimensions single steps
-    give more for each gradient, though a draw is worth less. Lengths are such that nine fits in ten need no more.
+    give more for each gradient, though a draw is worth less. Lengths are such that most fits need no more.
     """
     skewed = (Care(80, 0.87, 0.66, 3, depth=3), Care(150, 0.96, 0.7, 6))
     if misfit < 0.25 and size <= 16:
