@@ -176,15 +176,17 @@ def _plain_origin(target: Target, r: int) -> Proposal:
 
 
 def can_take(target: Target, opening: Opening) -> bool:
-    """These chains can neither cross from one mode to another nor integrate out group effects."""
-    return not (opening.modes or target.model.groups)
+    """These chains cannot cross to another mode, or to a misread outcome's plateau, or integrate out group effects."""
+    return not (opening.modes or target.model.recorded is not None or target.model.groups)
 
 
 def _judge(chains: _Chains, points: Floats, settings: Settings) -> Answer:
     target, r, divergences, u = chains.target, chains.r, chains.divergences, points.reshape(len(points), -1)
     draws, count = target.original(r, target.weigh_prior(r, u, np.zeros(u.shape[1]))), u.shape[1]
     weights, (rhat, ess) = np.full(count, 1 / count), diagnose(points)
-    error = limit_error(draws, weights, settings.draws, settings.level)
+    across = draws.reshape(len(draws), GROUPS, CHAINS // GROUPS, -1).swapaxes(1, 2).reshape(draws.shape)
+    # By nests, and by groups of one chain from each nest: two estimates are seldom both low by luck.
+    error = float(np.max([limit_error(each, weights, settings.draws, settings.level) for each in (draws, across)]))
     record = {"rhat": rhat, "ess": ess, "divergences": divergences, "error": error}
     mixed = rhat <= LARGEST_RHAT and ess >= max(LEAST_ESS_SHARE * settings.draws, _LEAST_ESS)
     if mixed and error <= 1 and divergences <= DIVERGENT_SHARE * count:

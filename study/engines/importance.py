@@ -5,10 +5,11 @@ import numpy as np
 from study import limits
 from study.engines.fits import Answer
 from study.engines.gate import Weighed, bury, judge, largest_gap, normalise, outermost, shortcut_share
-from study.engines.opening import HEAVY_DF, Opening, stretched
-from study.engines.points import Proposal, point_count, propose
+from study.engines.opening import HEAVY_DF, Opening
+from study.engines.points import Proposal, point_count, propose, propose_from_two
 from study.engines.settings import Settings
 from study.engines.slices import slice_posterior
+from study.engines.tails import follow_tails, unlike_normal, widened
 from study.engines.target import Target
 from study.models.rows import Floats
 
@@ -75,37 +76,50 @@ def _visits_all(modes: tuple[Proposal, ...], u: Floats) -> bool:
     return all((mode.distances(u) < 2 * u.shape[0]).sum() >= 50 for mode in modes)
 
 
+def _first_proposal(weigher: Weigher, opening: Opening, key: int, number: int) -> Proposal:
+    """Many small skews put the mean well off the mode, so with many parameters for the rows a pilot finds it."""
+    proposal, d = opening.proposal, opening.proposal.centre.size
+    if opening.is_easy and d >= 10 and proposal.df <= 2 * d:
+        u, log_weights, radii = propose(proposal, _PILOT, key, number, len(_GROWTH))
+        pilot = weigher.weigh(u, log_weights, radii)
+        if pilot.ess > 4 * d:
+            return Proposal(bury(pilot.weights, u) @ pilot.weights, 1.05 * proposal.root, 2.0 * d)
+    return proposal
+
+
 def sample_importance(
     target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int, patient: bool = True
 ) -> Answer:
     """An answer without draws hands over to the next rung: unless `patient`, as soon as that looks the quicker."""
-    proposal, weigher = opening.proposal, Weigher(target, r, settings.draws, key, number)
-    d, rows = proposal.centre.size, target.sample.table.starts[r + 1] - target.sample.table.starts[r]
-    if opening.is_easy and d >= 10 and proposal.df <= 2 * d:  # Many small skews put the mean well off the mode.
-        u, log_weights, radii = propose(proposal, _PILOT, key, number, len(_GROWTH))
-        pilot = weigher.weigh(u, log_weights, radii)
-        if pilot.ess > 4 * d:
-            proposal = Proposal(bury(pilot.weights, u) @ pilot.weights, 1.05 * proposal.root, 2.0 * d)
+    weigher, mode, starts = (
+        Weigher(target, r, settings.draws, key, number),
+        opening.proposal,
+        target.sample.table.starts,
+    )
+    proposal, wide, ridge, least = _first_proposal(weigher, opening, key, number), None, None, None
     for attempt, growth in enumerate(_GROWTH):
         count = point_count(settings.draws) * growth
-        if attempt and (count * d > limits.FIT_VALUES / 4 or (attempt > 3 and count * rows > _MOST_WORK)):
+        is_dear = attempt > 3 and count * (starts[r + 1] - starts[r]) > _MOST_WORK
+        if attempt and (count * mode.centre.size > limits.FIT_VALUES / 4 or is_dear):
             break
-        u, log_weights, radii = propose(proposal, count, key, number, attempt)
-        weighed = weigher.weigh(u, log_weights, radii)
-        passed, record = judge(weighed, settings.draws, settings.level)
+        address = (count, key, number, attempt)
+        u, *rest = propose(proposal, *address) if wide is None else propose_from_two(proposal, wide, *address)
+        weighed = weigher.weigh(u, *rest)
         draws, weights, ess = weighed[:3]
-        if passed and _visits_all(opening.modes, u):
+        if not (attempt or opening.modes):
+            columns = unlike_normal(bury(weights, u), weights, ess, mode.centre, mode.root)
+            ridge, least = follow_tails(target, r, mode, columns)
+        passed, record = judge(weighed, settings.draws, settings.level)
+        if passed and (attempt or least is None) and _visits_all(opening.modes, u):
             return Answer("importance" if opening.is_easy and not attempt else "adaptive", draws, weights, record)
         if not ess >= 1 or (not patient and attempt and ess < _HOPELESS[min(attempt, len(_HOPELESS)) - 1] * count):
             break
-        if opening.modes:  # a refit could lose one of them
-            continue
-        is_poor = not attempt and ess < count / 4 and not target.model.groups
-        try:
-            longer = stretched(target, r, proposal) if is_poor else None
-            proposal = longer or _refit(proposal, bury(weights, u), weights, ess, attempt)
-        except np.linalg.LinAlgError:
-            break
+        if not opening.modes:  # a refit could lose one of them
+            try:
+                proposal = ridge if ridge and not attempt else _refit(proposal, bury(weights, u), weights, ess, attempt)
+                wide = None if least is None else widened(proposal, least)
+            except np.linalg.LinAlgError:
+                break
     return Answer("adaptive", record=record, reason=_UNPROVEN)
 
 

@@ -20,7 +20,6 @@ from study.models.rows import Floats, Integers
 
 HEAVY_DF = 5.0
 _TOLERANCE = 0.3  # the last Newton step is taken unseen; the weights mend the rest
-_STRETCH = 4.0  # refits mend a proposal that is too narrow by less than this factor
 _NEGLIGIBLE = math.log(1e-3)  # a rival mode's mass beside the greatest
 
 
@@ -104,36 +103,6 @@ def open_ladder(target: Target, which: Integers) -> dict[int, Opening]:
         all_roots = [search.roots for search in searches]
         openings |= {r: _among_rivals(searches, all_roots, r, openings[r].proposal) for r in doubtful.tolist()}
     return openings
-
-
-def _follow(target: Target, r: int, centre: Floats, root: Floats) -> tuple[Floats, Floats, Floats]:
-    """For each coordinate, a step of one SD with the others at their regression on it (a column each), and the
-    posterior's mean and SD along that line, in such steps.
-    """
-    lines, reach = root @ (root / np.linalg.norm(root, axis=1, keepdims=True)).T, np.sinh(np.arange(-60, 61) / 3) / 100
-    values = target.density(r, (centre[:, None, None] + lines[:, :, None] * reach).reshape(centre.size, -1))
-    values = np.fmax(values, -np.inf).reshape(centre.size, -1) + np.log(np.gradient(reach))
-    weights = np.exp(values - values.max(axis=1, keepdims=True))
-    means, squares = (weights @ reach**power / weights.sum(axis=1) for power in (1, 2))
-    return lines, means, np.sqrt(squares - means**2)
-
-
-def stretched(target: Target, r: int, proposal: Proposal) -> Proposal | None:
-    """A proposal along a ridge that is far longer than the mode's curvature told; None if there is no such ridge.
-
-    An outlying predictor makes one: its row bends the density sharply at the mode, and nowhere else. So the curvature
-    is taken again further out.
-    """
-    lines, means, sds = _follow(target, r, proposal.centre, proposal.root)
-    if not sds[j := np.argmax(sds)] > _STRETCH:
-        return None
-    centre, which = proposal.centre + means[j] * lines[:, j], np.array([r])
-    start = np.repeat(target.parameters(which, centre[None]), target.sample.replicates, axis=0)
-    there = find_modes(Target(target.sample, walls=True), which, np.inf, [start])
-    root = there.roots[r] if there.state[r] == CONVERGED and np.allclose(there.u[r], centre) else proposal.root
-    lines, means, sds = _follow(target, r, centre, root)
-    root = root + (sds[j] - 1) * np.outer(lines[:, j], root[j] / np.linalg.norm(root[j]))
-    return Proposal(centre + means[j] * lines[:, j], root, HEAVY_DF) if sds[j] > 0 else None
 
 
 def without_walls(walled: Target, r: int, opening: Opening) -> tuple[Target, list[Proposal]]:

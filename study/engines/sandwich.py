@@ -13,6 +13,9 @@ from study.models.likelihood import RowLikelihood
 from study.models.rows import WEIGHT, Floats, Integers, X, dot
 from study.models.sample import Sample, cluster_codes, first_clusters
 
+_TOO_FEW = "too few rows or clusters to find the spread of a weighted fit"
+_NO_MODE = "the posterior has no peak at which to find the spread of a weighted fit; try more informative priors"
+
 
 @kernel
 def _outer_sums(scores: Floats, factors: Floats, starts: Integers, which: Integers) -> Floats:
@@ -85,6 +88,16 @@ def _absorbed_variance(sample: Sample, which: Integers, theta: Floats) -> Floats
     return -replace(likelihood, rows=rows).derivatives(which, theta)[2]
 
 
+def _moved(target: Target, r: int, draws: Floats, weights: Floats | None, move: Floats) -> Floats:
+    """Centred draws moved about their mean, on the original scale. One that would cross a wall stops short of it."""
+    points = np.ascontiguousarray(target.unconstrain(np.full(draws.shape[1], r), np.ascontiguousarray(draws.T)).T)
+    offsets = points - np.average(points, axis=1, weights=weights)[:, None]
+    steps = move @ offsets - offsets
+    for factor in (0.7, 0.5, 0.5, 0.0) if target.model.has_walls else ():
+        steps[:, target.wall_normals(r, points + steps).any(axis=0)] *= factor
+    return target.original(r, constrain(points + steps, target.space, target.anchors[r], np.zeros(points.shape[1])))
+
+
 def widen(sample: Sample, answers: list[Answer]) -> list[Answer]:
     """Give the draws of each weighted likelihood the covariance H⁻¹ (J + P) H⁻¹ in place of H⁻¹.
 
@@ -99,7 +112,7 @@ def widen(sample: Sample, answers: list[Answer]) -> list[Answer]:
     for r in which.tolist():
         draws = centred[r] = parameters.uncentre(np.array(answers[r].draws), -sample.means[r : r + 1])
         start[r] = np.average(draws, axis=1, weights=answers[r].weights)
-    modes = find_modes(target, which, 0.3, [start])
+    modes = find_modes(target, which, np.inf if sample.model.has_walls else 0.3, [start])  # a mode may lie on a wall
     u, anchors, roots = modes.u[which], target.anchors[which], modes.roots
     between, theta, _ = constrain_each(u, target.space, anchors)
     variance, units = score_variance(sample, which, theta)
@@ -109,15 +122,10 @@ def widen(sample: Sample, answers: list[Answer]) -> list[Answer]:
     answers = list(answers)
     for m, r in enumerate(which.tolist()):
         if modes.state[r] != CONVERGED or units[m] <= u.shape[1]:
-            reason = "too few rows or clusters to find the spread of a weighted fit"
+            reason = _TOO_FEW if units[m] <= u.shape[1] else _NO_MODE
             answers[r] = Answer(answers[r].engine, record=answers[r].record, reason=reason)
             continue
         ratios, axes = np.linalg.eigh(np.eye(u.shape[1]) + roots[r].T @ excess[m] @ roots[r])
         move = roots[r] @ (axes * np.sqrt(np.maximum(ratios, 0))) @ axes.T @ modes.factor[r].T
-        points = target.unconstrain(np.full(centred[r].shape[1], r), np.ascontiguousarray(centred[r].T)).T
-        mean = np.average(points, axis=1, weights=answers[r].weights)[:, None]
-        moved = constrain(
-            np.ascontiguousarray(mean + move @ (points - mean)), target.space, anchors[m], np.zeros(points.shape[1])
-        )
-        answers[r] = replace(answers[r], draws=target.original(r, moved))
+        answers[r] = replace(answers[r], draws=_moved(target, r, centred[r], answers[r].weights, move))
     return answers

@@ -92,8 +92,7 @@ class RowLikelihood:
 
     def gradients(self, r: int, draws: Floats) -> Floats:
         """The gradients (d, N) of `at`, for at most TILE draws."""
-        if self.sums.gradients is None:
-            return self.derivatives(np.full(draws.shape[1], r), draws.T.copy())[1].T.copy()
+        assert self.sums.gradients is not None
         return self.sums.gradients(self.rows, self.bounds[r], self.layout, draws)
 
     def pointwise(self, r: int, draws: Floats) -> Floats:

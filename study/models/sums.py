@@ -41,7 +41,7 @@ class Sums:
     over_rows: the same, with the inner loop over rows, which is the faster for a few draws.
     derivatives: segments (M,), theta (M, d), scores; gives values (M,), gradients (M, d) and Hessians (M, d, d).
         If `scores` is (d, total) and not empty, each row's weighted gradient is added to it.
-    gradients: as `over_draws`, for at most TILE draws; gives the gradients (d, N). A likelihood may go without.
+    gradients: as `over_draws`, for at most TILE draws; gives the gradients (d, N). A misread ordinal outcome has none.
     """
 
     over_draws: Callable[..., Floats]

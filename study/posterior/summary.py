@@ -160,10 +160,12 @@ def quantile_errors(draws: Floats, weights: Floats, level: float, doubt: float =
             p, stretch = probabilities[1 + 2 * side], 1.0
             if side != 1:
                 stretch = (out[4 + 2 * side] - out[2 + 2 * side]) / (normal_width * out[1])
-            error = _share_error(draws[j], weights, out[3 + 2 * side], totals)
+            # A limit may be one heavy draw, which must then count as in the tail.
+            limit = np.nextafter(out[3], np.inf) if side == 0 else out[3 + 2 * side]
+            error = _share_error(draws[j], weights, limit, totals)
             share = min(doubt + max(1.5 * (stretch - 1.2), 0.0), 1.0)
             if side != 1 and share > 0:
-                floor = _FLOOR * share * _independent_error(draws[j], weights, out[3 + 2 * side], p)
+                floor = _FLOOR * share * _independent_error(draws[j], weights, limit, p)
                 error = floor if floor > error else error
             error /= math.sqrt(p * (1 - p))
             errors[j, side] = error * (1.0 if stretch < 1 else stretch)  # in this order, NaN stays NaN

@@ -305,7 +305,7 @@ def test_bad_input_names_the_cause(formula, data, options, message):
         (lambda fit: fit.summary(level=95), "between 0 and 1"),
         (lambda fit: fit.rope(region=(1, -1)), "the lower first"),
         (lambda fit: fit.group_effects(), "one random intercept"),
-        (lambda fit: fit.plot("trace"), "no Markov chains"),
+        (lambda fit: fit.plot("trace"), "no long Markov chains"),
         (lambda fit: fit.plot("lines", x="t"), "Did you mean 'T'"),
         (lambda fit: fit.plot("pairs", x="T"), "takes no x"),
         (lambda fit: fit.plot("posterior", [f"T + {i}" for i in range(limits.FIT_PANELS + 1)]), "at most"),

@@ -4,8 +4,8 @@ import pytest
 from scipy import special, stats
 
 from study.engines import hmc, importance
-from study.engines.gate import Weighed, judge, pareto_k
-from study.engines.points import Proposal, propose
+from study.engines.gate import Weighed, judge, limit_error, pareto_k
+from study.engines.points import Proposal, propose, propose_from_two
 from study.engines.target import Target
 from study.models.families import FAMILIES
 from tests.blocks import fits_of, sample_of, simulated, summary_of
@@ -270,3 +270,55 @@ def test_rare_events_in_a_table_of_a_billion_are_not_lost_to_rounding():
     slopes, cuts = np.linspace(0.4, 1, 2000), np.linspace(13.5, 14.1, 100)
     terms = (f * special.log_expit((2 * y - 1) * (z * slopes[:, None] - cuts)) for y, z, f in frame.to_numpy())
     assert_slope_as_on_grid(fits, slopes, sum(terms))
+
+
+def lower_limit_gaps(cell, log_density, grid, count, **options):
+    """In SDs, over repeats, for a slope that only the rows `cell` (outcome, frequency) inform, beside two firm ones."""
+    rows = [["a", y, f] for y, f in cell] + [[g, y, 500] for g in "bc" for y in (0, 1)]
+    frame = pd.DataFrame(rows, columns=["g", "y", "f"])
+    fits = fits_of("y ~ 0 + g", [frame] * count, family="bernoulli", frequencies="f", **options)
+    mass = special.softmax(log_density)
+    sd = np.sqrt(mass @ (grid - mass @ grid) ** 2)
+    return (fits.summarise(fits.draws)["lower"][:, 0] - quantiles_on_grid(grid, log_density)[0]) / sd
+
+
+@pytest.mark.parametrize("events", [1, 2])
+def test_the_long_tail_of_a_rare_group_in_a_large_sample_is_reached(events):
+    grid = np.linspace(-40, 5, 45_001)
+    log_density = stats.binom.logpmf(events, 25, special.expit(grid)) - grid**2 / 200
+    gaps = lower_limit_gaps([(1, events), (0, 25 - events)], log_density, grid, 200, priors={"b": "normal(0, 10)"})
+    assert np.sqrt(np.mean(gaps**2)) < LIMIT_ERROR
+
+
+@pytest.mark.parametrize(("positives", "sd"), [(125, 2.5), (132, 10)])
+def test_the_plateau_of_a_prevalence_near_the_false_positive_rate_is_reached(positives, sd):
+    grid = np.linspace(-60, 5, 65_001)
+    log_density = stats.binom.logpmf(positives, 1000, 0.1 + 0.8 * special.expit(grid)) - (grid / sd) ** 2 / 2
+    options = {"recorded": [[0.9, 0.1], [0.1, 0.9]], "priors": {"b": f"normal(0, {sd})"}}
+    gaps = lower_limit_gaps([(1, positives), (0, 1000 - positives)], log_density, grid, 20, **options)
+    assert np.sqrt(np.mean(gaps**2)) < LIMIT_ERROR
+
+
+def test_points_from_two_proposals_recover_a_known_normal():
+    narrow, wide = Proposal(np.ones(2), np.eye(2) / 2, 5.0), Proposal(np.zeros(2), np.array([[3.0, 1], [0, 2]]), 5.0)
+    u, log_weights, _ = propose_from_two(narrow, wide, 2**16, 1, 0, 0)
+    weights = np.exp(log_weights - (u**2).sum(axis=0) / 2)
+    np.testing.assert_allclose(np.average(u, axis=1, weights=weights), 0, atol=4 / np.sqrt(2**14))
+    np.testing.assert_allclose(np.cov(u, aweights=weights), np.eye(2), atol=4 * np.sqrt(2 / 2**14))
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_the_gate_refuses_a_limit_that_is_one_heavy_draw(sign):
+    draws, weights = stats.norm.ppf(np.tile(np.linspace(0.001, 0.999, 512), (1, 8))), np.full(4096, 0.97 / 4095)
+    draws[0, 0], weights[0] = 6 * sign, 0.03
+    assert limit_error(draws, weights, 1000, 0.95) > 3
+
+
+@pytest.mark.parametrize("link", ["log", "identity"])
+def test_a_weighted_risk_whose_mode_is_on_the_wall_stays_below_one(link):
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"x": rng.uniform(0, 1, 1000), "w": rng.lognormal(0, 0.7, 1000)})
+    frame["y"] = 1.0 * (rng.random(1000) < 0.4 + 0.7 * frame.x)
+    fits = fits_of("y ~ x", frame, family="bernoulli", link=link, weights="w")
+    assert fits.ok[0]
+    assert (fits.draws[0] + frame.x.max() * fits.draws[1]).max() <= (link == "identity") + 1e-12

@@ -9,7 +9,6 @@ from tests.blocks import fits_of, sample_of, simulated, summary_of
 from tests.reference import POSTERIORS, case_data
 
 LIMIT_ERROR = 0.085  # of a 95% limit from 1,000 independent draws, in posterior SDs
-MISREAD = (0.9 * np.eye(5) + 0.02).tolist()
 
 
 @pytest.fixture
@@ -24,7 +23,6 @@ def chains_only(monkeypatch):
             "ordinal",
             {"priors": {"b[x]": "normal(0, 1, min=0)", "b[z]": "cauchy(0, 1, max=2)", "cuts": "uniform(-6, 8)"}},
         ),
-        ("ordinal", {"recorded": MISREAD}),
         ("negative_binomial", {"weights": "m"}),
     ],
 )

@@ -74,7 +74,7 @@ def test_every_sum_matches_scipy_and_every_derivative_its_differences(family, li
     np.testing.assert_allclose(sample.pointwise(draws)[:, -1], rows, rtol=1e-9, atol=1e-11)
     np.testing.assert_allclose(sample.likelihood.at(0, draws), rows.sum(), rtol=1e-10)
     assert assert_derivatives(sample.likelihood, theta) == pytest.approx(rows.sum(), rel=1e-10)
-    if link == FAMILIES[family].links[0]:
+    if link == FAMILIES[family].links[0] and not recorded:
         expected = sample.likelihood.derivatives(FIRST, theta[None])[1][0]
         np.testing.assert_allclose(sample.likelihood.gradients(0, draws)[:, -1], expected, rtol=1e-9, atol=1e-9)
 

@@ -87,7 +87,7 @@ class Pictures:
 
     def _chains(self) -> Chains:
         if not isinstance(self.belief.draws, Chains):
-            raise StudyError("This fit has no Markov chains, so nothing has to mix. For chains, use engine = 'pymc'.")
+            raise StudyError("This fit has no long Markov chains to show. For some, use engine = 'pymc'.")
         return self.belief.draws
 
     def trace(self, quantities: Quantities = None) -> Figure:
