@@ -209,6 +209,8 @@ def _run(chains: _Chains, settings: Settings) -> Answer:
         answer = _judge(chains, points[:, :, (points.shape[2] - first) // 4 :], settings)
         if answer.draws is not None or not answer.record["rhat"] < (1.2 if chains.is_wary else 1.02):
             break
+        if points.shape[2] * answer.record["error"] ** 2 > 2 * first * sum(_GROWTH):  # the longest run would not do
+            break
         if chains.divergences > DIVERGENT_SHARE * points[0].size:
             chains.acceptance, points = 1 - (1 - chains.acceptance) / 3, points[:, :, :0]
     return answer

@@ -93,4 +93,4 @@ def widened(proposal: Proposal, least: Floats) -> Proposal:
         covariance += (
             max(least[j] - covariance[j, j], 0) * np.outer(covariance[j], covariance[j]) / covariance[j, j] ** 2
         )
-    return proposal._replace(root=np.linalg.cholesky(covariance))
+    return Proposal(proposal.centre, np.linalg.cholesky(covariance), proposal.df)

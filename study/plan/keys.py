@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from study.plan.setting import Setting
 
 # Raise this with any change to the package that changes a replicate's numbers.
-ALGORITHM = 1
+ALGORITHM = 2
 
 
 def _function(setting: "Setting", place: str) -> list[Any]:
