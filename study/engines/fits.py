@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from study.jit.vectors import Floats
 from study.posterior.summary import describe_block, highest_density
-
-Floats = NDArray[np.float64]
 
 STEP = 1e-4  # of the delta method's central differences, in standard errors
 

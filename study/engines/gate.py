@@ -7,7 +7,7 @@ import numpy as np
 
 from study.jit import kernel
 from study.jit.special import exp, expm1, log1p
-from study.models.rows import Floats, dot
+from study.jit.vectors import Floats, dot
 from study.posterior.summary import GROUPS, quantile_errors
 
 LARGEST_PARETO_K = 0.7

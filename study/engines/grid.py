@@ -9,7 +9,7 @@ from study.engines.gate import bury, limit_error, normalise
 from study.engines.opening import Opening
 from study.engines.settings import Settings
 from study.engines.target import Target
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.models.sample import Sample
 from study.posterior.summary import GROUPS
 

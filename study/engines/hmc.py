@@ -19,7 +19,7 @@ from study.engines.opening import Opening, without_walls
 from study.engines.points import Proposal, point_count, propose
 from study.engines.settings import Settings
 from study.engines.target import Target
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.posterior.summary import GROUPS
 from study.streams import generator, stream_key
 

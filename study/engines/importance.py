@@ -11,7 +11,7 @@ from study.engines.settings import Settings
 from study.engines.slices import slice_posterior
 from study.engines.tails import follow_tails, unlike_normal, widened
 from study.engines.target import Target
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 
 _GROWTH = (1, 2, 4, 8, 16, 64, 256)  # of the number of points, attempt by attempt
 _HOPELESS = (0.01, 0.06, 0.1, 0.2, 1.0)  # shares of effective points, from the second attempt on

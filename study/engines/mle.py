@@ -7,8 +7,8 @@ from study.engines.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes
 from study.engines.sandwich import leverages, score_variance
 from study.engines.settings import Settings
 from study.engines.target import Target
+from study.jit.vectors import Floats, Integers
 from study.models.design import level_name
-from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 
 _TOLERANCE = 1e-13

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from study.engines.target import Target
 from study.jit import inline, kernel
-from study.models.rows import Floats, Integers, copy, dot
+from study.jit.vectors import Floats, Integers, copy, dot
 
 SEARCHING, CONVERGED, STALLED, IMPOSSIBLE = range(4)
 _EVALUATIONS = 300

@@ -10,7 +10,7 @@ import numpy as np
 
 from study.engines.fits import Answer
 from study.engines.gate import LARGEST_RHAT
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.streams import stream_key
 
 CHAINS = 4

@@ -11,7 +11,7 @@ from study.engines.nutpie_chains import CHAINS, Care, Trace, converge, python_mo
 from study.engines.opening import Opening, without_walls
 from study.engines.settings import Settings
 from study.engines.target import Target
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.posterior.chains import convergence
 from study.streams import stream_key
 

@@ -16,7 +16,7 @@ from study.engines.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes
 from study.engines.points import Proposal
 from study.engines.space import FREE
 from study.engines.target import Target
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 
 HEAVY_DF = 5.0
 _TOLERANCE = 0.3  # the last Newton step is taken unseen; the weights mend the rest

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from study.jit import inline, kernel
 from study.jit.cache import kept_array
 from study.jit.special import log, polynomial, single_log2
-from study.models.rows import Floats, add_combination, copy, fill
+from study.jit.vectors import Floats, add_combination, copy, fill
 from study.posterior.summary import GROUPS
 from study.streams import fill_uniform
 

@@ -13,7 +13,7 @@ from study.engines.pymc_compiling import compiled_once, quietly
 from study.engines.pymc_data import Arrays, Description, Form, describe
 from study.engines.pymc_laplace import Laplace, find_peaks
 from study.engines.settings import Settings
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.models.sample import Sample
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from scipy.special import ndtr
 
 from study.distributions.continuous import CONTINUOUS
 from study.distributions.univariate import Univariate
+from study.jit.vectors import Floats
 from study.models.links import LINKS
-from study.models.rows import Floats
 from study.models.sample import Sample, cluster_codes
 
 Arrays = dict[str, Any]

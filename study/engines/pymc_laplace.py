@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from study.engines.nutpie_chains import Density
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 
 _STEP = 1e-5  # of the Hessian's differences, in the units of the search
 _ITERATIONS = 200

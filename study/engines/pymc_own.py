@@ -15,7 +15,7 @@ from study.engines.nutpie_chains import CAREFUL, CHAINS, Care, Run, Trace, conve
 from study.engines.pymc_compiling import compiled_once, quietly
 from study.engines.pymc_folder import claim_compile_folder
 from study.errors import StudyError
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.posterior.chains import convergence
 
 _DIVERGENT_SHARE = 0.005

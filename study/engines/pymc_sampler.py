@@ -17,7 +17,7 @@ from study.engines.nutpie_chains import Density
 from study.engines.pymc_data import Arrays, Description, Form
 from study.engines.pymc_model import build
 from study.engines.pymc_ops import Product
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 
 Start = Callable[[int], Floats]  # a chain's first point, given a seed
 

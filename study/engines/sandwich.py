@@ -9,8 +9,9 @@ from study.engines.newton import CONVERGED, find_modes
 from study.engines.space import constrain, constrain_each, pull_back
 from study.engines.target import Target
 from study.jit import kernel
+from study.jit.vectors import Floats, Integers, dot
 from study.models.likelihood import RowLikelihood
-from study.models.rows import WEIGHT, Floats, Integers, X, dot
+from study.models.rows import WEIGHT, X
 from study.models.sample import Sample, cluster_codes, first_clusters
 
 _TOO_FEW = "too few rows or clusters to find the spread of a weighted fit"

@@ -13,7 +13,7 @@ import scipy
 from study.engines.newton import CONVERGED, find_modes
 from study.engines.points import Proposal, propose
 from study.engines.target import Target
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 from study.models.sums import Derivatives
 
 _DEPTH = 9.0  # slices go on until their log mass is this far below the greatest

@@ -16,8 +16,8 @@ from study.engines.points import Proposal, point_count, propose
 from study.engines.sandwich import widen
 from study.engines.settings import Settings
 from study.engines.target import Target
+from study.jit.vectors import Integers
 from study.models.families import FAMILIES
-from study.models.rows import Integers
 from study.models.sample import Sample
 from study.streams import stream_key
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from study.jit import inline, kernel
 from study.jit.special import exp, log, normal_quantile, normal_tail
-from study.models.rows import Floats, Integers, add_multiple, copy
+from study.jit.vectors import Floats, Integers, add_multiple, copy
 
 FREE, ABOVE, BELOW, BETWEEN, CUBE, CUBE_BELOW = range(6)
 

@@ -12,7 +12,7 @@ from study.engines.opening import HEAVY_DF
 from study.engines.points import Proposal
 from study.engines.target import Target
 from study.jit import kernel
-from study.models.rows import Floats, Integers, dot
+from study.jit.vectors import Floats, Integers, dot
 
 _SKEWED = 0.3  # as the logarithm of a rate with 11 events, whose mean lies half as many SDs from its mode
 _WIDE = 1.12
@@ -88,7 +88,7 @@ def follow_tails(target: Target, r: int, mode: Proposal, columns: Integers) -> t
 
 def widened(proposal: Proposal, least: Floats) -> Proposal:
     """With at least these variances."""
-    covariance = proposal.root @ proposal.root.T
+    covariance: Floats = proposal.root @ proposal.root.T
     for j in np.argsort(np.diag(covariance) / (least + 1e-300))[: np.count_nonzero(least)]:
         covariance += (
             max(least[j] - covariance[j, j], 0) * np.outer(covariance[j], covariance[j]) / covariance[j, j] ** 2

@@ -15,9 +15,9 @@ from study.engines.space import (
     pull_back_gradients,
     unconstrain,
 )
+from study.jit.vectors import Floats, Integers
 from study.models.likelihood import RowLikelihood
 from study.models.links import LINKS
-from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 from study.models.scales import starting_points
 from study.models.sums import Derivatives, wall_normals

@@ -13,7 +13,7 @@ from study.estimands.response import Response
 from study.estimands.rows import AveragedRows
 from study.estimands.spread import shifted_within
 from study.estimands.sums import combinations, weighted_sums
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 
 _ROW_VALUES = 2**16  # of rows × draws at once: a few such arrays stay in the cache
 _BINS = (8, 64)

@@ -8,7 +8,8 @@ standard deviation either side of that mean match both.
 import numpy as np
 
 from study.jit import kernel
-from study.models.rows import TILE, Floats, Integers, add_combination, add_dots, fill, sort_into_strata
+from study.jit.vectors import TILE, Floats, Integers, add_combination, add_dots, fill
+from study.models.rows import sort_into_strata
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 from study.data.table import Table
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 
 Setting = Mapping[str, Floats]  # what each variable is set to, at each point of the `at` grid
 

@@ -11,8 +11,8 @@ from study.estimands.fitted import Fits, FittedBlock, one_fit
 from study.estimands.points import SetRows
 from study.estimands.response import Response
 from study.estimands.rows import AveragedRows, FixedGroups
+from study.jit.vectors import Floats, Integers
 from study.models.model import Model
-from study.models.rows import Floats, Integers
 from study.models.sample import Sample
 
 VALUES_AT_ONCE = 2**18  # of quantities × draws, or × rows: a few such arrays stay in the cache

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from study.estimands.sums import weighted_sums
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 from study.models.sample import Sample
 
 

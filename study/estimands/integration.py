@@ -14,7 +14,7 @@ import numpy as np
 
 from study.estimands.interventions import Outcome, Totals
 from study.jit import kernel
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 from study.process.rows import Rows
 from study.streams import stream_key, uniform_pair
 

@@ -10,7 +10,7 @@ import numpy as np
 from study.data.table import Table, is_labelled
 from study.estimands.estimand import Estimand
 from study.estimands.sums import weighted_sums
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.process.process import Process
 from study.process.rows import Rows
 

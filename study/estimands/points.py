@@ -7,7 +7,7 @@ from study.estimands.estimand import Setting
 from study.estimands.fitted import FittedBlock
 from study.estimands.response import Response
 from study.estimands.sums import combinations
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 
 
 class SetRows:

@@ -14,7 +14,7 @@ from study.estimands.fitted import FittedBlock
 from study.estimands.response import Response
 from study.estimands.spread import skewed, student_scores
 from study.estimands.sums import combinations, weighted_sums
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 from study.models.sample import STRATUM
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from study.jit import kernel
 from study.jit.special import normal_quantile
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 from study.streams import uniform_pair
 
 _GOLDEN = (5**0.5 - 1) / 2

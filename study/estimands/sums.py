@@ -3,7 +3,7 @@
 import numpy as np
 
 from study.jit import kernel
-from study.models.rows import Floats, Integers, add_combination, dot
+from study.jit.vectors import Floats, Integers, add_combination, dot
 
 
 @kernel

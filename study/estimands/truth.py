@@ -13,7 +13,7 @@ from study.estimands.integration import SHIFTS, Integral, jackknife
 from study.estimands.interventions import Outcome
 from study.expressions.evaluate import PerReplicate, TableSource, check
 from study.expressions.nodes import Constant
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.process.process import Process
 from study.process.sampler import Drawn
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from study.errors import StudyError, suggest
 from study.estimands.estimand import Estimand
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 
 
 def _variable(name: str, draws: Mapping[str, Floats]) -> Floats | None:

@@ -17,8 +17,8 @@ from study import limits
 from study.data.table import Levels, Table, is_labelled
 from study.errors import StudyError, suggest
 from study.expressions.evaluate import check, evaluate
+from study.jit.vectors import Floats
 from study.models.formula import Factor, Terms
-from study.models.rows import Floats
 
 Column = tuple[tuple[int, int | None], ...]  # a product of (factor, level); a numeric factor has no level
 

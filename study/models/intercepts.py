@@ -13,8 +13,8 @@ import numpy as np
 
 from study.jit import kernel
 from study.jit.special import exp, log
+from study.jit.vectors import Floats, Integers, add_multiple, copy, fill
 from study.models.likelihood import Density, RowLikelihood
-from study.models.rows import Floats, Integers, add_multiple, copy, fill
 from study.models.sums import Derivatives
 
 _ROUGH, _FINE, _CHECK = 7, 25, 61  # nodes: for a mode that weights will mend, for an estimate, for a proof

@@ -8,12 +8,13 @@ from typing import Protocol
 
 import numpy as np
 
+from study.jit.vectors import Floats, Integers
 from study.models.families import FAMILIES
 from study.models.links import LINKS, misrecorded
 from study.models.logistic import logistic_over_draws, logistic_over_rows
 from study.models.quadratic import add_quadratic, linear_likelihood
 from study.models.recorded import sum_recorded
-from study.models.rows import WEIGHT, Floats, Integers, X, every_nth
+from study.models.rows import WEIGHT, X, every_nth
 from study.models.series import ORDER, logistic_series
 from study.models.subsample import predictor_variances, thin
 from study.models.sums import Derivatives, Layout, Sums, sum_terms

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from study.jit import inline, kernel
 from study.jit.special import LOG_2, exp, polynomial, single_exp2, single_log2
+from study.jit.vectors import Floats, Integers, add_multiple, copy, fill
 from study.models.links import gap_terms
-from study.models.rows import OFFSET, WEIGHT, Floats, Integers, X, add_multiple, copy, fill
+from study.models.rows import OFFSET, WEIGHT, X
 from study.models.sums import Layout, pair, predictor_over_draws, predictor_over_rows
 
 _RANGE = 40.0  # of η and the thresholds, so that a product of three powers stays below 2¹²⁶

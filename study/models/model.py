@@ -10,13 +10,13 @@ from study.data.table import Levels, Table, is_labelled
 from study.errors import Problems, StudyError, suggest
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
+from study.jit.vectors import Floats
 from study.models import predict
 from study.models.design import Context, Design, level_name
 from study.models.families import FAMILIES
 from study.models.formula import Factor, Formula, parse_formula
 from study.models.parameters import Group, Parameters
 from study.models.priors import Prior, define_priors
-from study.models.rows import Floats
 from study.models.weights import Margin, define_margin
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from study import limits
 from study.errors import StudyError
 from study.jit import kernel
+from study.jit.vectors import Floats, Integers, add_combination, add_multiple
 from study.models.design import Design
 from study.models.links import FAR
-from study.models.rows import Floats, Integers, add_combination, add_multiple
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from study.jit import inline, kernel, named
+from study.jit.vectors import TILE, Floats, add_combination, copy, fill
 from study.models.links import LINKS, between
-from study.models.rows import TILE, Floats, add_combination, copy, fill
 
 
 @kernel

@@ -10,10 +10,10 @@ import numpy as np
 from study.distributions.univariate import Univariate
 from study.errors import Problems, StudyError, suggest
 from study.expressions.priors import parse_prior
+from study.jit.vectors import Floats, Integers
 from study.models.design import Design
 from study.models.families import Family
 from study.models.parameters import Parameters
-from study.models.rows import Floats, Integers
 from study.models.sums import Derivatives
 
 SPREAD = 2.5  # a default's SD, in units of the outcome's spread

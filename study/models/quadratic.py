@@ -6,7 +6,7 @@ import numpy as np
 
 from study.jit import inline, kernel
 from study.jit.special import LOG_ROOT_2PI, log
-from study.models.rows import TILE, Floats, add_combination, fill
+from study.jit.vectors import TILE, Floats, add_combination, fill
 from study.models.sums import Derivatives
 
 

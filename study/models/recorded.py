@@ -12,8 +12,9 @@ import numpy as np
 
 from study.jit import kernel, named
 from study.jit.special import TINY, log
+from study.jit.vectors import TILE, Floats, Integers, add_multiple, copy, dot, fill
 from study.models.links import Link, between
-from study.models.rows import TILE, WEIGHT, Floats, Integers, add_multiple, copy, dot, fill
+from study.models.rows import WEIGHT
 from study.models.sums import Layout, Sums, add_other_terms, add_slope_terms, predictor_over_draws, predictor_over_rows
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from study.data.table import Table, is_labelled
 from study.errors import StudyError
+from study.jit.vectors import Floats, Integers
 from study.models.design import level_name
 from study.models.families import FAMILIES
 from study.models.intercepts import InterceptLikelihood
@@ -16,19 +17,7 @@ from study.models.likelihood import Likelihood, RowLikelihood, family_sums
 from study.models.links import LINKS
 from study.models.model import Model
 from study.models.priors import ScaledPriors
-from study.models.rows import (
-    OFFSET,
-    TRIALS,
-    WEIGHT,
-    Floats,
-    Integers,
-    X,
-    Y,
-    centre,
-    gather,
-    sort_into_strata,
-    without_outliers,
-)
+from study.models.rows import OFFSET, TRIALS, WEIGHT, X, Y, centre, gather, sort_into_strata, without_outliers
 from study.models.scales import Regression, regress, scale_priors
 from study.models.weights import category_positions, rake
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from study.jit.vectors import Floats, Integers
 from study.models.families import FAMILIES
 from study.models.links import LINKS
 from study.models.model import Model
 from study.models.priors import CUT_SPREAD, SPREAD, ScaledPriors
-from study.models.rows import OFFSET, TRIALS, Floats, Integers, X, Y, moments, sweep
+from study.models.rows import OFFSET, TRIALS, X, Y, moments, sweep
 
 
 @dataclass(frozen=True)

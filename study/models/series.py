@@ -17,9 +17,10 @@ import numpy as np
 
 from study.jit import inline, kernel
 from study.jit.special import exp
+from study.jit.vectors import TILE, Floats, Integers, add_combination, add_dots, copy, fill
 from study.models.links import gap_terms
 from study.models.logistic import add_gap_terms, padded
-from study.models.rows import TILE, WEIGHT, Floats, Integers, X, add_combination, add_dots, copy, fill
+from study.models.rows import WEIGHT, X
 from study.models.sums import Layout, predictor_over_rows
 
 ORDER = 3

@@ -10,8 +10,9 @@ import math
 import numpy as np
 
 from study.jit import kernel
+from study.jit.vectors import TILE, Floats, Integers, add_combination, fill
 from study.models.quadratic import lower_form
-from study.models.rows import TILE, WEIGHT, Floats, Integers, X, add_combination, fill, sweep
+from study.models.rows import WEIGHT, X, sweep
 from study.models.sums import Layout
 from study.streams import uniform_pair
 

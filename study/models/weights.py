@@ -8,8 +8,9 @@ import numpy as np
 
 from study.data.table import Levels, Table, is_labelled
 from study.errors import StudyError
+from study.jit.vectors import Floats, Integers
 from study.models.design import Context, level_name
-from study.models.rows import Floats, Integers, positions
+from study.models.rows import positions
 
 _RAKING_ROUNDS = 500
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from study.data.table import Table
-from study.models.rows import Floats, Integers
+from study.jit.vectors import Floats, Integers
 
 
 @dataclass(frozen=True)

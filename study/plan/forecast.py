@@ -11,7 +11,7 @@ import numpy as np
 from study.data.table import Table
 from study.errors import StudyError
 from study.estimands.truth import Truth
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.plan.answers import Answers
 from study.plan.formula import FormulaMethod
 from study.plan.grid import Cell

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from study.jit.vectors import Floats
 from study.posterior.draws import Weighted
-from study.posterior.summary import Floats
 
 _LEAST_DRAWS = 150  # effective ones under the kernel, which widens until it holds them
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(96)

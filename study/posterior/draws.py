@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from study.jit.vectors import Floats
 from study.posterior.chains import diagnose, effective_size, rhat
-from study.posterior.summary import GROUPS, Floats, describe_block, highest_density
+from study.posterior.summary import GROUPS, describe_block, highest_density
 
 _MAD_SCALE = 1.4826  # makes the MAD of a normal its SD
 _TAILS = (0.05, 0.95)

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import log_ndtr, logit
 
 from study.errors import StudyError, suggest
+from study.jit.vectors import Floats
 from study.posterior.density import Density, density_at
 from study.posterior.draws import Weighted
-from study.posterior.summary import Floats
 
 # Each word holds up to its bound. Jeffreys (1961, appendix B), in the words now usual; Raftery (1995, table 6).
 SCALES = {

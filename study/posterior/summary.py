@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from study.jit import inline, kernel
 from study.jit.special import clamp, normal_quantile
-
-Floats = NDArray[np.float64]
+from study.jit.vectors import Floats
 
 GROUPS = 8  # a fit's draws are this many equal runs, each independent of the others
 _FLOOR = 1.6  # a gate that pools two limits and allows for noise lets one limit's error be nearly twice its aim

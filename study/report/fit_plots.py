@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy.ndimage import gaussian_filter1d
 
+from study.jit.vectors import Floats
 from study.posterior.draws import Weighted
-from study.posterior.summary import Floats
 from study.report.plots.facets import caption
 from study.report.style import INK, MUTED, PALETTE, canvas, panels, plain, styled
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from study.posterior.summary import Floats
+from study.jit.vectors import Floats
 from study.report.fit_plots import POSTERIOR, PRIOR, smooth_density
 from study.report.plots.facets import caption, level_ticks
 from study.report.style import INK, MUTED, colours, panels, plain, styled

@@ -11,7 +11,7 @@ from study.engines.solve import solve
 from study.errors import StudyError
 from study.estimands.estimand import Estimand
 from study.estimands.estimator import Estimator
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.plan.grid import Cell
 from study.plan.plan import Plan
 from study.report.labels import point_names

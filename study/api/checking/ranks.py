@@ -14,11 +14,11 @@ from study.engines.solve import solve
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import PerReplicate, evaluate
 from study.expressions.parse import parse
+from study.jit.vectors import Floats, Integers
 from study.models.families import FAMILIES
 from study.models.formula import Factor
 from study.models.model import Model
 from study.models.priors import Prior, define_priors
-from study.models.rows import Floats, Integers
 from study.models.sample import Sample, prepare
 from study.plan.grid import Cell
 from study.plan.plan import Plan

@@ -14,7 +14,7 @@ from study.engines.grid import listed_points
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import check, evaluate
 from study.expressions.parse import parse
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.posterior.draws import Chains, Exact, Weighted
 from study.streams import generator, stream_key
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from study.api.fitting.belief import Belief, Quantities
 from study.errors import StudyError
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.posterior.density import Density, density_at
 from study.posterior.evidence import Evidence, against_point, against_region
 from study.report.fit_text import share_text

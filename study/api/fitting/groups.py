@@ -8,10 +8,10 @@ import numpy as np
 from study.api.fitting.request import Analysis
 from study.data.table import Table, is_labelled
 from study.errors import StudyError
+from study.jit.vectors import Floats, Integers
 from study.models.design import level_name
 from study.models.intercepts import InterceptLikelihood
 from study.models.model import Model
-from study.models.rows import Floats, Integers
 from study.models.sample import cluster_codes
 
 _NODES = 24

@@ -18,8 +18,8 @@ from study.arguments import checked
 from study.data.table import Table, is_labelled
 from study.engines.fits import Fits
 from study.errors import StudyError, suggest
+from study.jit.vectors import Floats
 from study.models.design import level_name
-from study.models.rows import Floats
 from study.posterior.draws import Chains
 from study.report import fit_plots, fit_predictive
 from study.report.fit_predictive import Band, Sweep

@@ -16,8 +16,8 @@ from study.data.table import Table, is_labelled
 from study.engines.fits import Fits
 from study.errors import StudyError
 from study.estimands.response import Response
+from study.jit.vectors import Floats
 from study.models.model import Model
-from study.models.rows import Floats
 from study.models.sample import ROW
 
 if TYPE_CHECKING:

@@ -25,7 +25,7 @@ from study.arguments import checked_methods
 from study.data.frames import as_frame
 from study.engines.fits import Fits
 from study.errors import StudyError
-from study.models.rows import Floats
+from study.jit.vectors import Floats
 from study.posterior.draws import Chains
 from study.report import fit_text
 from study.report.files import write
