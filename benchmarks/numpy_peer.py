@@ -56,20 +56,20 @@ def _limits(values):
     return np.quantile(values, [0.025, 0.5, 0.975], axis=-1)
 
 
-def _curve(n, p, summary):
+def _curve(p, summary):
     above, points = _given_draws(p), np.zeros((p, 281))
     points[1], points[2] = np.linspace(16, 30, 281), 0.5
-    return lambda: (rows(n, p), _limits(summary(above(points))))
+    return lambda: _limits(summary(above(points)))
 
 
 def mean_curve(n, p):
-    return _curve(n, p, lambda above: above.sum(axis=1))
+    return _curve(p, lambda above: above.sum(axis=1))
 
 
 def probability_curves(n, p):
-    return _curve(n, p, lambda above: np.diff(above, axis=1, prepend=1, append=0))
+    return _curve(p, lambda above: np.diff(above, axis=1, prepend=1, append=0))
 
 
 def mean_over_rows(n, p):
-    above = _given_draws(p)
-    return lambda: _limits(sum(above(x).sum(axis=(0, 1)) for x in np.array_split(rows(n, p)[:-1], n // 30, axis=1)) / n)
+    above, parts = _given_draws(p), np.array_split(rows(n, p)[:-1], n // 30, axis=1)
+    return lambda: _limits(sum(above(x).sum(axis=(0, 1)) for x in parts) / n)

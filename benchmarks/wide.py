@@ -4,7 +4,7 @@ It takes a while. One table at a time: python -m benchmarks wide.links
 """
 
 import tempfile
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -16,6 +16,10 @@ import study
 from benchmarks import numpy_peer, nutpie_peer, statsmodels_peer
 from benchmarks.specs import FAMILIES, LINKED_OUTCOMES, arrays, regression, thermal
 from benchmarks.timing import best_seconds, command_seconds, header, milliseconds, row, run_count, run_seconds, times
+from study.engines.solve import solve
+from study.estimands.estimator import Estimator
+from study.models.sample import prepare
+from study.plan.plan import bind
 
 PATIENCE = 8  # seconds after which nutpie is stopped, and its time given as a bound
 SHAPES = list(product((30, 1000, 100_000), (3, 30)))
@@ -33,7 +37,7 @@ def table(title, first, peer, *last):
     header(first, "n", "p", "Replicate, ms", f"{peer}, ms", "Ratio", "Command, +s", *last)
 
 
-def line(label, n, p, spec, peer_seconds, *last):
+def line(label, n, p, spec, peer_seconds, *last, peer_also=0.0):
     """Times `study.run`, and what the command `study run` takes beyond that for the same job."""
     count = run_count(spec, 0.6)
     seconds, failed = run_seconds(spec, count)
@@ -41,7 +45,7 @@ def line(label, n, p, spec, peer_seconds, *last):
         Path(folder, "spec.toml").write_text(tomli_w.dumps(spec))
         extra = command_seconds(["run", "spec.toml", "-r", count, "-j", 1, "--keep-going"], folder) - seconds
     ours = milliseconds(seconds / count) + (f" ({failed / count:.1%} fail)" if failed else "")
-    bound, peer = ("", peer_seconds) if peer_seconds else ("> ", PATIENCE)
+    bound, peer = ("", peer_seconds + peer_also) if peer_seconds else ("> ", PATIENCE + peer_also)
     row(
         label,
         f"{n:,}",
@@ -68,6 +72,26 @@ def fit_time(spec, then=lambda fit: fit.summary(), **changes):
 def nutpie_seconds(family, n, p, link=None, patience=PATIENCE):
     model = nutpie_peer.compiled(family, *arrays(study.simulate(regression(family, n, p, link)), family), link=link)
     return nutpie_peer.seconds(model, repeats=3 if n <= 1000 else 1, patience=patience)
+
+
+@cache
+def thermal_seconds(n, p):
+    rows = study.simulate(thermal(n, p=p))
+    rows = rows.assign(x0=rows.S == "female", x1=rows["T"], x2=rows.C, y=rows.V)
+    return nutpie_peer.seconds(nutpie_peer.compiled("ordinal", *arrays(rows, "ordinal")), patience=PATIENCE)
+
+
+def estimand_seconds(spec, count):
+    """Of the estimands alone, given that many fits."""
+    plan, numbers = bind(spec), np.arange(count)
+    setting = plan.setting(plan.cells[0])
+    method = setting.method("ordinal")
+    sample = prepare(method.model, setting.sample(numbers).table)
+    fits, estimator = (
+        solve(sample, method.settings, 1, numbers),
+        Estimator(list(setting.estimands.values()), method.model),
+    )
+    return best_seconds(lambda: estimator.estimate(sample, fits, 1, numbers)) / count
 
 
 def _bayesian(title, models):
@@ -112,16 +136,20 @@ def cures():
     table("Cures, under `extremes`", "Cure", "nutpie's naive fit", "`study.fit`, ms")
     margins, response = {"V": [0.02, 0.04, 0.17, 0.44, 0.23, 0.06, 0.04]}, numpy_peer.RESPONSE.tolist()
     for n, p in SHAPES:
-        rows = study.simulate(thermal(n, p=p))
-        rows = rows.assign(x0=rows.S == "female", x1=rows["T"], x2=rows.C, y=rows.V)
-        peer = nutpie_peer.seconds(nutpie_peer.compiled("ordinal", *arrays(rows, "ordinal")), patience=PATIENCE)
         for option, value, alone in (
             ("recorded", "response", response),
             ("weights", "design", f"1 / lookup(V, {response})"),
             ("margins", margins, margins),
         ):
             spec = thermal(n, p=p, **{option: value})
-            line(option, n, p, spec, peer, fit_time(spec, categories=list(range(1, 8)), **{option: alone}))
+            line(
+                option,
+                n,
+                p,
+                spec,
+                thermal_seconds(n, p),
+                fit_time(spec, categories=list(range(1, 8)), **{option: alone}),
+            )
 
 
 def selections():
@@ -138,19 +166,16 @@ def selections():
         spec = thermal(n, p=p) | {"selection": {"own": scheme}, "population": size}
         spec["methods"] = {"mean": {"formula": "V ~ 1", "engine": "mle"}}
         spec["estimands"] = {"level": {"coefficient": "Intercept", "truth": 4}}
-        line(
-            label,
-            n,
-            p,
-            spec,
-            best_seconds(peer(n, p)),
-            milliseconds(best_seconds(lambda spec=spec: study.simulate(spec))),
-        )
+        # A population is redrawn once its samples add up to a twentieth of it, so NumPy pays that share of making one.
+        redraws = min(20 * n / 1_000_000, 1) * best_seconds(partial(peer, n, p)) if size else 0.0
+        alone = milliseconds(best_seconds(partial(study.simulate, spec)))
+        line(label, n, p, spec, best_seconds(peer(n, p)), alone, peer_also=redraws)
 
 
 def estimands():
-    """NumPy makes n rows and summarises 1,000 given draws; ours is still a whole replicate, fit and all."""
-    table("Estimands, in the main study", "Estimand", "NumPy", "`study.fit` and `predict`, ms")
+    """A whole replicate beside nutpie's fit and NumPy's summary of 1,000 draws; then that summary beside ours."""
+    last = ("`study.fit` and `predict`, ms", "Estimand alone, ms", "NumPy alone, ms")
+    table("Estimands, in the main study", "Estimand", "nutpie and NumPy", *last)
     for (label, kind, peer), (n, p) in product(
         [
             ("mean, 281 points", "mean", numpy_peer.mean_curve),
@@ -164,7 +189,9 @@ def estimands():
         if "281" in label:
             at = spec["estimands"]["mean_vote"]["at"] | {"T": np.linspace(16, 30, 281).tolist()}
             fitted = fit_time(spec, lambda fit, at=at: fit.predict(pd.DataFrame(at)), categories=list(range(1, 8)))
-        line(label, n, p, spec | {"estimands": {"own": {kind: "V", "at": at}}}, best_seconds(peer(n, p)), fitted)
+        spec["estimands"], theirs = {"own": {kind: "V", "at": at}}, best_seconds(peer(n, p))
+        alone = map(milliseconds, (estimand_seconds(spec, 8 if n <= 1000 else 1), theirs))
+        line(label, n, p, spec, thermal_seconds(n, p), fitted, *alone, peer_also=theirs)
 
 
 def main():

@@ -88,9 +88,9 @@ def follow_tails(target: Target, r: int, mode: Proposal, columns: Integers) -> t
 
 def widened(proposal: Proposal, least: Floats) -> Proposal:
     """With at least these variances."""
-    covariance: Floats = proposal.root @ proposal.root.T
+    covariance = proposal.root @ proposal.root.T
     for j in np.argsort(np.diag(covariance) / (least + 1e-300))[: np.count_nonzero(least)]:
         covariance += (
             max(least[j] - covariance[j, j], 0) * np.outer(covariance[j], covariance[j]) / covariance[j, j] ** 2
         )
-    return Proposal(proposal.centre, np.linalg.cholesky(covariance), proposal.df)
+    return Proposal(proposal.centre, np.linalg.cholesky(covariance).astype(np.float64), proposal.df)

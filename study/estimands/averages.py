@@ -17,7 +17,7 @@ from study.jit.vectors import Floats, Integers
 
 _ROW_VALUES = 2**16  # of rows × draws at once: a few such arrays stay in the cache
 _BINS = (8, 64)
-_FEW_VALUES = 50_000  # of rows × draws: to evaluate them all is quicker than to set up the bins
+_FEW_ROWS = 48  # to evaluate so many at every draw is quicker than to set up bins and prove them
 _TOLERANCE = 0.03  # of the bins' error at the outermost draws, in posterior SDs
 _STEP = 2.0**-23  # of a forward difference on the link's scale
 
@@ -113,7 +113,7 @@ def _at_draws(response: Response, sides: list[_Side], compare: Compare, block: F
     """Each side's average (C, N) in one replicate."""
     sides = [side.replicate(r, block.sample.table.starts) for side in sides]
     draws = block.draws[:, block.starts[r] : block.starts[r + 1]]
-    is_large = sides[0].weights.size * draws.shape[1] > _FEW_VALUES
+    is_large = sides[0].weights.size > _FEW_ROWS
     if is_large and not response.has_random_slopes and (found := _by_bins(response, sides, compare, block, r)):
         return found
     return [_every_row(response, side, np.ascontiguousarray(draws)) for side in sides]

@@ -12,19 +12,19 @@ from study.jit.vectors import Floats, Integers
 from study.models.families import FAMILIES
 from study.models.links import LINKS, misrecorded
 from study.models.logistic import logistic_over_draws, logistic_over_rows
-from study.models.quadratic import add_quadratic, linear_likelihood
 from study.models.recorded import sum_recorded
 from study.models.rows import WEIGHT, X, every_nth
 from study.models.series import ORDER, logistic_series
 from study.models.subsample import predictor_variances, thin
 from study.models.sums import Derivatives, Layout, Sums, sum_terms
+from study.models.taylor import add_quadratic, cubic, linear_likelihood, mend_gaps
 
 Density = Callable[[Floats], Floats]  # draws (d, N) to log-likelihoods (N,)
 
 _NO_SCORES = np.empty((0, 0))
 _SINGLE_PRECISION = 2e5  # the rows' total weight; each unit may be rounded the same way, by up to 2e-7
 _MANY = 64  # draws, from which on the inner loop is better run over them than over rows
-_FIRM = 0.2  # the largest variance of a threshold or a row's predictor over which the series is worth a try
+_FIRM = 0.2  # the largest variance of a threshold or a row's predictor over which a cubic is worth a try
 _FEW = 120  # rows, which are seldom as firm as that
 _FIRST = np.zeros(1, np.int64)
 
@@ -63,6 +63,13 @@ def family_sums(family: str, link: str, recorded: bool) -> Sums:
     return sum_terms(FAMILIES[family].terms(misrecorded(LINKS[link]) if recorded else LINKS[link]))
 
 
+def _cubic_work(n: int, p: int, d: int, draws: int, is_logistic: bool) -> float:
+    """Roughly how many rows could be evaluated at every draw in the time that making and using a cubic takes."""
+    if is_logistic:
+        return math.comb(p + ORDER, p) * (n / draws + 1) / 4
+    return d * (3 + p * p / 30) * n / draws + d**3 / 200
+
+
 @dataclass(frozen=True)
 class RowLikelihood:
     """Independent rows, with a segment for each replicate. `is_logistic` allows `study.models.logistic`.
@@ -77,6 +84,7 @@ class RowLikelihood:
     is_logistic: bool = False
     has_walls: bool = False
     is_linear: bool = False
+    is_recorded: bool = False
     is_exact: bool = True
 
     def derivatives(self, which: Integers, theta: Floats, rough: bool = False) -> Derivatives:
@@ -104,7 +112,7 @@ class RowLikelihood:
     def shortcuts(
         self, r: int, centre: Floats, known: Derivatives, draws: int, key: int, number: int
     ) -> Iterator[Density]:
-        """The logit's series where it is the cheaper, subsamples of the rows, then all of them in single precision.
+        """A cubic where that is the cheaper, subsamples of the rows, then all of them in single precision.
 
         A linear model needs none of them. In others the orders beyond the second sum to O((p + 1)^1.5 / √n), and m rows
         estimate them to 1 / √m of that, so m falls as n grows.
@@ -115,11 +123,12 @@ class RowLikelihood:
             return
         n, p, quick = int(edges[-1] - edges[0]), self.rows.shape[0] - X, self._is_quick[r]
         size = max(3 * edges.size, int((2.5 if quick else 1.0) * (p + 1) ** 2.5 * draws / n))
-        series = quick and n > _FEW and math.comb(p + ORDER, p) * (n + draws) < 4 * min(size, n) * draws
-        if series or (size < 0.6 * n and not self.has_walls):
+        tries_cubic = n > _FEW and not self.is_recorded and _cubic_work(n, p, centre.size, draws, quick) < min(size, n)
+        if (tries_cubic or size < 0.6 * n) and not self.has_walls:
             variances, loosest = predictor_variances(self.rows, edges, self.layout, centre, known[2])
-            if series and loosest < _FIRM:
-                yield partial(logistic_series, self.rows, edges, self.layout, centre, known[0][0])
+            if tries_cubic and loosest < _FIRM:
+                series = partial(logistic_series, self.rows, edges, self.layout, centre, known[0][0])
+                yield series if quick else self._cubic(r, centre, known)
             while size < 0.6 * variances.size:
                 rows, bounds = thin(self.rows, edges, variances, size, key, number)
                 few = RowLikelihood(self.sums, rows, bounds, self.layout, quick)
@@ -127,6 +136,16 @@ class RowLikelihood:
                 size *= 3
         if quick:
             yield partial(self.quickly_at, r)
+
+    def _cubic(self, r: int, centre: Floats, known: Derivatives) -> Density:
+        """For any family: the third derivatives are differences of Hessians, a thousandth of an SD apart."""
+        steps = 1e-3 / np.sqrt(-known[2][0].diagonal())
+        thirds = (self.derivatives(np.full(steps.size, r), centre + np.diag(steps))[2] - known[2]) / steps[
+            :, None, None
+        ]
+        return lambda draws: mend_gaps(
+            cubic(centre, known, thirds, draws), self.rows, self.bounds[r], self.layout[1], centre, draws
+        )
 
     def coarse(self, which: Integers, step: int) -> "RowLikelihood":
         """For the replicates `which`, much the same likelihood from one row in `step`."""

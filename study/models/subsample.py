@@ -11,9 +11,9 @@ import numpy as np
 
 from study.jit import kernel
 from study.jit.vectors import TILE, Floats, Integers, add_combination, fill
-from study.models.quadratic import lower_form
 from study.models.rows import WEIGHT, X, sweep
 from study.models.sums import Layout
+from study.models.taylor import lower_form
 from study.streams import uniform_pair
 
 _LOOSE = 0.3  # a variance on the link's scale: what three or four events leave

@@ -222,3 +222,12 @@ def test_a_rate_stays_exact_far_into_the_tails(link):
     frame = pd.DataFrame({"y": [1, 0]})
     found = sample_of("y ~ 1", frame, family="bernoulli", link=link).pointwise(eta[None].copy())
     np.testing.assert_allclose(found, [LATENT[link].logcdf(eta), LATENT[link].logsf(eta)], rtol=1e-10, atol=1e-14)
+
+
+@pytest.mark.parametrize(("family", "link"), [("ordinal", "probit"), ("ordinal", "cloglog"), ("beta", "logit")])
+def test_any_familys_cubic_is_exact_to_third_order(family, link):
+    likelihood, theta = bound(family, link, False)[1].likelihood, point(family, link)
+    shortcut = likelihood._cubic(0, theta, likelihood.derivatives(FIRST, theta[None]))
+    direction = np.random.default_rng(0).normal(size=(theta.size, 300))
+    far, near = (np.std(shortcut(x) - likelihood.at(0, x)) for x in (theta[:, None] + direction / k for k in (25, 50)))
+    assert 12 < far / near < 20

@@ -1,4 +1,4 @@
-"""Quadratics at many draws: a log-likelihood's second-order expansion, which for a linear model is all there is."""
+"""A log-likelihood's expansion about one point, at many draws. For a linear model the second order is all there is."""
 
 import math
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from study.jit import inline, kernel
 from study.jit.special import LOG_ROOT_2PI, log
-from study.jit.vectors import TILE, Floats, add_combination, fill
+from study.jit.vectors import TILE, Floats, Integers, add_combination, fill
+from study.models.links import gap_terms
+from study.models.rows import WEIGHT
 from study.models.sums import Derivatives
 
 
@@ -55,4 +57,37 @@ def linear_likelihood(weights: Floats, centre: Floats, known: Derivatives, draws
     for i in range(out.size):
         value = out[i] * (sigma / sigmas[i]) ** 2 - weight * (log(sigmas[i]) + LOG_ROOT_2PI)
         out[i] = value if sigmas[i] > 0 else -np.inf
+    return out
+
+
+@kernel
+def cubic(centre: Floats, known: Derivatives, thirds: Floats, draws: Floats) -> Floats:
+    """To the third order, with the derivatives `thirds` (d, d, d). Each term counts under its last parameter."""
+    out, inner = np.full(draws.shape[1], known[0][0]), np.empty(draws.shape[1])
+    for j in range(centre.size):
+        second, third = known[2][0, j, : j + 1].copy(), thirds[j, : j + 1, : j + 1].copy()
+        second[j], third[j, j] = second[j] / 2, third[j, j] / 3
+        for m in range(j):
+            third[j, m] /= 2
+        fill(inner, 0.0)
+        _add_expansion(inner, draws, centre, known[1][0, j], second, third)
+        own, middle = draws[j], centre[j]
+        for i in range(out.size):
+            out[i] += (own[i] - middle) * inner[i]
+    return out
+
+
+@kernel
+def mend_gaps(out: Floats, rows: Floats, bounds: Integers, slots: Integers, centre: Floats, draws: Floats) -> Floats:
+    """Put log(1 - exp(-gap)) in place of its cubic, for the rows between two thresholds: under every link it is the
+    part that falls without end as their gap closes.
+    """
+    for k in range(1, bounds.size - 2):
+        weight, upper, lower = rows[WEIGHT, bounds[k] : bounds[k + 1]].sum(), draws[slots[k, 0]], draws[slots[k, 1]]
+        gap = centre[slots[k, 0]] - centre[slots[k, 1]]
+        level, q = gap_terms(gap)[1], 1 / math.expm1(gap)
+        for i in range(out.size if weight else 0):
+            x = upper[i] - lower[i] - gap
+            series = level + q * x * (1 - (1 + q) * x * (1 / 2 - (1 + 2 * q) * x / 6))
+            out[i] += weight * (gap_terms(gap + x)[1] - series)
     return out
