@@ -63,6 +63,8 @@ def fit_time(spec, then=lambda fit: fit.summary(), **changes):
     frame, options = study.simulate(spec), next(iter(spec["methods"].values())) | changes
     options = options if options.get("engine") == "mle" else options | {"draws": 1000}
     try:
+        if options.get("engine") == "pymc":  # compile the model
+            study.fit(data=frame[:30], **options)
         return milliseconds(best_seconds(lambda: then(study.fit(data=frame, **options))))
     except study.StudyError:
         return "no estimate"

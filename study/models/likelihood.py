@@ -13,7 +13,7 @@ from study.models.families import FAMILIES
 from study.models.links import LINKS, misrecorded
 from study.models.logistic import logistic_over_draws, logistic_over_rows
 from study.models.recorded import sum_recorded
-from study.models.rows import WEIGHT, X, every_nth
+from study.models.rows import OFFSET, WEIGHT, X, every_nth
 from study.models.series import ORDER, logistic_series
 from study.models.subsample import predictor_variances, thin
 from study.models.sums import Derivatives, Layout, Sums, sum_terms
@@ -25,6 +25,7 @@ _NO_SCORES = np.empty((0, 0))
 _SINGLE_PRECISION = 2e5  # the rows' total weight; each unit may be rounded the same way, by up to 2e-7
 _MANY = 64  # draws, from which on the inner loop is better run over them than over rows
 _FIRM = 0.2  # the largest variance of a threshold or a row's predictor over which a cubic is worth a try
+_CLEAR = 14.0  # SDs of a row's xᵀβ or of the intercept, so at least 7 of their sum
 _FEW = 120  # rows, which are seldom as firm as that
 _FIRST = np.zeros(1, np.int64)
 
@@ -74,7 +75,8 @@ def _cubic_work(n: int, p: int, d: int, draws: int, is_logistic: bool) -> float:
 class RowLikelihood:
     """Independent rows, with a segment for each replicate. `is_logistic` allows `study.models.logistic`.
 
-    With `has_walls` the link lets a mean leave its range, and any one row may rule a draw out, so none can be skipped.
+    `walls` bound the linear predictor, where the link lets a mean leave its range. Any one row may then rule a draw
+    out, so none can be skipped unless all lie far inside.
     """
 
     sums: Sums
@@ -82,7 +84,7 @@ class RowLikelihood:
     bounds: Integers
     layout: Layout
     is_logistic: bool = False
-    has_walls: bool = False
+    walls: tuple[float, float] | None = None
     is_linear: bool = False
     is_recorded: bool = False
     is_exact: bool = True
@@ -124,8 +126,10 @@ class RowLikelihood:
         n, p, quick = int(edges[-1] - edges[0]), self.rows.shape[0] - X, self._is_quick[r]
         size = max(3 * edges.size, int((2.5 if quick else 1.0) * (p + 1) ** 2.5 * draws / n))
         tries_cubic = n > _FEW and not self.is_recorded and _cubic_work(n, p, centre.size, draws, quick) < min(size, n)
-        if (tries_cubic or size < 0.6 * n) and not self.has_walls:
+        if tries_cubic or size < 0.6 * n:
             variances, loosest = predictor_variances(self.rows, edges, self.layout, centre, known[2])
+            if self.walls and not self._room(r, centre, *self.walls) > _CLEAR * math.sqrt(loosest):
+                return
             if tries_cubic and loosest < _FIRM:
                 series = partial(logistic_series, self.rows, edges, self.layout, centre, known[0][0])
                 yield series if quick else self._cubic(r, centre, known)
@@ -136,6 +140,12 @@ class RowLikelihood:
                 size *= 3
         if quick:
             yield partial(self.quickly_at, r)
+
+    def _room(self, r: int, centre: Floats, low: float, high: float) -> float:
+        """How near any row's predictor comes to a wall."""
+        rows, slope = self.rows[:, self.bounds[r, 0] : self.bounds[r, -1]], self.layout[0]
+        eta = rows[OFFSET] + centre[:slope].sum() + centre[slope : slope + len(rows) - X] @ rows[X:]
+        return min(eta.min() - low, high - eta.max())
 
     def _cubic(self, r: int, centre: Floats, known: Derivatives) -> Density:
         """For any family: the third derivatives are differences of Hessians, a thousandth of an SD apart."""

@@ -71,7 +71,7 @@ class Sample:
         layout = (slopes.start, *model.parameters.slots(len(model.groups)), recorded)
         logistic = (model.family, model.link) == ("ordinal", "logit") and model.recorded is None
         if not model.groups:
-            traits = (logistic, model.has_walls, model.is_linear, model.recorded is not None)
+            traits = (logistic, model.walls if model.has_walls else None, model.is_linear, model.recorded is not None)
             return RowLikelihood(sums, self.rows, self.bounds, layout, *traits)
         inner = RowLikelihood(sums, np.vstack([self.rows, np.ones(self.table.rows)]), self.bounds, layout, logistic)
         places = np.array([*range(slopes.stop), *range(slopes.stop + 1, len(model.names)), slopes.stop])

@@ -231,3 +231,14 @@ def test_any_familys_cubic_is_exact_to_third_order(family, link):
     direction = np.random.default_rng(0).normal(size=(theta.size, 300))
     far, near = (np.std(shortcut(x) - likelihood.at(0, x)) for x in (theta[:, None] + direction / k for k in (25, 50)))
     assert 12 < far / near < 20
+
+
+@pytest.mark.parametrize(("largest", "expected"), [(1.0, True), (4.9, False)])
+def test_rows_are_skipped_only_if_all_are_far_from_the_walls(largest, expected):
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"x": np.r_[largest, rng.uniform(-1, 1, 5000)]})
+    frame["y"] = 1.0 * (rng.random(5001) < 0.5 + 0.1 * frame.x)
+    likelihood, centre = sample_of("y ~ x", frame, family="bernoulli", link="identity").likelihood, np.array([0.5, 0.1])
+    assert (
+        bool(list(likelihood.shortcuts(0, centre, likelihood.derivatives(FIRST, centre[None]), 1000, 1, 0))) == expected
+    )
