@@ -3,6 +3,7 @@
 Each has its own pipe, where a joblib `Parallel` call would end with the first worker that died.
 """
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -81,7 +82,7 @@ class Worker:
             self._started = True
             self._send()
         elif kind == "clock":
-            running, now = content, time.monotonic()
+            running, now = content  # the worker's time: the parent may have been busy since
             self._spent += now - (self._since or now)
             self._since = now if running else None
         elif kind == "log":
@@ -120,6 +121,7 @@ def _serve(pipe: Any, plan: Any) -> None:
     """The worker's own end. Ctrl-C is for the parent to handle."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # a collection would copy all of a forked parent's memory, on some fit's clock
     threadpool_limits(1)
     np.random.seed()  # or forked workers would all draw the same numbers from NumPy's global generator
     lock, timed = threading.Lock(), threading.Event()
@@ -140,7 +142,7 @@ def _serve(pipe: Any, plan: Any) -> None:
                 if pickled:
                     plan = pickle.loads(pickled)
                 if has_timeout:
-                    send("clock", True)
+                    send("clock", (True, time.monotonic()))
                     timed.set()
                 reply: tuple[str, Any] = "done", perform(plan, task)
             except Exception as error:
@@ -171,7 +173,7 @@ def _watch(timed: threading.Event, send: Callable[[str, Any], None]) -> None:
         preparing = _is_preparing(sys._current_frames()[main])
         if preparing or paused:
             with suppress(ConnectionError):
-                send("clock", not preparing)
+                send("clock", (not preparing, time.monotonic()))
         paused = preparing
         time.sleep(_GLANCE)
     os._exit(1)

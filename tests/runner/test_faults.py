@@ -12,6 +12,7 @@ import xarray as xr
 
 import study
 from study.runner import crew, starting
+from study.runner.worker import Worker
 from study.store.folder import Folder
 from tests.runner.studies import LINE, assert_same, kill_at_random, start, wait_until, write_own
 
@@ -109,6 +110,16 @@ def test_a_fit_past_the_timeout_fails_alone_and_is_done_again_with_more_time(tmp
 
 
 def test_time_spent_importing_does_not_count_towards_the_timeout(tmp_path, disturbances, monkeypatch):
+    """Not even if the parent is busy, and hears of the import late."""
+    receive, delays = Worker._receive, [1.2]
+
+    def slowly(worker, kind, content):
+        done = receive(worker, kind, content)
+        if kind == "clock" and delays:
+            time.sleep(delays.pop())
+        return done
+
+    monkeypatch.setattr(Worker, "_receive", slowly)
     (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(1.5)")
     monkeypatch.syspath_prepend(tmp_path)
     disturbances.always("import slow_to_import")
