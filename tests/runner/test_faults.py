@@ -111,18 +111,18 @@ def test_a_fit_past_the_timeout_fails_alone_and_is_done_again_with_more_time(tmp
 
 def test_time_spent_importing_does_not_count_towards_the_timeout(tmp_path, disturbances, monkeypatch):
     """Not even if the parent is busy, and hears of the import late."""
-    receive, delays = Worker._receive, [1.2]
+    receive, heard = Worker._receive, []
 
     def slowly(worker, kind, content):
-        done = receive(worker, kind, content)
-        if kind == "clock" and delays:
-            time.sleep(delays.pop())
-        return done
+        if kind == "clock" and not content[0] and worker not in heard:
+            heard.append(worker)
+            time.sleep(1.2)
+        return receive(worker, kind, content)
 
     monkeypatch.setattr(Worker, "_receive", slowly)
-    (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(1.5)")
+    (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(1.5)\npauses = [0.3]")
     monkeypatch.syspath_prepend(tmp_path)
-    disturbances.always("import slow_to_import")
+    disturbances.always("import time, slow_to_import as slow; time.sleep(slow.pauses.pop() if slow.pauses else 0)")
     assert not failed(study.run(write_own(tmp_path, "timeout = 1\n"), tmp_path / "out", jobs=1))
 
 
