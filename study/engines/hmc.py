@@ -181,8 +181,8 @@ def can_take(target: Target, opening: Opening) -> bool:
 
 
 def _judge(chains: _Chains, points: Floats, settings: Settings) -> Answer:
-    target, r, divergences, u = chains.target, chains.r, chains.divergences, points.reshape(len(points), -1)
-    draws, count = target.original(r, target.weigh_prior(r, u, np.zeros(u.shape[1]))), u.shape[1]
+    draws, divergences = chains.target.draws(chains.r, points.reshape(len(points), -1)), chains.divergences
+    count = draws.shape[1]
     weights, (rhat, ess) = np.full(count, 1 / count), diagnose(points)
     across = draws.reshape(len(draws), GROUPS, CHAINS // GROUPS, -1).swapaxes(1, 2).reshape(draws.shape)
     # By nests, and by groups of one chain from each nest: two estimates are seldom both low by luck.

@@ -50,7 +50,7 @@ def sample_nuts(walled: Target, r: int, opening: Opening, settings: Settings, ke
     def run(care: Care, length: int, seed: int) -> Trace:
         points, divergences = run_in_turn(models, care, length, seed)
         u = points.reshape(len(points), -1)
-        draws = target.original(r, target.weigh_prior(r, u, np.zeros(u.shape[1])))
+        draws = target.draws(r, u)
         return Trace(draws.reshape(-1, CHAINS, length), divergences)
 
     judge = partial(judge_chains, "nuts", settings=settings)

@@ -109,7 +109,6 @@ def without_walls(walled: Target, r: int, opening: Opening) -> tuple[Target, lis
     """The posterior in the space that chains need, and its normal approximation at each of the opening's modes."""
     target, which, found = Target(walled.sample), np.array([r]), []
     for mode in opening.modes or (opening.proposal,):
-        start = np.repeat(walled.parameters(which, mode.centre[None]), walled.sample.replicates, axis=0)
-        modes = find_modes(target, which, 0.01, [start, *target.starts()])
+        modes = find_modes(target, which, 0.01, [walled.start_at(r, mode.centre), *target.starts()])
         found.append(Proposal(modes.centre[r], modes.roots[r], np.inf))
     return target, found

@@ -6,7 +6,7 @@ import numpy as np
 
 from study.engines.fits import Answer
 from study.engines.newton import CONVERGED, find_modes
-from study.engines.space import constrain, constrain_each, pull_back
+from study.engines.space import constrain_each, pull_back
 from study.engines.target import Target
 from study.jit import kernel
 from study.jit.vectors import Floats, Integers, dot
@@ -96,7 +96,7 @@ def _moved(target: Target, r: int, draws: Floats, weights: Floats | None, move: 
     steps = move @ offsets - offsets
     for factor in (0.7, 0.5, 0.5, 0.0) if target.model.has_walls else ():
         steps[:, target.wall_normals(r, points + steps).any(axis=0)] *= factor
-    return target.original(r, constrain(points + steps, target.space, target.anchors[r], np.zeros(points.shape[1])))
+    return target.draws(r, points + steps)
 
 
 def widen(sample: Sample, answers: list[Answer]) -> list[Answer]:

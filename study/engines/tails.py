@@ -57,9 +57,7 @@ def _moments(drops: Floats) -> tuple[Floats, Floats]:
 
 def _along_ridge(target: Target, r: int, centre: Floats, root: Floats, column: Integers) -> Proposal:
     """At `centre`, well out on a ridge, the curvature shows its true direction; its own mean and SD give its length."""
-    which = np.array([r])
-    start = np.repeat(target.parameters(which, centre[None]), target.sample.replicates, axis=0)
-    there = find_modes(Target(target.sample, walls=True), which, np.inf, [start])
+    there = find_modes(Target(target.sample, walls=True), np.array([r]), np.inf, [target.start_at(r, centre)])
     root = there.roots[r] if there.state[r] == CONVERGED and np.allclose(there.u[r], centre) else root
     line = _lines(root, column)
     (mean,), (sd,) = _moments(_drops(target, r, centre, line))

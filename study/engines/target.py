@@ -97,6 +97,17 @@ class Target:
         """One point (M, d) for each replicate."""
         return constrain_each(u, self.space, self.anchors[which])[1]
 
+    def start_at(self, r: int, u: Floats) -> Floats:
+        """Replicate r's point (d,) as a start for a search, in this target or in another of the same block."""
+        return np.repeat(self.parameters(np.array([r]), u[None]), self.sample.replicates, axis=0)
+
+    def _constrain(self, r: int, u: Floats) -> Floats:
+        return constrain(u, self.space, self.anchors[r], np.zeros(u.shape[1]))
+
+    def draws(self, r: int, u: Floats) -> Floats:
+        """Replicate r's points (d, N) on the original scale."""
+        return self.original(r, self._constrain(r, u))
+
     def derivatives(self, which: Integers, u: Floats) -> Derivatives:
         anchors = self.anchors[which]
         between, theta, log_jacobian = constrain_each(u, self.space, anchors)
@@ -118,7 +129,7 @@ class Target:
     def gradients(self, r: int, u: Floats) -> Floats:
         """Those of `density`, for at most a tile of points. The rows must be independent."""
         assert isinstance(self.likelihood, RowLikelihood)
-        theta = constrain(u, self.space, self.anchors[r], np.zeros(u.shape[1]))
+        theta = self._constrain(r, u)
         gradients = self.likelihood.gradients(r, theta)
         self.sample.priors.add_gradients(r, theta, gradients)
         pull_back_gradients(u, self.space, self.anchors[r], 1.0, gradients)
@@ -127,7 +138,7 @@ class Target:
     def wall_normals(self, r: int, u: Floats) -> Floats:
         """For each point, the gradient of the predictor that lies furthest beyond the link's range; 0 if none does."""
         assert isinstance(self.likelihood, RowLikelihood)
-        theta, likelihood = constrain(u, self.space, self.anchors[r], np.zeros(u.shape[1])), self.likelihood
+        theta, likelihood = self._constrain(r, u), self.likelihood
         normals = wall_normals(likelihood.rows, likelihood.bounds[r], likelihood.layout, theta, *self.model.walls)
         pull_back_gradients(u, self.space, self.anchors[r], 0.0, normals)
         return normals
