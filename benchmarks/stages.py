@@ -1,6 +1,7 @@
 """Where a replicate of the main study spends its time, and how time and memory grow with the job."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,17 +23,14 @@ def stages(n):
     setting, method = plan.setting(plan.cells[0]), plan.setting(plan.cells[0]).method("ordinal")
     numbers = np.arange(min(setting.block_size(), 32))
     table = setting.sample(numbers).table
-    sample = prepare(method.model, table)
-    fits, estimator = (
-        solve(sample, method.settings, 1, numbers),
-        Estimator(list(setting.estimands.values()), method.model),
-    )
+    block = method.fit(setting.block(setting.sample(numbers), "ordinal", setting.estimands))
+    estimator = Estimator(list(setting.estimands.values()), method.model)
     jobs = [
         lambda: random.setting(random.cells[0]).sample(numbers),
         lambda: setting.sample(numbers),
         lambda: open_ladder(Target(prepare(method.model, table), walls=True), numbers),
         lambda: solve(prepare(method.model, table), method.settings, 1, numbers),
-        lambda: estimator.estimate(sample, fits, 1, numbers),
+        lambda: estimator.estimate(replace(block)),
     ]
     made, selected, mode, fitted, estimated = (best_seconds(job, 1) / numbers.size for job in jobs)
     whole = replicate_seconds(thermal(n), budget=4)[0]

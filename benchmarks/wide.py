@@ -4,6 +4,7 @@ It takes a while. One table at a time: python -m benchmarks wide.links
 """
 
 import tempfile
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -16,9 +17,7 @@ import study
 from benchmarks import numpy_peer, nutpie_peer, statsmodels_peer
 from benchmarks.specs import FAMILIES, LINKED_OUTCOMES, arrays, regression, thermal
 from benchmarks.timing import best_seconds, command_seconds, header, milliseconds, row, run_count, run_seconds, times
-from study.engines.solve import solve
 from study.estimands.estimator import Estimator
-from study.models.sample import prepare
 from study.plan.plan import bind
 
 PATIENCE = 8  # seconds after which nutpie is stopped, and its time given as a bound
@@ -88,12 +87,9 @@ def estimand_seconds(spec, count):
     plan, numbers = bind(spec), np.arange(count)
     setting = plan.setting(plan.cells[0])
     method = setting.method("ordinal")
-    sample = prepare(method.model, setting.sample(numbers).table)
-    fits, estimator = (
-        solve(sample, method.settings, 1, numbers),
-        Estimator(list(setting.estimands.values()), method.model),
-    )
-    return best_seconds(lambda: estimator.estimate(sample, fits, 1, numbers)) / count
+    fitted = method.fit(setting.block(setting.sample(numbers), "ordinal", setting.estimands))
+    estimator = Estimator(list(setting.estimands.values()), method.model)
+    return best_seconds(lambda: estimator.estimate(replace(fitted))) / count
 
 
 def _bayesian(title, models):

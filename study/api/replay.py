@@ -96,7 +96,7 @@ class Replay:
         request = Request(**plain({field.name: given[field.name] for field in fields(Request)}))
         table = self.plan.setting(self.cell).sample(np.array([self.replicate])).table
         analysis = Analysis(request, table, list(process.visible))
-        vars(analysis).update(model=fitted.model, sample=fitted.sample)  # in place of those it would bind itself
+        vars(analysis).update(model=fitted.sample.model, sample=fitted.sample)  # in place of those it would bind itself
         return Fit(analysis, fitted.fits)
 
 

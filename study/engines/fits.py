@@ -2,15 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from study.jit.sums import weighted_sums
 from study.jit.vectors import Floats
+from study.posterior.ranges import Range, wald
 from study.posterior.summary import describe_block, highest_density
 
 STEP = 1e-4  # of the delta method's central differences, in standard errors
+_DRIFT = 1e-3  # in standard errors: a quantity that moves more along a flat direction has no estimate
+_ON_BOUND = 1e-9
+_SCALES = 256
+_FREE = Range()
 
 # `error` is the Monte Carlo error of the parameters' limits as a multiple of what `draws` allows; `points` is how
 # many draws the answer has; `shortcut_error` is the largest error found in a shortcut's log-likelihood.
@@ -52,9 +59,12 @@ class Fits:
     Each fit's weights sum to 1, and its draws are 8 equal runs that are independent: randomisations of the Sobol
     points, or the halves of 4 chains (then the record's `chains` is 4).
 
-    A maximum-likelihood fit has 2d + 1 "draws" instead: the estimate, then d points a small step above it and d
-    below, in directions whose `correlation` is (R, d, d). Any function of draws thus gives its own delta method.
-    `df` is then the t distribution's degrees of freedom, infinite for a normal.
+    A maximum-likelihood fit has 2d + 1 "draws" instead: the estimate, then a small step up and a small step down each
+    of d directions. Any function of draws thus gives its own delta method. `correlation` (R, d, d) is the estimate's
+    covariance in units of those directions, and is infinite on the diagonal where the likelihood is flat along one.
+
+    `df` (R,) are the degrees of freedom of the errors, infinite for a normal. A weighted posterior has them too: its
+    draws are stretched by `student_scales`. `bread` (R, d, d) is for `sensitivity`.
     """
 
     draws: Floats
@@ -63,6 +73,7 @@ class Fits:
     records: dict[str, NDArray[Any]]
     correlation: Floats | None = None
     df: Floats | None = None
+    bread: Floats | None = None
 
     @classmethod
     def collect(cls, answers: Sequence[Answer], dimension: int) -> "Fits":
@@ -88,22 +99,34 @@ class Fits:
     def ok(self) -> NDArray[np.bool_]:
         return self.starts[1:] > self.starts[:-1]
 
+    @cached_property
+    def scales(self) -> Floats | None:
+        """The factor by which each draw of a weighted posterior was stretched (total,), to give it Student's tails."""
+        if self.df is None or not self.is_bayesian:
+            return None
+        return np.concatenate(
+            [student_scales(df, count) for df, count in zip(self.df, np.diff(self.starts), strict=True)]
+        )
+
     def summarise(
         self,
         values: Floats,
         level: float = 0.95,
         estimate: str = "median",
         interval: str = "equal_tailed",
-        null: float | Floats | None = None,
+        null: float | None = None,
         alternative: str = "two_sided",
-        extra_variance: Floats | None = None,
+        bounds: Range = _FREE,
+        error: tuple[Floats, Floats] | None = None,
     ) -> dict[str, Floats]:
         """Estimate, sd, lower and upper (R, Q) of values (Q, total) of the draws; NaN for a failed fit.
 
-        Maximum likelihood adds `df` where it is finite, `p` where there is a null, and `extra_variance` (R, Q).
+        `df` is added where it is finite. `p` is added where there is a null: for a posterior only if the test is
+        one-sided, as the chance that the alternative is false. For maximum likelihood the values lie within `bounds`,
+        and `error` replaces their variance and its degrees of freedom, each (Q, R).
         """
         if not self.is_bayesian:
-            return self._delta_method(values, level, null, alternative, extra_variance)
+            return self._wald(values, level, null, alternative, bounds, error)
         values = np.ascontiguousarray(values, np.float64)
         out = describe_block(values, self.weights, self.starts, np.array([(1 - level) / 2, 0.5, (1 + level) / 2]))
         if interval == "hdi":
@@ -111,41 +134,119 @@ class Fits:
                 own = slice(self.starts[r], self.starts[r + 1])
                 out[r, :, 2::2] = [highest_density(row[own], self.weights[own], level) for row in values]
         centre = out[..., 3 if estimate == "median" else 0]
-        return {"estimate": centre, "sd": out[..., 1], "lower": out[..., 2], "upper": out[..., 4]}
+        found = {"estimate": centre, "sd": out[..., 1], "lower": out[..., 2], "upper": out[..., 4]}
+        if self.df is not None:
+            found["sd"] = np.sqrt(self.variance(values)).T
+            found["df"] = np.where(np.isnan(centre), np.nan, self.df[:, None])
+        if null is not None and alternative != "two_sided":
+            against = values <= null if alternative == "greater" else values >= null
+            found["p"] = np.where(np.isnan(centre), np.nan, self._means(against.astype(np.float64)).T.clip(0, 1))
+        return found
+
+    def _means(self, values: Floats) -> Floats:
+        return weighted_sums(np.ascontiguousarray(values), self.weights, self.starts)
+
+    def _deviations(self, values: Floats) -> Floats:
+        """From each posterior's mean (Q, total), without the stretch of Student's tails."""
+        deviations = values - np.repeat(self._means(values), np.diff(self.starts), axis=1)
+        return deviations if self.scales is None else deviations / self.scales
+
+    def variance(self, values: Floats) -> Floats:
+        """The squared standard error (Q, R) of values (Q, total); NaN for a failed fit."""
+        out = np.full((values.shape[0], self.ok.size), np.nan)
+        if self.is_bayesian:
+            return np.where(self.ok, self._means(self._deviations(values) ** 2), out)
+        slopes, (covariance, _) = self._slopes(values), self._covariances
+        out[:, self.ok] = sum(slopes[..., j] * (slopes * covariance[:, j]).sum(axis=2) for j in range(slopes.shape[2]))
+        return np.maximum(out, 0)
 
     def covariance(self, values: Floats) -> Floats:
         """The delta method's covariance (fits that are ok, Q, Q) of values (Q, total)."""
-        assert self.correlation is not None
-        slopes = self._slopes(values)[1].transpose(1, 0, 2)
-        return slopes @ self.correlation[self.ok] @ slopes.transpose(0, 2, 1)
+        slopes = self._slopes(values).transpose(1, 0, 2)
+        return slopes @ self._covariances[0] @ slopes.transpose(0, 2, 1)
 
-    def _slopes(self, values: Floats) -> tuple[Floats, Floats]:
+    def sensitivity(self, values: Floats, centred: Floats) -> Floats:
+        """Vectors a (Q, d, R) such that a row with the score s moves the estimate of values (Q, total) by aᵀs.
+
+        Scores are by the parameters on the centred scale, on which the draws are `centred` (d, total). For a posterior,
+        a is the covariance of the values with those (Giordano, Broderick and Jordan 2018), as it was before weights
+        moved the draws.
+        """
+        d = self.draws.shape[0]
+        if self.is_bayesian:
+            weighted = self._deviations(centred) * self.weights
+            own = self._deviations(values)
+            slopes = np.stack([weighted_sums(own, row, self.starts) for row in weighted], axis=1)
+        else:
+            slopes = np.zeros((values.shape[0], d, self.ok.size))
+            slopes[..., self.ok] = self._slopes(values).transpose(0, 2, 1)
+        if self.bread is None:
+            return slopes
+        return sum(slopes[:, j, None] * self.bread[:, j].T for j in range(d))  # type: ignore[return-value]
+
+    @cached_property
+    def _covariances(self) -> tuple[Floats, NDArray[np.bool_]]:
+        """Of the fits that are ok: the covariance (M, d, d) without the flat directions, and which those are (M, d)."""
+        assert self.correlation is not None
+        own = self.correlation[self.ok]
+        return np.where(np.isinf(own), 0, own), np.isinf(np.einsum("rjj->rj", own))
+
+    def _slopes(self, values: Floats) -> Floats:
+        """The derivatives (Q, fits that are ok, d) of values (Q, total) along each direction."""
         d = self.draws.shape[0]
         points = values.reshape(values.shape[0], -1, 2 * d + 1)
-        return points[..., 0], (points[..., 1 : d + 1] - points[..., d + 1 :]) / (2 * STEP)
+        return (points[..., 1 : d + 1] - points[..., d + 1 :]) / (2 * STEP)
 
-    def _delta_method(
-        self, values: Floats, level: float, null: float | Floats | None, alternative: str, extra: Floats | None
+    def _point_estimates(self, values: Floats, bounds: Range) -> tuple[Floats, NDArray[np.bool_]]:
+        """The estimates (R, Q), and which lie on a bound. One that moves where the likelihood is flat is NaN, unless it
+        has run to a bound, as the chance of an empty category does."""
+        ok, (_, flat) = self.ok, self._covariances
+        estimate = np.full((ok.size, values.shape[0]), np.nan)
+        on_bound = np.zeros(estimate.shape, bool)
+        own = values[:, :: 2 * self.draws.shape[0] + 1]
+        if flat.any():
+            drift = (abs(self._slopes(values)) * flat).max(axis=2)
+            nearest = np.where(own - bounds.low < bounds.high - own, bounds.low, bounds.high)
+            arrived = (abs(own - nearest) < _ON_BOUND) & flat.any(axis=1)
+            moves = drift > _DRIFT * np.sqrt(self.variance(values)[:, ok]) + 1e-9 * abs(own)
+            own = np.where(arrived, nearest, np.where(moves, np.nan, own))
+            on_bound[ok] = arrived.T
+        estimate[ok] = np.where(np.isfinite(own), own, np.nan).T
+        return estimate, on_bound
+
+    def _wald(
+        self,
+        values: Floats,
+        level: float,
+        null: float | None,
+        alternative: str,
+        bounds: Range,
+        error: tuple[Floats, Floats] | None,
     ) -> dict[str, Floats]:
+        """An estimate on a bound has an error of 0, and neither limits nor a test."""
         from scipy.special import stdtr, stdtrit
 
-        assert self.correlation is not None
         assert self.df is not None
-        ok, (centre, slopes) = self.ok, self._slopes(values)
-        correlation, total = self.correlation[ok], np.zeros(centre.shape)
-        for j in range(slopes.shape[2]):
-            total += slopes[..., j] * (slopes * correlation[:, j]).sum(axis=2)
-        estimate, variance = np.full((2, ok.size, values.shape[0]), np.nan)
-        estimate[ok], variance[ok] = centre.T, total.T
-        sd = np.sqrt(np.maximum(variance if extra is None else variance + extra, 0))
-        distinct, which = np.unique(self.df, return_inverse=True)
-        margin = stdtrit(distinct, (1 + level) / 2)[which, None] * sd
-        out = {"estimate": estimate, "sd": sd, "lower": estimate - margin, "upper": estimate + margin}
+        estimate, on_bound = self._point_estimates(values, bounds)
+        variance, df = error or (self.variance(values), self.df[None])
+        sd = np.where(np.isnan(estimate) | on_bound, np.nan, np.sqrt(variance.T))
+        distinct, which = np.unique(df.T, return_inverse=True)
+        critical = stdtrit(distinct, (1 + level) / 2)[which.reshape(df.T.shape)]
+        lower, upper, t = wald(estimate, sd, critical, bounds, null)
+        out = {"estimate": estimate, "sd": np.where(on_bound, 0.0, sd), "lower": lower, "upper": upper}
         if not np.isinf(distinct).all():
-            out["df"] = np.where(ok, self.df, np.nan)[:, None].repeat(sd.shape[1], axis=1)
+            out["df"] = np.where(np.isnan(estimate), np.nan, df.T)
         if null is not None:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                t = (estimate - null) / sd
             sided = {"less": t, "greater": -t}.get(alternative)
-            out["p"] = 2 * stdtr(self.df[:, None], -abs(t)) if sided is None else stdtr(self.df[:, None], sided)
+            out["p"] = 2 * stdtr(df.T, -abs(t)) if sided is None else stdtr(df.T, sided)
         return out
+
+
+@lru_cache(maxsize=256)
+def student_scales(df: float, count: int) -> Floats:
+    """√(df / χ²) for each of `count` draws, which turns a normal into Student's t. They are spread evenly over the
+    distribution in any run of draws."""
+    from scipy.special import chdtri
+
+    steps = np.sqrt(df / chdtri(df, (np.arange(_SCALES) + 0.5) / _SCALES)) if df < np.inf else np.ones(_SCALES)
+    return steps[(np.arange(count) * np.sqrt(2) % 1 * _SCALES).astype(np.int64)]

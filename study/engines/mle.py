@@ -1,14 +1,17 @@
 """Maximum likelihood, with model, robust or cluster-robust errors."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.engines.fits import STEP, Fits, blank_records
+from study.engines.flat import Axes, HeldLikelihood, find_axes
 from study.engines.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes
-from study.engines.sandwich import leverages, score_variance
+from study.engines.sandwich import score_variance
 from study.engines.settings import Settings
 from study.engines.target import Target
 from study.jit.vectors import Floats, Integers
 from study.models.design import level_name
+from study.models.rows import X
 from study.models.sample import Sample
 
 _TOLERANCE = 1e-13
@@ -18,18 +21,24 @@ _RUNAWAY = 1e-3
 _LARGE_SD = 5.0  # between groups, on a link's scale; beyond it the quadrature may be too coarse to converge
 
 
+def _collinear(sample: Sample, r: int) -> str:
+    name = sample.model.design.names[sample.regression.dependent[r]]
+    return f"the column {name} is constant or collinear with others; drop it"
+
+
+def _empty_categories(sample: Sample) -> NDArray[np.bool_]:
+    """(R, K), where K is 0 but for an ordinal outcome."""
+    return sample.category_weights == 0 if sample.model.family == "ordinal" else np.zeros((sample.replicates, 0), bool)
+
+
 def _obstacles(sample: Sample) -> dict[int, str]:
     """Why a replicate has no estimate, where that shows before any search."""
     model, found = sample.model, {}
-    if model.family == "ordinal":
-        for r, k in np.argwhere(sample.category_weights == 0).tolist():
-            label = level_name((model.categories or ())[k])
-            found[r] = (
-                f"no row has {model.outcome} = {label}, so its thresholds have no estimate; use a Bayesian engine"
-            )
-    dependent = sample.regression.dependent
-    for r in np.flatnonzero(dependent >= 0).tolist():
-        found[r] = f"the column {model.design.names[dependent[r]]} is constant or collinear with others; drop it"
+    for r in np.flatnonzero(sample.regression.dependent >= 0).tolist():
+        j = sample.regression.dependent[r]
+        column = sample.rows[X + j, sample.table.starts[r] : sample.table.starts[r + 1]] + sample.means[r, j]
+        if not (np.isclose(column, 0, atol=1e-12 * abs(column).max(initial=0)).any() or np.allclose(column, 1)):
+            found[r] = _collinear(sample, r)  # it is no indicator, so no empty cell is to blame
     if model.family == "gaussian":
         for r in np.flatnonzero(sample.n_used <= model.parameters.slopes.stop).tolist():
             found[r] = "there are no more rows than coefficients, so sigma has no estimate"
@@ -47,6 +56,8 @@ def _failure(target: Target, modes: Modes, r: int) -> str:
     model = target.model
     if modes.state[r] == IMPOSSIBLE:
         return "no starting values make these data possible; try the family's default link"
+    if target.sample.regression.dependent[r] >= 0:
+        return _collinear(target.sample, r)
     if model.family == "negative_binomial" and target.latest[0][r, model.parameters.auxiliary] > 1e4:
         return "the counts are not overdispersed, so shape has no finite estimate; use the poisson family"
     if model.family in ("gaussian", "beta"):
@@ -60,71 +71,108 @@ def _failure(target: Target, modes: Modes, r: int) -> str:
     return "separation: some outcomes are predicted perfectly, so an estimate is infinite; use a Bayesian engine"
 
 
-def _invert(hessians: Floats) -> Floats:
-    scales = np.sqrt(-np.einsum("rjj->rj", hessians))
-    outer = scales[:, :, None] * scales[:, None]
-    return np.linalg.inv(-hessians / outer) / outer
+def _warning(sample: Sample, empty: NDArray[np.bool_], r: int) -> str:
+    """Why a fit leaves some parameters without an estimate."""
+    model = sample.model
+    if sample.regression.dependent[r] >= 0:
+        name = model.design.names[sample.regression.dependent[r]]
+        return f"the column {name} is constant or collinear with others, so some coefficients have no estimate"
+    if empty.any():
+        labels = ", ".join(level_name((model.categories or ())[k]) for k in np.flatnonzero(empty))
+        return f"no row has {model.outcome} = {labels}, so some thresholds are infinite or equal"
+    return "separation: some outcomes are predicted perfectly, so some coefficients have no estimate"
 
 
-def _errors(sample: Sample, which: Integers, theta: Floats, hessians: Floats, se: str | None) -> tuple[Floats, Floats]:
-    """Covariances and degrees of freedom. A gaussian model gets least squares' sigma (in theta), HC2 and CR1."""
-    model, covariance, n = sample.model, _invert(hessians), sample.n_used[which]
-    classical, k = model.family == "gaussian" and not model.groups, model.parameters.slopes.stop
-    df = n - k if classical else np.full(which.size, np.inf)
+def _axes(target: HeldLikelihood, modes: Modes, usable: NDArray[np.bool_]) -> Axes:
+    """Those of each replicate's maximum, in the space of the search.
+
+    Flat directions are allowed while empty categories and fewer than all of the slopes account for them.
+    """
+    sample, slopes, d = target.sample, len(target.model.design.names), modes.u.shape[1]
+    length = ((modes.first_factor * modes.step[:, :, None]).sum(axis=1) ** 2).sum(axis=1)
+    regular = (modes.state == CONVERGED) & (length < _RUNAWAY**2) & ~target.held.any(axis=1)
+    axes = Axes(modes.roots, np.zeros(modes.u.shape, bool), regular)
+    others = np.flatnonzero(usable & ~regular & (modes.state != IMPOSSIBLE))
+    if others.size:
+        for whole, own in zip(axes, find_axes(sample, modes, others), strict=True):
+            whole[others] = own
+        lost = axes.flat[others].sum(axis=1)
+        unexplained = lost - _empty_categories(sample)[others].sum(axis=1)
+        axes.is_maximum[others] &= (lost > 0) & (lost < d) & (unexplained < max(slopes, 1))
+    return axes
+
+
+def _on_centred_scale(target: Target, which: Integers, u: Floats, directions: Floats) -> tuple[Floats, Floats]:
+    """The parameters (M, d) at points u, and directions (M, d, d) from there as directions among the parameters.
+
+    The likelihood is even in a group's SD, which is taken as positive.
+    """
+    theta, sds, d = target.parameters(which, u), target.model.parameters.sds, u.shape[1]
+    steps = STEP * directions.transpose(0, 2, 1)
+    up, down = (target.parameters(which.repeat(d), (u[:, None] + own).reshape(-1, d)) for own in (steps, -steps))
+    moved = (up - down).reshape(-1, d, d).transpose(0, 2, 1) / (2 * STEP)
+    moved[:, sds] *= np.where(theta[:, sds] < 0, -1, 1)[:, :, None]
+    theta[:, sds] = abs(theta[:, sds])
+    return theta, moved
+
+
+def _errors(
+    sample: Sample, which: Integers, theta: Floats, directions: Floats, flat: NDArray[np.bool_], se: str | None
+) -> tuple[Floats, Floats, Floats]:
+    """The covariance in units of the directions, the matrix from a score to those units, and the degrees of freedom.
+
+    A gaussian model gets least squares' sigma, which is written to theta.
+    """
+    model, n = sample.model, sample.n_used[which]
+    bread = (directions * ~flat[:, None]).transpose(0, 2, 1)
+    ranks = model.parameters.slopes.stop - (flat.sum(axis=1) - _empty_categories(sample)[which].sum(axis=1))
+    is_classical = model.family == "gaussian" and not model.groups
+    df = n - ranks if is_classical else np.full(which.size, np.inf)
+    unbiased = (n / df if is_classical else np.ones(which.size))[:, None, None]
     if se in (None, "model") and not model.is_weighted:
-        covariance *= (n / df)[:, None, None] if classical else 1
+        covariance = unbiased * np.eye(theta.shape[1])
     else:
-        factors = None
-        if classical and model.link == "identity" and sample.clusters is None:
-            inverses = covariance / theta[:, k, None, None] ** 2
-            leverage = leverages(sample.rows, sample.table.starts, which, inverses, model.parameters.slopes.start)
-            leverage *= 1 if sample.weights is None else sample.weights
-            factors = 1 / np.where(leverage < 1 - 1e-9, 1 - leverage, np.nan)
-        variance, units = score_variance(sample, which, theta, factors)
-        if sample.clusters is not None:
-            variance *= (units / (units - 1) * ((n - 1) / df if classical else 1))[:, None, None]
-            df = units - 1
-        covariance = covariance @ variance @ covariance
-    if classical:
-        theta[:, k] *= np.sqrt(n / (n - k))
-    return covariance, df
+        variance, df = score_variance(sample, which, theta, ranks)
+        covariance = bread @ variance @ bread.transpose(0, 2, 1)
+    theta[:, model.parameters.auxiliary] *= np.sqrt(unbiased[:, 0])
+    return covariance, bread * unbiased, df
 
 
-def _delta_points(sample: Sample, which: Integers, theta: Floats, se: Floats) -> Floats:
+def _delta_points(sample: Sample, which: Integers, theta: Floats, directions: Floats) -> Floats:
     """The 2d + 1 points of each fit, as `Fits` describes them. The steps are taken on the centred scale."""
-    d, parameters = theta.shape[1], sample.model.parameters
-    pattern = STEP * np.hstack([np.zeros((d, 1)), np.eye(d), -np.eye(d)])
-    points = np.ascontiguousarray(theta.T[:, :, None] + se.T[:, :, None] * pattern[:, None]).reshape(d, -1)
-    return parameters.uncentre(points, sample.means[which], np.arange(which.size + 1) * (2 * d + 1))
+    d, steps = theta.shape[1], STEP * directions
+    points = theta[:, :, None] + np.concatenate([np.zeros((which.size, d, 1)), steps, -steps], axis=2)
+    points = np.ascontiguousarray(points.transpose(1, 0, 2)).reshape(d, -1)
+    return sample.model.parameters.uncentre(points, sample.means[which], np.arange(which.size + 1) * (2 * d + 1))
 
 
 def maximise(sample: Sample, settings: Settings) -> Fits:
-    target, count, sds = Target(sample, power=0.0), sample.replicates, sample.model.parameters.sds
+    target, count, d = HeldLikelihood(sample), sample.replicates, len(sample.model.names)
     reasons, usable = _obstacles(sample), np.ones(count, bool)
     usable[list(reasons)] = False
     modes = find_modes(target, np.flatnonzero(usable), _TOLERANCE)
-    length = ((modes.first_factor * modes.step[:, :, None]).sum(axis=1) ** 2).sum(axis=1)
-    ok = (modes.state == CONVERGED) & (length < _RUNAWAY**2)
+    axes = _axes(target, modes, usable)
+    ok = axes.is_maximum
     reasons |= {r: _failure(target, modes, r) for r in np.flatnonzero(usable & ~ok).tolist()}
 
-    which, df, records = np.flatnonzero(ok), np.full(count, np.inf), blank_records(count, "mle")
-    theta, d = target.latest[0][which], len(sample.model.names)
-    covariance, df[which] = _errors(sample, which, theta, target.latest[3][which], settings.se)
-    se = np.sqrt(np.einsum("rjj->rj", covariance))
-    sound = np.isfinite(se).all(axis=1) & (df[which] > 0)
-    reason = "robust errors are undefined: one row or cluster alone fixes a coefficient; "
-    reason += "merge rare categories" if sample.model.is_weighted else "use se = 'model'"
-    reasons |= dict.fromkeys(which[~sound].tolist(), reason)
+    which, df, (covariance, bread) = np.flatnonzero(ok), np.full(count, np.inf), np.zeros((2, count, d, d))
+    u = np.where(axes.flat.any(axis=1, keepdims=True), modes.u, modes.centre)[which]
+    theta, directions = _on_centred_scale(target, which, u, axes.directions[which])
+    covariance[which], bread[which], df[which] = _errors(
+        sample, which, theta, directions, axes.flat[which], settings.se
+    )
+    sound = np.isfinite(covariance[which]).all(axis=(1, 2)) & (df[which] > 0)
+    reasons |= dict.fromkeys(which[~sound].tolist(), "robust errors need two or more rows or clusters to compare")
     ok[which[~sound]], df[which[~sound]] = False, np.inf
+    np.einsum("rjj->rj", covariance)[axes.flat] = np.inf
 
-    signed = np.where(se > 0, se, np.inf)
-    signed[:, sds] *= np.where(theta[:, sds] < 0, -1, 1)  # the likelihood is even in a group's SD
-    theta[:, sds] = np.abs(theta[:, sds])
-    correlation = np.zeros((count, d, d))
-    correlation[which] = covariance / (signed[:, :, None] * signed[:, None])
+    records = blank_records(count, "mle")
     records["log_likelihood"][ok] = modes.value[ok]
     for r, text in reasons.items():
         records["status"][r], records["reason"][r] = "failed", text
-    points = _delta_points(sample, which[sound], theta[sound], se[sound])
+    if (partial := np.flatnonzero(ok & axes.flat.any(axis=1))).size:
+        records["warning"], empty = np.full(count, "", object), _empty_categories(sample)
+        records["warning"][partial] = [_warning(sample, empty[r], r) for r in partial.tolist()]
+    points = _delta_points(sample, which[sound], theta[sound], directions[sound])
     starts = np.concatenate([[0], np.cumsum(ok)]) * (2 * d + 1)
-    return Fits(points, np.full(points.shape[1], 1 / (2 * d + 1)), starts, records, correlation, df)
+    return Fits(points, np.full(points.shape[1], 1 / (2 * d + 1)), starts, records, covariance, df, bread)

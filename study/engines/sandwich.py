@@ -4,129 +4,133 @@ from dataclasses import replace
 
 import numpy as np
 
-from study.engines.fits import Answer
+from study.engines.fits import Answer, Fits, student_scales
 from study.engines.newton import CONVERGED, find_modes
 from study.engines.space import constrain_each, pull_back
 from study.engines.target import Target
 from study.jit import kernel
-from study.jit.vectors import Floats, Integers, dot
+from study.jit.vectors import Floats, Integers
 from study.models.likelihood import RowLikelihood
 from study.models.rows import WEIGHT, X
-from study.models.sample import Sample, cluster_codes, first_clusters
+from study.models.sample import Sample
 
 _TOO_FEW = "too few rows or clusters to find the spread of a weighted fit"
 _NO_MODE = "the posterior has no peak at which to find the spread of a weighted fit; try more informative priors"
+_ALONE = 1 - 1e-7  # the leverage from which a row fixes a coefficient by itself
 
 
 @kernel
-def _outer_sums(scores: Floats, factors: Floats, starts: Integers, which: Integers) -> Floats:
-    out = np.empty((which.size, scores.shape[0], scores.shape[0]))
-    for m in range(which.size):
-        first, last = starts[which[m]], starts[which[m] + 1]
-        scaled, own = np.empty(last - first), factors[first:last]
-        for j in range(scores.shape[0]):
-            score = scores[j, first:last]
-            for i in range(scaled.size):
-                scaled[i] = score[i] * own[i]
-            for k in range(j + 1):
-                out[m, j, k] = out[m, k, j] = dot(scaled, scores[k, first:])
-    return out
-
-
-@kernel
-def leverages(rows: Floats, starts: Integers, which: Integers, inverses: Floats, slope: int) -> Floats:
-    """xᵀ A x for each row, where A is (XᵀWX)⁻¹ and x starts with a 1 if `slope` is 1."""
+def _quadratic_forms(rows: Floats, starts: Integers, which: Integers, means: Floats, inverses: Floats) -> Floats:
+    """(x − mean)ᵀ A (x − mean) for each row of the replicates `which`, given means (R, p) and A (R, p, p)."""
     out = np.zeros(rows.shape[1])
-    for m in range(which.size):
-        first, last = starts[which[m]], starts[which[m] + 1]
-        own, ones = out[first:last], np.ones(last - first)
-        for j in range(slope + rows.shape[0] - X):
-            left = ones if j < slope else rows[X + j - slope, first:last]
+    for r in which:
+        own = out[starts[r] : starts[r + 1]]
+        for j in range(rows.shape[0] - X):
+            left = rows[X + j, starts[r] :]
             for k in range(j + 1):
-                right = ones if k < slope else rows[X + k - slope, first:last]
-                factor = inverses[m, j, k] * (1 if j == k else 2)
+                right, factor = rows[X + k, starts[r] :], inverses[r, j, k] * (1 if j == k else 2)
                 for i in range(own.size):
-                    own[i] += factor * left[i] * right[i]
+                    own[i] += factor * (left[i] - means[r, j]) * (right[i] - means[r, k])
     return out
 
 
-def score_variance(
-    sample: Sample, which: Integers, theta: Floats, factors: Floats | None = None
-) -> tuple[Floats, Floats]:
-    """The variance (M, d, d) of the summed scores, from the independent units, and how many units there are (M,).
+def _leverages(sample: Sample, which: Integers) -> Floats:
+    """w xᵀ (XᵀWX)⁻¹ x for each sorted row, or for one of those that it stands for."""
+    fit, starts = sample.regression, sample.table.starts
+    forms = _quadratic_forms(sample.rows, starts, which, np.ascontiguousarray(fit.column_means), fit.inverse)
+    leverages = (forms + sample.model.design.has_intercept) / np.repeat(sample.n_used, np.diff(starts))
+    return leverages if sample.weights is None else leverages * sample.sorted(sample.weights)
 
-    The units are the clusters of `se = "cluster(...)"`, else the groups, else the rows, each times its factor.
+
+def score_variance(sample: Sample, which: Integers, theta: Floats, ranks: Floats) -> tuple[Floats, Floats]:
+    """The variance (M, d, d) of the summed scores at theta (M, d), and its degrees of freedom (M,).
+
+    With sampling weights they are the design's, less one for each slope, as in R's `svyglm`. Without, they are CR1
+    for clusters, HC2 for a linear model and else HC0, as in `sandwich`. `ranks` counts the coefficients.
+
+    A row that fixes a coefficient by itself has no residual, so its variance is taken from the model.
     """
-    model, scores = sample.model, sample.likelihood.scores(which, theta)
-    sample.remove_margins(which, scores)
-    if sample.clusters is None:
-        factors = np.ones(sample.table.rows) if factors is None else factors
-        factors = factors if sample.frequencies is None else factors / sample.sorted(sample.frequencies)
-        return _outer_sums(scores, factors, sample.table.starts, which), sample.n_used[which]
-    codes = cluster_codes(sample.table, (model.cluster,)) if model.cluster and model.groups else sample.clusters
-    starts = first_clusters(sample.table, codes)
-    sums = np.array([np.bincount(sample.sorted(codes), score) for score in scores], np.float64)
-    return _outer_sums(sums, np.ones(sums.shape[1]), starts, which), np.diff(starts)[which].astype(np.float64)
+    model, design, n = sample.model, sample.design, sample.n_used[which]
+    scores, leverages = sample.likelihood.scores(which, theta), _leverages(sample, which)
+    is_classical = model.family == "gaussian" and not model.groups
+    if model.is_weighted:
+        df = design.degrees_of_freedom(sample.is_used)[which]
+        df = np.where(df > 0, np.maximum(df - ranks + model.parameters.slopes.start, 1), 0)
+        variance = design.variance(which, sample.calibrated(sample.unsorted(scores)))
+    elif design.clusters is not None:
+        df = design.degrees_of_freedom()[which]
+        variance = design.variance(which, sample.unsorted(scores))
+        variance *= ((n - 1) / (n - ranks))[:, None, None] if is_classical else 1
+    else:
+        df = n - ranks if is_classical else np.full(which.size, np.inf)
+        if model.is_linear:
+            scores /= np.sqrt(np.where(leverages < _ALONE, 1 - leverages, 1))
+        variance = design.variance(which, sample.unsorted(scores), between=1.0)
+    if isinstance(sample.likelihood, RowLikelihood) and (alone := leverages >= _ALONE).any():
+        rows = sample.rows.copy()
+        rows[WEIGHT] = alone * rows[WEIGHT] ** 2
+        information = -replace(sample.likelihood, rows=rows).derivatives(which, theta)[2]
+        information[:, model.parameters.auxiliary] = information[:, :, model.parameters.auxiliary] = 0
+        variance += information
+    return variance, df
 
 
-def _absorbed_variance(sample: Sample, which: Integers, theta: Floats) -> Floats:
-    """What fitting takes from the scores' variance (M, d, d): Σ h w² I over the rows, by the model's information I.
-
-    A row of leverage h draws the fit towards itself, so its score shows only 1 - h of its variance. The only row of
-    a category shows none, and its coefficient would seem certain.
-    """
-    likelihood, rows, starts = sample.likelihood, sample.rows.copy(), sample.table.starts
-    assert isinstance(likelihood, RowLikelihood)
-    assert sample.weights is not None
-    fit, constant, weights = sample.regression, int(sample.model.design.has_intercept), sample.sorted(sample.weights)
-    if not sample.model.center_priors:
-        rows[X:] -= fit.column_means[sample.table.owners()].T
-    inverses = np.pad(fit.inverse[which], ((0, 0), (constant, 0), (constant, 0)))
-    inverses[:, :constant, :constant] = 1.0
-    own = leverages(rows, starts, which, inverses / sample.n_used[which, None, None], constant)
-    rows[X:] = sample.rows[X:]
-    rows[WEIGHT] *= own * weights**2
-    return -replace(likelihood, rows=rows).derivatives(which, theta)[2]
-
-
-def _moved(target: Target, r: int, draws: Floats, weights: Floats | None, move: Floats) -> Floats:
-    """Centred draws moved about their mean, on the original scale. One that would cross a wall stops short of it."""
+def _moved(target: Target, r: int, draws: Floats, weights: Floats, move: Floats, df: float) -> tuple[Floats, Floats]:
+    """Centred draws (d, N) moved about their mean: without Student's tails, and with. One that would cross a wall stops
+    short of it."""
     points = np.ascontiguousarray(target.unconstrain(np.full(draws.shape[1], r), np.ascontiguousarray(draws.T)).T)
-    offsets = points - np.average(points, axis=1, weights=weights)[:, None]
-    steps = move @ offsets - offsets
-    for factor in (0.7, 0.5, 0.5, 0.0) if target.model.has_walls else ():
-        steps[:, target.wall_normals(r, points + steps).any(axis=0)] *= factor
-    return target.draws(r, points + steps)
+    offsets = points - (points @ weights)[:, None]
+    moved = []
+    for scales in (1.0, student_scales(df, weights.size)):
+        steps = move @ offsets * scales - offsets
+        for factor in (0.7, 0.5, 0.5, 0.0) if target.model.has_walls else ():
+            steps[:, target.wall_normals(r, points + steps).any(axis=0)] *= factor
+        moved.append(target.draws(r, points + steps))
+    return moved[0], moved[1]
 
 
-def widen(sample: Sample, answers: list[Answer]) -> list[Answer]:
+def _bread(before: Floats, after: Floats, weights: Floats) -> Floats:
+    """Σ_after⁻¹ Σ_before of two sets of draws (d, N): it turns covariances with the one into those with the other."""
+    earlier, later = (np.atleast_2d(np.cov(each, aweights=weights, bias=True)) for each in (before, after))
+    units = np.outer(*[np.sqrt(earlier.diagonal())] * 2)
+    if not np.isfinite(later / units).all():
+        return np.zeros_like(later)
+    return np.linalg.pinv(later / units, 1e-12, hermitian=True) / units @ earlier
+
+
+def sandwich_adjust(sample: Sample, answers: list[Answer]) -> Fits:
     """Give the draws of each weighted likelihood the covariance H⁻¹ (J + P) H⁻¹ in place of H⁻¹.
 
     H is the posterior's curvature, P the prior's part of it and J the variance of the weighted scores. The draws
-    are moved linearly about their mean in the unconstrained space, so they keep their skew and their bounds.
+    are moved linearly about their mean in the unconstrained space, so they keep their skew and their bounds. J is
+    itself an estimate, so they also get the tails of Student's t with the design's degrees of freedom.
     """
-    target, parameters = Target(sample), sample.model.parameters
+    target, parameters, d = Target(sample), sample.model.parameters, len(sample.model.names)
     which = np.array([r for r, answer in enumerate(answers) if answer.draws is not None], np.int64)
+    fits = Fits.collect(answers, d)
     if not which.size:
-        return answers
-    centred, start = {}, np.zeros((len(answers), len(parameters.names)))
-    for r in which.tolist():
-        draws = centred[r] = parameters.uncentre(np.array(answers[r].draws), -sample.means[r : r + 1])
-        start[r] = np.average(draws, axis=1, weights=answers[r].weights)
+        return fits
+    centred, start = parameters.uncentre(fits.draws, -sample.means, fits.starts), np.zeros((len(answers), d))
+    spans = [slice(*fits.starts[r : r + 2]) for r in range(len(answers))]
+    start[which] = [centred[:, spans[r]].copy() @ fits.weights[spans[r]].copy() for r in which]
     modes = find_modes(target, which, np.inf if sample.model.has_walls else 0.3, [start])  # a mode may lie on a wall
     u, anchors, roots = modes.u[which], target.anchors[which], modes.roots
     between, theta, _ = constrain_each(u, target.space, anchors)
-    variance, units = score_variance(sample, which, theta)
-    excess = variance * (units / np.maximum(units - 1, 1))[:, None, None] + target.latest[3][which]
-    excess += _absorbed_variance(sample, which, theta)
+    df, bread = np.full(len(answers), np.inf), np.zeros((len(answers), d, d))
+    variance, df[which] = score_variance(sample, which, theta, np.full(which.size, parameters.slopes.stop))
+    excess = variance + target.latest[3][which]
     pull_back(u, between, target.space, anchors, 0.0, np.zeros_like(u), excess)
-    answers = list(answers)
+    answers, too_few = list(answers), (sample.design.unit_counts <= d) | (df == 0)
     for m, r in enumerate(which.tolist()):
-        if modes.state[r] != CONVERGED or units[m] <= u.shape[1]:
-            reason = _TOO_FEW if units[m] <= u.shape[1] else _NO_MODE
-            answers[r] = Answer(answers[r].engine, record=answers[r].record, reason=reason)
+        if modes.state[r] != CONVERGED or too_few[r]:
+            answers[r] = Answer(
+                answers[r].engine, record=answers[r].record, reason=_TOO_FEW if too_few[r] else _NO_MODE
+            )
             continue
-        ratios, axes = np.linalg.eigh(np.eye(u.shape[1]) + roots[r].T @ excess[m] @ roots[r])
+        ratios, axes = np.linalg.eigh(np.eye(d) + roots[r].T @ excess[m] @ roots[r])
         move = roots[r] @ (axes * np.sqrt(np.maximum(ratios, 0))) @ axes.T @ modes.factor[r].T
-        answers[r] = replace(answers[r], draws=_moved(target, r, centred[r], answers[r].weights, move))
-    return answers
+        before, weights = centred[:, spans[r]].copy(), fits.weights[spans[r]].copy()
+        after, draws = _moved(target, r, before, weights, move, df[r])
+        bread[r] = _bread(before, parameters.uncentre(after, -sample.means[r : r + 1]), weights)
+        answers[r] = replace(answers[r], draws=draws)
+    return replace(Fits.collect(answers, d), df=np.where(df > 0, df, np.inf), bread=bread)

@@ -13,7 +13,7 @@ from study.engines.mle import maximise
 from study.engines.newton import CONVERGED, find_modes
 from study.engines.opening import Opening, open_ladder
 from study.engines.points import Proposal, point_count, propose
-from study.engines.sandwich import widen
+from study.engines.sandwich import sandwich_adjust
 from study.engines.settings import Settings
 from study.engines.target import Target
 from study.jit.vectors import Integers
@@ -121,4 +121,6 @@ def _posteriors(sample: Sample, settings: Settings, key: int, replicates: Intege
     if which.size:
         for r, answer in _BAYESIAN[settings.engine](sample, which, settings, key, np.asarray(replicates).tolist()):
             answers[r] = answer
-    return Fits.collect(widen(sample, answers) if sample.model.is_weighted else answers, len(sample.model.names))
+    if sample.model.is_weighted:
+        return sandwich_adjust(sample, answers)
+    return Fits.collect(answers, len(sample.model.names))

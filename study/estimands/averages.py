@@ -12,7 +12,7 @@ from study.estimands.fitted import FittedBlock
 from study.estimands.response import Response
 from study.estimands.rows import AveragedRows
 from study.estimands.spread import shifted_within
-from study.estimands.sums import combinations, weighted_sums
+from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
 
 _ROW_VALUES = 2**16  # of rows × draws at once: a few such arrays stay in the cache
@@ -24,7 +24,7 @@ _STEP = 2.0**-23  # of a forward difference on the link's scale
 Compare = Callable[[list[Floats]], Floats]  # an estimand's value from that of each side
 
 
-class _Side(NamedTuple):
+class _Rows(NamedTuple):
     """Rows under one setting: their design, random slopes' columns, and weights (with a binomial's trials in them).
 
     At the centre of their fit they have `eta`, the values `central` (C, rows) and the average `centre` (C, R).
@@ -36,33 +36,39 @@ class _Side(NamedTuple):
     eta: Floats
     central: Floats
     centre: Floats
+    starts: Integers
 
-    def replicate(self, r: int, starts: Integers) -> "_Side":
-        own = slice(starts[r], starts[r + 1])
+    def replicate(self, r: int) -> "_Rows":
+        own = slice(self.starts[r], self.starts[r + 1])
         x, effects = np.ascontiguousarray(self.x[:, own]), [column[own] for column in self.effects]
-        return _Side(x, effects, self.weights[own], self.eta[own], self.central[:, own], self.centre[:, r, None])
+        at_centre = self.eta[own], self.central[:, own], self.centre[:, r, None]
+        return _Rows(x, effects, self.weights[own], *at_centre, self.starts[r : r + 2] - own.start)
 
 
 @dataclass(frozen=True)
 class Average:
-    """Values (Q, total); if they rest on sampled rows, their value at the centre (Q, R) and each unit's influence."""
+    """Values (Q, total). If they rest on sampled rows: their value at the centre (Q, R), each sampled row's `influence`
+    on them (Q, rows), and the part of it that is `sampling` error. `truth` is the row's influence on a finite truth.
+    """
 
     values: Floats
     centre: Floats | None = None
     influence: Floats | None = None
+    sampling: Floats | None = None
+    truth: Floats | None = None
 
     @classmethod
-    def join(cls, points: Sequence["Average"], picks: Integers | slice) -> "Average":
-        """Some of the quantities of several points."""
-        values, *rest = zip(*((each.values, each.centre, each.influence) for each in points), strict=True)
-        return cls(*(np.concatenate(each)[picks] for each in (values, *rest) if each[0] is not None))
+    def join(cls, points: Sequence["Average"]) -> "Average":
+        parts = {name: [vars(point)[name] for point in points] for name in vars(points[0])}
+        return cls(**{name: np.concatenate(own) for name, own in parts.items() if own[0] is not None})
+
+    def pick(self, quantities: Integers | slice) -> "Average":
+        return Average(**{name: own[quantities] for name, own in vars(self).items() if own is not None})
 
 
-def average(
-    response: Response, settings: list[dict[str, float]], compare: Compare, rows: AveragedRows
-) -> list[Average]:
-    """The mean over each replicate's rows under each of the settings that are compared."""
-    block, sides = rows.block, [_side(response, setting, rows) for setting in settings]
+def average(response: Response, settings: Sequence[tuple[AveragedRows, Table]], compare: Compare) -> list[Average]:
+    """The mean over each replicate's rows, for each of the settings that are compared. It is NaN without rows."""
+    block, sides = settings[0][0].block, [_at_centre(response, *each) for each in settings]
     if response.is_linear:
         values = [_at_average_row(response, side, block) for side in sides]
     elif block.is_bayesian:
@@ -70,31 +76,28 @@ def average(
         values = [np.concatenate(own, axis=1) for own in zip(*each, strict=True)]
     else:
         values = [_to_first_order(response, side, block) for side in sides]
-    if not rows.are_sampled:
-        return [Average(own) for own in values]
-    return [_with_influence(response, own, side, rows) for own, side in zip(values, sides, strict=True)]
+    triples = zip(values, sides, settings, strict=True)
+    return [_with_influence(response, own, side, rows) for own, side, (rows, _) in triples]
 
 
-def _side(response: Response, setting: dict[str, float], rows: AveragedRows) -> _Side:
-    block, natural = rows.block, rows.block.sample.table
-    columns = {name: np.full(natural.rows, value) for name, value in setting.items() if name in natural.columns}
-    table = Table({**natural.columns, **columns}, natural.levels, natural.starts)
-    x, effects = response.design(table, natural), response.effects(table, natural)
+def _at_centre(response: Response, rows: AveragedRows, table: Table) -> _Rows:
+    block, fitted = rows.block, rows.block.sample.table
+    x, effects = response.design(table, fitted), response.effects(table, fitted)
     weights = rows.shares if response.model.trials is None else rows.shares * response.model.trials_of(table)
     eta = combinations(x, block.central_slopes, table.starts)
     central = response.of_rows(eta, block.centre, table.starts, effects)
-    return _Side(x, effects, weights, eta, central, weighted_sums(central, weights, table.starts))
+    return _Rows(x, effects, weights, eta, central, weighted_sums(central, weights, table.starts), table.starts)
 
 
-def _at_average_row(response: Response, side: _Side, block: FittedBlock) -> Floats:
+def _at_average_row(response: Response, side: _Rows, block: FittedBlock) -> Floats:
     """Under the identity link, the average of the means is the mean at the average row."""
-    values = combinations(block.slopes, weighted_sums(side.x, side.weights, block.sample.table.starts), block.starts)
+    values = combinations(block.slopes, weighted_sums(side.x, side.weights, side.starts), block.starts)
     return np.array([1 - values, values]) if response.by_category else values[None]
 
 
-def _to_first_order(response: Response, side: _Side, block: FittedBlock) -> Floats:
+def _to_first_order(response: Response, side: _Rows, block: FittedBlock) -> Floats:
     """The delta method needs only the average at the estimate and its gradient."""
-    starts = block.sample.table.starts
+    starts = side.starts
 
     def slope(eta: Floats, parameters: Floats) -> Floats:
         return (response.of_rows(eta, parameters, starts, side.effects) - side.central) / _STEP
@@ -109,9 +112,9 @@ def _to_first_order(response: Response, side: _Side, block: FittedBlock) -> Floa
     return block.by_draw(side.centre) + [combinations(block.deviations, each, block.starts) for each in gradient]
 
 
-def _at_draws(response: Response, sides: list[_Side], compare: Compare, block: FittedBlock, r: int) -> list[Floats]:
+def _at_draws(response: Response, sides: list[_Rows], compare: Compare, block: FittedBlock, r: int) -> list[Floats]:
     """Each side's average (C, N) in one replicate."""
-    sides = [side.replicate(r, block.sample.table.starts) for side in sides]
+    sides = [side.replicate(r) for side in sides]
     draws = block.draws[:, block.starts[r] : block.starts[r + 1]]
     is_large = sides[0].weights.size > _FEW_ROWS
     if is_large and not response.has_random_slopes and (found := _by_bins(response, sides, compare, block, r)):
@@ -119,7 +122,7 @@ def _at_draws(response: Response, sides: list[_Side], compare: Compare, block: F
     return [_every_row(response, side, np.ascontiguousarray(draws)) for side in sides]
 
 
-def _every_row(response: Response, side: _Side, draws: Floats) -> Floats:
+def _every_row(response: Response, side: _Rows, draws: Floats) -> Floats:
     first, step = response.model.parameters.slopes.start, max(_ROW_VALUES // draws.shape[1], 1)
     total = np.zeros(response.width * draws.shape[1])
     for start in range(0, side.weights.size, step):
@@ -131,7 +134,7 @@ def _every_row(response: Response, side: _Side, draws: Floats) -> Floats:
 
 
 def _binned(
-    response: Response, side: _Side, draws: Floats, slopes: Floats, count: int
+    response: Response, side: _Rows, draws: Floats, slopes: Floats, count: int
 ) -> tuple[Floats, Floats, Floats]:
     """The average (C, N) by bins, made exact at the centre, which is the last draw; the nodes; and their masses."""
     nodes, masses = place_nodes(side.x, side.eta, side.weights, slopes, count)
@@ -141,7 +144,7 @@ def _binned(
     return values[:, :-1] + scale * room[:, :-1], nodes, masses
 
 
-def _exactly(response: Response, side: _Side, draws: Floats, slopes: Floats) -> Floats:
+def _exactly(response: Response, side: _Rows, draws: Floats, slopes: Floats) -> Floats:
     """The average (C, M) over every row, at a few draws."""
     count, rows = draws.shape[1], side.weights.size
     values = response.of_rows((slopes.T @ side.x).ravel(), draws, np.arange(count + 1) * rows, [])
@@ -149,7 +152,7 @@ def _exactly(response: Response, side: _Side, draws: Floats, slopes: Floats) -> 
 
 
 def _by_bins(
-    response: Response, sides: list[_Side], compare: Compare, block: FittedBlock, r: int
+    response: Response, sides: list[_Rows], compare: Compare, block: FittedBlock, r: int
 ) -> list[Floats] | None:
     """Each side's average (C, N) from bins that prove themselves; else None.
 
@@ -174,11 +177,15 @@ def _by_bins(
     return None
 
 
-def _with_influence(response: Response, values: Floats, side: _Side, rows: AveragedRows) -> Average:
-    sizes = np.diff(rows.block.sample.table.starts)
-    shifts, influence = rows.split(side.central * side.weights - np.repeat(side.centre, sizes, axis=1) * rows.shares)
-    values = values if shifts is None else nudge(response, values, side.centre, shifts, rows.block)
-    return Average(values, side.centre, influence)
+def _with_influence(response: Response, values: Floats, side: _Rows, rows: AveragedRows) -> Average:
+    block, sizes = rows.block, np.diff(side.starts)
+    influence = side.central * side.weights - np.repeat(side.centre, sizes, axis=1) * rows.shares
+    if (shifts := rows.shifts(influence)) is not None:
+        values = nudge(response, values, side.centre, shifts, block)
+    if not sizes.all():
+        values = np.where(block.by_draw(sizes) > 0, values, np.nan)
+    influence = rows.among_sampled(influence)
+    return Average(values, side.centre, influence, rows.sampling_part(influence))
 
 
 def nudge(response: Response, values: Floats, centre: Floats, shifts: Floats, block: FittedBlock) -> Floats:

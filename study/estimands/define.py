@@ -12,13 +12,15 @@ from study import limits
 from study.data.table import is_labelled
 from study.errors import InputError, Problem, Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
+from study.estimands.interventions import unit_effects
+from study.estimands.reach import find_reach
 from study.estimands.settings import lay_out, require_variable
 from study.expressions.evaluate import PerReplicate, check
 from study.expressions.parse import Expression, parse
 from study.process.process import Process
 
 _KINDS = ("mean", "probabilities", "coefficient", "parameter", "expression")
-_OF_MEANS = ("at", "versus", "contrast", "hold", "over", "unit")
+_OF_MEANS = ("at", "versus", "contrast", "hold", "over", "unit", "per")
 
 Entry = Mapping[str, Any]
 
@@ -29,8 +31,10 @@ def _kind(table: Entry, problems: Problems) -> str:
         found = f"it has {' and '.join(kinds)}" if kinds else "it has none"
         problems.add("", f"needs one of {', '.join(_KINDS)}, or else a truth or a null for a function; {found}.")
     elif not set(kinds) & {"mean", "probabilities"}:
-        for key in (key for key in _OF_MEANS if key in table):
-            problems.add(key, "belongs to a mean or to probabilities; remove it.")
+        by_method = isinstance(table.get("truth"), Mapping)
+        for key in (key for key in _OF_MEANS if key in table and not (key == "over" and by_method)):
+            other = " or to a truth = { method = ... }" * (key == "over")
+            problems.add(key, f"belongs to a mean or to probabilities{other}; remove it.")
     if "alternative" in table and "null" not in table:
         problems.add("alternative", "needs a null to be the alternative to, as in null = 0.")
     problems.raise_any()
@@ -60,12 +64,6 @@ def _with_truth(estimand: Estimand, given: Any, process: Process) -> Estimand:
         wanted = f"one number or a list of {estimand.size}" if estimand.dims else "one number"
         raise StudyError(f"must be {wanted}; it has {' × '.join(map(str, shape))} values.")
     return replace(estimand, truth=truth)
-
-
-def unit_effects(process: Process, target: str) -> set[str]:
-    """The hidden variables of a unit that reach the target through no visible one: what group terms stand for."""
-    reached = process.ancestors([target], set(process.visible) - {target})
-    return {name for name in reached & set(process.unit_level) if name not in process.visible}
 
 
 def _true_outcomes(process: Process) -> dict[str, str]:
@@ -104,6 +102,10 @@ def _check_sides(estimand: Estimand, table: Entry, process: Process, problems: P
         problems.add("versus", "is the same setting as at, so the contrast is fixed. Give a variable another value.")
     if "contrast" in table and len(sides) < 2:
         problems.add("contrast", "needs a second setting to compare with, as in versus = { Z = 0 }.")
+    for key, side in zip(("at", "versus"), sides, strict=False):
+        visits = side.get(process.index or "", np.ones(1))
+        if process.index in table.get(key, {}) and ((visits < 1) | (visits % 1 > 0)).any():
+            problems.add(f"{key}.{process.index}", "picks the rows of that visit, so it is a whole number from 1 up.")
     for name in estimand.hold:
         with problems.at("hold"):
             require_variable(name, process)
@@ -121,14 +123,47 @@ def _check_derivable(estimand: Estimand, table: Entry, process: Process, problem
             f"a file cannot say how {target} would respond to setting {min(idle)}. For a model's value in the whole "
             'file, write truth = { method = "NAME" } with the name of a method.',
         )
+    if process.opaque and np.isnan(process.generate(1000, 0).own(target)).any():
+        problems.add(
+            "truth",
+            f"the process's function leaves {target} missing in some rows, so its mean over all of them is not known. "
+            "Return every value and hide some under [observed], or state the truth.",
+        )
     if table.get("unit") == "typical":
-        effects = unit_effects(process, target)
-        if not effects and not named & set(process.unit_level):
+        if not unit_effects(process, target) and not named & set(process.unit_level):
             problems.add(
                 "unit", f"no hidden variable of a unit, such as _u, acts on {target}. Set the unit's effect in at."
             )
-        elif estimand.over != "process" and effects - named:
+        elif estimand.over != "process" and (effects := unit_effects(process, target, named)):
             problems.add("unit", f"with over = {estimand.over!r}, say what is typical: at = {{ {min(effects)} = 0 }}.")
+
+
+def _per(given: str | None, process: Process, problems: Problems) -> str | None:
+    if given is not None and given not in ("row", process.unit):
+        choices = f'"row" or "{process.unit}"' if process.unit else '"row", since the process has no [units]'
+        problems.add("per", f"says what counts once in the mean: {choices}; got {given!r}.")
+    return given if given in (None, "row") else "unit"
+
+
+def _has_gaps(process: Process, target: str) -> bool:
+    """Whether the target comes from columns of a file that lack some values."""
+    columns = {} if process.file is None else process.file.columns
+    return any(np.isnan(columns[name]).any() for name in process.ancestors([target]) & columns.keys())
+
+
+def _finite_variables(estimand: Estimand, process: Process) -> frozenset[str] | None:
+    """A file is its own population, whatever `over` says, but for the variables that are simulated anew."""
+    if estimand.parts and estimand.truth is None and estimand.truth_method is None:
+        kinds = {(part.over, part.finite_variables, part.is_method_value) for part in estimand.parts.values()}
+        return kinds.pop()[1] if len(kinds) == 1 else None
+    if estimand.over == "sample":
+        return frozenset(process.names)
+    if not process.finite or process.replace:
+        return None
+    if process.file is None:
+        return frozenset(process.names) if estimand.over == "population" else None
+    is_of_file = estimand.over == "population" or (estimand.has_truth and estimand.truth is None)
+    return frozenset(name for name in process.names if process.sources([name]) <= process.given) if is_of_file else None
 
 
 def _mean(name: str, kind: str, table: Entry, process: Process, problems: Problems) -> Estimand:
@@ -142,16 +177,19 @@ def _mean(name: str, kind: str, table: Entry, process: Process, problems: Proble
             problems.add("at.category", "cannot be a list here, since the categories' dimension has that name.")
         levels = process.levels[target]
         coords["category"] = [each if isinstance(each, str) or each % 1 else int(each) for each in levels]
-    effects = unit_effects(process, target)
+    is_typical = unit_effects(process, target) and not unit_effects(process, target, sides[0])
     options = {
         "contrast": table.get("contrast", "difference"),
         "over": table.get("over", "process"),
-        "unit": table.get("unit", "typical" if effects and effects <= set(sides[0]) else "average"),
+        "unit": table.get("unit", "typical" if is_typical else "average"),
+        "per": _per(table.get("per"), process, problems),
+        "hold": tuple(sorted(set(table.get("hold", ())))),
+        "lacks_outcomes": "truth" not in table and _has_gaps(process, target),
     }
-    shape, hold = [len(each) for each in coords.values()], tuple(sorted(set(table.get("hold", ()))))
-    identity = {"kind": kind, "target": target, "sides": sides, "shape": shape, **options}
+    identity = {"kind": kind, "target": target, "sides": sides, "shape": list(map(len, coords.values())), **options}
+    reaches = tuple(find_reach(process, target, side, options["hold"]) for side in sides)
     sources = _true_outcomes(process)
-    estimand = Estimand(name, kind, target, identity, coords, sides, hold=hold, true_outcomes=sources, **options)
+    estimand = Estimand(name, kind, target, identity, coords, sides, reaches, true_outcomes=sources, **options)
     _check_sides(estimand, table, process, problems)
     if "truth" not in table and not problems:
         _check_derivable(estimand, table, process, problems)
@@ -219,7 +257,11 @@ def _define(name: str, table: Entry, process: Process, known: Mapping[str, Estim
         estimand = replace(estimand, has_truth=False)
     problems.raise_any()
     test = {"null": table.get("null"), "alternative": table.get("alternative", "two_sided")}
-    return replace(estimand, identity={**estimand.identity, **test, "size": estimand.size}, **test)
+    overs = {part.over for part in estimand.parts.values()} if "truth" not in table else ()
+    estimand = replace(estimand, over=table.get("over", min(overs, default="process")), **test)
+    finite = _finite_variables(estimand, process)
+    asked = {"size": estimand.size, "over": estimand.over, "finite": [finite is not None, estimand.is_method_value]}
+    return replace(estimand, identity={**estimand.identity, **test, **asked}, finite_variables=finite)
 
 
 def define_estimands(tables: Mapping[str, Entry], process: Process) -> dict[str, Estimand]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from study.data.table import Table
+from study.estimands.reach import Reach
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression
 from study.jit.vectors import Floats, Integers
@@ -23,6 +24,8 @@ class Estimand:
     Quantities are numbered in C order over `coords`. `sides` holds the setting `at`, then `versus` if there is one.
     An expression reads the estimands in `parts`. `identity` holds all that the estimates depend on.
     `true_outcomes` gives, for each visible variable that only records a hidden one's category, that hidden one.
+    `per` is "row" or "unit", where the spec says. `lacks_outcomes` says that a derived truth leaves out some rows of a
+    file, which have no value. If the truth is that of finite rows, `finite_variables` are those whose values they fix.
     """
 
     name: str
@@ -31,11 +34,15 @@ class Estimand:
     identity: Mapping[str, Any]
     coords: Mapping[str, list[Any]] = field(default_factory=dict)
     sides: tuple[Setting, ...] = ()
+    reaches: tuple[Reach, ...] = ()
     contrast: str = "difference"
     hold: tuple[str, ...] = ()
     true_outcomes: Mapping[str, str] = field(default_factory=dict)
     over: str = "process"
     unit: str = "average"
+    per: str | None = None
+    lacks_outcomes: bool = False
+    finite_variables: frozenset[str] | None = None
     expression: Expression | None = None
     parts: Mapping[str, "Estimand"] = field(default_factory=dict)
     truth: Expression | None = None
@@ -75,6 +82,13 @@ class Estimand:
     def terms(self) -> int:
         """How many estimands its expression reads, counting each path to one."""
         return sum(1 + part.terms for part in self.parts.values())
+
+    @cached_property
+    def is_method_value(self) -> bool:
+        """Whether its truth is a method's value in the whole population, or an expression of such."""
+        if self.truth_method is not None or self.truth is not None:
+            return self.truth_method is not None
+        return bool(self.parts) and all(part.is_method_value for part in self.parts.values())
 
     def roots(self) -> Iterator["Estimand"]:
         """The estimands at the bottom of this one's expression, or else itself."""

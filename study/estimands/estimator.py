@@ -1,24 +1,28 @@
 """An estimand's value at each draw of a model's fits, and so its estimate and interval."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from study.estimands.averages import Average, average, nudge
+from study.estimands.averages import Average, average
 from study.estimands.estimand import Estimand
-from study.estimands.fitted import Fits, FittedBlock, one_fit
+from study.estimands.fitted import FittedBlock, one_fit
 from study.estimands.points import SetRows
 from study.estimands.response import Response
-from study.estimands.rows import AveragedRows, FixedGroups
+from study.estimands.sampling_error import SamplingError
+from study.estimands.sides import Side
 from study.jit.vectors import Floats, Integers
 from study.models.model import Model
-from study.models.sample import Sample
+from study.posterior.ranges import Range, range_of
+from study.survey.design import SurveyDesign
 
 VALUES_AT_ONCE = 2**18  # of quantities × draws, or × rows: a few such arrays stay in the cache
 _LONG_CURVE = 64  # quantities, from which one fit at a time is quicker: its thresholds then serve many points
 
-Sides = Callable[[Estimand, Integers], list[Floats]]  # the values of each side of a mean, for some of its quantities
+Means = Callable[[Estimand, Integers], Floats]  # the values of a mean or of probabilities, for some of its quantities
 
 
 class Estimator:
@@ -32,9 +36,11 @@ class Estimator:
         estimate: str = "median",
         interval: str = "equal_tailed",
     ) -> None:
-        self._estimands, self._model, self._options = list(estimands), model, (level, estimate, interval)
+        self._estimands, self._model = list(estimands), model
+        self._options: dict[str, Any] = {"level": level, "estimate": estimate, "interval": interval}
         self._responses: dict[Estimand, Response] = {}
         self._set_rows: dict[tuple[Estimand, int], SetRows] = {}
+        self._ranges: dict[Estimand, Range] = {}
         for root in (root for estimand in estimands for root in estimand.roots() if root.sides):
             response = self._responses[root] = Response(model, root.kind == "probabilities", root.unit == "average")
             for side, setting in enumerate(root.sides):
@@ -42,120 +48,153 @@ class Estimator:
                     with np.errstate(all="ignore"):
                         self._set_rows[root, side] = SetRows(response, setting, root.points)
 
-    def estimate(
-        self, sample: Sample, fits: Fits, key: int, replicates: Integers, fixed: FixedGroups | None = None
-    ) -> dict[str, dict[str, Floats]]:
+    def estimate(self, block: FittedBlock) -> dict[str, dict[str, Floats]]:
         """For each estimand, its estimate, sd, lower and upper (R, Q), with p and df where the fits have them."""
-        answers, rows = {}, _rows_of(FittedBlock(sample, fits, key, replicates), fixed)
+        answers = {}
         for estimand in self._estimands:
-            if fits.is_bayesian and estimand.size >= _LONG_CURVE and not self._reads_sample(estimand):
-                alone = [one_fit(fits, r) for r in range(sample.replicates)]
-                blocks = [_rows_of(FittedBlock(sample, own, key, replicates)) for own in alone]
-                parts = [self._summary(estimand, *pair) for pair in zip(alone, blocks, strict=True)]
-                answers[estimand.name] = _joined(parts, axis=0)
+            if block.is_bayesian and estimand.size >= _LONG_CURVE and not self._reads_sample(estimand):
+                alone = (replace(block, fits=one_fit(block.fits, r)) for r in range(block.sample.replicates))
+                answers[estimand.name] = _joined([self._summary(estimand, own) for own in alone], axis=0)
             else:
-                answers[estimand.name] = self._summary(estimand, fits, rows)
+                answers[estimand.name] = self._summary(estimand, block)
         return answers
 
-    def _summary(self, estimand: Estimand, fits: Fits, rows: dict[bool, AveragedRows]) -> dict[str, Floats]:
-        test = {"null": estimand.null, "alternative": estimand.alternative}
-        chunks = self._chunks(estimand, rows)
-        return _joined([fits.summarise(x, *self._options, extra_variance=extra, **test) for x, extra in chunks], axis=1)
+    def _summary(self, estimand: Estimand, block: FittedBlock) -> dict[str, Floats]:
+        options = self._options | {"null": estimand.null, "alternative": estimand.alternative}
+        summarise: Callable[..., dict[str, Floats]] = partial(block.fits.summarise, **options)
+        if not block.starts[-1]:
+            return summarise(np.empty((estimand.size, 0)))
+        with np.errstate(all="ignore"):
+            parts = [
+                summarise(each.draws())
+                if block.is_bayesian
+                else summarise(each.values, bounds=self._range(estimand), error=each.wald_error())
+                for each in self._chunks(estimand, block)
+            ]
+        return _joined(parts, axis=1)
+
+    def _range(self, estimand: Estimand) -> Range:
+        if estimand not in self._ranges:
+            self._ranges[estimand] = self._find_range(estimand)
+        return self._ranges[estimand]
+
+    def _find_range(self, estimand: Estimand) -> Range:
+        ranges = self._model.ranges
+        if len(estimand.sides) == 1:
+            return self._responses[estimand].range
+        if estimand.sides:
+            low, high, _ = self._responses[estimand].range
+            return (
+                Range(low - high, high - low)
+                if estimand.contrast == "difference"
+                else Range(0.0 if low >= 0 else -np.inf)
+            )
+        if estimand.expression is None:
+            return ranges[estimand.parameter_names[0]]
+        means = [root for root in estimand.roots() if root.sides]
+
+        def value(inputs: list[Floats]) -> Floats:
+            given, draws = dict(zip(means, inputs, strict=False)), np.array(inputs[len(means) :])
+            return self._evaluate(estimand, np.zeros(1, np.int64), draws, lambda root, _: given[root][None])
+
+        return range_of(value, [*map(self._range, means), *ranges.values()])
 
     def _given(self, estimand: Estimand) -> list[SetRows | None]:
         """For each side of each mean in it, its rows if `at` sets them in full."""
         return [self._set_rows.get((root, side)) for root in estimand.roots() for side in range(len(root.sides))]
 
     def _reads_sample(self, estimand: Estimand) -> bool:
-        return any(each is None or each.follows_sample for each in self._given(estimand))
+        return self._is_finite(estimand) or any(each is None or each.follows_sample for each in self._given(estimand))
 
-    def _chunks(self, estimand: Estimand, rows: dict[bool, AveragedRows]) -> Iterator[tuple[Floats, Floats | None]]:
-        """Values (Q, total) of a few quantities at a time and, for the delta method, the rows' variance (R, Q)."""
-        block = rows[True].block
-        if not block.starts[-1]:
-            yield np.empty((estimand.size, 0)), None
-            return
-        length = max(block.starts[-1], 0 if all(self._given(estimand)) else block.sample.table.rows)
+    def _is_finite(self, estimand: Estimand) -> bool:
+        """Whether its truth is that of finite rows, which fix all that it averages over or that a method's value reads.
+
+        Several group terms give no scores to correct by.
+        """
+        model, fixed = self._model, estimand.finite_variables
+        if fixed is None or (model.groups and not model.has_one_intercept_term):
+            return False
+        if estimand.is_method_value:
+            return fixed.issuperset(model.variables)
+        means = [root for root in estimand.roots() if root.sides]
+        return all(fixed.union(root.sides[0]) >= self._responses[root].variables for root in means)
+
+    def _finite_design(self, estimand: Estimand, block: FittedBlock) -> SurveyDesign | None:
+        design = block.sample.unit_design
+        if not self._is_finite(estimand):
+            return None
+        if estimand.over == "sample":
+            return replace(design, inclusion=np.ones(design.starts[-1]), population="fixed")
+        return None if design.population == "infinite" or design.inclusion is None else design
+
+    def _chunks(self, estimand: Estimand, block: FittedBlock) -> Iterator[SamplingError]:
+        """A few quantities at a time."""
+        finite, means = self._finite_design(estimand, block), [root for root in estimand.roots() if root.sides]
+        sides = {root: [Side(root, k, self._responses[root], block) for k in range(len(root.sides))] for root in means}
+        has_rows = finite is not None or not all(self._given(estimand))
+        length = max(block.starts[-1], block.sample.sampled.rows if has_rows else 0)
         width = max((root.width for root in estimand.roots()), default=1)
         step = max(VALUES_AT_ONCE // (length * width), 1) * width
         for first in range(0, estimand.size, step):
-            with np.errstate(all="ignore"):
-                chunk = self._values(estimand, np.arange(first, min(first + step, estimand.size)), rows)
-            yield chunk
+            yield self._chunk(estimand, np.arange(first, min(first + step, estimand.size)), block, sides, finite)
 
-    def _evaluate(self, estimand: Estimand, quantities: Integers, draws: Floats, sides: Sides) -> Floats:
+    def _evaluate(self, estimand: Estimand, quantities: Integers, draws: Floats, means: Means) -> Floats:
         names = self._model.names
         if estimand.sides:
-            return estimand.compare(sides(estimand, quantities))
+            return means(estimand, quantities)
         if estimand.expression is None:
             return draws[np.array([names.index(name) for name in estimand.parameter_names])[quantities]]
 
         def part(each: Estimand, own: Integers) -> Floats:
-            return self._evaluate(each, own, draws, sides)
+            return self._evaluate(each, own, draws, means)
 
         return estimand.combine(quantities, part, dict(zip(names, draws, strict=True)), estimand.identity["constants"])
 
-    def _sides(self, root: Estimand, quantities: Integers, rows: dict[bool, AveragedRows]) -> list[Average]:
-        """`versus` sets all that `at` does, so any sides that average over rows come first."""
-        (points, picks), own = root.points_of(quantities), rows[root.over != "sample"]
-        given = [self._set_rows[root, k] for k in range(len(root.sides)) if (root, k) in self._set_rows]
-        averaged, parts = root.sides[: len(root.sides) - len(given)], []
+    def _averages(self, root: Estimand, points: Integers, sides: list[Side]) -> list[Average]:
+        """Of each side, at these points. `versus` sets all that `at` does, so any that average over rows come first."""
+        given = [self._set_rows[root, k] for k in range(len(sides)) if (root, k) in self._set_rows]
+        averaged, parts = sides[: len(sides) - len(given)], []
         for point in points if averaged else ():
-            settings = [{name: values[point] for name, values in side.items()} for side in averaged]
-            parts.append(average(self._responses[root], settings, root.compare, own))
-        joined = [Average.join(side, picks) for side in zip(*parts, strict=True)]
-        return joined + [Average(each.values(points, own.block)[picks]) for each in given]
+            settings = [(side.rows(point), side.table(point)) for side in averaged]
+            parts.append(average(self._responses[root], settings, root.compare))
+        joined = [Average.join(side) for side in zip(*parts, strict=True)]
+        return joined + [Average(each.values(points, sides[0].block)) for each in given]
 
-    def _values(
-        self, estimand: Estimand, quantities: Integers, rows: dict[bool, AveragedRows]
-    ) -> tuple[Floats, Floats | None]:
-        sampled, found = rows[True], list[tuple[Response, Average]]()
+    def _chunk(
+        self,
+        estimand: Estimand,
+        quantities: Integers,
+        block: FittedBlock,
+        sides: dict[Estimand, list[Side]],
+        finite: SurveyDesign | None,
+    ) -> SamplingError:
+        found, all_sides = list[tuple[Response, Average]](), [side for own in sides.values() for side in own]
+        compares = finite is not None and len(all_sides) > 1 and any(side.intervenes for side in all_sides)
 
-        def record(root: Estimand, own: Integers) -> list[Floats]:
-            sides = self._sides(root, own, rows)
-            found.extend((self._responses[root], side) for side in sides)
-            return [side.values for side in sides]
+        def record(root: Estimand, own: Integers) -> Floats:
+            points, picks = root.points_of(own)
+            averages = self._averages(root, points, sides[root])
+            if finite is not None:
+                has_noise = not estimand.is_method_value and root.target in (estimand.finite_variables or ())
+                pairs = zip(averages, sides[root], strict=True)
+                averages = [side.with_truth(each, points, finite, has_noise, compares) for each, side in pairs]
+            averages = [each.pick(picks) for each in averages]
+            found.extend((self._responses[root], each) for each in averages)
+            return root.compare([each.values for each in averages])
 
-        def again(sides: Sequence[Floats], draws: Floats) -> Floats:
-            remaining = iter(sides)
-            return self._evaluate(estimand, quantities, draws, lambda root, _: [next(remaining) for _ in root.sides])
+        def combine(values: Sequence[Floats], draws: Floats) -> Floats:
+            rest = iter(values)
+            return self._evaluate(
+                estimand, quantities, draws, lambda root, _: root.compare([next(rest) for _ in root.sides])
+            )
 
-        block, values = sampled.block, self._evaluate(estimand, quantities, sampled.block.draws, record)
-        if all(each.influence is None for _, each in found):
-            return values, None
-        influence = _influence([each for _, each in found], lambda sides: again(sides, block.centre), sampled)
-        squares = sampled.moment(influence**2, 2)
-        if not block.is_bayesian:
-            return values, (squares * sampled.count / sampled.df).T
-        noise, sides = sampled.errors(influence, squares), []
-        for response, each in found:  # each moves as far as it does on average when the whole moves by `noise`
-            if each.influence is None or each.centre is None:
-                sides.append(each.values)
-                continue
-            loading = np.where(squares > 0, sampled.moment(each.influence * influence, 2) / np.sqrt(squares), 0)
-            sides.append(nudge(response, each.values, each.centre, block.by_draw(loading) * noise, block))
-        return again(sides, block.draws), None
-
-
-def _rows_of(block: FittedBlock, fixed: FixedGroups | None = None) -> dict[bool, AveragedRows]:
-    """By whether they stand for a population."""
-    return {sampled: AveragedRows(block, sampled, fixed) for sampled in (False, True)}
+        values = self._evaluate(estimand, quantities, block.draws, record)
+        return SamplingError(block, values, found, combine, finite, estimand.is_method_value)
 
 
 def _joined(parts: list[dict[str, Floats]], axis: int) -> dict[str, Floats]:
+    """Degrees of freedom that a part leaves out are infinite."""
     if len(parts) == 1:
         return parts[0]
-    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
-
-
-def _influence(sides: list[Average], function: Callable[[list[Floats]], Floats], rows: AveragedRows) -> Floats:
-    """Each unit's influence on a function of several averages (Q, units), by the chain rule at the centre."""
-    centres = [rows.block.middle(side.values) if side.centre is None else side.centre for side in sides]
-    total: Any = 0.0
-    for k, side in enumerate(sides):
-        if side.influence is not None:
-            step = 1e-4 * np.sqrt(rows.moment(side.influence**2, 2)) + 1e-9 * abs(centres[k])
-            up, down = (function([*centres[:k], centres[k] + move, *centres[k + 1 :]]) for move in (step, -step))
-            slope = np.where(step > 0, (up - down) / (2 * step), 0)
-            total = total + np.repeat(slope, np.diff(rows.starts), axis=1) * side.influence
-    return total
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {name: np.concatenate([part.get(name, part["sd"] + np.inf) for part in parts], axis) for name in names}

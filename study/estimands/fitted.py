@@ -1,44 +1,66 @@
 """A block of samples with their fits, and what every estimand needs of those."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
 
 import numpy as np
 
-from study.estimands.sums import weighted_sums
+from study.engines.fits import Fits
+from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
 from study.models.sample import Sample
+from study.process.rows import Rows
 
 
-class Fits(Protocol):
-    """The fits of a block, as `study.engines.fits.Fits` has them."""
-
-    @property
-    def draws(self) -> Floats: ...
-    @property
-    def weights(self) -> Floats: ...
-    @property
-    def starts(self) -> Integers: ...
-    @property
-    def is_bayesian(self) -> bool: ...
-
-    def summarise(self, values: Floats, *args: Any, **options: Any) -> dict[str, Floats]: ...
-
-
-def one_fit(fits: Any, r: int) -> Fits:
+def one_fit(fits: Fits, r: int) -> Fits:
     """A posterior as a block of its own, to be summarised."""
     own = slice(fits.starts[r], fits.starts[r + 1])
-    return replace(fits, draws=fits.draws[:, own], weights=fits.weights[own], starts=fits.starts[r : r + 2] - own.start)
+    starts, df = fits.starts[r : r + 2] - own.start, None if fits.df is None else fits.df[r : r + 1]
+    return replace(fits, draws=fits.draws[:, own], weights=fits.weights[own], starts=starts, df=df)
 
 
+@dataclass(frozen=True)
 class FittedBlock:
-    """Replicate r has the draws starts[r] to starts[r + 1]: none if its fit failed."""
+    """Replicate r has the draws starts[r] to starts[r + 1]: none if its fit failed. `key` and `replicates` fix what
+    is random.
 
-    def __init__(self, sample: Sample, fits: Fits, key: int, replicates: Integers) -> None:
-        self.sample, self.is_bayesian, self.key = sample, fits.is_bayesian, key
-        self.draws, self.weights, self.starts = np.ascontiguousarray(fits.draws), fits.weights, fits.starts
-        self.replicates = np.asarray(replicates, np.int64)
+    `source` gives the process's rows behind the sample. `has_sandwich` says that the fits' errors come from the
+    design, not from the model. With `weights_undo_nonresponse`, the method's weights make the used rows alone stand
+    for the population.
+    """
+
+    sample: Sample
+    fits: Fits
+    key: int
+    replicates: Integers
+    source: Callable[[], Rows]
+    has_sandwich: bool = False
+    weights_undo_nonresponse: bool = False
+
+    @property
+    def is_bayesian(self) -> bool:
+        return self.fits.is_bayesian
+
+    @cached_property
+    def draws(self) -> Floats:
+        return np.ascontiguousarray(self.fits.draws)
+
+    @property
+    def weights(self) -> Floats:
+        return self.fits.weights
+
+    @property
+    def starts(self) -> Integers:
+        return self.fits.starts
+
+    @cached_property
+    def process_rows(self) -> Rows:
+        return self.source()
+
+    def sums(self, values: Floats) -> Floats:
+        """Sampled rows' values (Q, rows) summed in each replicate (Q, R)."""
+        return weighted_sums(np.ascontiguousarray(values), np.ones(values.shape[1]), self.sample.sampled.starts)
 
     def by_draw(self, values: Floats) -> Floats:
         """(..., R) to (..., total)."""
@@ -69,3 +91,19 @@ class FittedBlock:
     @cached_property
     def central_slopes(self) -> Floats:
         return self.slopes_of(self.centre)
+
+    @cached_property
+    def _centred_draws(self) -> Floats:
+        return self.sample.model.parameters.uncentre(self.draws.copy(), -self.sample.means, self.starts)
+
+    @cached_property
+    def _scores(self) -> Floats:
+        """Each sampled row's weighted score at the centre (d, rows)."""
+        ok = np.flatnonzero(np.diff(self.starts))
+        theta = np.ascontiguousarray(self.middle(self._centred_draws).T[ok])
+        return self.sample.unsorted(self.sample.likelihood.scores(ok, theta))
+
+    def influence(self, values: Floats) -> Floats:
+        """How far each sampled row moves the estimate of values (Q, total) through the fit (Q, rows)."""
+        slopes = self.fits.sensitivity(values, self._centred_draws)
+        return np.array([combinations(self._scores, each, self.sample.sampled.starts) for each in slopes])

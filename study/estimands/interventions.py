@@ -1,40 +1,45 @@
 """The outcome of a process's rows when variables are set, with the same noise under every setting."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import itertools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from study.data.table import Table, is_labelled
-from study.estimands.estimand import Estimand
-from study.estimands.sums import weighted_sums
+from study.estimands.estimand import Estimand, Setting
 from study.jit.vectors import Floats
+from study.process.frame import Site
+from study.process.integration import Integral, Totals
 from study.process.process import Process
 from study.process.rows import Rows
 
+_RARE = 0.01
+_MOST_SUMMED = 4  # categories
 
-@dataclass(frozen=True)
-class Totals:
-    """Sums over each replicate's rows (sides, Q, R): of the outcome, of its square, and of the rows that have one."""
 
-    sums: Floats
-    squares: Floats
-    counts: Floats
-
-    @property
-    def means(self) -> Floats:
-        with np.errstate(all="ignore"):
-            return self.sums / self.counts
+def unit_effects(process: Process, target: str, given: Collection[str] = ()) -> set[str]:
+    """The hidden variables of a unit that reach the target through no visible one, nor any that is `given`: what group
+    terms stand for."""
+    reached = process.ancestors([target], {*process.visible, *given} - {target})
+    return reached.intersection(process.unit_level).difference(process.visible, given)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The target of a mean or of probabilities. Its values are (C, rows), where C is the estimand's width."""
+    """The target of a mean or of probabilities. Its values are (C, rows), where C is the estimand's width.
+
+    If `conditional` they are its mean given its parents, which varies less. `typical` is set beside every setting.
+    `summed` names a cause whose categories are all tried and weighted by their chances, in place of the one drawn.
+    """
 
     estimand: Estimand
     process: Process
+    conditional: bool = False
+    typical: Mapping[str, float] = field(default_factory=dict)
+    summed: str | None = None
 
     @cached_property
     def parents(self) -> list[str]:
@@ -75,31 +80,72 @@ class Outcome:
             sides.append(values.reshape(-1, replicates, points).transpose(2, 0, 1).reshape(-1, replicates))
         return np.array(sides)
 
-    def _each_setting(self, rows: Rows, conditional: bool) -> Iterator[tuple[Floats, Table]]:
+    def values(self, rows: Rows, side: Setting, point: int) -> tuple[Floats, Table]:
+        """Under one setting, and the table that they come from. A visit is not set: it only picks rows."""
         estimand = self.estimand
-        held = rows.select(estimand.hold).columns
-        for side in estimand.sides:
-            for point in range(estimand.points):
-                setting = {**held, **{name: float(values[point]) for name, values in side.items()}}
-                table = rows.under(setting, self.parents if conditional else [estimand.target])
-                values = self.expected(table, rows.parameters) if conditional else self.realised(table)
-                assert values is not None
-                yield np.ascontiguousarray(values), table
+        setting = {name: float(values[point]) for name, values in side.items() if name != self.process.index}
+        whole = {**self.typical, **rows.select(estimand.hold).columns, **setting}
+        if (name := self.summed) is None:
+            return self._under(rows, whole)
+        table, levels = rows.under(whole, self.process.parents[name]), self.process.levels[name]
+        shares = self.process.probabilities(name, table, rows.parameters)
+        assert shares is not None
+        codes = range(len(levels)) if is_labelled(levels) else levels
+        each = (self._under(rows, {**whole, name: float(code)})[0] for code in codes)
+        return np.sum([share * values for share, values in zip(shares.T, each, strict=True)], axis=0), table
+
+    def _under(self, rows: Rows, setting: Mapping[str, Any]) -> tuple[Floats, Table]:
+        table = rows.under(setting, self.parents if self.conditional else [self.estimand.target])
+        values = self.expected(table, rows.parameters) if self.conditional else self.realised(table)
+        assert values is not None
+        return np.ascontiguousarray(values), table
+
+    def rare_cause(self, rows: Rows) -> str | None:
+        """The cause with the rarest category, if that is too rare for lattices and its chances have a closed form."""
+        estimand, process = self.estimand, self.process
+        causes = process.ancestors(self.parents, estimand.sides[0]).intersection(process.variables)
+        if estimand.hold or process.calls_user([estimand.target]) or process.looks_back([estimand.target]):
+            return None
+        rarest = {}
+        for name in sorted(causes.difference(process.unit_level, estimand.sides[-1])):
+            if len(process.levels.get(name, ())) in range(2, _MOST_SUMMED + 1):
+                shares = process.probabilities(name, rows.select(process.parents[name]), rows.parameters)
+                if shares is not None and (shares > 0).all() and shares.mean(axis=0).min() < _RARE:
+                    rarest[name] = shares.mean(axis=0).min()
+        return min(rarest, key=rarest.__getitem__, default=None)
 
     def has_closed_form(self, rows: Rows) -> bool:
-        return self.expected(rows.select(self.parents), rows.parameters) is not None
+        return not self.process.opaque and self.expected(rows.select(self.parents), rows.parameters) is not None
 
-    def totals(self, rows: Rows, conditional: bool) -> Totals:
-        """Of the outcome itself or, if `conditional`, of its mean given its parents, which varies less."""
+    def _weights(self, rows: Rows, side: Setting, point: int, count: int) -> Floats:
+        """How much each row counts: only those of a visit that is named, and a unit's together as one if `per` says."""
+        if (visit := self.process.index) in side:
+            return 1.0 * (rows.select([str(visit)]).columns[str(visit)] == side[str(visit)][point])
+        return 1 / rows.unit_sizes if self.estimand.per == "unit" else np.ones(count)
+
+    def totals(self, rows: Rows) -> Totals:
         parts = []
-        for values, table in self._each_setting(rows, conditional):
-            present = np.ones(table.rows)
-            if self.process.file is not None or self.process.opaque:  # elsewhere a NaN is a fault, and must show
-                present = (~np.isnan(values[0])).astype(np.float64)
-                values = np.where(present, values, 0.0)
-            sums, squares, counts = (
-                weighted_sums(each, present, table.starts) for each in (values, values**2, present[None])
-            )
-            parts.append((sums, squares, np.broadcast_to(counts, sums.shape)))
+        for side, point in itertools.product(self.estimand.sides, range(self.estimand.points)):
+            values, table = self.values(rows, side, point)
+            weights = self._weights(rows, side, point, table.rows)
+            if self.process.file is not None:  # elsewhere a NaN is a fault, and must show
+                weights = weights * ~np.isnan(values[0])
+                values = np.where(weights > 0, values, 0.0)
+            parts.append(Totals.of(values, weights, table.starts))
         shape = (len(self.estimand.sides), self.estimand.size, -1)
         return Totals(*(np.reshape(each, shape) for each in zip(*parts, strict=True)))
+
+    def integral(self, key: int, at_median: frozenset[str]) -> Integral:
+        """Over all the noise that the settings leave, with that of the variables `at_median` held there."""
+        estimand, process = self.estimand, self.process
+        wanted = self.parents if self.conditional else [estimand.target]
+        sites = [
+            *process.sites(wanted, {*estimand.sides[0], *estimand.hold, *self.typical}),
+            *process.sites(estimand.hold),
+        ]
+        sites = [site for site in sites if site.variable != self.summed]
+        if process.unit_rows is not None and not process.rows_per_unit:
+            sites += process.sites(process.parents_of(process.unit_rows))
+            sites += [Site(process.unit_rows.name, noise.number, True) for noise in process.unit_rows.noises]
+        passes, is_dear = len(estimand.sides) * estimand.points, process.calls_user([estimand.target])
+        return Integral(process, list(dict.fromkeys(sites)), self.totals, key, passes, is_dear, at_median)

@@ -16,7 +16,8 @@ def obstacle(estimand: Estimand, model: Model) -> str | None:
     if estimand.kind == "stated":
         return "only a function or a PyMC model can answer an estimand that has no more than a truth or a null."
     if estimand.kind in ("mean", "probabilities"):
-        return _other_outcome(estimand, model) or _other_categories(estimand, model) or _undefined_term(estimand, model)
+        tests = (_other_outcome, _other_categories, _unseen_setting, _undefined_term)
+        return next(filter(None, (test(estimand, model) for test in tests)), None)
     if estimand.expression is None:
         wanted = estimand.parameter_names
     else:
@@ -31,10 +32,8 @@ def obstacle(estimand: Estimand, model: Model) -> str | None:
 
 def _corrects_target(estimand: Estimand, model: Model) -> bool:
     """Whether the truth is that of the outcome as recorded, while the model corrects it for misclassification."""
-    if not estimand.sides or estimand.target != model.outcome or model.recorded is None:
-        return False
     is_derived = estimand.truth is None and estimand.truth_method is None
-    return is_derived and bool((model.recorded != np.diag(model.recorded.diagonal())).any())
+    return bool(estimand.sides) and estimand.target == model.outcome and is_derived and model.misclassifies
 
 
 def lacks_true_outcome(estimand: Estimand, model: Model) -> bool:
@@ -62,6 +61,32 @@ def _other_categories(estimand: Estimand, model: Model) -> str | None:
         return f"the {model.family} family gives no probabilities of categories; the ordinal and bernoulli do."
     own, wanted = (list(map(level_name, each)) for each in (model.categories or (0, 1), estimand.coords["category"]))
     return None if own == wanted else f"its categories are {', '.join(own)}, and {target} has {', '.join(wanted)}."
+
+
+def _unseen_setting(estimand: Estimand, model: Model) -> str | None:
+    """A model that leaves out a visible variable claims that it does not matter, and is judged on that. It has no
+    answer if it holds that the setting matters but would not show it, or if a contrast would be 0 whatever the data."""
+    designs = [model.design, *(group.design for group in model.groups)]
+    read = {name for design in designs for name in design.variables}.union(model.trials.names if model.trials else ())
+    at, versus, reach = estimand.sides[0], estimand.sides[-1], estimand.reaches[-1]
+    seen = {name for name, own in reach.recodings.items() if read & {name, *own}} | {reach.visit} - {None}
+    for name, recodings in reach.recodings.items():
+        if {name, *recodings} & set(model.formula.grouping):
+            return (
+                f"at sets {name}, and a group term predicts only for a new group. Make {name} a predictor, or take it "
+                "out of at."
+            )
+    for name in sorted(reach.causes - seen):
+        if name.startswith("_") and name not in reach.central:
+            return f"no method sees {name}, so a model answers only where that is at its mean or median."
+        if through := sorted(reach.descendants[name] & read):
+            return f"at sets {name}, which it reads only through {through[0]}. Add {name} to the formula."
+    differing = {name for name in versus if not np.array_equal(at.get(name, ()), versus[name])}
+    if seen.isdisjoint(differing) and (unseen := sorted(differing & reach.causes)):
+        return (
+            f"it does not read {unseen[0]}, so it has no contrast between its values. Add {unseen[0]} to the formula."
+        )
+    return None
 
 
 def _undefined_term(estimand: Estimand, model: Model) -> str | None:

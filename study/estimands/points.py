@@ -6,7 +6,7 @@ from study.data.table import Table
 from study.estimands.estimand import Setting
 from study.estimands.fitted import FittedBlock
 from study.estimands.response import Response
-from study.estimands.sums import combinations
+from study.jit.sums import combinations
 from study.jit.vectors import Floats, Integers
 
 

@@ -10,6 +10,7 @@ from study.data.table import Table
 from study.distributions.rowwise import whole_vectors
 from study.jit.vectors import Floats, Integers
 from study.models.model import Model
+from study.posterior.ranges import Range
 
 # The trapezoidal rule over a standard normal. It keeps 4 digits of a logistic mean up to an SD of 4 between units,
 # where Gauss-Hermite with as many nodes keeps 2.
@@ -62,6 +63,15 @@ class Response:
         if self.model.family == "ordinal" and not self.by_category:
             return float(self.model.values.min()), float(self.model.values.max())
         return 0.0, np.inf if self.model.link == "log" or self.model.trials is not None else 1.0
+
+    @property
+    def range(self) -> Range:
+        """That of its values. A binomial's mean has an upper bound only if all rows have the same trials."""
+        model, own = self.model, self.model.mean_range
+        if self.by_category or model.trials is None:
+            return Range(0.0, 1.0) if self.by_category else own
+        is_fixed = model.trials.names.isdisjoint(model.variables)
+        return Range(0.0, float(model.trials_of(Table({}, {}, np.array([0, 1])))[0]) if is_fixed else np.inf)
 
     def room(self, values: Floats) -> Floats:
         """How freely a value can move within the bounds: the slope of the value by its logit, or by its log."""

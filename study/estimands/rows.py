@@ -1,129 +1,110 @@
-"""The sample's rows as the population that an estimate averages over: their weights, and their sampling error.
+"""The rows that an estimate averages over, and their weights.
 
-An average m = Σ wᵢ μᵢ would have come out otherwise on other rows. Row i's influence is ψᵢ = wᵢ (μᵢ - m), and a
-unit is a row, or a cluster with the sum of its rows' influences.
+They are all the sampled rows whose predictors are known, whether or not their outcome is. An average m = Σ wᵢ μᵢ
+would have come out otherwise on other rows: row i's influence on it is wᵢ (μᵢ - m).
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.data.table import Table
 from study.estimands.fitted import FittedBlock
 from study.estimands.response import Response
-from study.estimands.spread import skewed, student_scores
-from study.estimands.sums import combinations, weighted_sums
+from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
-from study.models.sample import STRATUM
+from study.models.sample import given_weights, scatter
+from study.models.weights import margins_in, raked
+from study.survey.calibration import Margin, calibration_residuals
 
 
 @dataclass(frozen=True)
-class FixedGroups:
-    """Each column of `table` numbers groups whose sizes the design fixes. It has the rows as they were sampled, and
-    the sample's table has the same columns for the complete ones.
+class Counting:
+    """How the sampled rows count in a mean: each by its `factors` (0 for a row outside the question; None for 1).
 
-    For each column, `rounding` is the part of the variance between groups that is left, as their sizes are not whole.
+    If `for_population`, they stand for a population, and a method's weights apply. Else they are what is asked about.
     """
 
-    table: Table
-    rounding: list[float]
+    factors: Floats | None
+    for_population: bool
 
 
 @dataclass(frozen=True)
 class AveragedRows:
-    """If `are_sampled` the rows stand for a population; if not, they are themselves what is asked about."""
+    """The sampled rows that have a value of each variable in `needed`, and a weight."""
 
     block: FittedBlock
-    are_sampled: bool
-    fixed: FixedGroups | None = None
-
-    @cached_property
-    def shares(self) -> Floats:
-        """Each row's weight, summing to 1 in a replicate."""
-        sample = self.block.sample
-        weights = np.ones(sample.table.rows) if sample.frequencies is None else sample.frequencies
-        if self.are_sampled and sample.weights is not None:
-            weights = weights * sample.weights
-        if self._is_selected:
-            weights = weights / self._chances(self.block.centre)
-        totals = weighted_sums(weights[None], np.ones(weights.size), sample.table.starts)[0]
-        return weights / np.repeat(totals, np.diff(sample.table.starts))
-
-    @cached_property
-    def starts(self) -> Integers:
-        """Where each replicate's units start."""
-        sample = self.block.sample
-        return sample.table.starts if sample.clusters is None else sample.cluster_starts
-
-    @cached_property
-    def single(self) -> Floats:
-        """The part of a unit that one observation is: a row with a frequency stands for several."""
-        sample = self.block.sample
-        if sample.frequencies is None or sample.clusters is not None:
-            return np.ones(self.starts[-1])
-        return 1 / sample.frequencies
-
-    @cached_property
-    def count(self) -> Floats:
-        """The number of independent observations in each replicate."""
-        sample = self.block.sample
-        return sample.n_used if sample.clusters is None else np.diff(self.starts).astype(np.float64)
-
-    @cached_property
-    def df(self) -> Floats:
-        """The degrees of freedom of the influences: one is lost to their mean, and one to each further fixed group."""
-        lost = sum(np.count_nonzero(pulls, axis=1) - 1 for _, pulls in self._fixed_groups)
-        return np.maximum(self.count - 1 - lost, 1.0)
-
-    @cached_property
-    def _fixed_groups(self) -> list[tuple[Integers, Floats]]:
-        """For each column of `fixed`: each row's group, and what part of a group's sum (R, K) each of its rows loses.
-
-        A group of n rows, of which m are complete, has the variance Σψ² − c (Σψ)² / n, where c is 1 less the rounding.
-        That is what is left when each row loses (1 − √(1 − c m / n)) / m of Σψ. Where rows are weighted, the sample
-        itself allows for its quotas.
-        """
-        sample, found = self.block.sample, list[tuple[Integers, Floats]]()
-        if self.fixed is None or sample.weights is not None or sample.frequencies is not None or self._is_selected:
-            return found
-        tables = self.fixed.table, sample.table
-        for (name, column), rounding in zip(self.fixed.table.columns.items(), self.fixed.rounding, strict=True):
-            count = int(column.max()) + 1
-            groups = [each.owners() * count + each.columns[name].astype(np.int64) for each in tables]
-            sampled, complete = (np.bincount(each, minlength=sample.replicates * count) for each in groups)
-            pulls = (1 - np.sqrt(1 - (1 - rounding) * complete / np.maximum(sampled, 1))) / np.maximum(complete, 1)
-            found.append((groups[1], pulls.reshape(-1, count)))
-        return found
-
-    def _by_unit(self, values: Floats) -> Floats:
-        """Rows' terms (k, rows) as the units' sampling error has them: less what the design fixes, by cluster."""
-        sample = self.block.sample
-        if sample.model.margins or STRATUM in sample.table.columns:
-            order = np.arange(values.shape[1]) if sample.order is None else sample.order
-            arranged, values = values[:, order], np.empty_like(values)
-            sample.remove_margins(np.flatnonzero(np.diff(self.block.starts)), arranged)
-            values[:, order] = arranged
-        for groups, pulls in self._fixed_groups:
-            values = values - [(np.bincount(groups, each, pulls.size) * pulls.ravel())[groups] for each in values]
-        if sample.clusters is None:
-            return values
-        return np.array([np.bincount(sample.clusters, each, self.starts[-1]) for each in values])
+    needed: frozenset[str]
+    counting: Counting
 
     @cached_property
     def _is_selected(self) -> bool:
         """Whether the model says that some outcomes are likelier than others to be in the sample at all."""
-        model = self.block.sample.model
-        whole_rows = self.are_sampled and model.trials is None
-        return whole_rows and model.recorded is not None and bool(np.ptp(model.recorded.sum(axis=1)) > 1e-12)
+        return self.counting.for_population and self.block.sample.model.selects
+
+    @cached_property
+    def _is_weighted(self) -> bool:
+        return self.counting.for_population and self.block.sample.model.is_weighted
+
+    @cached_property
+    def _margins(self) -> list[Margin]:
+        sample = self.block.sample
+        return margins_in(sample.sampled, sample.model.margins) if self._is_weighted else []
+
+    @cached_property
+    def _weights(self) -> Floats:
+        """Of every sampled row, with its frequency: 0 for one that lacks a value."""
+        sample = self.block.sample
+        model, table = sample.model, sample.sampled
+        needed = {*self.needed, *filter(None, [model.cluster]), *(margin.variable for margin in self._margins)}
+        if self._is_selected:
+            needed |= Response(model, by_category=True, over_units=True).variables
+        weights = given_weights(model, table, sample.sampling) if self._is_weighted else np.ones(table.rows)
+        if (counts := sample.unit_design.frequencies) is not None:
+            weights = weights * counts
+        if sample.used is not None:
+            is_known = ~np.isnan(sum((table.columns[name] for name in needed), weights)) & (weights > 0)
+            if self.counting.for_population and self.block.weights_undo_nonresponse:
+                is_known = sample.is_used
+            weights = np.where(is_known, weights, 0)
+        return raked(weights, self._margins, table.starts)[0] if self._margins else weights
+
+    @cached_property
+    def places(self) -> Integers | None:
+        """Where these rows stand among the sampled ones. None if they are all of them."""
+        counted = self._weights if self.counting.factors is None else self._weights * self.counting.factors
+        return None if counted.all() else np.flatnonzero(counted)
+
+    def of(self, column: NDArray) -> NDArray:
+        """These rows' values, from those of all sampled rows."""
+        return column if self.places is None else column[self.places]
+
+    @cached_property
+    def table(self) -> Table:
+        sampled = self.block.sample.sampled
+        if self.places is None:
+            return sampled
+        columns = {name: sampled.columns[name][self.places] for name in self.block.sample.model.variables}
+        return Table(columns, sampled.levels, np.searchsorted(self.places, sampled.starts))
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Each row's weight, summing to 1 in a replicate."""
+        factors = self.counting.factors
+        weights = self.of(self._weights if factors is None else self._weights * factors)
+        if self._is_selected:
+            weights = weights / self._chances(self.block.centre)
+        return normalised(weights, self.table.starts)
 
     def _chances(self, parameters: Floats) -> Floats:
         """Each row's chance of being recorded, given its predictors and its replicate's parameters (d, R)."""
-        model, table = self.block.sample.model, self.block.sample.table
+        model, table, fitted = self.block.sample.model, self.table, self.block.sample.table
         assert model.recorded is not None
         response = Response(model, by_category=True, over_units=True)
-        eta = combinations(response.design(table, None), self.block.slopes_of(parameters), table.starts)
-        shares = response.of_rows(eta, parameters, table.starts, response.effects(table, None))
+        eta = combinations(response.design(table, fitted), self.block.slopes_of(parameters), table.starts)
+        shares = response.of_rows(eta, parameters, table.starts, response.effects(table, fitted))
         return (shares * model.recorded.sum(axis=1)[:, None]).sum(axis=0)
 
     @cached_property
@@ -136,66 +117,35 @@ class AveragedRows:
         for j, step in enumerate(steps):
             moved = centre.copy()
             moved[j] += step
-            tilts.append(np.log(chances / self._chances(moved)) / np.repeat(step, np.diff(block.sample.table.starts)))
+            tilts.append(np.log(chances / self._chances(moved)) / np.repeat(step, np.diff(self.table.starts)))
         return np.array(tilts)
 
-    @cached_property
-    def _scores(self) -> tuple[Floats, Floats, Floats]:
-        """Each unit's score u (d, units), B⁻¹u for B = Σ uuᵀ, and Aδ (d, total) for a draw δ from the centre."""
-        block, sample, parameters = self.block, self.block.sample, self.block.sample.model.parameters
-        ok, each = np.flatnonzero(np.diff(block.starts)), np.arange(sample.replicates + 1)
-        theta = np.ascontiguousarray(parameters.uncentre(block.centre.copy(), -sample.means, each).T[ok])
-        scores, hessians = sample.likelihood.scores(ok, theta), sample.likelihood.derivatives(ok, theta)[2]
-        scores = self._by_unit(scores if sample.order is None else scores[:, np.argsort(sample.order)])
-        scores, solved = np.ascontiguousarray(scores), np.zeros(scores.shape)
-        pulls = parameters.uncentre(block.deviations.copy(), -sample.means, block.starts)
-        for r, hessian in zip(ok, hessians, strict=True):
-            units, draws = slice(*self.starts[r : r + 2]), slice(*block.starts[r : r + 2])
-            own = scores[:, units].copy()
-            meat = (own * self.single[units]) @ own.T
-            if not (np.isfinite(meat).all() and np.isfinite(hessian).all()):
-                scores[:, units], pulls[:, draws] = 0, 0
-                continue
-            scale = np.sqrt(np.outer(meat.diagonal(), meat.diagonal())) + 1e-300
-            solved[:, units] = (np.linalg.pinv(meat / scale, 1e-8, hermitian=True) / scale) @ own
-            pulls[:, draws] = -hessian @ pulls[:, draws].copy()
-        return scores, solved, pulls
+    def shifts(self, influence: Floats) -> Floats | None:
+        """How the average moves with each draw (C, total) because weights that the model gives do, from these rows'
+        influences (C, rows)."""
+        if not self._is_selected:
+            return None
+        slopes = (weighted_sums(self._tilts, each, self.table.starts) for each in influence)
+        return np.array([combinations(self.block.deviations, each, self.block.starts) for each in slopes])
 
-    def split(self, influence: Floats) -> tuple[Floats | None, Floats]:
-        """From rows' influences (C, rows): how the average moves with each draw (C, total), and the units' influences
-        that are left, independent of the fit.
+    def among_sampled(self, values: Floats) -> Floats:
+        return scatter(values, self.places, self.block.sample.sampled.rows)
 
-        Weights that the model gives move with its parameters. And weights that depend on the outcome tie the rows to
-        the fit, so there the influences are regressed on the scores, whose sum is Aδ.
-        """
-        block, shifts = self.block, []
-        if self._is_selected:
-            slopes = [weighted_sums(self._tilts, each, block.sample.table.starts) for each in influence]
-            shifts.append([combinations(block.deviations, each, block.starts) for each in slopes])
-        influence = self._by_unit(influence)
-        if block.sample.weights is not None:
-            scores, solved, pulls = self._scores
-            slopes = [weighted_sums(solved, each * self.single, self.starts) for each in influence]
-            shifts.append([combinations(pulls, each, block.starts) for each in slopes])
-            influence = influence - np.array([combinations(scores, each, self.starts) for each in slopes])
-        return np.sum(shifts, axis=0) if shifts else None, influence
+    def sampling_part(self, influence: Floats) -> Floats | None:
+        """The part of sampled rows' influences (C, rows) that is sampling error, if there is any: what margins and
+        assigned groups leave. The sample's own rows have it only as far as the known ones stand for the rest."""
+        sample = self.block.sample
+        starts = sample.sampled.starts
+        if self.counting.for_population:
+            return sample.unit_design.balanced(calibration_residuals(influence, self._weights, self._margins, starts))
+        if self._weights.all():
+            return None
+        asked = np.ones(starts[-1]) if self.counting.factors is None else self.counting.factors
+        unknown = weighted_sums(1.0 * (self._weights == 0)[None], normalised(asked, starts), starts)[0]
+        return influence * np.repeat(np.sqrt(unknown), np.diff(starts))
 
-    def moment(self, values: Floats, order: int) -> Floats:
-        """The sum over observations (Q, R) of a product (Q, units) of `order` influences."""
-        return weighted_sums(values, self.single ** (order - 1), self.starts)
 
-    @cached_property
-    def _student(self) -> Floats:
-        return student_scores(self.block.starts, self.block.key, self.block.replicates, self.df)
-
-    def errors(self, influence: Floats, squares: Floats) -> Floats:
-        """The average's sampling error over √Σψ², at each draw (Q, total).
-
-        It has the skewness of the Bayesian bootstrap, whose variance is Σψ² n / (n + 1) and whose third moment is
-        2 Σψ³ n² / ((n + 1)(n + 2)). But the bootstrap takes the rows' spread as known, and so covers too seldom in a
-        small sample. So the scale, √(n / df), and the tails are those of Student's interval for a mean.
-        """
-        n, cubes = self.count, self.moment(influence**2 * influence, 3)
-        ratio = np.divide(cubes, squares**1.5, np.zeros_like(squares), where=squares > 1e-200)
-        skews = 2 * ratio * np.sqrt(n * (n + 1)) / (n + 2)
-        return skewed(self._student, np.sqrt(n / self.df), skews, self.block.starts)
+def normalised(weights: Floats, starts: Integers) -> Floats:
+    """Scaled to a sum of 1 in each replicate."""
+    totals = weighted_sums(weights[None], np.ones(weights.size), starts)[0]
+    return weights / np.repeat(totals, np.diff(starts))

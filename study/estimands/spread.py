@@ -29,15 +29,15 @@ def student_scores(starts: Integers, key: int, replicates: Integers, df: Floats)
 
 
 @kernel
-def skewed(scores: Floats, scales: Floats, skews: Floats, starts: Integers) -> Floats:
-    """Scores (total,) given a scale (R,) and a skewness (Q, R), by Wilson and Hilferty's cube: (Q, total)."""
+def skewed(scores: Floats, skews: Floats, starts: Integers) -> Floats:
+    """Scores (total,) given a skewness (Q, R), by Wilson and Hilferty's cube: (Q, total)."""
     out = np.empty((skews.shape[0], scores.size))
     for q in range(skews.shape[0]):
         for r in range(starts.size - 1):
-            own, source, scale, skew = out[q, starts[r] : starts[r + 1]], scores[starts[r] :], scales[r], skews[q, r]
+            own, source, skew = out[q, starts[r] : starts[r + 1]], scores[starts[r] :], skews[q, r]
             for s in range(own.size):
                 root = source[s] / 6 - skew / 36
-                own[s] = scale * root * (6 + skew * root * (6 + 2 * skew * root))
+                own[s] = root * (6 + skew * root * (6 + 2 * skew * root))
     return out
 
 

@@ -1,21 +1,24 @@
 """Each estimand's true value in one cell: stated, exact, integrated, or that of the rows at hand."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from study.errors import StudyError
-from study.estimands.define import unit_effects
+from study.estimands.derivable import require_mean, require_per, typical_unit
 from study.estimands.estimand import Estimand
-from study.estimands.integration import SHIFTS, Integral, jackknife
 from study.estimands.interventions import Outcome
 from study.expressions.evaluate import PerReplicate, TableSource, check
 from study.expressions.nodes import Constant
 from study.jit.vectors import Floats
+from study.process.integration import SHIFTS, Integral, jackknife
 from study.process.process import Process
 from study.process.sampler import Drawn
+from study.streams import stream_key
+
+_PILOT_UNITS = 64
 
 
 @dataclass(frozen=True)
@@ -27,26 +30,29 @@ class Truth:
 
 
 class Truths:
-    """`whole(method, estimand)` gives a method's value in the whole population."""
+    """`whole(estimand, number)` gives a method's value in that finite population or, for None, in the process."""
 
     def __init__(
         self,
         estimands: Mapping[str, Estimand],
         process: Process,
         key: int,
-        whole: Callable[[str, str], Truth] | None = None,
+        whole: Callable[[Estimand, int | None], Truth] | None = None,
     ) -> None:
         self._estimands, self._process, self._key, self._whole = estimands, process, key, whole
         self._fixed: dict[Estimand, Floats] = {}
-        self._integrals: dict[Estimand, Integral] = {}
-        self._populations: dict[Estimand, tuple[int, Floats]] = {}
+        self._integrals: dict[Estimand, tuple[Outcome, Integral]] = {}
+        self._populations: dict[Estimand, tuple[int, list[Floats]]] = {}
+        self._derivable: set[Estimand] = set()
         self._stated: dict[Estimand, Any] = {}
 
     def varies(self, name: str) -> bool:
         """Whether each replicate has a truth of its own."""
         estimand, process = self._estimands[name], self._process
-        if not estimand.has_truth or estimand.truth_method is not None:
+        if not estimand.has_truth:
             return False
+        if estimand.truth_method is not None:
+            return self._is_of_population(estimand)
         if estimand.truth is not None:
             return bool(estimand.truth.names & set(process.drawn))
         if estimand.expression is not None:
@@ -56,14 +62,16 @@ class Truths:
 
     def fixed(self, name: str) -> Truth | None:
         """None if it varies by replicate; NaN for an estimand that has only a null."""
+        estimand = self._estimands[name]
+        with np.errstate(all="ignore"):
+            self._require_derivable(estimand)
         if self.varies(name):
             return None
-        estimand = self._estimands[name]
         values = self._with_error(estimand)
         if estimand.has_truth and not np.isfinite(values[:, 0]).all():
             raise StudyError(
                 f"the truth of {name} is not a finite number. Look for a ratio to 0, a distribution "
-                "without a mean, or a setting at which the process is not defined."
+                "without a mean, a visit that no unit has, or a setting at which the process is not defined."
             )
         return Truth(values[:, 0].copy(), np.nan_to_num(jackknife(values)))
 
@@ -79,11 +87,36 @@ class Truths:
         """A file's simulated variables are drawn anew in each replicate, so there the population is the process."""
         return estimand.over == "population" and self._process.finite and self._process.file is None
 
-    def _integral(self, estimand: Estimand) -> Integral:
+    def _integral(self, estimand: Estimand) -> tuple[Outcome, Integral]:
         if estimand not in self._integrals:
-            typical = unit_effects(self._process, estimand.target) if estimand.unit == "typical" else set()
-            self._integrals[estimand] = Integral(Outcome(estimand, self._process), self._key, typical)
+            key, outcome = stream_key(self._key, "truth"), Outcome(estimand, self._process)
+            pilot = self._process.generate(_PILOT_UNITS, key)
+            outcome = replace(outcome, conditional=outcome.has_closed_form(pilot), summed=outcome.rare_cause(pilot))
+            at_median, typical = typical_unit(outcome, key) if estimand.unit == "typical" else (frozenset(), {})
+            outcome = replace(outcome, typical=typical)
+            self._integrals[estimand] = outcome, outcome.integral(key, at_median)
         return self._integrals[estimand]
+
+    def _is_whole_file(self, integral: Integral) -> bool:
+        """Whether nothing is random but which of a file's rows one takes."""
+        return self._process.file is not None and not integral.sites and not integral.is_dear
+
+    def _integrated(self, estimand: Estimand) -> Floats:
+        outcome, integral = self._integral(estimand)
+        return outcome.totals(self._process.population()).means if self._is_whole_file(integral) else integral.fixed()
+
+    def _require_derivable(self, estimand: Estimand) -> None:
+        if estimand in self._derivable or estimand.truth is not None or estimand.truth_method is not None:
+            return
+        for part in estimand.parts.values():
+            self._require_derivable(part)
+        if estimand.sides:
+            outcome, integral = self._integral(estimand)
+            require_per(outcome, integral)
+            is_finite = estimand.over == "sample" or self._is_of_population(estimand)
+            if not is_finite and (integral.sites or integral.is_dear):
+                require_mean(outcome, integral)
+        self._derivable.add(estimand)
 
     def _with_error(self, estimand: Estimand) -> Floats:
         """(Q, 1) if it is exact, else (Q, 1 + SHIFTS) as `jackknife` reads it, so that expressions carry errors on."""
@@ -99,13 +132,13 @@ class Truths:
             return self._evaluate_stated(estimand, {})
         if estimand.truth_method is not None:
             assert self._whole is not None
-            found = self._whole(estimand.truth_method, estimand.name)
+            found = self._whole(estimand, None)
             return found.value[:, None] + np.outer(found.error, [0, *[-1, 1] * (SHIFTS // 2)]) / np.sqrt(SHIFTS - 1)
         if estimand.expression is not None:
             quantities, constants = np.arange(estimand.size), self._process.parameters
             return estimand.combine(quantities, lambda part, own: self._with_error(part)[own], {}, constants)
         exact = Outcome(estimand, self._process).exactly({}, 1)
-        return estimand.compare(list(self._integral(estimand).fixed() if exact is None else exact))
+        return estimand.compare(list(self._integrated(estimand) if exact is None else exact))
 
     def _evaluate_stated(self, estimand: Estimand, drawn: Mapping[str, Floats]) -> Floats:
         assert estimand.truth is not None
@@ -121,17 +154,22 @@ class Truths:
             return [self._with_error(estimand)[:, :1]]
         if estimand.truth is not None:
             return [self._evaluate_stated(estimand, drawn.parameters)]
+        if self._is_of_population(estimand) and (estimand.sides or estimand.truth_method):
+            each = [self._of_population(estimand, drawn, r) for r in range(drawn.replicates.size)]
+            return [np.hstack(own) for own in zip(*each, strict=True)]
         if estimand.expression is not None:
             return self._of_expression(estimand, drawn)
         outcome, count = Outcome(estimand, self._process), drawn.replicates.size
         if estimand.over == "sample":
-            return [estimand.compare(list(outcome.totals(drawn.rows, conditional=False).means))]
-        if self._is_of_population(estimand):
-            return [np.hstack([self._of_population(outcome, drawn, r) for r in range(count)])]
+            return [estimand.compare(list(outcome.totals(drawn.rows).means))]
         if (exact := outcome.exactly(drawn.parameters, count)) is not None:
             return [estimand.compare(list(exact))]
-        integrals = self._integral(estimand).varying(drawn.parameters, drawn.replicates)
-        return [estimand.compare(list(sides)) for sides in integrals]
+        outcome, integral = self._integral(estimand)
+        if self._is_whole_file(integral):
+            own = ({name: each[[r]] for name, each in drawn.parameters.items()} for r in range(count))
+            means = [outcome.totals(self._process.population(0, each)).means for each in own]
+            return [estimand.compare(list(np.concatenate(means, axis=2)))]
+        return [estimand.compare(list(sides)) for sides in integral.varying(drawn.parameters, drawn.replicates)]
 
     def _of_expression(self, estimand: Estimand, drawn: Drawn) -> list[Floats]:
         parts = {part: self._by_replicate(part, drawn) for part in estimand.parts.values()}
@@ -142,11 +180,18 @@ class Truths:
 
         return [combine(0), combine(-1)] if any(len(each) > 1 for each in parts.values()) else [combine(0)]
 
-    def _of_population(self, outcome: Outcome, drawn: Drawn, r: int) -> Floats:
-        """(Q, 1). Neighbouring replicates share a population, so the last one's value is kept."""
+    def _of_population(self, estimand: Estimand, drawn: Drawn, r: int) -> list[Floats]:
+        """As `_by_replicate`, for one. Neighbouring replicates share a population, so the last one's value is kept."""
         assert drawn.populations is not None
-        estimand, number = outcome.estimand, int(drawn.populations[r])
-        if self._populations.get(estimand, (None,))[0] != number:
+        number = int(drawn.populations[r])
+        if self._populations.get(estimand, (None,))[0] == number:
+            return self._populations[estimand][1]
+        if estimand.truth_method is not None:
+            assert self._whole is not None
+            truth = self._whole(estimand, number)
+            found = [truth.value[:, None], (truth.value + truth.error)[:, None]]
+        else:
             rows = self._process.population(number, {name: each[r : r + 1] for name, each in drawn.parameters.items()})
-            self._populations[estimand] = number, estimand.compare(list(outcome.totals(rows, conditional=False).means))
-        return self._populations[estimand][1]
+            found = [estimand.compare(list(Outcome(estimand, self._process).totals(rows).means))]
+        self._populations[estimand] = number, found
+        return found

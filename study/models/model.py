@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from study.models.families import FAMILIES
 from study.models.formula import Factor, Formula, parse_formula
 from study.models.parameters import Group, Parameters
 from study.models.priors import Prior, define_priors
-from study.models.weights import Margin, define_margin
+from study.models.weights import KnownShares, define_margin
+from study.posterior.ranges import Range
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Model:
     trials: Factor | None
     recorded: Floats | None
     weights: Factor | str | None
-    margins: tuple[Margin, ...]
+    margins: tuple[KnownShares, ...]
     cluster: str | None
     variables: tuple[str, ...]
 
@@ -65,6 +67,15 @@ class Model:
         return self.weights is not None or bool(self.margins)
 
     @property
+    def selects(self) -> bool:
+        """Whether `recorded` makes some outcomes likelier than others to bring their row into the sample."""
+        return self.recorded is not None and self.trials is None and bool(np.ptp(self.recorded.sum(axis=1)) > 1e-12)
+
+    @property
+    def misclassifies(self) -> bool:
+        return self.recorded is not None and bool((self.recorded != np.diag(self.recorded.diagonal())).any())
+
+    @property
     def is_linear(self) -> bool:
         return (self.family, self.link) == ("gaussian", "identity")
 
@@ -79,6 +90,23 @@ class Model:
     def has_walls(self) -> bool:
         """Whether the density ends abruptly."""
         return self.walls != (-np.inf, np.inf)
+
+    @property
+    def mean_range(self) -> Range:
+        """That of the outcome's mean; a binomial's is for one trial."""
+        if self.family == "ordinal":
+            return Range(float(self.values.min()), float(self.values.max()))
+        return Range() if self.is_linear else Range(0.0, 1.0 if FAMILIES[self.family].is_rate else np.inf)
+
+    @cached_property
+    def ranges(self) -> dict[str, Range]:
+        """Each parameter's. Under the identity link an intercept alone, or each of `y ~ 0 + g`, is itself a mean."""
+        names, parameters, design = self.names, self.parameters, self.design
+        found = dict.fromkeys(names, Range())
+        if self.link == "identity" and not design.has_offset and len(design.cells) == len(design.names):
+            found |= dict.fromkeys(names[: parameters.slopes.stop], self.mean_range)
+        found |= dict.fromkeys(names[parameters.auxiliary], Range(0.0))
+        return found | dict.fromkeys(names[parameters.sds], Range(0.0, is_closed=True))
 
     @property
     def has_one_intercept_term(self) -> bool:

@@ -1,7 +1,7 @@
 """A block of samples made ready for one model: complete rows, weights, the centred design, the likelihood."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,24 +19,28 @@ from study.models.model import Model
 from study.models.priors import ScaledPriors
 from study.models.rows import OFFSET, TRIALS, WEIGHT, X, Y, centre, gather, sort_into_strata, without_outliers
 from study.models.scales import Regression, regress, scale_priors
-from study.models.weights import category_positions, rake
+from study.models.weights import category_positions, margins_in, raked
+from study.survey.calibration import calibration_residuals
+from study.survey.design import SurveyDesign, first_groups, number_groups
 
-INCLUSION = "(inclusion)"  # the column of the design's inclusion probabilities
-STRATUM = "(stratum)"  # the column of the design's strata, whose sizes in the sample are fixed
 ROW = "(row)"  # the column, in real data, of each row's number in its file
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`table` holds the rows used, and `y`, `weights`, `frequencies` and `clusters` follow its order.
+    """`sampled` holds every row, drawn by `sampling`. `table` holds those that are used, which are its rows `used`
+    (None for all), and `y`, `weights`, `frequencies` and `clusters` follow its order.
 
     A replicate with an entry in `faults` cannot be fitted, and has no rows. Sampling weights have a mean of 1 in each
-    replicate. `y` holds an ordinal outcome's positions. `clusters` numbers the clusters through the whole block.
+    replicate. `y` holds an ordinal outcome's positions. `clusters` numbers the groups through the whole block.
     `rows` and `bounds` are as in `study.models.rows`; sorted row i is row order[i] of the table. `means` (R, p) are
     where the priors on the intercept and the thresholds apply.
     """
 
     model: Model
+    sampled: Table
+    sampling: SurveyDesign
+    used: Integers | None
     table: Table
     faults: dict[int, str]
     y: Floats
@@ -61,7 +65,7 @@ class Sample:
     @cached_property
     def cluster_starts(self) -> Integers:
         assert self.clusters is not None
-        return first_clusters(self.table, self.clusters)
+        return first_groups(self.table.starts, self.clusters)
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -117,29 +121,67 @@ class Sample:
         return bool(np.linalg.matrix_rank(columns, rounding) == rank and self.n_used[r] > rank + absorbed)
 
     def one(self, r: int) -> "Sample":
-        return self if self.replicates == 1 else prepare(self.model, self.table.part(r, r + 1))
+        if self.replicates == 1:
+            return self
+        return prepare(self.model, self.sampled.part(r, r + 1), self.sampling.part(r, r + 1))
 
     def sorted(self, column: NDArray) -> NDArray:
         return column if self.order is None else column[self.order]
 
-    def remove_margins(self, which: Integers, scores: Floats) -> None:
-        """Take from weighted scores (k, sorted rows), in place, their variation between the margins' categories.
+    @property
+    def outcomes(self) -> Floats:
+        """The used rows' outcomes as they count in a mean."""
+        return self.model.values[self.y.astype(np.intp)] if self.model.family == "ordinal" else self.y
 
-        Weights that were fitted to known shares leave none of it in an estimate, and nor do the design's quotas.
-        """
-        margins, strata = self.model.margins, self.table.columns.get(STRATUM)
-        codes = [self.sorted(category_positions(self.table, margin.variable, margin.levels)) for margin in margins]
-        for r in which if margins else ():
-            own = slice(self.table.starts[r], self.table.starts[r + 1])
-            plain = np.vstack([np.eye(m.shares.size)[:, code[own]] for m, code in zip(margins, codes, strict=True)])
-            weighted = plain * self.rows[WEIGHT, own]
-            inverse = np.linalg.pinv(weighted @ plain.T, rtol=1e-10, hermitian=True)
-            scores[:, own] -= scores[:, own] @ plain.T @ inverse @ weighted
-        if strata is not None:
-            cells = self.sorted(cluster_codes(self.table, (STRATUM,)))
-            counts = np.ones(cells.size) if self.frequencies is None else self.sorted(self.frequencies)
-            for score in scores:
-                score -= counts * (np.bincount(cells, score) / np.bincount(cells, counts))[cells]
+    @cached_property
+    def is_used(self) -> NDArray[np.bool_]:
+        """For each sampled row."""
+        return self.among_sampled(np.ones(self.table.rows)) > 0
+
+    def among_sampled(self, values: Floats) -> Floats:
+        """The used rows' values (..., rows) laid out over all sampled rows, with 0 for the others."""
+        return scatter(values, self.used, self.sampled.rows)
+
+    @cached_property
+    def unit_design(self) -> SurveyDesign:
+        """The design as it was drawn, unless `se` names other clusters than its own: nothing else is then known."""
+        model, columns, design = self.model, self.sampled.columns, self.sampling
+        name = model.context.frequencies
+        counts = None if name is None else np.nan_to_num(columns[name])
+        if model.cluster and not (
+            design.clusters is not None and np.array_equal(design.clusters, columns[model.cluster])
+        ):
+            design = replace(
+                design, clusters=columns[model.cluster], strata=None, assignments=(), population="infinite"
+            )
+            counts = ~np.isnan(columns[model.cluster]) * (1.0 if counts is None else counts)
+        return replace(design, frequencies=counts)
+
+    @cached_property
+    def design(self) -> SurveyDesign:
+        """The design that the fit's errors follow: all of it under `weights = "design"`, its strata under other
+        weights, and without weights only the used rows in their clusters or groups."""
+        model = self.model
+        if model.weights == "design" or (model.is_weighted and model.cluster):
+            return self.unit_design
+        if model.is_weighted:
+            return replace(self.unit_design, clusters=None, population="infinite")
+        counts = self.among_sampled(np.ones(self.table.rows) if self.frequencies is None else self.frequencies)
+        clusters = self.sampled.columns[model.cluster] if model.cluster else None
+        if clusters is None and self.clusters is not None:
+            clusters = self.among_sampled(self.clusters.astype(np.float64) + 1)
+        return SurveyDesign(self.sampled.starts, clusters, frequencies=counts)
+
+    def unsorted(self, values: Floats) -> Floats:
+        """Sorted rows' values (k, rows) in the order of the sampled rows, with 0 for those not used."""
+        return self.among_sampled(scatter(values, self.order, self.table.rows))
+
+    def calibrated(self, influence: Floats) -> Floats:
+        """Sampled rows' influences on the fit (k, rows), less the part that raking to margins removes."""
+        if not self.model.margins:
+            return influence
+        margins, weights = margins_in(self.sampled, self.model.margins), self.unsorted(self.rows[WEIGHT])
+        return calibration_residuals(influence, weights, margins, self.sampled.starts)
 
     def pointwise(self, draws: Floats) -> Floats:
         """The first replicate's weighted log-likelihood (rows, N) at original-scale draws; by group if it has any."""
@@ -172,17 +214,33 @@ class _Faults:
             self.require(table, np.isfinite(column), lambda i: f"{name} is {column[i]} in some row; it must be finite")
 
 
-def _complete(model: Model, table: Table) -> Table:
+def scatter(values: Floats, places: Integers | None, size: int) -> Floats:
+    """Values (..., k) put at these of `size` places, with 0 at the others. Without places they are all, in order."""
+    if places is None:
+        return values
+    out = np.zeros((*values.shape[:-1], size))
+    out[..., places] = values
+    return out
+
+
+def given_weights(model: Model, table: Table, design: SurveyDesign) -> Floats:
+    """Each sampled row's weight before any raking."""
+    if not isinstance(model.weights, str):
+        return np.ones(table.rows) if model.weights is None else model.context.values(model.weights, table)
+    if design.inclusion is None:
+        raise StudyError("weights = 'design' needs a selection scheme. For real data, name the column of weights.")
+    return 1 / design.inclusion
+
+
+def _complete(model: Model, table: Table, weights: Floats | None) -> NDArray[np.bool_] | None:
+    """Which rows have every value, and a weight and a frequency other than 0. None if all do."""
     columns = [table.columns[name] for name in model.variables]
     gaps = [np.isnan(column) for column in columns if np.isnan(column @ column)]
     if model.context.frequencies is not None:
         gaps.append(table.columns[model.context.frequencies] == 0)
-    if gaps:
-        table = table.where(~np.logical_or.reduce(gaps))
-    if model.weights is not None and not isinstance(model.weights, str):
-        weights = model.context.values(model.weights, table)
-        table = table if weights.all() else table.where(weights != 0)
-    return table
+    if weights is not None and not weights.all():
+        gaps.append(weights == 0)
+    return ~np.logical_or.reduce(gaps) if gaps else None
 
 
 def _outcome(model: Model, table: Table, trials: Floats | float, faults: _Faults) -> NDArray:
@@ -202,39 +260,21 @@ def _outcome(model: Model, table: Table, trials: Floats | float, faults: _Faults
     return y
 
 
-def _sampling_weights(model: Model, table: Table, frequencies: Floats | None, faults: _Faults) -> Floats | None:
-    if not model.is_weighted:
-        return None
-    if isinstance(model.weights, str):
-        if INCLUSION not in table.columns:
-            raise StudyError("weights = 'design' needs a selection scheme. For real data, name the column of weights.")
-        weights = 1 / table.columns[INCLUSION]
-    else:
-        weights = np.ones(table.rows) if model.weights is None else model.context.values(model.weights, table).copy()
+def _sampling_weights(model: Model, table: Table, given: Floats, frequencies: Floats | None, faults: _Faults) -> Floats:
+    """Raked to any margins, and scaled to a mean of 1 in each replicate."""
     faults.require(
-        table,
-        (weights > 0) & (weights < np.inf),
-        lambda i: f"a weight is {weights[i]:g}; none may be negative or infinite",
+        table, (given > 0) & (given < np.inf), lambda i: f"a weight is {given[i]:g}; none may be negative or infinite"
     )
     counts = np.ones(table.rows) if frequencies is None else frequencies
-    codes = [category_positions(table, margin.variable, margin.levels) for margin in model.margins]
-    for r in range(table.replicates):
-        own = slice(table.starts[r], table.starts[r + 1])
-        if r in faults.found or own.start == own.stop:
-            continue
-        if codes and (reason := rake(weights[own], counts[own], model.margins, [code[own] for code in codes])):
-            faults.found[r] = reason
-        weights[own] *= counts[own].sum() / (weights[own] * counts[own]).sum()
-    return weights
+    totals, reasons = raked(given * counts, margins_in(table, model.margins), table.starts)
+    faults.found = reasons | faults.found
+    owners = table.owners()
+    return totals / counts * (np.bincount(owners, counts) / np.bincount(owners, totals))[owners]
 
 
 def cluster_codes(table: Table, names: tuple[str, ...]) -> Integers:
     """Number the combinations of these variables in sorted order, and on through the replicates."""
-    codes = table.owners()
-    for name in names:
-        distinct, own = np.unique(table.columns[name], return_inverse=True)
-        codes = np.unique(codes * distinct.size + own, return_inverse=True)[1]
-    return codes
+    return number_groups(table.starts, [table.columns[name] for name in names])
 
 
 def _require_nesting(model: Model, table: Table, faults: _Faults) -> None:
@@ -246,15 +286,10 @@ def _require_nesting(model: Model, table: Table, faults: _Faults) -> None:
     faults.require(table, own == own[firsts[codes]], lambda _: reason)
 
 
-def first_clusters(table: Table, codes: Integers) -> Integers:
-    """Where each replicate's clusters start among `cluster_codes`, and where the last ends (R + 1,)."""
-    return np.concatenate([[0], np.maximum.accumulate(codes) + 1])[table.starts]
-
-
 def _arrange(model: Model, table: Table, y: NDArray, clusters: Integers | None) -> tuple[Integers | None, Integers]:
     """The order of the rows, and the bounds of their strata."""
     starts, order = table.starts, None
-    if model.groups and clusters is not None:
+    if clusters is not None:
         order = np.argsort(clusters, kind="stable")
         starts, y = np.concatenate([[0], np.cumsum(np.bincount(clusters))]).astype(np.int64), y[order]
     if model.family != "ordinal":
@@ -263,15 +298,24 @@ def _arrange(model: Model, table: Table, y: NDArray, clusters: Integers | None) 
     return within if order is None else order[within], bounds
 
 
-def prepare(model: Model, table: Table, inclusion: Floats | None = None, strata: Floats | None = None) -> Sample:
+def prepare(model: Model, table: Table, sampling: SurveyDesign | None = None) -> Sample:
     """Drop incomplete rows, and set aside with its reason each replicate whose rows the model cannot take."""
-    if design := {name: own for name, own in ((INCLUSION, inclusion), (STRATUM, strata)) if own is not None}:
-        table = Table({**table.columns, **design}, table.levels, table.starts)
+    sampling = replace(sampling or SurveyDesign(table.starts), weights_by_design=model.weights == "design")
     with np.errstate(all="ignore"):
-        return _prepare(model, _complete(model, table), {})
+        weights = given_weights(model, table, sampling) if model.is_weighted else None
+        return _prepare(model, table, sampling, weights, _complete(model, table, weights), {})
 
 
-def _prepare(model: Model, table: Table, earlier: dict[int, str]) -> Sample:
+def _prepare(
+    model: Model,
+    sampled: Table,
+    sampling: SurveyDesign,
+    given: Floats | None,
+    keep: NDArray[np.bool_] | None,
+    earlier: dict[int, str],
+) -> Sample:
+    table = sampled if keep is None else sampled.where(keep)
+    used = None if keep is None else np.flatnonzero(keep)
     faults, name = _Faults(), model.context.frequencies
     frequencies = None if name is None else table.columns[name]
     if frequencies is not None:
@@ -280,7 +324,9 @@ def _prepare(model: Model, table: Table, earlier: dict[int, str]) -> Sample:
             table, whole, lambda i: f"the frequencies {name} must be whole numbers from 0 up; one is {frequencies[i]:g}"
         )
     trials = 1.0 if model.trials is None else model.trials_of(table)
-    y, weights = _outcome(model, table, trials, faults), _sampling_weights(model, table, frequencies, faults)
+    y, weights = _outcome(model, table, trials, faults), None
+    if given is not None:
+        weights = _sampling_weights(model, table, given if used is None else given[used], frequencies, faults)
     columns, offset = model.design.columns(table), model.design.offset(table)
     for label, column in zip([*model.design.names, "the offset"], [*columns, offset], strict=True):
         if column is not None:
@@ -288,10 +334,10 @@ def _prepare(model: Model, table: Table, earlier: dict[int, str]) -> Sample:
     if model.groups and model.cluster:
         _require_nesting(model, table, faults)
     if faults.found:
-        return _prepare(model, table.where(~np.isin(table.owners(), list(faults.found))), earlier | faults.found)
+        keep = ~np.isin(sampled.owners(), list(faults.found)) & (True if keep is None else keep)
+        return _prepare(model, sampled, sampling, given, keep, earlier | faults.found)
 
-    by = model.groups[0].by if model.groups else (model.cluster,) if model.cluster else ()
-    clusters = cluster_codes(table, by) if by else None
+    clusters = cluster_codes(table, model.groups[0].by) if model.groups else None
     order, bounds = _arrange(model, table, y, clusters)
     weight = weights if frequencies is None else frequencies if weights is None else weights * frequencies
     rows, y = np.empty((X + len(columns), table.rows)), y.astype(np.float64, copy=False)
@@ -311,4 +357,5 @@ def _prepare(model: Model, table: Table, earlier: dict[int, str]) -> Sample:
     empty = dict.fromkeys(
         np.flatnonzero(np.diff(table.starts) == 0).tolist(), "no row is complete, so there is nothing to fit"
     )
-    return Sample(model, table, empty | earlier, y, weights, frequencies, clusters, rows, bounds, order, means)
+    chosen = (sampled, sampling, used, table)
+    return Sample(model, *chosen, empty | earlier, y, weights, frequencies, clusters, rows, bounds, order, means)

@@ -1,8 +1,7 @@
 """Sampling weights: from an expression, from the design, or from known population shares."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from study.errors import StudyError
 from study.jit.vectors import Floats, Integers
 from study.models.design import Context, level_name
 from study.models.rows import positions
-
-_RAKING_ROUNDS = 500
+from study.survey.calibration import Margin, rake
 
 
 def category_positions(table: Table, name: str, levels: Levels) -> Integers:
@@ -24,14 +22,13 @@ def category_positions(table: Table, name: str, levels: Levels) -> Integers:
     return positions(table.columns[name], np.array(levels, np.float64))
 
 
-@dataclass(frozen=True)
-class Margin:
+class KnownShares(NamedTuple):
     variable: str
     levels: Levels
     shares: Floats
 
 
-def define_margin(name: str, shares: Any, context: Context) -> Margin:
+def define_margin(name: str, shares: Any, context: Context) -> KnownShares:
     """`shares` is a list in the order of the variable's categories, or a table by category. Counts will do too."""
     context.require(name)
     levels = context.levels.get(name)
@@ -51,21 +48,21 @@ def define_margin(name: str, shares: Any, context: Context) -> Margin:
         raise StudyError("every share must be a number above 0.")
     if values.max() < 1 and abs(values.sum() - 1) > 0.01:
         raise StudyError(f"the shares must sum to 1; they sum to {values.sum():.4g}.")
-    return Margin(name, levels, values / values.sum())
+    return KnownShares(name, levels, values / values.sum())
 
 
-def rake(weights: Floats, frequencies: Floats, margins: tuple[Margin, ...], codes: list[Integers]) -> str:
-    """Scale one replicate's weights in place until they give every margin. Returns why they cannot, if so."""
-    for _ in range(_RAKING_ROUNDS):
-        worst = 0.0
-        for margin, code in zip(margins, codes, strict=True):
-            totals = np.bincount(code, weights * frequencies, margin.shares.size)
-            if not totals.all():
-                label = level_name(margin.levels[int(np.argmin(totals))])
-                return f"no row has {margin.variable} = {label}, so no weights can give its known share"
-            factors = margin.shares * totals.sum() / totals
-            weights *= factors[code]
-            worst = max(worst, np.abs(factors - 1).max())
-        if worst < 1e-9 or len(margins) == 1:
-            return ""
-    return "no weights give all the margins at once; merge rare categories or use fewer margins"
+def margins_in(table: Table, known: Sequence[KnownShares]) -> list[Margin]:
+    """The margins with each row's category."""
+    return [
+        Margin(name, list(map(level_name, levels)), shares, category_positions(table, name, levels))
+        for name, levels, shares in known
+    ]
+
+
+def raked(weights: Floats, margins: Sequence[Margin], starts: Integers) -> tuple[Floats, dict[int, str]]:
+    """The weights scaled to give the margins in each replicate, and the reason for each in which they cannot be."""
+    weights, reasons = weights.copy(), {}
+    for r in np.flatnonzero(np.diff(starts)).tolist() if margins else ():
+        if reason := rake(weights, margins, slice(starts[r], starts[r + 1])):
+            reasons[r] = reason
+    return weights, reasons

@@ -152,6 +152,7 @@ def _estimand(asked: Estimand) -> str:
         text += f", {'minus' if asked.contrast == 'difference' else 'divided by'} that at {_settings(asked.versus)}"
     text += f", holding {', '.join(asked.hold)}" * bool(asked.hold)
     text += f", over the {asked.over}'s own rows" * (asked.over != "process")
+    text += f", per {asked.per}" * bool(asked.per)
     text += ", for a typical unit" * (asked.unit == "typical")
     if isinstance(asked.truth, Mapping):
         text += f"; its truth is the value of the method {asked.truth['method']} in the whole population"

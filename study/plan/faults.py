@@ -170,7 +170,7 @@ def _check_answers(setting: Setting, first: Setting, findings: _Findings, is_who
         pairing.check_estimands(setting, first, obstacles, problems)
         if setting.cell.index in findings.tried:
             pairing.check_design_weights(setting, obstacles, problems)
-        pairing.check_true_outcomes(setting, obstacles, problems)
+        pairing.check_derived_truths(setting, obstacles, problems)
         pairing.check_listed(setting, first, obstacles, problems)
         if is_whole and len(obstacles) == len(methods):
             pairing.check_unpaired(setting, obstacles, problems)

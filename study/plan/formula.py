@@ -1,24 +1,24 @@
 """Methods given by a formula: our own models, fitted by our own engines."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from study.data.table import Table
-from study.engines.fits import Fits, blank_records
+from study.engines.fits import blank_records
 from study.engines.settings import Settings, check_settings, cluster_of
 from study.engines.solve import solve
 from study.errors import Problems, StudyError
 from study.estimands.estimand import Estimand
 from study.estimands.estimator import Estimator
-from study.estimands.rows import FixedGroups
+from study.estimands.fitted import FittedBlock
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
 from study.models.model import Model, define_model
-from study.models.sample import Sample, prepare
+from study.models.sample import prepare
 from study.plan.answers import Answers
 from study.plan.block import Block
 from study.plan.mentions import method_names
@@ -30,19 +30,20 @@ _POSTERIOR_DRAWS = 32_000  # of the fits solved together: their draws then stay 
 _PASSED_ON = ("family", "link", "trials", "categories", "priors", "center_priors", "recorded", "weights", "frequencies")
 
 
-@dataclass(frozen=True)
-class Fitted:
-    model: Model
-    sample: Sample
-    fits: Fits
-
-
 class FormulaMethod:
     """A method in one cell. If it names a drawn parameter each replicate has a model of its own, and `model` is the
-    first one's."""
+    first one's. `undoes_nonresponse` tells whether a model's weights make its complete rows stand for all."""
 
-    def __init__(self, method: Method, process: Process, example: Mapping[str, Any], level: float, key: int) -> None:
-        self.method, self.key, self._process = method, key, process
+    def __init__(
+        self,
+        method: Method,
+        process: Process,
+        example: Mapping[str, Any],
+        level: float,
+        key: int,
+        undoes_nonresponse: Callable[[Model], bool],
+    ) -> None:
+        self.method, self.key, self._process, self._undoes_nonresponse = method, key, process, undoes_nonresponse
         self.follows_draws = bool(method_names(method) & set(process.drawn))
         problems, parameters = Problems(), {**process.parameters, **example}
         values = None if method.values is None else _evaluated("values", method.values, process.parameters, problems)
@@ -74,20 +75,21 @@ class FormulaMethod:
         problems.raise_any()
         return model
 
-    def _fixed(self, block: Block) -> FixedGroups:
-        """The groups of fixed size that it is selected by or reads. No others are in its key."""
-        names = [name for name in block.fixed if name == block.by or name in self.variables]
-        table = Table({f"(group of {name})": block.fixed[name] for name in names}, {}, block.table.starts)
-        return FixedGroups(table, [block.rounding[name] for name in names])
+    @cached_property
+    def _weights_undo_nonresponse(self) -> bool:
+        return self._undoes_nonresponse(self.model)
 
-    def fit(self, block: Block, **settings: Any) -> Fitted:
+    def fit(self, block: Block, **settings: Any) -> FittedBlock:
         model = self.model
         if self.follows_draws:
             model = self._define({**self._process.parameters, **block.parameters_of(0)})
-        inclusion = block.inclusion() if model.weights == "design" else None
-        table = replace(block.table, columns={**block.table.columns, **self._fixed(block).table.columns})
-        sample = prepare(model, table, inclusion, block.strata if model.is_weighted else None)
-        return Fitted(model, sample, solve(sample, replace(self.settings, **settings), self.key, block.replicates))
+        sample = prepare(model, block.table, block.design)
+        fits = solve(sample, replace(self.settings, **settings), self.key, block.replicates)
+        has_sandwich = model.is_weighted or self.settings.se not in (None, "model")
+        undoes = sample.used is not None and self._weights_undo_nonresponse
+        return FittedBlock(
+            sample, fits, self.key, block.replicates, partial(block.source, block.replicates), has_sandwich, undoes
+        )
 
     def answer(self, block: Block, estimands: Mapping[str, Estimand], strict: bool = False, **settings: Any) -> Answers:
         size = len(block) if self.settings.engine == "mle" else max(_POSTERIOR_DRAWS // self.settings.draws, 1)
@@ -108,10 +110,8 @@ class FormulaMethod:
         names = tuple(estimands)
         if self.follows_draws or names not in self._estimators:
             options = self.settings.level, self.method.estimate, self.method.interval
-            self._estimators[names] = Estimator(list(estimands.values()), fitted.model, *options)
-        estimator = self._estimators[names]
-        estimates = estimator.estimate(fitted.sample, fitted.fits, self.key, block.replicates, self._fixed(block))
-        return Answers(fitted.fits.records, estimates)
+            self._estimators[names] = Estimator(list(estimands.values()), fitted.sample.model, *options)
+        return Answers(fitted.fits.records, self._estimators[names].estimate(fitted))
 
 
 def _evaluated(key: str, table: Mapping[str, Any], parameters: Mapping[str, Any], problems: Problems) -> dict[str, Any]:

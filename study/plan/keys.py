@@ -15,12 +15,13 @@ from study.expressions.parse import parse
 from study.models.formula import Factor, Terms
 from study.plan.formula import FormulaMethod
 from study.plan.mentions import definitions, method_texts
+from study.plan.whole import corrections
 
 if TYPE_CHECKING:
     from study.plan.setting import Setting
 
 # Raise this with any change to the package that changes a replicate's numbers.
-ALGORITHM = 2
+ALGORITHM = 3
 
 
 def _function(setting: "Setting", place: str) -> list[Any]:
@@ -129,6 +130,7 @@ def truth_key(setting: "Setting", name: str) -> str:
             _process(setting, setting.method(method).variables),
             _analysis(setting, method),
             _question(setting, method, estimand),
+            corrections(setting, method),
         ]
         parts.append(setting.process.key if setting.process.finite else None)
     elif estimand.expression is not None:

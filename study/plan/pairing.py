@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 
 from study.errors import Problems
+from study.estimands.estimand import Estimand
 from study.estimands.obstacles import lacks_true_outcome
+from study.models.formula import Factor
+from study.models.model import Model
 from study.plan.formula import FormulaMethod
 from study.plan.setting import Setting
+from study.plan.whole import corrections, sampling_causes
 
 # For each sound method and each sound estimand, why the one cannot answer the other, if it cannot.
 Obstacles = Mapping[str, Mapping[str, str | None]]
@@ -30,6 +34,9 @@ def check_estimands(setting: Setting, first: Setting, obstacles: Obstacles, prob
                 "a method's value is that in one whole population, so it cannot follow a drawn parameter or "
                 "each sample. State the truth, or vary the parameter in the grid.",
             )
+        else:
+            with problems.at(f"estimands.{name}.truth"):
+                corrections(setting, source)
 
 
 def check_listed(setting: Setting, first: Setting, obstacles: Obstacles, problems: Problems) -> None:
@@ -52,13 +59,14 @@ def check_design_weights(setting: Setting, obstacles: Obstacles, problems: Probl
             )
 
 
-def check_true_outcomes(setting: Setting, obstacles: Obstacles, problems: Problems) -> None:
-    """A method that corrects for misclassification must not be judged against the outcome as recorded."""
+def check_derived_truths(setting: Setting, obstacles: Obstacles, problems: Problems) -> None:
+    """A method must not be judged against a truth of other rows or of another outcome than it rightly estimates."""
     for name, found in obstacles.items():
         method, listed = setting.method(name), setting.inputs.spec.methods[name].estimands
         answered = [setting.estimands[each] for each, why in found.items() if not why and each in (listed or found)]
-        for root in (root for estimand in answered for root in estimand.roots()):
-            if isinstance(method, FormulaMethod) and lacks_true_outcome(root, method.model):
+        for root in (root for estimand in answered for root in estimand.roots() if isinstance(method, FormulaMethod)):
+            assert isinstance(method, FormulaMethod)
+            if lacks_true_outcome(root, method.model):
                 y = root.target
                 problems.add(
                     f"estimands.{root.name}",
@@ -66,6 +74,27 @@ def check_true_outcomes(setting: Setting, obstacles: Obstacles, problems: Proble
                     f'Make {y} from a hidden variable _{y} with the same categories and write {root.kind} = "_{y}", '
                     "or state the truth.",
                 )
+            if column := _own_weights(setting, root, method.model):
+                problems.add(
+                    f"estimands.{root.name}.truth",
+                    f"{name} weights the rows by {column}, which comes with them, so they stand for a population of "
+                    f"which nothing else is known. State the truth, or write truth = {{ method = {name!r} }}.",
+                )
+
+
+def _own_weights(setting: Setting, estimand: Estimand, model: Model) -> str | None:
+    """A column by which the model weights rows that a derived truth counts alike, though no scheme selects by it."""
+    process = setting.process
+    is_derived = estimand.sides and estimand.truth is None and estimand.truth_method is None
+    if not is_derived or not (process.opaque or process.file is not None):
+        return None
+    counts = model.context.frequencies
+    if counts in process.given:
+        return counts
+    if not isinstance(model.weights, Factor) or (process.file is not None and model.weights.expression is not None):
+        return None
+    own = process.sources(model.weights.names) & process.given
+    return min(own.difference(sampling_causes(setting), model.formula.names), default=None)
 
 
 def check_unpaired(setting: Setting, obstacles: Obstacles, problems: Problems) -> None:

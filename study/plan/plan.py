@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 from study import limits
 from study.errors import Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
+from study.estimands.fitted import FittedBlock
 from study.estimands.truth import Truth
 from study.models.model import Model
 from study.plan import grid, keys
 from study.plan.answers import Answers
 from study.plan.faults import find_faults
-from study.plan.formula import Fitted, FormulaMethod
+from study.plan.formula import FormulaMethod
 from study.plan.grid import Cell
 from study.plan.inputs import Inputs, Source, read_inputs, subject_of
 from study.plan.setting import Setting
@@ -126,11 +127,11 @@ class Plan:
         blocks = [setting.compute(wanted, numbers[i : i + size], strict) for i in range(0, numbers.size, size)]
         return {method: Answers.join([block[method] for block in blocks]) for method in wanted}
 
-    def refit(self, cell: Cell, method: str, replicate: int, **settings: Any) -> Fitted:
+    def refit(self, cell: Cell, method: str, replicate: int, **settings: Any) -> FittedBlock:
         """One replicate's fit with its draws. `settings`, such as engine or draws, replace the method's own."""
         setting = self.setting(cell)
-        block = setting.block(setting.sample(_numbers([replicate])))
-        return self._formula_method(cell, method).fit(block, **settings)
+        bound = self._formula_method(cell, method)
+        return bound.fit(setting.block(setting.sample(_numbers([replicate])), method, self.answers(method)), **settings)
 
     def varied(self, levels: Mapping[str, Sequence[Any]]) -> "Plan":
         """The same study with other levels of n or of parameters, in place of any that its scenarios set."""

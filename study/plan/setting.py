@@ -1,7 +1,7 @@
 """One cell, bound to its process, sampler, methods and estimands. Each is made when it is first needed."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,13 @@ from study.plan.answers import Answers
 from study.plan.block import Block
 from study.plan.formula import FormulaMethod
 from study.plan.inputs import Inputs
+from study.plan.nonresponse import undoes_nonresponse
 from study.plan.own import OwnMethod, inspect_call
 from study.plan.parameters import Parameters, resolve
 from study.plan.whole import whole_population
 from study.process.definition import Definition, Units, UserFunction
 from study.process.process import Process
+from study.process.rows import Rows
 from study.process.sampler import Drawn, Sampler
 from study.streams import stream_key
 
@@ -88,7 +90,7 @@ class Setting:
     @cached_property
     def truths(self) -> Truths:
         key = stream_key(self.inputs.spec.seed, "truth")
-        return Truths(self.estimands, self.process, key, lambda *asked: whole_population(self, *asked))
+        return Truths(self.estimands, self.process, key, partial(whole_population, self))
 
     def method(self, name: str) -> FormulaMethod | OwnMethod:
         if name not in self._methods:
@@ -100,7 +102,8 @@ class Setting:
         key = stream_key(spec.seed, "fit")
         if method.formula is not None:
             drawn = process.generate(1, 0).parameters if process.drawn else {}
-            return FormulaMethod(method, process, {k: v[0].tolist() for k, v in drawn.items()}, spec.level, key)
+            example = {name: values[0].tolist() for name, values in drawn.items()}
+            return FormulaMethod(method, process, example, spec.level, key, partial(undoes_nonresponse, self))
         kind, problems = "model" if method.model else "function", Problems()
         with problems.at(kind):
             call = inspect_call(self.inputs.functions[f"methods.{name}.{kind}"], method.options, list(self.parameters))
@@ -129,21 +132,30 @@ class Setting:
         except StudyError as error:
             raise StudyError(f"The samples at {self.cell.label} cannot be made: {error}") from error
 
-    def block(self, drawn: Drawn) -> Block:
-        strata = None if (by := self.scheme.by) is None else drawn.rows.select([by]).columns[by]
-        design = strata, drawn.fixed_groups, drawn.scheme.fixed, by
-        return Block(drawn.table, drawn.replicates, drawn.parameters, lambda: drawn.inclusion, *design)
+    def block(self, drawn: Drawn, method: str, estimands: Iterable[str] = ()) -> Block:
+        """These samples as one method is given them, to answer those estimands."""
+
+        def source(replicates: NDArray[np.int64]) -> Rows:
+            return drawn.rows if len(replicates) == len(drawn.replicates) else self.sample(replicates).rows
+
+        design = None
+        if isinstance(bound := self.method(method), FormulaMethod):
+            is_finite = any(self.estimands[name].finite_variables is not None for name in estimands)
+            design = drawn.design(
+                bound.variables, bound.model.weights == "design" or (is_finite and self.process.finite)
+            )
+        return Block(drawn.table, drawn.replicates, drawn.parameters, source, design)
 
     def compute(
         self, wanted: Mapping[str, Sequence[str]], replicates: NDArray[np.int64], strict: bool
     ) -> dict[str, Answers]:
         """One block: each method's answers to the estimands that are wanted of it."""
         drawn = self.sample(replicates)
-        block = self.block(drawn)
         asked = {name for names in wanted.values() for name in names}
         truths = {name: self.truths.varying(name, drawn) for name in asked if self.truths.varies(name)}
         found = {}
         for method, names in wanted.items():
+            block = self.block(drawn, method, names)
             found[method] = self.method(method).answer(block, {name: self.estimands[name] for name in names}, strict)
             for name in truths.keys() & names:
                 found[method].estimates[name].update(truths[name])

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from study.distributions.rowwise import Array
 from study.errors import InputError, Problem
 from study.jit import kernel
-from study.process.frame import Frame, Index
+from study.process.frame import Frame, Index, random_orders
 from study.process.rejection import choose, tries_needed
 from study.process.rows import Rows
 from study.process.scheme import Scheme
@@ -234,6 +234,8 @@ class FiniteSelection:
         for runs, strata in self._each_population(replicates[left], {k: v[left] for k, v in parameters.items()}):
             own, draws = replicates[left[runs]], zip(strata, self._keys, strict=True)
             chosen[left[runs]] = np.hstack([stratum.draw(key, own, process.replace) for stratum, key in draws])
+        if scheme.rules:  # they were drawn stratum by stratum, and the heavier first
+            chosen = chosen.ravel()[random_orders(stream_key(self._key, "order"), replicates, scheme.n)]
         frame = Frame.leading(self._key, replicates, scheme.n, parameters=parameters, balanced=scheme.balanced)
         if process.replace and self._steady:  # a row drawn twice gets two outcomes
             return Rows(process, replace(frame, members=chosen.ravel()))
@@ -253,10 +255,12 @@ class FiniteSelection:
         """Rosén's approximation, which is exact for equal weights."""
         frame, scheme, again = rows.frame, self._scheme, self._process.replace
         members = (frame.positions if frame.members is None else frame.members).reshape(-1, scheme.n)
-        out, ends = np.empty(members.shape), np.cumsum(scheme.quotas)
+        out, positions = np.empty(members.shape), scheme.strata(rows)
+        positions = np.zeros(members.shape) if positions is None else positions.reshape(members.shape)
         for runs, strata in self._each_population(replicates, frame.parameters):
-            for stratum, end in zip(strata, ends, strict=True):
+            order = runs[:, None], np.argsort(positions[runs], axis=1, kind="stable")
+            for stratum, end in zip(strata, np.cumsum(scheme.quotas), strict=True):
                 if stratum.quota:
-                    part = runs, slice(end - stratum.quota, end)
+                    part = order[0], order[1][:, end - stratum.quota : end]
                     out[part] = stratum.inclusion(members[part], again)
         return out.ravel() / (scheme.n if again else 1)

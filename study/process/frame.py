@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from study.distributions.rowwise import Array
 from study.jit import inline, kernel
 from study.jit.special import as_float
-from study.streams import philox, uniform_pair
+from study.streams import fill_uniform, philox, uniform_pair
 
 Index = NDArray[np.int64]
 
@@ -69,6 +69,19 @@ def _uniforms_at(key: int, streams: Index, lanes: Index, positions: Index, coars
             even, odd = uniform_pair(key, streams[i], lanes[i], positions[i] >> 1)
             out[i] = odd if positions[i] & 1 else even
     return out
+
+
+@kernel
+def random_orders(key: int, streams: Index, size: int) -> Index:
+    """For runs of `size` units, one for each stream: the units of each run in a random order (Fisher and Yates)."""
+    order, u = np.arange(streams.size * size), np.empty(size)
+    for run in range(streams.size):
+        own = order[run * size : (run + 1) * size]
+        fill_uniform(u, key, streams[run], 0, 0)
+        for i in range(1, size):
+            j = int(u[i] * (i + 1))
+            own[i], own[j] = own[j], own[i]
+    return order
 
 
 def starts_of(sizes: Index) -> Index:

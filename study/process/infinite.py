@@ -15,13 +15,15 @@ from study import limits
 from study.distributions.rowwise import LANES, Array, Value, at
 from study.errors import InputError, Problem
 from study.jit import kernel
-from study.process.frame import Frame, Index
+from study.process.frame import Frame, Index, Site, random_orders
+from study.process.integration import Integral, Totals
 from study.process.rows import Rows
 from study.process.scheme import Scheme
 from study.streams import stream_key
 
 _BATCH = 1024  # the least that a user's function is asked for
-_CENSUS = 1024  # trials from which the strata's shares of the population are estimated
+_TRIALS = (1, 32, 1024)  # of the pilot that finds the strata's rates
+_OWN_LATTICE = 2**14  # points at least, for a replicate's own shares of the strata
 _TAKING_PART = stream_key("taking part")
 
 
@@ -111,6 +113,9 @@ class InfiniteSelection:
         if not scheme.rules:
             return Rows(self._process, frame)
         chosen, known = self._fill(replicates, parameters)
+        if scheme.by is not None:  # the last to come are all of the stratum that is slowest to fill
+            order = random_orders(stream_key(self._key, "order"), replicates, scheme.n)
+            chosen, known = chosen[order], {name: column[order] for name, column in known.items()}
         rows = Rows(self._process, replace(frame, chosen=chosen, batch=self._batch, batched=self._batched), known)
         if scheme.thins and (weights := scheme.weights(rows)) is not None:
             rows.kept = np.flatnonzero(rows.layout.uniforms(_TAKING_PART, coarse=True) < weights)
@@ -179,16 +184,16 @@ class InfiniteSelection:
     def _too_rare(self, rates: Array, quotas: Index) -> Value:
         return (quotas > 0) & (rates < np.maximum(limits.SELECTION_RATE, self._scheme.quotas / limits.CANDIDATE_ROWS))
 
-    def _estimate(self, trials: int, parameters: Mapping[str, Array] | None = None) -> Array:
+    def _estimate(self, trials: int) -> Array:
         """Each stratum's rate of taking part, from so many times the units of a trial."""
         size = self._scheme.trial_size * min(trials, 8)
         keys = (stream_key(self._key, "trial", part) for part in range(max(1, trials // 8)))
-        return np.mean([self._scheme.mean_chances(self._scheme.trial(size, key, parameters)) for key in keys], axis=0)
+        return np.mean([self._scheme.mean_chances(self._scheme.trial(size, key)) for key in keys], axis=0)
 
     @cached_property
     def _rates(self) -> Array:
         """From a pilot that grows for as long as a stratum seems too rare."""
-        for trials in (1, 32, _CENSUS):
+        for trials in _TRIALS:
             rates = self._estimate(trials)
             if not self._too_rare(rates, self._scheme.quotas).any():
                 break
@@ -200,8 +205,22 @@ class InfiniteSelection:
             _ = self._rates
 
     @cached_property
-    def _census(self) -> Array:
-        return self._estimate(_CENSUS)
+    def _integral(self) -> Integral:
+        """Of each stratum's rate of taking part."""
+        scheme, process = self._scheme, self._process
+
+        def totals(rows: Rows) -> Totals:
+            return Totals.of(scheme.chances(rows), np.ones(rows.frame.size), rows.frame.starts)
+
+        skipped = scheme.quota_variable if scheme.has_smooth_strata else None
+        sites = [site for site in process.sites(scheme.causes) if site.variable != skipped]
+        sites += [Site(rule.name, noise.number, rule.of_unit) for rule in scheme.rules for noise in rule.noises]
+        is_dear, passes = process.calls_user(scheme.causes), max(scheme.quotas.size // 4, 1)
+        return Integral(process, sites, totals, stream_key(self._key, "strata"), passes, is_dear)
+
+    @cached_property
+    def _shares(self) -> Array:
+        return self._integral.fixed()[0, :, 0]
 
     def inclusion(self, rows: Rows, replicates: Index) -> Array:
         """Chances relative to each other: the weight, times the stratum's quota over its share of all who take part."""
@@ -209,12 +228,10 @@ class InfiniteSelection:
         weights, strata = scheme.weights(rows), scheme.strata(rows)
         chances = np.ones(rows.frame.size) if weights is None else weights
         if strata is not None:
-            runs = range(replicates.size)
             if scheme.follows_drawn:
-                own = ({name: values[[run]] for name, values in rows.parameters.items()} for run in runs)
-                shares = np.array([self._estimate(_CENSUS // 32, parameters) for parameters in own])
+                shares = self._integral.varying(rows.parameters, replicates, _OWN_LATTICE)[0, 0].T
             else:
-                shares = np.tile(self._census, (len(runs), 1))
+                shares = np.tile(self._shares, (replicates.size, 1))
             odds = scheme.quotas / np.maximum(shares, limits.SELECTION_RATE)
             chances = chances * (odds / odds.max(axis=1, keepdims=True))[rows.frame.runs, strata.astype(np.int64)]
         return chances

@@ -35,6 +35,7 @@ class Process:
         self.file, self.replace = definition.file, definition.replace
         self.size = definition.size if self.file is None else self.file.rows
         self.unit = next(iter(definition.units), None)
+        self.index = next((units.index for units in definition.units.values()), None)
         self.whole: Variable | None = None
         self.unit_rows: Variable | None = None
         self.variables: dict[str, Variable] = {}
@@ -186,6 +187,11 @@ class Process:
         """`names` and their descendants."""
         return reach(self._children, names)
 
+    def sources(self, names: Iterable[str]) -> set[str]:
+        """These variables, with each that is only a formula of others replaced by what it is made from."""
+        drawn = self.given.union(name for name, each in self.variables.items() if each.call or each.noises)
+        return self.ancestors(set(names) & set(self.names), drawn) & drawn
+
     def steps_to(self, name: str, known: Collection[str]) -> list[str]:
         return sorted(self.ancestors([name], known), key=self._rank.__getitem__)
 
@@ -199,6 +205,10 @@ class Process:
     def calls_user(self, names: Iterable[str]) -> bool:
         """Whether a user's function makes one of these variables or their ancestors."""
         return self.opaque or any(self.variables[name].call for name in self.ancestors(names) - self.given)
+
+    def looks_back(self, names: Iterable[str]) -> bool:
+        """Whether one of these variables or their ancestors reads a unit's earlier rows."""
+        return any(self.variables[name].looks_back for name in self.ancestors(names) - self.given)
 
     def sites(self, names: Iterable[str], given: Collection[str] = ()) -> list[Site]:
         """The distributions on which these variables depend while those `given` are set."""

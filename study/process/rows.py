@@ -73,11 +73,16 @@ class Rows:
     def thinned(self, column: Array) -> Array:
         return column if self.kept is None else column[self.kept]
 
+    @property
+    def unit_sizes(self) -> Array:
+        """For each row, how many rows its unit has, kept or not."""
+        return self.thinned(self.layout.spread(np.diff(self.layout.starts).astype(np.float64)))
+
     def under(self, settings: Mapping[str, Value], names: Iterable[str]) -> Table:
         """These rows, with the same noise, had some variables been set: to a number, or to a value for each row."""
-        return self._intervened(settings).select(names)
+        return self.intervened(settings).select(names)
 
-    def _intervened(self, settings: Mapping[str, Value]) -> "Rows":
+    def intervened(self, settings: Mapping[str, Value]) -> "Rows":
         process = self.process
         if process.whole is not None and (made := sorted(process.given & settings.keys())):
             raise StudyError(f"{made[0]} cannot be set: the process's function does not say what depends on it.")
@@ -148,7 +153,7 @@ class Rows:
         for name in [name for name, value in settings.items() if np.ndim(value)]:
             settings[name] = whole.column(name).copy()
             settings[name][self._rows_among(whole, units)] = self.column(name)
-        return whole._intervened(settings), units
+        return whole.intervened(settings), units
 
     def _rows_among(self, whole: "Rows", units: Index) -> Index:
         """Where each of these rows lies among others, given where its unit does."""

@@ -1,6 +1,6 @@
 """The samples of one cell: a process, a scheme and a size."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from study.process.process import Process
 from study.process.rows import Rows
 from study.process.scheme import Scheme, bind_scheme
 from study.streams import stream_key
+from study.survey.design import Assignment, SurveyDesign, collapse_strata
 
 _RECYCLED_BYTES = 30 << 20
 
@@ -47,15 +48,24 @@ class Drawn:
         of_units = rows.process.unit is not None and rows.kept is None
         return rows.layout.spread(chances) if of_units else rows.thinned(chances)
 
-    @property
-    def fixed_groups(self) -> dict[str, Array]:
-        """For each variable that has a fixed number of rows in each category, each row's position among those."""
-        rows, scheme = self.rows, self.scheme
-        found = {name: rows.column(name) for name in scheme.fixed}
-        if scheme.by is not None and (name := scheme.quota_variable) in found:
-            strata = rows.value(scheme.by)
-            found[name] = rows.layout.spread(strata) if scheme.by.of_unit else strata
-        return found
+    def design(self, variables: Collection[str], with_inclusion: bool) -> SurveyDesign:
+        """As a method that reads these variables may know it. Chances of inclusion can be dear, so come on request."""
+        rows, scheme, process = self.rows, self.scheme, self.rows.process
+        design = SurveyDesign(self.table.starts, inclusion=self.inclusion if with_inclusion else None)
+        if process.unit is not None:
+            sizes = None if process.rows_per_unit else rows.unit_sizes
+            design = replace(design, clusters=rows.thinned(rows.column(process.unit)), unit_sizes=sizes)
+        if (positions := scheme.strata(rows)) is not None:
+            strata = collapse_strata(scheme.quotas)[positions.astype(np.int64)]
+            design = replace(design, strata=strata if process.unit is None else rows.layout.spread(strata))
+        if process.finite and not process.replace:
+            design = replace(design, population="redrawn" if process.file is None else "fixed")
+        assignments = tuple(
+            Assignment(rows.column(name).astype(np.int64), shares, name in process.unit_level)
+            for name, shares in scheme.assigned_shares.items()
+            if name in variables
+        )
+        return replace(design, assignments=assignments)
 
 
 class Sampler:

@@ -1,12 +1,11 @@
 """A selection scheme: who takes part, and in which numbers."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from study.data.table import is_labelled
+from study.data.table import Table, is_labelled
 from study.distributions.categorical import are_shares
 from study.distributions.rowwise import Array, lies_within
 from study.errors import Problems, StudyError, suggest
@@ -23,13 +22,6 @@ _CHUNK = 65_536  # rows. A chunk costs about as much in Python as 8,000 rows do 
 _CHUNK_COLUMNS = 32
 _TRIAL = 4096
 _FEWEST_IN_GROUP = 3  # units, on average
-
-
-def _left_by_rounding(sizes: Array) -> float:
-    """Σ Var(size) / size, for sizes that are rounded at random. It is exact for two groups, and a bound for more."""
-    sizes = sizes[sizes > 0]
-    fractions = sizes % 1
-    return min(float((fractions * (1 - fractions) / sizes).sum()), 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,21 +70,10 @@ class Scheme:
         return "" if self.by is None else min(self.by.reads)
 
     @cached_property
-    def fixed(self) -> dict[str, float]:
-        """The variables whose categories have fixed numbers of rows, with enough in each to show their spread.
-
-        Each has the part of a simple random sample's variance between its groups that rounding their sizes leaves.
-        """
-        process = self.process
-        if self.thins or process.rows_per_unit is None:
-            return {}
-        found = {self.quota_variable: 0.0} if self.by is not None else {}
-        for name in self.balanced:
-            variable = process.variables[name]
-            if variable.fixed_shares is not None:
-                count = self.n if variable.of_unit else self.n * process.rows_per_unit
-                found[name] = _left_by_rounding(count * variable.fixed_shares)
-        return {name: found[name] for name in sorted(found) if _FEWEST_IN_GROUP * len(process.levels[name]) <= self.n}
+    def assigned_shares(self) -> dict[str, Array]:
+        """The shares of each variable whose `assign` fixes its groups' sizes, with enough in each to show a spread."""
+        found = {name: self.process.variables[name].fixed_shares for name in sorted(self.balanced) if not self.thins}
+        return {name: own for name, own in found.items() if own is not None and _FEWEST_IN_GROUP * own.size <= self.n}
 
     @cached_property
     def bound(self) -> float:
@@ -123,14 +104,11 @@ class Scheme:
     def trial_size(self) -> int:
         return max(64, int(_TRIAL / self.unit_rows))
 
-    def trial(self, size: int, key: int, parameters: Mapping[str, Array] | None = None) -> Rows:
-        """About `size` units of no replicate. Unless parameters are given, they are spread over many draws of them."""
+    def trial(self, size: int, key: int) -> Rows:
+        """About `size` units of no replicate, spread over many draws of any drawn parameters."""
         process = self.process
-        length = self.n if process.opaque else size // 64 if process.drawn and parameters is None else size
-        streams = np.arange(max(1, min(size // length, 256)))
-        if parameters is not None:
-            parameters = {name: np.repeat(values, streams.size, axis=0) for name, values in parameters.items()}
-        return process.generate(length, key, streams, parameters)
+        length = self.n if process.opaque else size // 64 if process.drawn else size
+        return process.generate(length, key, np.arange(max(1, min(size // length, 256))))
 
     def weights(self, rows: Rows) -> Array | None:
         if self.weight is None:
@@ -145,22 +123,51 @@ class Scheme:
         """NaN for a row of a file that lacks the value."""
         return None if self.by is None else rows.value(self.by)
 
+    def chances(self, rows: Rows) -> Array:
+        """Each unit's chance of taking part in each stratum (strata, units).
+
+        Where a stratum's chance given its variable's parents has a closed form, that stands in for the stratum drawn.
+        """
+        process, name = self.process, self.quota_variable
+        if self.by is None:
+            return self._taking_part(rows)[None]
+        if self.has_smooth_strata:
+            shares = self._shares_given_parents(rows)
+            assert shares is not None
+            if self.weight is None or name not in process.ancestors(process.parents_of(self.weight)):
+                return shares.T * self._taking_part(rows)
+            levels = process.levels[name]
+            values = range(len(levels)) if is_labelled(levels) else levels
+            return shares.T * [self._taking_part(rows.intervened({name: float(value)})) for value in values]
+        return (rows.value(self.by) == np.arange(self.quotas.size)[:, None]) * self._taking_part(rows)
+
+    @cached_property
+    def has_smooth_strata(self) -> bool:
+        """Whether `chances` can do without the noise of the strata's variable."""
+        process, name = self.process, self.quota_variable
+        if self.by is None or name not in process.variables or process.calls_user(self.causes):
+            return False
+        shares = self._shares_given_parents(self.trial(self.trial_size, 0))
+        return shares is not None and bool(np.isfinite(shares).all() and (shares > 0).all())
+
+    def _shares_given_parents(self, rows: Rows) -> Array | None:
+        process, name = self.process, self.quota_variable
+        parents = Table({each: rows.own(each) for each in process.parents[name]}, process.levels, rows.frame.starts)
+        return process.probabilities(name, parents, rows.parameters)
+
+    def _taking_part(self, rows: Rows) -> Array:
+        weights = self.weights(rows)
+        if weights is None or not self.thins:
+            return np.ones(rows.frame.size) if weights is None else weights
+        with np.errstate(divide="ignore"):
+            return -np.expm1(np.add.reduceat(np.log1p(-weights), rows.layout.starts[:-1]))
+
     def mean_chances(self, rows: Rows) -> Array:
         """The mean over these units of the weight, counted in each stratum."""
-        process = self.process
-        weights = self.weights(rows)
-        if self.thins and weights is not None:
-            with np.errstate(divide="ignore"):
-                weights = -np.expm1(np.add.reduceat(np.log1p(-weights), rows.layout.starts[:-1]))
-        if self.by is None:
-            return np.array([1.0 if weights is None else weights.mean()])
-        if weights is None and process.unit is None:
-            name = self.quota_variable
-            shares = process.probabilities(name, rows.select(process.parents[name]), rows.parameters)
-            if shares is not None and np.isfinite(shares).all():
-                return shares.mean(axis=0)
+        if self.by is None or (self.weight is None and self.has_smooth_strata):
+            return self.chances(rows).mean(axis=1)
         strata = np.nan_to_num(rows.value(self.by), nan=self.quotas.size).astype(np.int64)
-        return np.bincount(strata, weights, self.quotas.size + 1)[:-1] / rows.frame.size
+        return np.bincount(strata, self.weights(rows), self.quotas.size + 1)[:-1] / rows.frame.size
 
     def stratum(self, position: int) -> str:
         if self.by is None:

@@ -167,6 +167,7 @@ class Estimand(Section):
     hold: Names = []
     over: Literal["process", "population", "sample"] = "process"
     unit: Literal["average", "typical"] = "average"
+    per: str | None = None
 
     truth: Truth = None
     null: float | None = None

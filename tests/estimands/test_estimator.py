@@ -37,7 +37,7 @@ def estimates(plan, replicates=(0,)):
 
 def by_row(fitted, **setting):
     """Each row's mean at each draw, by the model's plain formula."""
-    model, table = fitted.model, fitted.sample.table
+    model, table = fitted.sample.model, fitted.sample.table
     columns = {**table.columns, **{name: np.full(table.rows, float(value)) for name, value in setting.items()}}
     x, offset = model.design.matrix(type(table)(columns, table.levels, table.starts), table)
     return model.expected(x, offset, fitted.fits.draws) * model.trials_of(table)[:, None]
@@ -147,7 +147,7 @@ def test_sizes_that_are_rounded_at_random_add_their_variance(share, n, rows):
 def test_the_delta_method_of_an_ordinal_average_is_that_of_every_row(kind):
     plan = planned("ordinal", {"e": {kind: "Y", "at": {"X": 1}, "over": "sample"}}, 200, engine="mle")
     fitted = plan.refit(plan.cells[0], "m", 0)
-    frame, draws = plan.simulate(plan.cells[0], 0), dict(zip(fitted.model.names, fitted.fits.draws, strict=True))
+    frame, draws = plan.simulate(plan.cells[0], 0), dict(zip(fitted.sample.model.names, fitted.fits.draws, strict=True))
     eta = draws["X"] + np.outer(frame.W, draws["W"] + draws["X:W"]) + np.outer(frame.U, draws["U"])
     shares = np.diff([expit(draws[f"cut[{k}]"] - eta).mean(axis=0) for k in (1, 2, 3)], axis=0, prepend=0, append=1)
     assert_alike(estimates(plan)["e"], [1, 2, 3, 4] @ shares if kind == "mean" else shares, fitted.fits, 1e-5)
@@ -225,7 +225,7 @@ def test_expressions_are_taken_draw_by_draw():
     }
     plan = planned("ordinal", estimands, 200, {"parameters": {"k": 0.01}})
     fitted = plan.refit(plan.cells[0], "m", 0)
-    draws = dict(zip(fitted.model.names, fitted.fits.draws, strict=True))
+    draws = dict(zip(fitted.sample.model.names, fitted.fits.draws, strict=True))
     below = [expit(np.array([draws[f"cut[{k}]"] for k in (1, 2, 3)]) - x * draws["X"] - draws["U"]) for x in (0, 1)]
     shares = np.diff(below, axis=1, prepend=0, append=1)
     expected = shares * ([1, 2, 3, 4] @ shares[0]) + 0.01 * draws["cut[2]"] / draws["X:W"]
@@ -374,7 +374,9 @@ def test_bins_are_right_for_a_small_contrast_of_votes_about_zero():
         fitted, found = plan.refit(plan.cells[0], "m", replicate), estimates(plan, [replicate])
         slope = (by_row(fitted, W=0.01) - by_row(fitted, W=0)).mean(axis=0)
         assert_alike(found["slope"], slope, fitted.fits, 0.06)
-        x, offset = fitted.model.design.matrix(fitted.sample.table)
+        x, offset = fitted.sample.model.design.matrix(fitted.sample.table)
         one, zero = (np.vstack([x[:2], np.full(offset.size, z)]) for z in (1.0, 0.0))
-        sides = [fitted.model.probabilities(each, offset, fitted.fits.draws).mean(axis=0) for each in (one, zero)]
+        sides = [
+            fitted.sample.model.probabilities(each, offset, fitted.fits.draws).mean(axis=0) for each in (one, zero)
+        ]
         assert_alike(found["shares"], sides[0] - sides[1], fitted.fits, 0.06)

@@ -50,13 +50,13 @@ def compare(
             raise StudyError(f"{who} gave no answer: {fits.records['reason'][0]}")
     estimands = [plan.setting(cell).estimands[name] for name in stored]
     options = (plan.spec.level, given.estimate, given.interval)
-    estimator = Estimator(estimands, own.model, *options)
+    estimator = Estimator(estimands, own.sample.model, *options)
 
     def summarise(fits: Fits, stream: int) -> Floats:
         """(statistics and then the SD, quantities)."""
         parts = [
             fits.summarise(fits.draws, *options),
-            *estimator.estimate(own.sample, fits, key + stream, number).values(),
+            *estimator.estimate(replace(own, fits=fits, key=key + stream)).values(),
         ]
         return np.array([np.concatenate([part[name][0] for part in parts]) for name in (*STATISTICS, "sd")])
 
@@ -73,7 +73,7 @@ def compare(
     errors = np.sqrt(variance(own.fits) + variance(check)) / sd
     # Each error is itself noisy, so none is taken to be smaller than is usual for its statistic.
     errors = np.maximum(errors, np.sqrt(np.median(errors[:, moves] ** 2, axis=1, keepdims=True)))
-    names = [*own.model.names, *(name for each in estimands for name in _quantities(each))]
+    names = [*own.sample.model.names, *(name for each in estimands for name in _quantities(each))]
     columns = {"value": values, "pymc": reference[:-1], "gap": (values - reference[:-1]) / sd, "error": errors}
     table = {"quantity": np.tile(names, len(STATISTICS)), "statistic": np.repeat(STATISTICS, len(names))}
     return pd.DataFrame(table | {name: column.ravel() for name, column in columns.items()})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from study.expressions.evaluate import check, evaluate
 from study.expressions.parse import parse
 from study.jit.vectors import Floats
 from study.posterior.draws import Chains, Exact, Weighted
+from study.posterior.ranges import Range, range_of
 from study.streams import generator, stream_key
 
 Quantities = str | Sequence[str] | Mapping[str, str] | None
@@ -57,10 +59,24 @@ class Belief:
             raise StudyError("No quantity was named. Give a parameter, or an expression of parameters.")
         return found
 
-    def _evaluate(self, text: str, columns: Mapping[str, Floats]) -> Floats:
+    def ranges(self, quantities: Quantities) -> list[Range]:
+        """The range of each of those quantities."""
+        known = self.analysis.model.ranges
+        texts = by_name(quantities or list(known))
+
+        def value(name: str, inputs: list[Floats]) -> Floats:
+            columns, found = dict(zip(known, inputs, strict=True)), dict[str, Floats]()
+            for each, text in texts.items():
+                found[each] = self._evaluate(str(text), found | columns, anywhere=True)
+            return found[name]
+
+        return [known.get(text) or range_of(partial(value, name), list(known.values())) for name, text in texts.items()]
+
+    def _evaluate(self, text: str, columns: Mapping[str, Floats], anywhere: bool = False) -> Floats:
+        """Values must be finite, unless the parameters may lie `anywhere` in their ranges."""
         if text in columns:
             return columns[text]
-        size, constants = self.points.shape[1], self.analysis.request.parameters or {}
+        size, constants = next(iter(columns.values())).size, self.analysis.request.parameters or {}
         expression = parse(quote(text, columns))
         check(expression, constants, {}, list(columns))
         if expression.is_random:
@@ -69,7 +85,7 @@ class Belief:
             values = np.asarray(evaluate(expression, constants, Table(columns, {}, np.array([0, size]))), np.float64)
         if values.shape not in ((), (size,)):
             raise StudyError(f"{text} must be one number, not a list.")
-        if not np.isfinite(values).all():
+        if not (anywhere or np.isfinite(values).all()):
             raise StudyError(f"{text} is undefined or infinite for some values that its parameters can take.")
         return np.broadcast_to(values, size).copy()
 

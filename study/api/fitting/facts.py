@@ -145,4 +145,6 @@ def _engine(analysis: Analysis, fits: Fits) -> list[str]:
         parts.append(f"t with {fits.df[0]:,.0f} degrees of freedom")
     parts += [form.format(record[name]) for name, form in _RECORDED.items() if math.isfinite(record.get(name, np.nan))]
     checked = record["engine"] not in ("mle", "laplace") and request.values is None
+    if "warning" in record:
+        return ["; ".join(parts), record["warning"]]
     return ["; ".join(parts), *[f"limits as precise as from {request.draws:,} independent draws, or more so"] * checked]

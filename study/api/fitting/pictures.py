@@ -21,6 +21,7 @@ from study.errors import StudyError, suggest
 from study.jit.vectors import Floats
 from study.models.design import level_name
 from study.posterior.draws import Chains
+from study.posterior.ranges import Range
 from study.report import fit_plots, fit_predictive
 from study.report.fit_predictive import Band, Sweep
 from study.report.style import saved
@@ -154,8 +155,8 @@ class Pictures:
         others = ", ".join(f"{name} = {level_name((held | at)[name])}" for name in in_order if name != x)
         return table, Sweep(x, table.columns[x], ticks, others)
 
-    def _band(self, values: Floats) -> Band:
-        found = self.fits.summarise(values, self.analysis.request.level)
+    def _band(self, values: Floats, bounds: Range) -> Band:
+        found = self.fits.summarise(values, self.analysis.request.level, bounds=bounds)
         return Band(found["estimate"][0], found["lower"][0], found["upper"][0], self.analysis.request.level)
 
     def lines(self, x: str | None = None, at: At | None = None) -> Figure:
@@ -167,7 +168,7 @@ class Pictures:
             name: Prediction(analysis, table, self._points(_LINES, name == "Prior")).mean()
             for name in ("Prior", "Posterior") * self.fits.is_bayesian
         }
-        band = self._band(Prediction(analysis, table, self.fits.draws).mean())
+        band = self._band(Prediction(analysis, table, self.fits.draws).mean(), model.mean_range)
         named = self._named_outcomes() if model.family != "binomial" else None
         outcome = model.outcome + " per trial" * (model.family == "binomial")
         return fit_predictive.lines(sweep, curves, band, dots, outcome, named)
@@ -178,5 +179,5 @@ class Pictures:
             raise StudyError(f"A {model.family} outcome has no categories. Try the lines plot.")
         table, sweep = self._sweep(x, at)
         shares = Prediction(self.analysis, table, self.fits.draws).probabilities()
-        bands = {str(name): self._band(shares[:, k]) for k, name in enumerate(names)}
+        bands = {str(name): self._band(shares[:, k], Range(0.0, 1.0)) for k, name in enumerate(names)}
         return fit_predictive.categories(sweep, bands, model.outcome)

@@ -19,6 +19,7 @@ from study.estimands.response import Response
 from study.jit.vectors import Floats
 from study.models.model import Model
 from study.models.sample import ROW
+from study.posterior.ranges import Range
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -139,12 +140,13 @@ def estimates_dataset(prediction: Prediction, labels: Any, fits: Fits, level: fl
     """Maximum likelihood has no draws: each prediction comes with the delta method's error and limits."""
     import xarray as xr
 
-    parts, coords = {"expected": prediction.expected()}, {"row": labels}
-    if categories := category_names(prediction.analysis.model):
-        parts["probability"], coords["category"] = prediction.probabilities(), categories
-    variables = {}
-    for name, values in parts.items():
-        found = fits.summarise(values.reshape(-1, values.shape[-1]), level)
+    model, coords, variables = prediction.analysis.model, {"row": labels}, {}
+    parts: dict[str, Any] = {"expected": (prediction.mean(), model.mean_range, model.trials_of(prediction.table))}
+    if categories := category_names(model):
+        parts["probability"], coords["category"] = (prediction.probabilities(), Range(0.0, 1.0), 1.0), categories
+    for name, (values, bounds, trials) in parts.items():
+        found = fits.summarise(values.reshape(-1, values.shape[-1]), level, bounds=bounds)
+        found = {key: column * trials for key, column in found.items()}
         for key, suffix in (("estimate", ""), ("sd", "_se"), ("lower", "_lower"), ("upper", "_upper")):
             variables[name + suffix] = (("row", "category")[: values.ndim - 1], found[key].reshape(values.shape[:-1]))
     return xr.Dataset(variables, coords)

@@ -1,9 +1,7 @@
 """`Fit`: one model fitted to one data set."""
 
 import html
-import itertools
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -14,7 +12,7 @@ import pandas as pd
 
 from study import limits
 from study.api.fitting import decisions, predictions
-from study.api.fitting.belief import Belief, Quantities, by_name, posterior_of, prior_of
+from study.api.fitting.belief import Belief, Quantities, posterior_of, prior_of
 from study.api.fitting.decisions import Probability
 from study.api.fitting.facts import describe, first_record, priors_of
 from study.api.fitting.groups import draw_intercepts, group_names, intercept_likelihood
@@ -119,20 +117,20 @@ class Fit:
         named = self._points.values(quantities)
         values = np.array(list(named.values()))
         if self.is_bayesian:
-            return _numbers_frame(named, self._points.draws.summarise(values, level, interval))
-        found = {name: column[0] for name, column in self._fits.summarise(values, level, null=0.0).items()}
-        texts = by_name(quantities)
-        found["p"][[self._is_positive(texts.get(name, name)) for name in named]] = np.nan
-        found["se"] = found["sd"]
-        return _numbers_frame(named, {name: found[name] for name in ("estimate", "se", "lower", "upper", "p")})
+            found = self._points.draws.summarise(values, level, interval)
+            return _numbers_frame(named, found if self._fits.df is None else found | {"sd": self._errors(values)})
+        ranges = self._points.ranges(quantities)
+        found = {name: np.empty(len(named)) for name in ("estimate", "se", "lower", "upper", "p")}
+        for bounds in set(ranges):
+            alike = [bounds == other for other in ranges]
+            own = self._fits.summarise(values[alike], level, null=0.0 if bounds.holds(0.0) else None, bounds=bounds)
+            for name, column in found.items():
+                column[alike] = own.get("sd" if name == "se" else name, [np.nan])[0]
+        return _numbers_frame(named, found)
 
-    def _is_positive(self, text: str) -> bool:
-        """Whether 0 is the edge of a quantity's range, as of an SD or an odds ratio, so that no test of it holds."""
-        parameters = self._analysis.model.parameters
-        if call := re.fullmatch(r"\s*(?:exp|logistic)\((.*)\)\s*", text):
-            depths = itertools.accumulate((c == "(") - (c == ")") for c in call[1])
-            return min(depths, default=0) >= 0  # not so in exp(a) - exp(b)
-        return text in parameters.names[parameters.auxiliary.start : parameters.sds.stop]
+    def _errors(self, values: Floats) -> Floats:
+        """A weighted posterior's design-based standard errors, which are the scales of its Student's t."""
+        return np.sqrt(self._fits.variance(values)[:, 0])
 
     def _or_effects(self, quantities: Quantities) -> Quantities:
         return self.effects if quantities is None else quantities
