@@ -124,7 +124,7 @@ class Estimator:
         if not self._is_finite(estimand):
             return None
         if estimand.over == "sample":
-            return replace(design, inclusion=np.ones(design.starts[-1]), population="fixed")
+            return replace(design, inclusion=np.ones(design.starts[-1]), population="fixed", weights_by_design=False)
         return None if design.population == "infinite" or design.inclusion is None else design
 
     def _chunks(self, estimand: Estimand, block: FittedBlock) -> Iterator[SamplingError]:

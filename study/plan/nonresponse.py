@@ -43,7 +43,9 @@ def _complete_rows_are_nearer(setting: "Setting", model: Model, weights: Factor)
         is_complete = ~np.isnan([table.columns[name] for name in model.variables]).any(axis=0)
         x = x[:, is_known] - x[:, is_known].mean(axis=1, keepdims=True)
         x = np.vstack([x, x**2])
-        x /= np.maximum(x.std(axis=1, keepdims=True), 1e-300)
+        spreads = x.std(axis=1)
+        varies = spreads > 1e-6 * abs(x).max(axis=1, initial=0)
+        x = x[varies] / spreads[varies, None]
         population, everyone, complete = (
             x @ w[is_known] / w[is_known].sum() for w in (1 / drawn.inclusion, given, given * is_complete)
         )

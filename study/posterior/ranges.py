@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from study.jit.vectors import Floats
 
 _PROBES = 2048
-_LADDER = np.array([-1.0, -1, -1, -1, -0.5, 0, 0.5, 1, 1, 1, 1])
 _NEAR, _FAR, _FURTHER = 2.0, 60.0, 120.0  # on the unbounded scale
 
 
@@ -50,11 +49,11 @@ class Range(NamedTuple):
 
 
 def range_of(function: Callable[[list[Floats]], Floats], inputs: Sequence[Range]) -> Range:
-    """The range of a function of quantities, found by trying the corners of their ranges.
+    """The range of a function of quantities, found by trying points and corners of their ranges.
 
     An extreme that stays put when the inputs go twice as far out is a bound. It is closed if moderate inputs reach it.
     """
-    places = _LADDER[np.random.default_rng(0).integers(_LADDER.size, size=(len(inputs), _PROBES))]
+    places = np.random.default_rng(0).uniform(-2.5, 2.5, (len(inputs), _PROBES)).clip(-1, 1) ** 5
     places[:, :3] = [-1, 0, 1]
 
     def extremes(reach: float) -> Floats:

@@ -59,7 +59,8 @@ class Drawn:
             strata = collapse_strata(scheme.quotas)[positions.astype(np.int64)]
             design = replace(design, strata=strata if process.unit is None else rows.layout.spread(strata))
         if process.finite and not process.replace:
-            design = replace(design, population="redrawn" if process.file is None else "fixed")
+            is_fixed = process.file is not None and process.sources([scheme.quota_variable]) <= process.given
+            design = replace(design, population="fixed" if is_fixed else "redrawn")
         assignments = tuple(
             Assignment(rows.column(name).astype(np.int64), shares, name in process.unit_level)
             for name, shares in scheme.assigned_shares.items()

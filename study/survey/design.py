@@ -172,12 +172,13 @@ class SurveyDesign:
         """
         assert self.inclusion is not None
         chances = self._by_unit(self.inclusion)
-        z, centred = self.residuals(influence, 0.0), self.residuals(truth, 0.0)
-        varies_apart = self.strata is not None and self.population == "redrawn" and not self.weights_by_design
-        t = self.residuals(truth, 1.0) if varies_apart else centred
-        plain = z if uncalibrated is influence else self.residuals(uncalibrated, 0.0)
-        variance = self.sums((1 - chances) * z**2 + chances * (z - t) ** 2)
-        variance += np.maximum(self.sums(chances * centred * (plain - centred)), 0)
+        # Design weights follow the strata's sizes as the truth does, so the two differ between strata as within them.
+        between = float(self.weights_by_design)
+        within, z = (self.residuals(influence, own) for own in (0.0, between))
+        t, plain = (self.residuals(each, between) for each in (truth, uncalibrated))
+        whole_truth = self.residuals(truth, 1.0) if self.population == "redrawn" and self.strata is not None else t
+        variance = self.sums((1 - chances) * within**2 + chances * (z - whole_truth) ** 2)
+        variance += np.maximum(self.sums(chances * t * (plain - t)), 0)
         whole = self.sums(self.residuals(influence) ** 2)
         return np.divide(variance, whole, np.ones_like(whole), where=whole > 0)
 

@@ -1,0 +1,88 @@
+"""The features that the crossing test crosses, and which choices of them make a model that is right.
+
+To join a new feature: add its levels to FEATURES, say in `is_right` what it needs, and write it in `specs.py`.
+"""
+
+import itertools
+import random
+from types import SimpleNamespace
+
+FEATURES = {
+    "family": ["gaussian", "bernoulli", "binomial", "poisson", "negative_binomial", "beta", "ordinal"],
+    "link": ["default", "other"],
+    "engine": ["mle", "auto", "laplace", "grid"],
+    # "shared": only predictors are alike within a unit. "cluster": outcomes too, under cluster-robust errors.
+    "units": ["none", "shared", "cluster", "group_term"],
+    "sizes": ["fixed", "varied", "informative", "visits"],
+    "selection": ["random", "predictor", "class", "outcome", "strata", "strata_and_weight", "pairs", "case_control"],
+    "observed": ["all", "outcome", "class", "predictor", "not_at_random"],
+    "population": ["infinite", "finite", "file", "file_outcome"],
+    "weights": ["none", "design", "expression", "response", "margins", "recorded"],
+    "treatment": ["bernoulli", "assign", "recoded"],
+    "extra": ["none", "robust", "drawn", "misclassified"],
+}
+CATEGORICAL = ("bernoulli", "ordinal")
+
+
+def is_right(c):
+    """Whether the method that these choices make is consistent for the process that they make."""
+    on_outcome = c.selection in ("outcome", "case_control")
+    by_weight = c.selection in ("predictor", "class", "outcome", "strata_and_weight")
+    weighted = c.weights in ("design", "expression", "response", "margins")
+    needs = [
+        (c.units == "none", c.sizes == "fixed"),
+        (c.population.startswith("file"), c.units == "none"),  # a file has no units
+        (c.population == "file_outcome", c.extra in ("none", "robust") and c.treatment != "assign"),
+        (c.engine == "grid", c.family in ("bernoulli", "binomial", "poisson") and c.sizes != "visits"),
+        (c.extra == "robust", c.engine == "mle" and c.units != "cluster"),
+        (c.extra == "misclassified", c.family in CATEGORICAL and c.weights != "recorded"),
+        (on_outcome, c.weights in ("design", "expression", "response", "recorded") and c.treatment != "assign"),
+        (c.selection == "case_control", c.weights == "design" and c.units == "none"),
+        (c.selection == "pairs", c.weights in ("none", "design")),
+        (c.weights == "expression", c.selection != "random"),
+        # Without replacement, the chance of inclusion is not in proportion to the scheme's weight.
+        (c.weights in ("expression", "response") and by_weight, c.population == "infinite"),
+        (c.weights == "recorded" and on_outcome, c.population == "infinite"),
+        # A row whose outcome is missing has no weight that is an expression of the outcome.
+        (c.weights == "expression" and on_outcome, c.observed in ("all", "predictor")),
+        (c.weights == "response", c.observed in ("outcome", "class")),
+        (c.weights == "margins", c.selection in ("random", "class", "strata")),
+        (c.weights == "recorded", c.family in CATEGORICAL and c.units in ("none", "shared")),
+        (c.weights == "recorded", (c.selection == "outcome") != (c.observed == "not_at_random")),
+        (c.observed == "not_at_random", c.weights == "recorded"),
+        (c.units == "cluster", c.engine == "mle" or weighted),
+        (c.units == "group_term", c.selection not in ("outcome",) and c.extra != "misclassified"),
+    ]
+    return all(holds for applies, holds in needs if applies)
+
+
+def _pairs(choice):
+    return set(itertools.combinations(vars(choice).items(), 2))
+
+
+def _draw(rng):
+    while True:
+        choice = SimpleNamespace(**{name: rng.choice(levels) for name, levels in FEATURES.items()})
+        if is_right(choice):
+            return choice
+
+
+def crossing(seed, count, accepts):
+    """`count` choices for which `accepts` is true, and those that were met on the way and are not.
+
+    Each is the one, among many drawn, that brings most pairs of levels together that have met least so far.
+    Also gives the pairs that some accepted choice could have had, and none has.
+    """
+    rng, chosen, refused = random.Random(seed), [], []
+    pool = [(choice, _pairs(choice)) for choice in (_draw(rng) for _ in range(12 * count))]
+    met = dict.fromkeys(set().union(*(pairs for _, pairs in pool)), 0)
+    while len(chosen) < count:
+        best = max(range(len(pool)), key=lambda i: sum(8.0 ** -met[pair] for pair in pool[i][1]))
+        choice, pairs = pool.pop(best)
+        if accepts(choice):
+            chosen.append(choice)
+            met |= {pair: met[pair] + 1 for pair in pairs}
+        else:
+            refused.append(choice)
+    unmet = {pair for pair, times in met.items() if not times}
+    return chosen, refused, {pair for choice, pairs in pool if pairs & unmet and accepts(choice) for pair in pairs & unmet}
