@@ -150,7 +150,7 @@ class Estimator:
 
         return estimand.combine(quantities, part, dict(zip(names, draws, strict=True)), estimand.identity["constants"])
 
-    def _averages(self, root: Estimand, points: Integers, sides: list[Side]) -> list[Average]:
+    def _averages(self, root: Estimand, points: Integers, sides: list[Side], has_centre: bool) -> list[Average]:
         """Of each side, at these points. `versus` sets all that `at` does, so any that average over rows come first."""
         given = [self._set_rows[root, k] for k in range(len(sides)) if (root, k) in self._set_rows]
         averaged, parts = sides[: len(sides) - len(given)], []
@@ -158,7 +158,11 @@ class Estimator:
             settings = [(side.rows(point), side.table(point)) for side in averaged]
             parts.append(average(self._responses[root], settings, root.compare))
         joined = [Average.join(side) for side in zip(*parts, strict=True)]
-        return joined + [Average(each.values(points, sides[0].block)) for each in given]
+        block = sides[0].block
+        return joined + [
+            Average(each.values(points, block), each.values(points, block.at_centre) if has_centre else None)
+            for each in given
+        ]
 
     def _chunk(
         self,
@@ -173,7 +177,7 @@ class Estimator:
 
         def record(root: Estimand, own: Integers) -> Floats:
             points, picks = root.points_of(own)
-            averages = self._averages(root, points, sides[root])
+            averages = self._averages(root, points, sides[root], finite is not None)
             if finite is not None:
                 has_noise = not estimand.is_method_value and root.target in (estimand.finite_variables or ())
                 pairs = zip(averages, sides[root], strict=True)

@@ -77,6 +77,12 @@ class FittedBlock:
         return self.middle(self.draws)
 
     @cached_property
+    def at_centre(self) -> "FittedBlock":
+        """The same block, with each fit's centre as its only draw."""
+        count = self.sample.replicates
+        return replace(self, fits=Fits(self.centre, np.ones(count), np.arange(count + 1), self.fits.records))
+
+    @cached_property
     def deviations(self) -> Floats:
         return self.draws - self.by_draw(self.centre)
 

@@ -175,7 +175,8 @@ class SamplingError:
         assert self.finite is not None
         assert self.finite.inclusion is not None
         mean, correction = block.middle(values), self._finite_correction()
-        known = block.sums(self._truth * self.finite.inclusion)
+        sampled_share = np.diff(self.finite.starts) / block.sums(1 / self.finite.inclusion[None])
+        known = sampled_share * block.sums(self._truth)
         gap = mean - self.combine(self._centres, block.centre) - known
         with_gap = np.fmin(correction + gap**2 / block.fits.variance(values), np.maximum(correction, 1))
         return block.by_draw(mean) + block.by_draw(np.sqrt(with_gap)) * (values - block.by_draw(mean))

@@ -85,4 +85,8 @@ def crossing(seed, count, accepts):
         else:
             refused.append(choice)
     unmet = {pair for pair, times in met.items() if not times}
-    return chosen, refused, {pair for choice, pairs in pool if pairs & unmet and accepts(choice) for pair in pairs & unmet}
+    return (
+        chosen,
+        refused,
+        {pair for choice, pairs in pool if pairs & unmet and accepts(choice) for pair in pairs & unmet},
+    )

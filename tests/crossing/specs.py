@@ -12,7 +12,15 @@ CUTS = [-0.6, 0.5, 1.6]
 RESPONSE = {"bernoulli": [0.4, 0.9], "ordinal": [0.9, 0.4, 0.5, 0.9]}
 CONFUSION = {"bernoulli": [[0.95, 0.05], [0.1, 0.9]], "ordinal": (0.88 * np.eye(4) + 0.03).round(2).tolist()}
 OTHER_LINKS = {"gaussian": "log", "poisson": "log", "negative_binomial": "log"}
-MIDDLE = {"gaussian": 1, "bernoulli": 0.5, "binomial": 3, "poisson": 1, "negative_binomial": 1, "beta": 0.6, "ordinal": 2}
+MIDDLE = {
+    "gaussian": 1,
+    "bernoulli": 0.5,
+    "binomial": 3,
+    "poisson": 1,
+    "negative_binomial": 1,
+    "beta": 0.6,
+    "ordinal": 2,
+}
 SIZES = {"fixed": 4, "varied": "2 + poisson(2)", "informative": "2 + 3*H", "visits": 3}
 ROWS, UNITS = 600, 150
 
@@ -69,7 +77,9 @@ def _process(c):
 
 def _scheme(c):
     """The scheme, and a row's chance of being sampled up to a factor, where an expression gives it."""
-    by_outcome = f"lookup(Y, {RESPONSE[c.family]})" if c.family in CATEGORICAL else f"(0.4 + 0.5*(Y > {MIDDLE[c.family]}))"
+    by_outcome = (
+        f"lookup(Y, {RESPONSE[c.family]})" if c.family in CATEGORICAL else f"(0.4 + 0.5*(Y > {MIDDLE[c.family]}))"
+    )
     weight = {
         "predictor": "(0.25 + 0.7*logistic(2*X))",
         "class": "lookup(H, [0.3, 0.6, 0.9])",
@@ -80,7 +90,9 @@ def _scheme(c):
     strata, odds = {"by": "H", "shares": QUOTAS}, (np.array(QUOTAS) / SHARES).tolist()
     if c.selection == "strata_and_weight":
         cause = "X - 0.2*H" if c.units == "none" else "_c"  # alike in every stratum
-        return strata | {"weight": f"0.25 + 0.7*logistic({cause})"}, f"lookup(H, {odds}) * (0.25 + 0.7*logistic({cause}))"
+        return strata | {
+            "weight": f"0.25 + 0.7*logistic({cause})"
+        }, f"lookup(H, {odds}) * (0.25 + 0.7*logistic({cause}))"
     return {
         "random": ({}, "1"),
         "strata": (strata, f"lookup(H, {odds})"),
@@ -140,7 +152,11 @@ def _estimands(c):
     is_additive = c.family == "gaussian" and c.extra != "misclassified"
     per = {"per": "row"} if c.sizes in ("varied", "informative") else {}
     effect = {"mean": y, "at": {"Z": 1}, "versus": {"Z": 0}} | per
-    if c.population != "file_outcome" and c.selection not in ("outcome", "case_control") and c.observed != "not_at_random":
+    if (
+        c.population != "file_outcome"
+        and c.selection not in ("outcome", "case_control")
+        and c.observed != "not_at_random"
+    ):
         found["sample_effect" + "_bound" * (not is_additive)] = effect | {"over": "sample"}
     is_representative = c.selection in ("random", "pairs") or c.weights not in ("none", "recorded")
     if not (is_representative or (c.weights == "recorded" and c.selection == "outcome")):

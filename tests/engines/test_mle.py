@@ -7,6 +7,7 @@ import statsmodels.formula.api as smf
 from study.engines.settings import Settings
 from study.engines.solve import solve
 from study.models.sample import prepare
+from study.survey.design import SurveyDesign
 from tests.blocks import fits_of, sample_of, simulated, summary_of, table_of
 from tests.reference import data_file
 
@@ -31,10 +32,13 @@ def test_least_squares(se, kind):
     np.testing.assert_allclose(fits.covariance(fits.draws)[0, :3, :3], expected.cov_params(), rtol=1e-5)
 
 
-def test_weighted_least_squares():
+def test_weighted_least_squares_has_the_errors_of_a_survey():
     frame, _ = simulated("gaussian", 40, seed=1)
-    expected = smf.wls("y ~ x + z", frame, weights=frame.m).fit(cov_type="HC2", use_t=True)
-    assert_same(summary_of(fits_of("y ~ x + z", frame, "mle", weights="m")), expected)
+    expected = smf.wls("y ~ x + z", frame, weights=frame.m).fit(cov_type="HC0")
+    fits = fits_of("y ~ x + z", frame, "mle", weights="m")
+    np.testing.assert_allclose(summary_of(fits)["estimate"][:3], expected.params)
+    np.testing.assert_allclose(summary_of(fits)["sd"][:3], expected.bse * np.sqrt(40 / 39), rtol=1e-6)
+    assert fits.df == 37
 
 
 def test_poisson_with_an_offset_and_robust_errors():
@@ -96,11 +100,11 @@ X = np.arange(12.0)
         ({"y": [0, 1, 0, 1, 0, 1] + [1] * 6, "x": X > 5}, {"family": "bernoulli"}, "separation"),
         ({"y": [0] * 6 + [1, 3, 2, 0, 1, 4], "x": X > 5}, {"family": "poisson"}, "separation"),
         ({"y": X % 2 + 3, "x": X}, {"family": "negative_binomial"}, "not overdispersed"),
-        ({"y": X % 2, "x": X}, {"family": "ordinal", "categories": [0, 1, 2]}, "no row has y = 2"),
+        ({"y": 0 * X, "x": X}, {"family": "ordinal", "categories": [0, 1, 2]}, "separation"),
         ({"y": X, "x": np.full(12, 0.1)}, {}, "column x is constant or collinear"),
         ({"y": 0.3 * X + 1, "x": X}, {}, "fits the outcome exactly"),
         ({"y": X[:2], "x": X[:2]}, {}, "no more rows"),
-        ({"y": X, "x": X == 0}, {"se": "robust"}, "robust errors are undefined"),
+        ({"y": np.sin(X), "x": X, "g": 0 * X}, {"se": "cluster(g)"}, "two or more rows or clusters"),
     ],
 )
 def test_a_missing_maximum_is_a_failure_with_its_reason(columns, options, reason):
@@ -136,7 +140,9 @@ def test_quotas_give_the_stratified_error():
     frame, _ = simulated("gaussian", 2000, seed=5)
     frame = frame.assign(y=frame.y + 4 * frame.z, w=np.where(frame.z, 1.0, 4.0))
     model, table = sample_of("y ~ 1", frame, weights="w").model, table_of(frame)
-    fits = solve(prepare(model, table, strata=table.columns["z"]), Settings("mle"), 1, np.arange(1))
+    fits = solve(
+        prepare(model, table, SurveyDesign(table.starts, strata=frame.z.to_numpy())), Settings("mle"), 1, np.arange(1)
+    )
     strata, shares = frame.groupby("z").y, frame.groupby("z").w.sum() / frame.w.sum()
     assert summary_of(fits)["sd"][0] == pytest.approx(np.sqrt(shares**2 @ (strata.var() / strata.size())), rel=1e-3)
 
@@ -151,7 +157,9 @@ def test_a_large_sample_with_a_category_too_rare_for_its_first_search(events):
         if events:
             assert_same(summary_of(fits), smf.logit("y ~ x + rare", rare).fit(disp=False, tol=1e-12))
         else:
-            assert fits.records["reason"][0].startswith("separation")
+            assert fits.records["warning"][0].startswith("separation")
+            assert np.isnan(summary_of(fits)["estimate"][2])
+            assert_same(summary_of(fits), smf.logit("y ~ x", rare[rare.rare == 0]).fit(disp=False, tol=1e-12))
 
 
 def test_separation_in_a_rare_category_of_a_large_sample_is_found():
@@ -162,4 +170,43 @@ def test_separation_in_a_rare_category_of_a_large_sample_is_found():
             pd.DataFrame({"x": rng.normal(size=8000), "rare": rare, "y": np.maximum(rng.random(8000) < 0.03, rare)})
         )
     fits = fits_of("y ~ x + rare", frames, "mle", family="ordinal", categories=[0, 1])
-    assert all(reason.startswith("separation") for reason in fits.records["reason"])
+    assert all(warning.startswith("separation") for warning in fits.records["warning"])
+    assert (np.isnan(fits.summarise(fits.draws)["estimate"]) == [False, True, False]).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"se": "robust"}, {"weights": "m"}, {"link": "probit"}, {"link": "cloglog"}])
+@pytest.mark.parametrize("group", ["", " + (1 | g)"])
+def test_empty_categories_change_no_other_estimate(options, group):
+    frame, _ = simulated("ordinal", 150, seed=7, groups=15)
+    formula = "y ~ x + z" + group * ("weights" not in options)
+    frame["y"] = frame.y.replace({4: 5, 5: 6})
+    full, held = (
+        summary_of(fits_of(formula, frame, "mle", family="ordinal", categories=own, **options))
+        for own in (range(8), [1, 2, 3, 5, 6])
+    )
+    for name in ("estimate", "sd"):
+        np.testing.assert_allclose(full[name][[0, 1, 3, 4, 5, 7]], held[name][:6], rtol=1e-4)
+        assert full[name][5] == pytest.approx(full[name][6])
+        assert np.isnan(full[name][[2, 8]]).all()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli", "poisson", "ordinal"])
+@pytest.mark.parametrize("site", [0, 2])
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_level_of_one_row_or_none_changes_no_other_estimate(family, site, rows):
+    frame, options = simulated(family, 120, seed=8)
+    frame["site"] = np.resize([each for each in (0, 1, 2) if each != site], 120)
+    extra = frame.nsmallest(rows, "y").assign(site=site)
+    levels = {"site": (0.0, 1.0, 2.0)}
+    fits = fits_of("y ~ x + C(site)", pd.concat([frame, extra]), "mle", se="robust", levels=levels, **options)
+    expected = summary_of(fits_of("y ~ x + site", frame, "mle", se="robust", **options))
+    x = int(family != "ordinal")
+    for name in ("estimate", "sd", "lower"):
+        assert summary_of(fits)[name][x] == pytest.approx(expected[name][x], rel=1e-5)
+    assert np.isnan(summary_of(fits)["estimate"][x + 2]) == (family != "gaussian" or not rows)
+
+
+def test_the_robust_error_of_a_level_of_one_row_is_about_one_rows():
+    frame, _ = simulated("gaussian", 400, seed=9)
+    found = summary_of(fits_of("y ~ x + z + alone", frame.assign(alone=1.0 * (frame.index == 0)), "mle", se="robust"))
+    assert found["sd"][3] == pytest.approx(found["estimate"][4], rel=0.02)

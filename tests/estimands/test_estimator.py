@@ -1,15 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import statsmodels.formula.api as smf
 from scipy import integrate, stats
 from scipy.special import expit
 
+import study
 from study.engines.fits import Answer, Fits
 from study.estimands import averages
 from study.estimands.estimator import Estimator
 from study.estimands.obstacles import obstacle
 from study.estimands.response import Response
 from study.plan.plan import bind
+from study.posterior.ranges import Range
 from tests.blocks import sample_of, simulated
 from tests.plan.studies import faults
 
@@ -43,8 +47,8 @@ def by_row(fitted, **setting):
     return model.expected(x, offset, fitted.fits.draws) * model.trials_of(table)[:, None]
 
 
-def assert_alike(found, values, fits, tolerance):
-    expected = fits.summarise(np.atleast_2d(values))
+def assert_alike(found, values, fits, tolerance, **options):
+    expected = fits.summarise(np.atleast_2d(values), **options)
     for name, own in expected.items():
         assert (abs(found[name] - own) <= tolerance * expected["sd"]).all(), name
 
@@ -137,20 +141,21 @@ def test_sizes_that_are_rounded_at_random_add_their_variance(share, n, rows):
     """One row more or fewer moves the mean by 3 / N, and does so with the chance f of the size's fraction."""
     sections = {"variables": {"X": f"assign({share})", "Y": "normal(3*X, 0.01)"}, "units": {"p": {"rows": rows}}}
     plan = planned("gaussian", {"e": {"mean": "Y"}}, n, sections, formula="Y ~ X", engine="mle")
-    found, total = estimates(plan, range(50))["e"], n * rows
+    found, total = estimates(plan, range(2000))["e"], n * rows
     f = share * total % 1
     exact = np.sqrt(f * (1 - f) * (3 / total) ** 2 + 0.01**2 / total)
-    assert found["sd"].mean() == pytest.approx(exact * np.sqrt(total / (total - 2)), rel=0.01)
+    assert np.sqrt((found["sd"] ** 2).mean()) == pytest.approx(exact * np.sqrt(total / (total - 1)), rel=0.01)
 
 
 @pytest.mark.parametrize("kind", ["mean", "probabilities"])
 def test_the_delta_method_of_an_ordinal_average_is_that_of_every_row(kind):
-    plan = planned("ordinal", {"e": {kind: "Y", "at": {"X": 1}, "over": "sample"}}, 200, engine="mle")
+    plan = planned("ordinal", {"e": {kind: "Y", "at": {"W": 1}, "over": "sample"}}, 200, engine="mle")
     fitted = plan.refit(plan.cells[0], "m", 0)
     frame, draws = plan.simulate(plan.cells[0], 0), dict(zip(fitted.sample.model.names, fitted.fits.draws, strict=True))
-    eta = draws["X"] + np.outer(frame.W, draws["W"] + draws["X:W"]) + np.outer(frame.U, draws["U"])
+    eta = draws["W"] + np.outer(frame.X, draws["X"] + draws["X:W"]) + np.outer(frame.U, draws["U"])
     shares = np.diff([expit(draws[f"cut[{k}]"] - eta).mean(axis=0) for k in (1, 2, 3)], axis=0, prepend=0, append=1)
-    assert_alike(estimates(plan)["e"], [1, 2, 3, 4] @ shares if kind == "mean" else shares, fitted.fits, 1e-5)
+    values, bounds = ([1, 2, 3, 4] @ shares, Range(1, 4)) if kind == "mean" else (shares, Range(0, 1))
+    assert_alike(estimates(plan)["e"], values, fitted.fits, 1e-5, bounds=bounds)
 
 
 def test_the_delta_method_adds_the_rows_variance():
@@ -290,11 +295,10 @@ def test_a_typical_unit_leaves_the_intercepts_out():
     sections["variables"] = {"X": "normal(0, 1)", "Y": "poisson(exp(X + _u))"}
     estimands = {unit: {"mean": "Y", "at": {"X": 1}, "unit": unit} for unit in ("typical", "average")}
     plan = planned("poisson", estimands, 10, sections, formula="Y ~ X + (1 | g)")
-    sample, fits = (
-        plan.refit(plan.cells[0], "m", 0, engine="laplace").sample,
-        Fits.collect([Answer("", np.ones((3, 8)))], 3),
+    block = replace(
+        plan.refit(plan.cells[0], "m", 0, engine="laplace"), fits=Fits.collect([Answer("", np.ones((3, 8)))], 3)
     )
-    found = Estimator(list(plan.estimands.values()), sample.model).estimate(sample, fits, 0, np.array([0]))
+    found = Estimator(list(plan.estimands.values()), block.sample.model).estimate(block)
     assert [found[unit]["estimate"].item() for unit in estimands] == pytest.approx(np.exp([2, 2.5]))
 
 
@@ -380,3 +384,15 @@ def test_bins_are_right_for_a_small_contrast_of_votes_about_zero():
             fitted.sample.model.probabilities(each, offset, fitted.fits.draws).mean(axis=0) for each in (one, zero)
         ]
         assert_alike(found["shares"], sides[0] - sides[1], fitted.fits, 0.06)
+
+
+def test_an_empty_category_has_a_share_of_zero_and_leaves_the_mean_its_estimate():
+    variables = {"W": "normal(0, 1)", "Y": "ordinal(W, [-12, -1, -1 + 1e-9, 1])"}
+    estimands = {"shares": {"probabilities": "Y"}, "mean": {"mean": "Y", "at": {"W": 1}}}
+    plan = planned("ordinal", estimands, 100, {"variables": variables}, formula="Y ~ W", engine="mle")
+    found, rows = estimates(plan), plan.simulate(plan.cells[0], 0)
+    expected = study.fit("Y ~ W", rows, family="ordinal", engine="mle").predict({"W": 1})
+    assert found["mean"]["estimate"] == pytest.approx(expected.expected.item())
+    assert found["mean"]["sd"] == pytest.approx(expected.expected_se.item(), rel=1e-5)
+    assert (found["shares"]["estimate"][0] == 0).tolist() == [True, False, True, False, False]
+    assert np.isnan(found["shares"]["lower"][0]).tolist() == [True, False, True, False, False]

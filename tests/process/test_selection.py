@@ -6,6 +6,7 @@ from scipy import special, stats
 
 from study.data.table import Table
 from study.errors import InputError
+from study.plan.plan import bind
 from study.process import scheme
 from study.process.definition import Units, UserFunction
 from tests.processes import RESPONSE, THERMAL, assert_mean, sample, sampler
@@ -238,3 +239,14 @@ def test_a_replicate_whose_drawn_parameters_let_no_one_in_stops():
     made = sampler({"X": "1"}, 5, weight="open", drawn={"open": "bernoulli(0.5)"})
     with pytest.raises(InputError, match="can never fill"):
         made.sample(np.arange(20))
+
+
+@pytest.mark.parametrize("population", [{}, {"size": 300}, {"size": 100_000}])
+@pytest.mark.parametrize("scheme", [{"by": "Y", "shares": [0.5, 0.5]}, {"weight": "0.1 + 0.9*Y"}])
+def test_a_samples_rows_come_in_random_order(population, scheme):
+    spec = {"variables": {"Y": "bernoulli(0.3)"}, "population": population, "selection": {"s": scheme}}
+    plan = bind(
+        spec | {"grid": {"n": [100]}, "methods": {"m": {"formula": "Y ~ 1"}}, "estimands": {"e": {"mean": "Y"}}}
+    )
+    y = plan.setting(plan.cells[0]).sample(np.arange(400)).table.columns["Y"].reshape(400, 4, 25)
+    assert np.ptp(y.mean(axis=(0, 2))) < 5 * 0.5 / np.sqrt(400 * 25)

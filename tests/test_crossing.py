@@ -1,0 +1,27 @@
+"""A quick slice of the crossing test. `make validate` runs all of it."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tests.crossing.features import FEATURES, is_right
+from tests.crossing.verdicts import measured, refusal, wrong
+
+SLICE = [
+    "gaussian default mle cluster fixed strata outcome infinite design recoded none",
+    "gaussian default auto none fixed strata class finite design assign none",
+    "ordinal default mle none fixed case_control predictor infinite design bernoulli none",
+    "ordinal other mle cluster visits pairs outcome infinite design bernoulli none",
+    "bernoulli default auto none fixed outcome all infinite recorded bernoulli none",
+    "poisson default mle cluster fixed class class infinite response bernoulli none",
+    "binomial default mle none fixed random all file_outcome margins bernoulli robust",
+]
+
+
+@pytest.mark.parametrize("levels", SLICE)
+def test_a_right_model_is_unbiased_and_covers(levels):
+    choice = SimpleNamespace(**dict(zip(FEATURES, levels.split(), strict=True)))
+    assert is_right(choice)
+    assert refusal(choice, 0) is None
+    failing = wrong(measured(choice, 0, 400))
+    assert failing.empty, failing.to_string()
