@@ -60,7 +60,7 @@ class Estimator:
         return answers
 
     def _summary(self, estimand: Estimand, block: FittedBlock) -> dict[str, Floats]:
-        options = self._options | {"null": estimand.null, "alternative": estimand.alternative}
+        options: dict[str, Any] = self._options | {"null": estimand.null, "alternative": estimand.alternative}
         summarise: Callable[..., dict[str, Floats]] = partial(block.fits.summarise, **options)
         if not block.starts[-1]:
             return summarise(np.empty((estimand.size, 0)))
