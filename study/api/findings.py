@@ -14,12 +14,14 @@ from study.arguments import checked_methods, listed
 from study.errors import StudyError, suggest
 from study.measures import summary as measures_of
 from study.measures.flags import flags
+from study.measures.selecting import selecting
 from study.measures.summary import OwnMeasures
 from study.report import documents, tables
 from study.report.files import write
 from study.report.labels import Labels
 from study.report.sheet import NARROWEST
 from study.report.subject import Subject
+from study.store.record import FORMAT
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,7 +79,8 @@ class Findings:
 
     def flags(self) -> dict[str, xr.Dataset]:
         """For each estimand, 1 where `bias` or `coverage` is off by more than Monte Carlo error, by Holm's test."""
-        return flags({subject.name: subject.summary for subject in self._subjects()})
+        found = flags({subject.name: subject.summary for subject in self._subjects()})
+        return {name: selecting(marks) for name, marks in found.items()}
 
     def measure(
         self,
@@ -96,6 +99,8 @@ class Findings:
         replicates = self._subjects(estimand)[0].replicates()
         replicates = measures_of.complete_cases(replicates) if complete else replicates
         summary = measures_of.measure(replicates, reference=reference, own=own, resampling=resampling)
+        if "format_version" in summary.attrs:  # whatever the replicates' format, these measures are this version's
+            summary.attrs["format_version"] = FORMAT
         return attach(summary, replicates.copy)
 
     def compare(
@@ -224,9 +229,23 @@ class _Source:
 
 
 def attach(summary: xr.Dataset, load: Callable[[], xr.Dataset]) -> xr.Dataset:
-    """Let `summary.study` find the replicates."""
+    """Let `summary.study` find the replicates, and `summary.sel` a method."""
     summary.encoding["study"] = _Source(load)  # it outlives a selection, and is not written to a netCDF file
-    return summary
+    return selecting(summary)
+
+
+def from_file(dataset: xr.Dataset) -> xr.Dataset:
+    """A group of a run's netCDF files, of any format, with the methods' dimension called `method`.
+
+    From format 2 on, the attribute `method_dim` gives its name in the file. Format 1 has no such attribute.
+    """
+    attrs = dict(dataset.attrs)
+    stored = attrs.pop("method_dim", None)
+    if "format_version" not in attrs or stored not in dataset.coords:
+        return dataset
+    renamed = dataset.rename({stored: "method"})
+    renamed.attrs = attrs
+    return renamed
 
 
 def _no_replicates() -> xr.Dataset:
@@ -239,13 +258,13 @@ class SummaryFindings(Findings):
 
     def __init__(self, summary: xr.Dataset) -> None:
         self._source = summary.encoding.get("study", _Source(_no_replicates))
-        self.summary = {str(summary.attrs.get("estimand", "estimate")): summary}
+        self.summary = {str(summary.attrs.get("estimand", "estimate")): from_file(summary)}
         self.plan = self.fits = None
         self.provenance = {}
 
     @property
     def replicates(self) -> dict[str, xr.Dataset]:  # type: ignore[override]
-        return {subject.name: subject.replicates() for subject in self._subjects()}
+        return {subject.name: selecting(subject.replicates()) for subject in self._subjects()}
 
     def _about_the_run(self, labels: Labels) -> dict[str, Any]:
         return {}

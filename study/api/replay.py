@@ -20,6 +20,7 @@ from study.api.results import Results, load, plan_to_repeat
 from study.arguments import checked
 from study.errors import StudyError
 from study.measures.layout import column_name
+from study.measures.selecting import selecting
 from study.plan.answers import Answers
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan, bind
@@ -79,7 +80,7 @@ class Replay:
                 column_name(estimand.dims, column): (estimand.dims, values.reshape(estimand.shape))
                 for column, values in (columns | ({} if truth is None else {"truth": truth.value})).items()
             }
-            found[name] = xr.Dataset(variables, estimand.coords)
+            found[name] = selecting(xr.Dataset(variables, estimand.coords))
         return found
 
     @cached_property

@@ -14,9 +14,10 @@ import h5py
 import pandas as pd
 import xarray as xr
 
-from study.api.findings import Findings, attach
+from study.api.findings import Findings, attach, from_file
 from study.arguments import checked
 from study.errors import StudyError, suggest
+from study.measures.selecting import selecting
 from study.runner.export import export, publish, published
 from study.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
 from study.store.index import Index
@@ -86,6 +87,8 @@ class Results(Findings):
         except (OSError, KeyError):
             raise StudyError(f"{folder.shown / SUMMARY} is damaged, or was not written by `study run`.") from None
         attrs = {name: value if isinstance(value, str) else value.item() for name, value in attrs.items()}
+        if record and not files:  # the files were made just now, in this version's format
+            attrs["format_version"] = record.provenance["format_version"]
         self._tally = {name: attrs.pop(name) for name in _TALLY}
         self.provenance: dict[str, Any] = attrs
         self.summary: Mapping[str, xr.Dataset] = _ByEstimand(names, self._source.summary)
@@ -157,7 +160,7 @@ class _Source:
     def dataset(self, name: str, group: str | None = None) -> xr.Dataset:
         lazy = xr.open_dataset(self.file(name), engine="h5netcdf", group=group, decode_timedelta=False)
         # An encoding would cut longer labels to these ones' width, if the Dataset were joined with others and saved.
-        dataset = lazy.drop_encoding()
+        dataset = selecting(from_file(lazy.drop_encoding()))
         if lazy.nbytes > _IN_MEMORY:
             return dataset
         with lazy:
@@ -166,7 +169,7 @@ class _Source:
     def summary(self, estimand: str) -> xr.Dataset:
         with h5py.File(self.file(SUMMARY)) as root:
             summary = xr.Dataset(read_group(root[estimand]), attrs=dict(root[estimand].attrs))
-        return attach(summary, partial(self.replicates, estimand))
+        return attach(from_file(summary), partial(self.replicates, estimand))
 
     def replicates(self, estimand: str) -> xr.Dataset:
         return self.dataset(REPLICATES, estimand)

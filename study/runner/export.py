@@ -14,7 +14,7 @@ from study.runner.gather import Gathered, Gatherer
 from study.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder
 from study.store.index import Index
 from study.store.netcdf import Group, put
-from study.store.record import Record
+from study.store.record import FORMAT, Record
 
 _STATUS = {"flag_values": np.array([NOT_RUN, OK, FAILED], np.int8), "flag_meanings": "not_run ok failed"}
 
@@ -60,7 +60,7 @@ def export(record: Record, index: Index, files: Mapping[str, IO[bytes]]) -> None
 @contextmanager
 def _root(file: IO[bytes], record: Record) -> Iterator[h5py.Group]:
     with h5py.File(file, "w", track_order=True) as root:
-        root.attrs.update(record.provenance)
+        root.attrs.update(record.provenance | {"format_version": FORMAT})
         yield root
 
 
@@ -69,17 +69,19 @@ class _EstimandGroup:
         record, name, reference = gatherer.record, gatherer.estimand, gatherer.question.reference
         own = record.estimands[name]
         attrs = {} if reference is None else {"reference": record.methods[reference]}
+        attrs |= {key: root.attrs[key] for key in ("format_version", "title", "seed")}
+        self._method = record.method_dim
         self._cells, self._own = list(record.axes), list(own["coords"])
         self._group = Group(
             root.create_group(name, track_order=True),
-            {**record.axes, "method": record.methods, **own["coords"], **coords},
-            own["attrs"] | attrs | {key: record.provenance[key] for key in ("format_version", "title", "seed")},
+            {**record.axes, self._method: record.methods, **own["coords"], **coords},
+            own["attrs"] | attrs | {"method_dim": self._method},
         )
         self._variables: dict[str, h5py.Dataset] = {}
 
     def _put(self, name: str, values: np.ndarray, at: Gathered, dims: str, **attrs: Any) -> None:
         """`dims` says which of the cells, method, quantities and replicate the variable has, as in "cmqr"."""
-        names = {"c": self._cells, "m": ["method"], "q": self._own, "r": ["replicate"]}
+        names = {"c": self._cells, "m": [self._method], "q": self._own, "r": ["replicate"]}
         boxes = {"c": at.cells.box, "q": at.quantities.box}
         if name not in self._variables:
             named = [dim for letter in dims for dim in names[letter]]

@@ -37,8 +37,9 @@ def write_fits(root: h5py.Group, record: Record, index: Index) -> None:
     covers = _covers(record, index)
     stored = [item for cover in covers for piece, _ in cover for item in piece.parts[FITS].items()]
     numbers = sorted({name for name, column in stored if column.rows})
-    coords = {**record.axes, "method": record.methods, "replicate": np.arange(max(record.counts))}
-    group, widest = Group(root, coords, {}), max(_LEAST_WIDTH, _TEXT_BYTES // (len(covers) * max(record.counts)))
+    coords = {**record.axes, record.method_dim: record.methods, "replicate": np.arange(max(record.counts))}
+    group = Group(root, coords, {"method_dim": record.method_dim})
+    widest = max(_LEAST_WIDTH, _TEXT_BYTES // (len(covers) * max(record.counts)))
     variables = {name: group.text(name, list(coords), min(_width(covers, name), widest)) for name in _TEXTS}
     variables |= {name: group.variable(name, list(coords), float, fillvalue=np.nan) for name in numbers}
     used = {"status", *(name for name, column in stored if not column.is_blank)}

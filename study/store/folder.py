@@ -79,8 +79,15 @@ class Folder:
                 for leftover in self.store.glob(f"*{_PARTIAL}"):
                     leftover.unlink()
                 if not self.has_store():
-                    self.write(self.store / "format.json", [json.dumps({"study_format": FORMAT}).encode()])
+                    self._mark_format()
             yield
+
+    def _mark_format(self) -> None:
+        """Nothing in an older store needs rewriting, but the version that made it must not work here again."""
+        path = self.store / "format.json"
+        mark = json.dumps({"study_format": FORMAT}).encode()
+        if not (path.is_file() and path.read_bytes() == mark):
+            self.write(path, [mark])
 
     def _check_free(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -178,6 +185,7 @@ class Folder:
 
     def begin(self, record: Record, plan: bytes) -> Record:
         """Make `record` the current run, unless it is already. It takes the number of a pilot that came before it."""
+        self._mark_format()
         number = max(self.runs(), default=0) + 1
         with suppress(StudyError):
             current = self.record()

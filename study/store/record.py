@@ -7,7 +7,8 @@ from typing import Any
 
 from study.digest import digest
 
-FORMAT = 1
+# 2: in the netCDF files the methods' dimension is `analysis`, not `method`, and `bias_mcse` includes the truth's error.
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,18 @@ class Record:
     def numbers(self) -> str:
         """Equal for two runs whose replicates are alike, however many each has."""
         return digest(repr((self.keys, self.truths)))
+
+    @property
+    def method_dim(self) -> str:
+        """What the netCDF files call the methods' dimension: `analysis`, with underscores if the study has that name.
+
+        Under the name `method`, plain xarray's `.sel(method=...)` would return every method in silence.
+        """
+        taken = {*self.axes, *(dim for estimand in self.estimands.values() for dim in estimand["coords"])}
+        name = "analysis"
+        while name in taken:
+            name += "_"
+        return name
 
     @property
     def shape(self) -> tuple[int, ...]:

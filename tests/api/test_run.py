@@ -82,10 +82,11 @@ sys.modules["study"] = None
 os.chdir({str(results.folder)!r})
 summary, replicates, fits = map(xarray.open_datatree, ("summary.nc", "replicates.nc", "fits.nc"))
 assert list(summary.children) == list(replicates.children) == ["slope", "curve"]
-assert all(tree.attrs["format_version"] == 1 and tree.attrs["seed"] == 11 for tree in (summary, replicates, fits))
+assert all(tree.attrs["format_version"] == 2 and tree.attrs["seed"] == 11 for tree in (summary, replicates, fits))
 assert "slope*X" in summary.attrs["spec"] and "numpy" in summary.attrs["versions"]
 assert (fits.status == "ok").all() and (fits.reason == "").all()
-assert (fits.engine.sel({{"method": "ols"}}) == "mle").all()
+assert (fits.engine.sel(analysis="ols") == "mle").all()
+assert not any("method" in node.variables for tree in (summary, replicates, fits) for node in tree.subtree)
 print(float(summary["curve"].coverage.mean()), float(replicates["curve"].estimate.mean()))
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
@@ -163,7 +164,7 @@ def test_other_files_and_a_changed_summary_are_kept(tmp_path):
     (tmp_path / "summary.nc").write_text("edited")
     xr.testing.assert_equal(study.load(tmp_path).summary["slope"], expected)
     study.run(line(), tmp_path)
-    xr.testing.assert_equal(xr.load_dataset(tmp_path / "summary.nc", group="slope"), expected)
+    assert expected.equals(xr.load_dataset(tmp_path / "summary.nc", group="slope").rename(analysis="method"))
     assert [(tmp_path / name).read_text() for name in ("notes.txt", "summary.kept-1.nc")] == ["mine", "edited"]
 
 
@@ -205,14 +206,14 @@ def test_a_run_of_another_algorithm_is_kept_but_not_repeated(tmp_path, monkeypat
 
 def test_a_newer_format_is_refused(results, tmp_path):
     copy = shutil.copytree(results.folder, tmp_path / "copy")
-    (copy / "store" / "format.json").write_text(json.dumps({"study_format": 2}))
+    (copy / "store" / "format.json").write_text(json.dumps({"study_format": 3}))
     for attempt in (study.load, study.clean, lambda folder: study.run(line(), folder)):
-        with pytest.raises(study.StudyError, match="format 2, from a newer version"):
+        with pytest.raises(study.StudyError, match="format 3, from a newer version"):
             attempt(copy)
     shutil.rmtree(copy / "store")
     with h5py.File(copy / "summary.nc", "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(study.StudyError, match="format 2, from a newer version"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(study.StudyError, match="format 3, from a newer version"):
         study.load(copy)
 
 
@@ -273,4 +274,5 @@ def test_a_varying_truth_keeps_each_replicates_error_and_that_of_their_mean(tmp_
 
 def test_a_summary_is_read_as_xarray_reads_it(tmp_path):
     for name, summary in study.run(curves(), tmp_path, 3, 1).summary.items():
-        xr.testing.assert_identical(summary, xr.load_dataset(tmp_path / "summary.nc", group=name))
+        plain = xr.load_dataset(tmp_path / "summary.nc", group=name)
+        assert summary.identical(plain.rename({plain.attrs.pop("method_dim"): "method"}))

@@ -136,9 +136,9 @@ def test_without_pairs_there_are_no_paired_errors():
         summary.study.compare()
 
 
-def test_the_summary_is_a_plain_dataset_whose_parts_keep_their_replicates(tmp_path):
+def test_the_summary_is_a_dataset_whose_parts_keep_their_replicates(tmp_path):
     summary = study.summarize(estimates(n=[10, 20], method=["a", "b"]), **USUAL | {"by": ["n", "method"]})
-    assert type(summary) is xr.Dataset
+    assert isinstance(summary, xr.Dataset)
     part = pickle.loads(pickle.dumps(summary.sel(n=20)))
     assert part.study.compare().bias.item() == summary.study.compare().bias.sel(n=20).item()
     summary.to_netcdf(tmp_path / "summary.nc", engine="h5netcdf")
