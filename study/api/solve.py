@@ -147,7 +147,8 @@ class _Evaluator:
         points = []
         for x, cell in zip(xs, cells, strict=True):
             alone = replace(record, axes={}, keys=[record.keys[cell]], truths=[record.truths[cell]])
-            slabs = [slab.measures for slab in Gatherer(alone, self.runner.index, self.estimand, [wanted[cell]])]
+            gatherer = Gatherer(alone, self.runner.index, self.estimand, [wanted[cell]], exact_truth=True)
+            slabs = [slab.measures for slab in gatherer]
             names = (self.measure, f"{self.measure}_mcse", "n_ok", "n_failed")
             value, mcse, ok, failed = (
                 np.concatenate([slab[name][0, 0] for slab in slabs])[self.point] for name in names

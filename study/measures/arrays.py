@@ -1,4 +1,4 @@
-"""Every measure of replicates held as plain arrays. It needs NumPy alone."""
+"""Every measure of replicates held as plain arrays. It needs no xarray."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -13,8 +13,8 @@ _BLOCK_VALUES = 1 << 15  # a block's arrays then stay in the processor's cache
 def measure_arrays(columns: Mapping[str, np.ndarray], question: Question) -> dict[str, np.ndarray]:
     """Each variable of a summary, of shape (methods, quantities).
 
-    `columns` holds `status` and any of estimate, sd, lower, upper, p and truth, each with three axes and broadcastable
-    to (methods, quantities, replicates). A truth that is the same in every replicate has a last axis of length 1.
+    `columns` holds `status` and any others of COLUMNS, each with three axes and broadcastable to (methods,
+    quantities, replicates). A truth that is the same in every replicate has a last axis of length 1.
     """
     return blockwise(_summarise, columns, question)
 

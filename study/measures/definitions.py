@@ -7,9 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from study.measures.influence import Statistic, mean, median, share, standard_deviation
+from study.measures.one_sided import one_sided_limit
+from study.measures.rounding import ROUNDING, exactness
 
 NOT_RUN, OK, FAILED = 0, 1, 2
-COLUMNS = ("estimate", "sd", "lower", "upper", "p", "truth", "status")
+COLUMNS = ("estimate", "sd", "lower", "upper", "p", "df", "truth", "truth_error", "status")
+_TRUTH_ERRORS = 5  # within which an exact estimate equals a truth that was found by integration
 _REUSED = {"mean_estimate", "bias", "empirical_se", "mse", "model_se"}  # each is as large as the replicates
 
 
@@ -44,6 +47,8 @@ class Block:
         self.estimate, self.sd, self.lower, self.upper = map(answers, ("estimate", "sd", "lower", "upper"))
         self.p = answers("p") if "p" in columns else None
         self.truth = np.asarray(columns.get("truth", np.full((1, 1, 1), np.nan)), dtype=float)
+        self.df = columns.get("df", np.full((1, 1, 1), np.nan))
+        self._truth_error = np.nan_to_num(columns.get("truth_error", np.zeros((1, 1, 1))))
         self._known: dict[str, Statistic] = {}
 
     def __getitem__(self, name: str) -> Statistic:
@@ -54,7 +59,51 @@ class Block:
 
     @cached_property
     def error(self) -> np.ndarray:
-        return self.estimate - self.truth
+        """The estimate minus the truth, which is 0 where an exact estimate equals it."""
+        error = self.estimate - self.truth
+        return np.where(abs(error) <= self._exact, 0.0, error) if self._exact.any() else error
+
+    @cached_property
+    def shared_error(self) -> np.ndarray:
+        """The error (1 or methods, quantities) of a truth that all replicates share, which their spread cannot show.
+
+        Where each has a truth of its own, those truths' errors are independent, and so are a part of that spread.
+        """
+        is_shared = np.fmin.reduce(self.truth, -1) == np.fmax.reduce(self.truth, -1)
+        return np.where(is_shared, self._truth_error.max(-1), 0.0)
+
+    @cached_property
+    def width(self) -> np.ndarray:
+        return self.upper - self.lower
+
+    def exactness(self, value: np.ndarray) -> np.ndarray:
+        """The distance within which each exact estimate equals `value`, and 0 for the others."""
+        width, centre = self.width, self.estimate
+        if not self.has_interval.all():  # without limits, estimates are exact if their errors do not vary
+            errors = centre - np.nan_to_num(self.truth)
+            reach = np.fmax.reduce(errors, -1) - np.fmin.reduce(errors, -1)
+            width = np.where(self.has_interval.any(-1, keepdims=True), width, reach[..., None])
+        if np.isnan(centre).any():
+            centre = np.where(np.isnan(centre), self.lower, centre)
+        return exactness(centre, width, value, np.where(abs(self.truth) > 0, abs(self.truth), 1.0))
+
+    @cached_property
+    def _exact(self) -> np.ndarray:
+        return self.exactness(self.truth)
+
+    @cached_property
+    def slack(self) -> np.ndarray:
+        """By how much an interval may miss the truth and still hold it."""
+        doubt = _TRUTH_ERRORS * np.sqrt(np.square(self._truth_error).mean(-1, keepdims=True))
+        return ROUNDING * abs(self.truth) + np.where(self._exact > 0, self._exact + doubt, 0.0)
+
+    @cached_property
+    def lies_below(self) -> np.ndarray:
+        return self.upper < self.truth - self.slack
+
+    @cached_property
+    def lies_above(self) -> np.ndarray:
+        return self.lower > self.truth + self.slack
 
     @cached_property
     def spread(self) -> np.ndarray:
@@ -74,7 +123,7 @@ class Block:
 
     @cached_property
     def covers(self) -> np.ndarray:
-        return (self.lower <= self.truth) & (self.truth <= self.upper)
+        return self.judged & ~(self.lies_below | self.lies_above)
 
     @cached_property
     def could_be_judged(self) -> np.ndarray:
@@ -135,18 +184,21 @@ def mean_upper(block: Block) -> Statistic:
 
 @_measure("Bias", _zero)
 def bias(block: Block) -> Statistic:
-    return mean(block.error)
+    """mean(t − θ). Its error is √(var(t − θ) / R + e²), with e the error of a truth that the replicates share."""
+    return replace(mean(block.error), shared=-block.shared_error)
 
 
 @_measure("Relative bias", _zero)
 def relative_bias(block: Block) -> Statistic:
-    """mean((t − θ) / θ), and NaN if θ is ever 0."""
-    return mean(block.error / np.where((block.truth == 0).any(-1, keepdims=True), np.nan, block.truth))
+    """mean((t − θ) / θ), and NaN if θ is ever 0. A shared truth's error e moves it by −e mean(t) / θ²."""
+    truth = np.where((block.truth == 0).any(-1, keepdims=True), np.nan, block.truth)
+    found = mean(block.error / truth)
+    return replace(found, shared=-block.shared_error * (1 + found.value) / np.fmax.reduce(truth, -1))
 
 
 @_measure("Median bias", _zero)
 def median_bias(block: Block) -> Statistic:
-    return median(block.error)
+    return replace(median(block.error), shared=-block.shared_error)
 
 
 @_measure("Empirical SE")
@@ -213,41 +265,60 @@ def bias_eliminated_coverage(block: Block) -> Statistic:
     if block.truth.shape[-1] > 1:
         shifted = block.truth + block["bias"].value[..., None]
         centre = np.where(np.isnan(shifted).all(-1, keepdims=True), centre, shifted)
-    return share((block.lower <= centre) & (centre <= block.upper), block.has_interval & ~np.isnan(centre))
+    slack = ROUNDING * abs(centre) + np.maximum(block.exactness(centre), block.exactness(block.truth))
+    holds = (block.lower <= centre + slack) & (centre - slack <= block.upper)
+    return share(holds, block.has_interval & ~np.isnan(centre))
 
 
 @_measure("Misses to the left", _one_tail, is_share=True)
 def miss_left(block: Block) -> Statistic:
     """The share of intervals that lie wholly below the truth."""
-    return share(block.upper < block.truth, block.judged)
+    return share(block.lies_below, block.judged)
 
 
 @_measure("Misses to the right", _one_tail, is_share=True)
 def miss_right(block: Block) -> Statistic:
     """The share of intervals that lie wholly above the truth."""
-    return share(block.lower > block.truth, block.judged)
+    return share(block.lies_above, block.judged)
 
 
 @_measure("Interval width")
 def width(block: Block) -> Statistic:
-    return mean(block.upper - block.lower)
+    return mean(block.width)
 
 
 @_measure("Interval score")
 def interval_score(block: Block) -> Statistic:
     """The width plus 2 / α times the distance by which the truth is missed (Gneiting and Raftery 2007)."""
     missed = np.maximum(np.maximum(block.lower - block.truth, block.truth - block.upper), 0.0)
-    return mean(block.upper - block.lower + 2 / (1 - block.question.level) * missed)
+    return mean(block.width + 2 / (1 - block.question.level) * missed)
 
 
 @_measure("Power", is_share=True, needs="null")
 def power(block: Block) -> Statistic:
-    """The share that reject the null: by p < α where there is a p, else by an interval that lies beyond it."""
+    """The share that reject the null at the size α = 1 − level: by p < α where there is a p, else by the limits.
+
+    An exact estimate that equals the null does not reject it, whatever p its rounding gave.
+    """
     question = block.question
-    above, below = np.greater(block.lower, question.null or 0), np.less(block.upper, question.null or 0)
-    rejects = {"greater": above, "less": below}.get(question.alternative, above | below)
-    if block.p is None:
-        return share(rejects, block.has_interval)
-    has_p = ~np.isnan(block.p)
-    alpha = round(1 - question.level, 12)  # 1 - 0.95 is a little over 0.05
-    return share((block.p < alpha) | (rejects & ~has_p), has_p | block.has_interval)
+    null = np.full((1, 1, 1), question.null or 0.0)
+    has_p = np.zeros(block.ok.shape, bool) if block.p is None else ~np.isnan(block.p)
+    rejects = has_p.copy()
+    if block.p is not None:
+        rejects &= block.p < round(1 - question.level, 12)  # 1 - 0.95 is a little over 0.05
+    if (by_limits := block.has_interval & ~has_p).any():
+        rejects |= by_limits & _excludes(block, null)
+    if (exact := block.exactness(null)).any():
+        rejects &= ~((exact > 0) & (block.lower <= null + exact) & (null - exact <= block.upper))
+    return share(rejects, has_p | block.has_interval)
+
+
+def _excludes(block: Block, null: np.ndarray) -> np.ndarray:
+    """Whether the limits lie beyond the null, on a side that the alternative allows."""
+    question, slack = block.question, ROUNDING * abs(null)
+    if question.alternative == "two_sided":
+        return (block.lower > null + slack) | (block.upper < null - slack)
+    beside = (block.estimate, block.sd, block.df, question.level)
+    if question.alternative == "greater":
+        return one_sided_limit(block.lower, block.upper, *beside) > null + slack
+    return one_sided_limit(block.upper, block.lower, *beside) < null - slack

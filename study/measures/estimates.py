@@ -201,6 +201,8 @@ def _columns(numbers: Mapping[str, np.ndarray], rows: np.ndarray, attrs: Mapping
     if "se" in held:
         with np.errstate(all="ignore"):
             derived = _wald(held["estimate"], held["se"], held.get("df", np.array(np.inf)), attrs)
+        if "p" in derived and "lower" in columns:  # limits take precedence over se, in a test too
+            derived["p"] = np.where(np.isnan(columns["lower"]), derived["p"], np.nan)
         columns |= {k: np.where(np.isnan(columns[k]), x, columns[k]) if k in columns else x for k, x in derived.items()}
     if (truth := held.get("truth")) is not None:
         low, high = (np.fmin.reduce(truth, -1), np.fmax.reduce(truth, -1)) if truth.ndim else (truth, truth)

@@ -47,10 +47,12 @@ def _p_values(summary: xr.Dataset) -> dict[str, xr.DataArray]:
 
     found = {}
     if "bias_mcse" in summary:
-        own_error, count = values("bias_mcse"), counts.values
-        error = np.hypot(own_error, np.nan_to_num(values("truth_error"))) + _ROUNDING * abs(values("truth", 0.0))
+        error, count = values("bias_mcse"), counts.values
+        truth_error = np.nan_to_num(values("truth_error"))
+        if summary.attrs.get("format_version") == 1:  # its errors allow neither for the truth's nor for rounding
+            error = np.hypot(error, truth_error) + _ROUNDING * abs(values("truth", 0.0))
         t = np.where((values("bias") == 0) & ~np.isnan(error), 0.0, values("bias") / error)
-        dilution = (own_error / error) ** 3  # the truth's own error is not skewed
+        dilution = np.maximum(1 - (truth_error / error) ** 2, 0) ** 1.5  # the truth's own error is not skewed
         size = _unskewed(abs(t), dilution * _skew_against(t, values("error_skewness"), count))
         found["bias"] = 2 * special.stdtr(count - 1.0, -size)
     if "coverage" in summary:

@@ -16,12 +16,16 @@ _SCORES = np.array([NormalDist().inv_cdf((k + 0.5) / 200) for k in range(200)]) 
 
 @dataclass(frozen=True)
 class Statistic:
-    """`value` and `count` have any shape; `influence` adds the replicates as a last axis, and is 0 for unused ones."""
+    """`value` and `count` have any shape; `influence` adds the replicates as a last axis, and is 0 for unused ones.
+
+    `shared` is the influence of the truth's own error, which is the same in every replicate and for every method.
+    """
 
     value: np.ndarray
     influence: np.ndarray
     count: np.ndarray
     normal_error: np.ndarray | None = None
+    shared: np.ndarray | float = 0.0
 
     @property
     def error(self) -> np.ndarray:
@@ -30,32 +34,36 @@ class Statistic:
         A normal-theory form, where there is one, is the steadier of the two and the one that other software prints,
         but heavy tails make it far too small. It stands only while the influences confirm it to within a tenth.
         """
-        error = np.sqrt(np.vecdot(self.influence, self.influence))
+        error = np.hypot(np.sqrt(np.vecdot(self.influence, self.influence)), self.shared)
         if self.normal_error is not None:
             error = np.where(abs(self.normal_error - error) <= _NORMAL_THEORY_BAND * error, self.normal_error, error)
         return np.where((self.count > 1) & np.isfinite(self.value), error, np.nan)
 
     def through(self, value: np.ndarray, slope: np.ndarray | float) -> "Statistic":
         """A smooth function of this statistic, given its value and its derivative (the delta method)."""
-        return Statistic(value, self.influence * np.asarray(slope)[..., None], self.count)
+        return Statistic(value, self.influence * np.asarray(slope)[..., None], self.count, shared=self.shared * slope)
 
     def sqrt(self) -> "Statistic":
         root = np.sqrt(self.value)
         return self.through(root, np.where(root > 0, 0.5 / root, 0.0))
 
     def __getitem__(self, index: int | slice) -> "Statistic":
-        return Statistic(self.value[index], self.influence[index], self.count[index])
+        shared = np.broadcast_to(self.shared, self.value.shape)[index]
+        return Statistic(self.value[index], self.influence[index], self.count[index], shared=shared)
 
     def __sub__(self, other: "Statistic") -> "Statistic":
         count = np.minimum(self.count, other.count)
-        return Statistic(self.value - other.value, self.influence - other.influence, count)
+        return Statistic(
+            self.value - other.value, self.influence - other.influence, count, shared=self.shared - other.shared
+        )
 
     def __truediv__(self, other: "Statistic") -> "Statistic":
         below = np.where(other.value == 0, np.nan, other.value)
         ratio = self.value / below
         influence = self.influence - ratio[..., None] * other.influence
         influence /= below[..., None]
-        return Statistic(ratio, influence, np.minimum(self.count, other.count))
+        shared = (self.shared - ratio * other.shared) / below
+        return Statistic(ratio, influence, np.minimum(self.count, other.count), shared=shared)
 
 
 def mean(values: np.ndarray) -> Statistic:

@@ -51,7 +51,8 @@ def _passing_on(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
             return selecting(getattr(args[0], _FORWARD[name])(self))
         result = function(self, *args, **keywords)
         if name in _GROUPING:
-            result.__class__ = _grouping_class(type(result))
+            base: type = type(result)
+            result.__class__ = _grouping_class(base)
         return selecting(result)
 
     return call

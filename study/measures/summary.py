@@ -27,9 +27,9 @@ def measure(
 ) -> xr.Dataset:
     """Every measure with its Monte Carlo error, over the dimension `replicate`.
 
-    `replicates` holds any of estimate, sd, lower, upper, p, truth and status, and the attributes level, null and
-    alternative. `reference` is the method that `precision_gain` is over, by default the first. `complete` keeps only
-    the replicates in which every method succeeded. `own` adds a user's measures by name.
+    `replicates` holds any of estimate, sd, lower, upper, p, df, truth, truth_error and status, and the attributes
+    level, null and alternative. `reference` is the method that `precision_gain` is over, by default the first.
+    `complete` keeps only the replicates in which every method succeeded. `own` adds a user's measures by name.
     """
     layout = Layout(complete_cases(replicates) if complete else replicates, reference)
     arrays = measure_arrays(layout.columns, layout.question)
@@ -38,7 +38,7 @@ def measure(
             raise StudyError(f"A summary already has {name!r}: give your measure another name.")
         arrays |= blockwise(OwnMeasure(name, function, resampling).summarise, layout.columns, layout.question)
     summary = layout.dataset(arrays)
-    used = {column.name for column in columns_of(replicates).values()}
+    used = {column.name for name, column in columns_of(replicates).items() if name != "truth_error"}
     carried = {name: x for name, x in replicates.data_vars.items() if name not in used and "replicate" not in x.dims}
     if "truth_error" in replicates.data_vars and "truth_error" not in carried:  # each replicate's own, independent
         errors = replicates["truth_error"]

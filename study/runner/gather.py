@@ -29,12 +29,16 @@ class Gathered:
 
 @dataclass(frozen=True)
 class Gatherer:
-    """`wanted[cell]` are the replicates to gather. A cell with fewer than the others is padded as not run."""
+    """`wanted[cell]` are the replicates to gather. A cell with fewer than the others is padded as not run.
+
+    With `exact_truth`, the measures' errors leave out the truth's, and so are those that more replicates would lessen.
+    """
 
     record: Record
     index: Index
     estimand: str
     wanted: Sequence[range]
+    exact_truth: bool = False
 
     @cached_property
     def replicates(self) -> int:
@@ -62,7 +66,7 @@ class Gatherer:
             for quantities in slabs(self.record.own_shape(self.estimand), room):
                 columns, error = self._columns(cells.flat, quantities.flat)
                 columns["status"] = status
-                yield Gathered(cells, quantities, columns, error, self._measure(columns))
+                yield Gathered(cells, quantities, columns, error, self._measure(columns, error))
                 columns.clear()  # before the next slab is made
 
     def _keys(self, cell: int) -> list[tuple[int, str]]:
@@ -91,9 +95,12 @@ class Gatherer:
             return columns | {"truth": fixed["value"][:, None, :, None]}, fixed["error"]
         return _with_varying_truth(columns, fixed["value"], fixed["error"])
 
-    def _measure(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _measure(self, columns: dict[str, np.ndarray], truth_error: np.ndarray) -> dict[str, np.ndarray]:
         """To the measures, each cell's quantities are just more quantities."""
         cells, methods, quantities, _ = columns["estimate"].shape
+        columns = {"truth_error": truth_error[:, None, :, None], **columns}
+        if self.exact_truth:
+            del columns["truth_error"]
 
         def flat(column: np.ndarray) -> np.ndarray:
             wide = np.broadcast_to(column, (cells, column.shape[1], quantities, column.shape[3]))

@@ -3,8 +3,10 @@
 The number is fixed from a pilot. Stopping once the observed error is small would stop early on "100% ± 0".
 """
 
+import logging
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from study.store.record import Record
 _PILOT = 200
 _LARGEST_PILOT = 2000
 _MARGIN = 2  # standard errors of the pilot's own estimate of a variance
+_LEAST_ROOM = 0.25  # of a target's variance that the truth's error must leave, so that it at most quadruples the work
+_log = logging.getLogger("study")
 
 
 def pilot_size(targets: Mapping[str, float]) -> int:
@@ -33,11 +37,9 @@ def counts_for(targets: Mapping[str, float], pilot: Record, index: Index) -> lis
     for name, error in targets.items():
         needed = np.full(len(counts), np.nan)
         for estimand in pilot.estimands:
-            for gathered in Gatherer(pilot, index, estimand, [range(size)] * len(counts)):
-                if name in gathered.measures:
-                    cells = slice(gathered.cells.flat.start, gathered.cells.flat.stop)
-                    each = _variance(gathered.measures, name, size) / error**2
-                    needed[cells] = np.fmax(needed[cells], np.fmax.reduce(each, axis=(1, 2)))
+            needed = np.fmax(
+                needed, _needed(Gatherer(pilot, index, estimand, [range(size)] * len(counts)), name, error)
+            )
         if np.isnan(needed).all():
             raise StudyError(
                 f"precision.{name}: no method and estimand gave a {name} in the pilot of {size} replicates. "
@@ -51,6 +53,32 @@ def counts_for(targets: Mapping[str, float], pilot: Record, index: Index) -> lis
                 "than a run can hold. Ask for a larger error: twice the error takes a quarter of the replicates."
             )
     return counts.astype(int).tolist()
+
+
+def _needed(pilot: Gatherer, name: str, error: float) -> np.ndarray:
+    """Each cell's replicates for one estimand and measure: v / (error² − e²), or NaN without that measure.
+
+    v is the variance for one replicate, and e the part of the measure's error that is the truth's, which no replicate
+    lessens. Where e leaves too little room, the replicates' own error is held to the target instead.
+    """
+    needed, floor = np.full(len(pilot.wanted), np.nan), 0.0
+    for whole, own in zip(pilot, replace(pilot, exact_truth=True), strict=True):
+        if name not in whole.measures:
+            break
+        of_truth = whole.measures[f"{name}_mcse"] ** 2 - own.measures[f"{name}_mcse"] ** 2
+        too_rough = of_truth > (1 - _LEAST_ROOM) * error**2
+        floor = max(floor, np.sqrt(of_truth[too_rough].max(initial=0.0)))
+        room = error**2 - np.where(of_truth > 0, of_truth * ~too_rough, 0.0)
+        each = _variance(own.measures, name, pilot.replicates) / room
+        cells = slice(whole.cells.flat.start, whole.cells.flat.stop)
+        needed[cells] = np.fmax(needed[cells], np.fmax.reduce(each, axis=(1, 2)))
+    if floor:
+        _log.warning(
+            f"precision.{name}: the truth of {pilot.estimand} is itself uncertain, which adds an error of {floor:.2g} "
+            f"however many replicates there are. Only the replicates' part is held to {error:g}. State the truth, if "
+            "you know it."
+        )
+    return needed
 
 
 def _variance(measures: Mapping[str, np.ndarray], name: str, size: int) -> np.ndarray:

@@ -1,4 +1,5 @@
 import copy
+import operator
 import pickle
 
 import numpy as np
@@ -61,7 +62,7 @@ DERIVED = {
     "arithmetic": lambda s: -((2 * s.bias + s.rmse) ** 2),
     "plain on the left": lambda s: PLAIN * s.bias,
     "plain array and dataset": lambda s: PLAIN * s,
-    "comparison": lambda s: PLAIN < s.bias,
+    "comparison": lambda s: operator.lt(PLAIN, s.bias),
     "matmul": lambda s: s.bias @ PLAIN,
     "ufunc": lambda s: np.hypot(PLAIN, s.bias),
     "ufunc of a dataset": lambda s: np.abs(s),
@@ -112,7 +113,7 @@ def test_the_keyword_takes_all_that_the_dict_does(results):
 def test_an_unknown_method_is_an_error(results):
     bias = results.summary["e"].bias
     for wanted in ("adjsted", ["crude", "adjsted"]):
-        with pytest.raises(study.StudyError, match="no method 'adjsted'. Did you mean 'adjusted'"):
+        with pytest.raises(study.StudyError, match=r"no method 'adjsted'\. Did you mean 'adjusted'"):
             bias.sel(method=wanted)
     with pytest.raises(KeyError, match="no method 'adjusted'"):
         bias.sel(method="crude").sel(method="adjusted")

@@ -35,9 +35,9 @@ def test_many_sound_cells_rarely_raise_a_flag():
 
 
 def test_the_truths_own_error_is_allowed_for():
-    summary = measure(normal_estimates([0.5], np.random.default_rng(2)))
-    assert flags({"x": summary})["x"].bias == 1
-    assert flags({"x": summary.assign(truth_error=0.5)})["x"].bias == 0
+    replicates = normal_estimates([0.5], np.random.default_rng(2))
+    assert flags({"x": measure(replicates)})["x"].bias == 1
+    assert flags({"x": measure(replicates.assign(truth_error=0.5))})["x"].bias == 0
 
 
 def test_skewed_estimates_without_bias_rarely_raise_a_flag_and_a_real_bias_still_does():

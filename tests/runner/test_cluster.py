@@ -81,7 +81,8 @@ def test_three_merged_parts_give_the_local_numbers(tmp_path, monkeypatch, distur
         shutil.rmtree(part)
     assert merged.folder == Path("outputs/own")
     assert_same(study.load("outputs/own"), local)
-    xr.testing.assert_equal(xr.load_dataset("outputs/own/summary.nc", group="slope"), local.summary["slope"])
+    plain = xr.load_dataset("outputs/own/summary.nc", group="slope")
+    assert local.summary["slope"].equals(plain.rename(analysis="method"))
     study.run(spec)
     assert len(disturbances.calls()) == 60
 

@@ -1,8 +1,10 @@
 import tomllib
 
+import numpy as np
 import pytest
 
 import study
+from study.estimands.truth import Truth, Truths
 from tests.runner.studies import LINE, assert_same
 
 
@@ -40,3 +42,26 @@ def test_the_counts_depend_on_neither_earlier_runs_nor_parts(tmp_path):
 def test_a_precision_out_of_reach_is_refused(tmp_path):
     with pytest.raises(study.StudyError, match=r"precision\.bias: an error of 1e-09 would take"):
         study.run(line(bias=1e-9), tmp_path)
+
+
+def with_rough_truth(monkeypatch, error):
+    fixed = Truths.fixed
+    monkeypatch.setattr(Truths, "fixed", lambda self, name: Truth(fixed(self, name).value, np.array([error])))
+    return line(bias=0.01) | {"grid": {"n": [40]}}
+
+
+def test_the_truths_error_counts_towards_the_target(tmp_path, monkeypatch):
+    plain = study.run(with_rough_truth(monkeypatch, 0.0), tmp_path / "exact", jobs=1).summary["slope"]
+    results = study.run(with_rough_truth(monkeypatch, 0.008), tmp_path / "rough", jobs=1)
+    summary = results.summary["slope"]
+    assert summary.n_ok.item() == pytest.approx(plain.n_ok.item() / (1 - 0.8**2), abs=3)
+    own = summary.empirical_se.item() / np.sqrt(summary.n_ok.item())
+    assert summary.bias_mcse.item() == pytest.approx(np.hypot(own, 0.008))
+    assert results.measure().bias_mcse.item() == pytest.approx(summary.bias_mcse.item())
+
+
+def test_a_target_below_the_truths_error_is_not_chased(tmp_path, monkeypatch, caplog):
+    plain = study.run(with_rough_truth(monkeypatch, 0.0), tmp_path / "exact", jobs=1)
+    assert "uncertain" not in caplog.text
+    assert study.run(with_rough_truth(monkeypatch, 0.02), tmp_path / "rough", jobs=1).progress == plain.progress
+    assert "the truth of slope is itself uncertain, which adds an error of 0.02" in caplog.text

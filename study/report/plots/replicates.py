@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from study.errors import StudyError
-from study.measures.definitions import OK
+from study.measures.definitions import OK, Block, Question
 from study.measures.layout import columns_of, position
 from study.measures.summary import check_paired
 from study.report.plots import facets as f
@@ -52,11 +52,14 @@ def zip_plot(subject: Subject) -> Figure:
     for axis, part in parts:
         if f.explain_gap(axis, part, "coverage"):
             continue
-        columns = np.array(_columns(replicates, part, "estimate", "lower", "upper", "truth"))
-        estimate, lower, upper, truth = columns[:, ~np.isnan(columns[1:]).any(0)]
+        names = ("estimate", "lower", "upper", "truth", "truth_error")
+        columns = np.array(_columns(replicates, part, *names))
+        columns = columns[:, ~np.isnan(columns[1:4]).any(0)]
+        block = Block(dict(zip(names, columns[:, None, None], strict=True)) | {"status": np.array(OK)}, Question())
+        estimate, lower, upper, truth = columns[:4]
         if varies:
             estimate, lower, upper, truth = (x - truth for x in (estimate, lower, upper, truth))
-        _draw_zip(axis, estimate, lower, upper, truth[0])
+        _draw_zip(axis, estimate, lower, upper, truth[0], ~block.covers.ravel())
         _, low, high = part.band("coverage").values.ravel()
         axis.axhspan(low, high, color=INK, alpha=0.2, linewidth=0, zorder=3)
         axis.axhline(subject.level, **f.REFERENCE_LINE, zorder=4)
@@ -74,8 +77,9 @@ def zip_plot(subject: Subject) -> Figure:
     return f.finish(figure, subject, f"{subject.labels.name(subject.name)}: the intervals, ranked", legend)
 
 
-def _draw_zip(axis: Any, estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray, truth: float) -> None:
-    misses = (lower > truth) | (upper < truth)
+def _draw_zip(
+    axis: Any, estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray, truth: float, misses: np.ndarray
+) -> None:
     with np.errstate(all="ignore"):
         centre = np.where(np.isnan(estimate), (lower + upper) / 2, estimate)
         distance = np.nan_to_num(abs((truth - centre) / np.where(truth > centre, upper - centre, centre - lower)))
