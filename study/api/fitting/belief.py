@@ -43,21 +43,21 @@ class Belief:
     def equally_weighted(self, count: int) -> Floats:
         return np.ascontiguousarray(self.points[:, self.draws.resample(count, self.rng("resample"))])
 
-    def values(self, quantities: Quantities) -> dict[str, Floats]:
-        """Each quantity at each point. None stands for every parameter."""
+    def values(self, quantities: Quantities, largest: float = np.inf) -> dict[str, Floats]:
+        """Each quantity at each point. None stands for every parameter. An expression is clipped to ±`largest`."""
         columns = dict(zip(self.analysis.model.names, self.points, strict=True))
         if quantities is None:
             return columns
         found, problems = dict[str, Floats](), Problems()
         for name, text in by_name(quantities).items():
             with problems.at(name if name != text else ""):
-                found[name] = self._evaluate(str(text), found | columns)
+                found[name] = self._evaluate(str(text), found | columns, largest)
         problems.raise_any()
         if not found:
             raise StudyError("No quantity was named. Give a parameter, or an expression of parameters.")
         return found
 
-    def _evaluate(self, text: str, columns: Mapping[str, Floats]) -> Floats:
+    def _evaluate(self, text: str, columns: Mapping[str, Floats], largest: float) -> Floats:
         if text in columns:
             return columns[text]
         size, constants = self.points.shape[1], self.analysis.request.parameters or {}
@@ -69,6 +69,7 @@ class Belief:
             values = np.asarray(evaluate(expression, constants, Table(columns, {}, np.array([0, size]))), np.float64)
         if values.shape not in ((), (size,)):
             raise StudyError(f"{text} must be one number, not a list.")
+        values = np.clip(values, -largest, largest)
         if not np.isfinite(values).all():
             raise StudyError(f"{text} is undefined or infinite for some values that its parameters can take.")
         return np.broadcast_to(values, size).copy()

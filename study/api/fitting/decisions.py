@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.api.fitting.belief import Belief, Quantities
+from study.api.fitting.belief import Belief, Quantities, by_name
 from study.errors import StudyError
 from study.jit.vectors import Floats
-from study.posterior.density import Density, density_at
+from study.posterior.density import Base
 from study.posterior.evidence import Evidence, against_point, against_region
 from study.report.fit_text import share_text
 
 _STRONG_CORRELATION = 0.7
+_LARGEST = 1e50  # exp(b) overflows in the tail of a Cauchy prior, which matters nothing near a null
 
 
 class Probability(float):
@@ -84,10 +85,11 @@ def bayes_factor(posterior: Belief, prior: Belief, quantities: Quantities, null:
     if model.is_weighted:
         raise StudyError("A weighted likelihood is no probability of the data, so it gives no Bayes factor.")
     defaults = {name for each in model.priors if each.is_default for name in model.names[each.span]}
-    before = prior.values(quantities)
+    before = prior.values(quantities, _LARGEST)
     for name, x in posterior.values(quantities).items():
-        evidence = _evidence(posterior, prior, name, x, before[name], null)
-        caution = "rests on a default prior, whose width sets its size" if name in defaults else ""
+        text = by_name(quantities).get(name, name)
+        evidence = _evidence(posterior, prior, text, x, before[name], null)
+        caution = "rests on a default prior, whose width sets its size" if text in defaults else ""
         rows[name] = {
             "bayes_factor": math.inf if evidence.log > 700 else math.exp(evidence.log),
             "log": evidence.log,
@@ -100,21 +102,20 @@ def bayes_factor(posterior: Belief, prior: Belief, quantities: Quantities, null:
     return _frame(rows)
 
 
-def _evidence(posterior: Belief, prior: Belief, name: str, x: Floats, before: Floats, null: Any) -> Evidence:
+def _evidence(posterior: Belief, prior: Belief, text: str, x: Floats, before: Floats, null: Any) -> Evidence:
     analysis = posterior.analysis
     model, listed = analysis.model, analysis.request.values is not None
     own = None  # the quantity's prior in closed form: centring shifts intercepts, and sorting changes thresholds
-    if name in model.names and not listed:
-        j, shifted = model.names.index(name), model.parameters.locations
+    if text in model.names and not listed:
+        j, shifted = model.names.index(text), model.parameters.locations
         if not (shifted.start <= j < shifted.stop and (model.family == "ordinal" or analysis.sample.means.any())):
             own = analysis.sample.priors.resolved(0)[j]
+    base = Base(draws=before) if own is None else Base(own)
     if not np.ndim(null) and not listed:
-        point = _point(null)
-        exact = own and Density(float(own.log_density(np.array([point]))[0]), 0.0, False)
-        return against_point(x, posterior.draws, exact or density_at(before, prior.draws, point), point)
+        return against_point(x, posterior.draws, base, _point(null))
     lower, upper = _region(null) if np.ndim(null) else (_point(null) - 1e-12, _point(null) + 1e-12)
     inside = (lower <= before) & (before <= upper)
     share, error = prior.draws.share(inside), prior.draws.mean_error(inside)
     if own is not None:
         share, error = float(np.diff(own.cdf(np.array([lower, upper])))[0]), 0.0
-    return against_region(x, posterior.draws, (lower, upper), share, error)
+    return against_region(x, posterior.draws, (lower, upper), share, error, base)
