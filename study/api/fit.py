@@ -1,5 +1,6 @@
 """`study.fit` and `study.load_fit`."""
 
+import itertools
 import logging
 import os
 import secrets
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.api.fitting.request import Request, bind, by_category, plain
+from study.api.fitting.request import Analysis, Request, bind, plain
 from study.api.fitting.result import Fit
 from study.api.fitting.storage import read_fit, reusable
 from study.arguments import checked
-from study.data.frames import as_frame
+from study.data.frames import as_frame, as_series, label_of
+from study.data.labelled import arranged, check_unambiguous, has_index
 from study.engines.solve import solve
-from study.errors import StudyError
+from study.errors import Problems, StudyError
 from study.streams import stream_key
 
 _log = logging.getLogger("study")
@@ -67,7 +69,7 @@ def fit(
         "priors": priors,
         "center_priors": center_priors,
         "recorded": recorded,
-        "margins": {k: by_category(v) for k, v in margins.items()} if isinstance(margins, Mapping) else margins,
+        "margins": margins,
         "parameters": parameters,
         "engine": engine,
         "draws": draws,
@@ -77,7 +79,7 @@ def fit(
         "interval": interval,
         "seed": secrets.randbits(32) if seed is None else seed,
     }
-    analysis = bind(Request(**plain(options | by_row)), frame)
+    analysis = bind(Request(**plain(_by_category(options | by_row, frame))), frame)
     if analysis.sample.faults:
         raise StudyError(f"Cannot fit {formula}: {analysis.sample.faults[0]}.")
     if file is not None and (saved := reusable(Path(file).expanduser(), analysis)):
@@ -93,7 +95,36 @@ def fit(
     return result
 
 
+def _by_category(options: dict[str, Any], frame: pd.DataFrame) -> dict[str, Any]:
+    """The options, with any Series or DataFrame in `margins` and `recorded` put in its categories' order."""
+    margins, recorded = dict(options["margins"] or {}), options["recorded"]
+    vectors = {name: value for name, value in (options["parameters"] or {}).items() if has_index(value) and value.ndim}
+    if not (vectors or has_index(recorded) or any(map(has_index, margins.values()))):
+        return options
+
+    def draft(shares: dict[str, Any]) -> Analysis:
+        return bind(Request(**plain(options | {"margins": shares or None, "recorded": None})), frame)
+
+    problems, levels = Problems(), draft(dict.fromkeys(margins)).table.levels
+    for name, shares in margins.items():
+        with problems.at(f"margins.{name}"):
+            own = levels.get(label_of(name))
+            margins[name] = own and arranged(shares, {name: own})  # with no levels, the model says what is wrong
+    for (name, vector), own in itertools.product(vectors.items(), levels.values()):
+        with problems.at(f"parameters.{name}"):
+            check_unambiguous(len(vector), own)
+    problems.raise_any()
+    if has_index(recorded):
+        categories = draft(margins).model.categories or (0, 1)
+        with problems.at("recorded"):
+            is_square = sum(size > 1 for size in recorded.shape) > 1
+            recorded = arranged(recorded, dict.fromkeys(("true", "recorded")[: 1 + is_square], categories))
+    problems.raise_any()
+    return options | {"margins": margins or None, "recorded": recorded}
+
+
 def _with_column(frame: pd.DataFrame, name: str, column: Any) -> pd.DataFrame:
+    column = as_series(column)
     if np.shape(column) != (len(frame),):
         raise StudyError(
             f"{name}: needs one value for each of the {len(frame):,} rows; its shape is {np.shape(column)}."

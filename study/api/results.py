@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -70,6 +71,17 @@ def plan_to_repeat(results: "Results") -> "Plan":
     return results.plan
 
 
+def _as_in_format_1(plan: "Plan") -> "Plan":
+    """A plan whose formulas mean what they did when its run was stored."""
+    from study.models.formula import Format1Formula
+
+    methods = {
+        name: method.model_copy(update={"formula": Format1Formula(method.formula)}) if method.formula else method
+        for name, method in plan.spec.methods.items()
+    }
+    return type(plan)(replace(plan.inputs, spec=plan.spec.model_copy(update={"methods": methods})))
+
+
 class Results(Findings):
     """`summary[estimand]`, `replicates[estimand]` and `fits` are xarray Datasets.
 
@@ -87,8 +99,8 @@ class Results(Findings):
         except (OSError, KeyError):
             raise StudyError(f"{folder.shown / SUMMARY} is damaged, or was not written by `study run`.") from None
         attrs = {name: value if isinstance(value, str) else value.item() for name, value in attrs.items()}
-        if record and not files:  # the files were made just now, in this version's format
-            attrs["format_version"] = record.provenance["format_version"]
+        if not files:  # they were made just now, in this version's format
+            attrs["format_version"] = self._source.record_format
         self._tally = {name: attrs.pop(name) for name in _TALLY}
         self.provenance: dict[str, Any] = attrs
         self.summary: Mapping[str, xr.Dataset] = _ByEstimand(names, self._source.summary)
@@ -106,7 +118,8 @@ class Results(Findings):
 
         if not self._source.plan:
             raise StudyError(f"This needs the spec as it ran, which is missing from {self.folder / 'store'}.")
-        return unpack(self._source.plan)
+        plan = unpack(self._source.plan)
+        return _as_in_format_1(plan) if self._source.record_format == 1 else plan
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -135,6 +148,7 @@ class _Source:
         self.folder, self._record = folder, record
         self._files = {name: _held(file) for name, file in files.items()}
         self._index = Index(folder.pieces(), record.timeout) if record and not files else None
+        self.record_format = record.provenance["format_version"] if record else None
         self.plan = b""
         with suppress(StudyError):
             self.plan = folder.plan(record) if record else b""

@@ -1,9 +1,10 @@
 """From a user's DataFrame to a Table, with every check that real columns need."""
 
+import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,9 +14,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from study.data.cells import clean_name, option
+from study.data.labelled import indexes_of, is_numbered
 from study.data.numbers import MARKS, Numerals
 from study.data.read import read_table
-from study.data.table import Levels, Table
+from study.data.table import LOGICAL, Levels, Table, alphabetical, is_labelled
 from study.errors import Problems, StudyError, suggest
 
 Values = NDArray[np.float64]
@@ -27,20 +29,48 @@ _TRUTH = {"false": 0.0, "true": 1.0}
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """A DataFrame as it is, a file read, or a dict of columns, in which a single value stands for every row."""
+    """A DataFrame as it is, a file read, or a dict of columns, in which a single value stands for every row.
+
+    A Series is one row, with the columns' names as its index.
+    """
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, str | os.PathLike):
         return read_table(data)
+    if isinstance(data, pd.Series):
+        data = data.to_dict()
     try:
         if isinstance(data, Mapping):
-            return pd.DataFrame([data] if all(map(np.isscalar, data.values())) else dict(data))
+            return pd.DataFrame([data] if all(map(np.isscalar, data.values())) else _matching(data))
         return data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame.from_records(data)
     except (TypeError, ValueError) as error:
         raise StudyError(
             f"Data are a DataFrame, a dict of columns of one length, or a file's path; got {type(data).__name__} "
             f"({error})."
         ) from error
+
+
+def as_series(column: Any) -> Any:
+    """A DataArray of one dimension with coordinates as a Series; anything else as it is."""
+    return column.to_series() if hasattr(type(column), "to_series") and len(indexes_of(column)) == 1 else column
+
+
+def _matching(data: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The columns, for pandas to match by label. That is refused where some have no labels and the others' differ."""
+    columns = {name: as_series(column) for name, column in data.items()}
+    indexes = {name: column.index for name, column in columns.items() if isinstance(column, pd.Series)}
+    if all(one.equals(other) for one, other in itertools.pairwise(indexes.values())):
+        return columns
+    for name, column in columns.items():
+        own = indexes.get(name)
+        if own is None and np.ndim(column) == 0:
+            continue
+        if own is None or (is_numbered(own) and not all(other.isin(own).all() for other in indexes.values())):
+            raise StudyError(
+                f"column {name!r}: its rows cannot be matched with the others', since the Series among the data have "
+                "different indexes. Give all the columns one index or, to pair them by position, use .to_numpy()."
+            )
+    return columns
 
 
 def from_frame(
@@ -50,22 +80,29 @@ def from_frame(
     *,
     ordinal: Collection[str] = (),
     labels: Collection[str] = (),
+    format_1: bool = False,
 ) -> Table:
     """The named columns as one replicate. Every column's fault is reported, with its row.
 
     Text becomes a categorical whose levels are those in `categories`, or a pandas Categorical's, or else sorted.
     Numbers stay numbers, with levels only if they are in `categories` or `ordinal`. An `ordinal` column in words must
     come with its order. `labels` are columns such as identifiers, where numbers and words may be mixed.
+    True and false become 1 and 0, with the levels False and True.
+
+    `format_1` gives the levels that a saved fit of that format has: capitals sort first, and true and false have none.
     """
     categories = categories or {}
     if not len(frame):
         raise StudyError(f"{frame.attrs.get('source', 'The DataFrame')} has no rows of data.")
     problems = Problems()
     values, levels = {}, {}
+    order: Any = sorted if format_1 else alphabetical
     for name in dict.fromkeys(columns):
         with problems.at(f"column {name!r}"):
             column = find_column(frame, name)
-            values[name], found = _encode(column, categories.get(name), name in ordinal, name in labels)
+            values[name], found = _encode(column, categories.get(name), name in ordinal, name in labels, order)
+            if not format_1 and not is_labelled(found) and set(found or ()) <= {0, 1} and _is_logical(column):
+                found = tuple(map(bool, found or LOGICAL))
             if found is not None:
                 levels[name] = found
     problems.raise_any(frame.attrs.get("source", ""))
@@ -129,6 +166,13 @@ def _is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "biuf"
 
 
+def _is_logical(column: pd.Series) -> bool:
+    """Whether a column that holds no labels is of true and false, as a type or as words."""
+    if _is_numeric(column):
+        return column.dtype.kind == "b"
+    return all(word.lower() in _TRUTH for word in _words(column)[1])
+
+
 def _floats(column: pd.Series) -> Values:
     if isinstance(column.dtype, np.dtype):  # it has no pd.NA, for which pandas would search
         return column.values.astype(np.float64)
@@ -141,7 +185,11 @@ def _spread(values: Any, codes: NDArray[np.intp]) -> Values:
 
 
 def _encode(
-    column: pd.Series, declared: Sequence[Any] | None, ordinal: bool, label: bool
+    column: pd.Series,
+    declared: Sequence[Any] | None,
+    ordinal: bool,
+    label: bool,
+    order: Callable[[list[str]], list[str]],
 ) -> tuple[Values, Levels | None]:
     if column.dtype.kind in "mMc" and not label:
         raise StudyError(f"it holds {column.dtype} values. Make numbers of them first, such as days since a start.")
@@ -171,7 +219,7 @@ def _encode(
             "an ordinal outcome in words needs its order. List these from lowest to highest: "
             f"categories = {words[:20]!r} (on the command line, --categories {','.join(words[:20])!r})."
         )
-    levels = tuple(words if is_categorical else sorted(words))
+    levels = tuple(words if is_categorical else order(words))
     return _positions(column, codes, words, levels), levels
 
 

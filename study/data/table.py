@@ -1,6 +1,6 @@
 """The rows of a block of replicates, as plain arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,11 +11,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Levels = tuple[str, ...] | tuple[float, ...]
+LOGICAL = (False, True)
 
 
 def is_labelled(levels: Levels | None) -> bool:
     """Whether a variable with these levels is a categorical of names, whose column holds positions."""
     return bool(levels) and isinstance(levels[0], str)  # type: ignore[index]
+
+
+def is_logical(levels: Levels | None) -> bool:
+    """Whether a variable with these levels is true or false. Its column holds 1 and 0, which its levels equal."""
+    return bool(levels) and all(isinstance(level, bool) for level in levels or ())
+
+
+def alphabetical(labels: Iterable[str]) -> list[str]:
+    """Sorted without regard to case, as R does: "no" comes before "Yes", and "a" just before "A"."""
+    return sorted(labels, key=lambda label: (label.casefold(), label.swapcase()))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ formulaic decides once, on an empty frame, which columns there are. The columns 
 plain products of arrays, since a call of formulaic takes ten times as long as a fit.
 """
 
+import ast
 import math
 import re
 from collections.abc import Collection, Mapping
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from study import limits
-from study.data.table import Levels, Table, is_labelled
+from study.data.table import LOGICAL, Levels, Table, is_labelled, is_logical
 from study.errors import StudyError, suggest
 from study.expressions.evaluate import check, evaluate
 from study.jit.vectors import Floats
@@ -50,6 +51,15 @@ class Context:
         known = [*self.variables, *(step.name for step in factor.steps)]
         for expression in (*(step.expression for step in factor.steps), factor.expression):
             check(expression, self.parameters, self.levels, known)
+
+    def is_logical(self, factor: Factor) -> bool:
+        """Whether it is true or false: a column of that kind, or a condition such as I(x > 0)."""
+        match factor.expression.tree if factor.expression else ast.Name(factor.label):
+            case ast.Compare() | ast.BoolOp() | ast.UnaryOp(op=ast.Not()) | ast.Call(func=ast.Name(id="missing")):
+                return True
+            case ast.Name(id=name):
+                return is_logical(self.levels.get(name))
+        return False
 
     def values(self, factor: Factor, table: Table, reference: Table | None = None) -> Floats:
         """A factor's column. `center` and `scale` take their mean and SD from the same replicate of `reference`."""
@@ -103,13 +113,16 @@ def _structure(products: tuple[tuple[int, ...], ...], sizes: tuple[int, ...], in
 class Design:
     """The columns that terms stand for, without the intercept: `names`, and the `variables` that they read.
 
+    What is true or false is coded as two categories, as in R. Where only true has a column, that is called `t`;
+    where both have, as in `0 + t` and `t:x`, they are `t[False]` and `t[True]`.
+
     Without an intercept, the columns `cells` stand in for one: those of the first categorical term, if there is any.
     """
 
     def __init__(self, terms: Terms, context: Context) -> None:
         self.has_intercept, self.has_offset = terms.intercept, bool(terms.offsets)
         self._offsets, self._context, self._factors = terms.offsets, context, terms.factors
-        self._levels = [self._levels_of(factor) for factor in self._factors]
+        self._levels = [self._levels_of(factor, terms.logicals) for factor in self._factors]
         codings = [(factor.label, levels) for factor, levels in zip(self._factors, self._levels, strict=True)]
         place = {factor.key: codings.index(own) for factor, own in zip(self._factors, codings, strict=True)}
         products = tuple(dict.fromkeys(tuple(place[factor.key] for factor in product) for product in terms.products))
@@ -120,7 +133,7 @@ class Design:
                 "variable with many categories a group term, as in (1 | person)."
             )
         self._columns = _structure(products, sizes, terms.intercept)
-        self.names = [":".join(self._name(*part) for part in column) for column in self._columns]
+        self.names = [":".join(self._name(column, k) for k in range(len(column))) for column in self._columns]
         owners = [[f for f, _ in column] for column in self._columns]
         first = next((own for own in owners if all(sizes[f] for f in own)), None)
         self.cells = [] if terms.intercept else [j for j, own in enumerate(owners) if own == first]
@@ -128,13 +141,24 @@ class Design:
         self.variables = [name for name in context.variables if name in read]
         self.is_standardised = any(factor.steps for factor in (*self._factors, *self._offsets))
 
-    def _levels_of(self, factor: Factor) -> Levels | None:
+    def _levels_of(self, factor: Factor, logicals: bool) -> Levels | None:
         levels = self._context.levels.get(factor.label) if factor.expression is None else None
-        return levels if factor.as_categories or is_labelled(levels) else None
+        if is_labelled(levels):
+            return levels
+        if factor.as_categories:
+            return tuple(map(float, levels or ()))
+        return LOGICAL if logicals and self._context.is_logical(factor) else None
 
-    def _name(self, f: int, level: int | None) -> str:
+    def _name(self, column: Column, k: int) -> str:
+        """That of the column's k-th factor."""
+        f, level = column[k]
         label, levels = self._factors[f].label, self._levels[f]
-        return label if levels is None or level is None else f"{label}[{level_name(levels[level])}]"
+        if levels is None or level is None:
+            return label
+        if levels is not LOGICAL:
+            return f"{label}[{level_name(levels[level])}]"
+        has_both = (*column[:k], (f, 0), *column[k + 1 :]) in self._columns
+        return f"{label}[{levels[level]}]" if has_both else label
 
     def columns(self, table: Table, reference: Table | None = None) -> list[Floats]:
         """The columns, which may be the table's own arrays."""
@@ -142,6 +166,8 @@ class Design:
 
         def part(f: int, level: int | None) -> Floats:
             levels = self._levels[f]
+            if levels is LOGICAL:
+                return values[f] if level else 1 - values[f]
             if levels is None or level is None or (is_labelled(levels) and (len(levels), level) == (2, 1)):
                 return values[f]
             return np.where(np.isnan(values[f]), np.nan, values[f] == (level if is_labelled(levels) else levels[level]))

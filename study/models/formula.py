@@ -1,7 +1,7 @@
 """Parse a formula. formulaic expands its algebra; what stands inside a factor is our own expression language."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -19,6 +19,16 @@ _FROM_R = {
     **dict.fromkeys(("poly", "s", "bs", "ns"), "For a curve write powers, as in x + I(x**2)."),
     "cbind": "Put the successes before the ~, and give trials as an option.",
 }
+
+
+class Format1Formula(str):
+    """The text of a formula in results of format 1, which keeps the meaning that it had when they were made.
+
+    There `x^2` stood for x, and true and false were the numbers 1 and 0 in every term.
+    """
+
+    def __repr__(self) -> str:
+        return f"Format1Formula({str(self)!r})"
 
 
 @dataclass(frozen=True)
@@ -54,11 +64,12 @@ class Factor:
 
 @dataclass(frozen=True)
 class Terms:
-    """A right-hand side. Each term is a product of factors."""
+    """A right-hand side. Each term is a product of factors. With `logicals`, true and false count as categories."""
 
     intercept: bool
     products: tuple[tuple[Factor, ...], ...]
     offsets: tuple[Factor, ...]
+    logicals: bool = True
 
     @property
     def factors(self) -> list[Factor]:
@@ -182,7 +193,7 @@ def _term_count(node: Any, names: int) -> float:
     symbol, total = node.operator.symbol, 0.0
     while symbol in ("+", "-") and len(node.args) == 2:  # long sums lean left; walk them without recursion
         total, node = total + _term_count(node.args[1], names), node.args[0]
-        symbol = node.operator.symbol if hasattr(node, "operator") else ""
+        symbol = _symbol(node)
     sizes = [_term_count(argument, names) for argument in getattr(node, "args", ())]
     if symbol in ("**", "^"):
         power = str(getattr(node.args[1], "token", ""))
@@ -194,6 +205,34 @@ def _term_count(node: Any, names: int) -> float:
     return min(total + size, 1e18)
 
 
+def _nodes(node: Any) -> Iterator[Any]:
+    """The nodes of formulaic's syntax tree, without recursion."""
+    waiting = [node]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting.extend(getattr(node, "args", ()))
+
+
+def _lone_power(tree: Any) -> str | None:
+    """What to write for a power of a single term, if there is one. Crossed with itself, that is just the term."""
+    for node in _nodes(tree):
+        if _symbol(node) not in ("**", "^"):
+            continue
+        base = list(_nodes(node.args[0]))
+        symbols = set(map(_symbol, base))
+        factors = [each.token for each in reversed(base) if not _symbol(each) and each.kind.value != "value"]
+        factors = list(dict.fromkeys(factors))
+        if factors and "." not in symbols and (len(factors) == 1 or symbols <= {"", ":", "**", "^"}):
+            product = "*".join(f"`{name}`" if " " in name and "(" not in name else name for name in factors)
+            power = "2" if _symbol(node.args[1]) else node.args[1].token
+            return f"I({product}**{power})" if len(factors) == 1 else f"I(({product})**{power})"
+    return None
+
+
+def _symbol(node: Any) -> str:
+    return node.operator.symbol if hasattr(node, "operator") else ""
+
+
 def _expand(text: str, shown: str, variables: tuple[str, ...]) -> Any:
     from formulaic import Formula as Expanded
     from formulaic.parser import DefaultFormulaParser
@@ -203,11 +242,20 @@ def _expand(text: str, shown: str, variables: tuple[str, ...]) -> Any:
         DefaultFormulaParser(feature_flags={"twosided"}),
     )
     try:
-        if _term_count(parser.get_ast(text, context=context), len(variables)) <= limits.FORMULA_TERMS:
+        tree = parser.get_ast(text, context=context)
+        remedy = None if isinstance(shown, Format1Formula) else _lone_power(tree)
+        if remedy is None and _term_count(tree, len(variables)) <= limits.FORMULA_TERMS:
             return Expanded(text, _parser=parser, _context=context)
     except Exception as error:  # formulaic lets Python's own syntax, value and recursion errors through
         cause = str(error).partition("\n")[0].rstrip(".")
-        _refuse(f"cannot read this formula: {cause}. Write it like y ~ x + a*b.", shown)
+        is_power = re.search(r"(\^|\*\*)\s*-", _masked(text))
+        advice = "A power goes inside I(), as in I(x**-1)." if is_power else "Write it like y ~ x + a*b."
+        _refuse(f"cannot read this formula: {cause}. {advice}", shown)
+    if remedy:
+        _refuse(
+            f"in a formula, ^ and ** cross terms, so a single term would lose its power. Use I(), as in {remedy}.",
+            shown,
+        )
     _refuse(f"this formula expands to more than {limits.FORMULA_TERMS:,} terms; use fewer interactions.", shown)
 
 
@@ -221,7 +269,7 @@ def _terms(side: Any, text: str) -> Terms:
             offsets.append(_expression_factor(inner))
         else:
             products.append(tuple(_factor(factor, text) for factor in term.factors))
-    return Terms(intercept, tuple(products), tuple(offsets))
+    return Terms(intercept, tuple(products), tuple(offsets), not isinstance(text, Format1Formula))
 
 
 def _take_groups(text: str) -> tuple[str, list[GroupTerm]]:
@@ -260,7 +308,7 @@ def parse_formula(text: str, variables: Collection[str] = ()) -> Formula:
     return _parse(text, tuple(variables) if "." in text else ())
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256, typed=True)
 def _parse(text: str, variables: tuple[str, ...]) -> Formula:
     if _masked(text).count("~") != 1 or not text.partition("~")[0].strip():
         _refuse("a formula has an outcome, one ~ and predictors, as in y ~ x + z (or y ~ 1 for none).", text)

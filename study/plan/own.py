@@ -7,12 +7,13 @@ import random
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from study.data.labelled import arranged
 from study.data.table import Table
 from study.engines.fits import blank_records
 from study.errors import Problems, StudyError, suggest
@@ -127,7 +128,7 @@ class OwnMethod:
         from study.engines.pymc_own import sample_model
 
         draws, record = sample_model(reply, self.method.draws, seed)
-        return _match_draws(draws, estimands), record
+        return _match_draws(_in_order(draws, reply, estimands), estimands), record
 
     def _argument(self, name: str, drawn: Mapping[str, Any], replicate: int) -> Any:
         """A fresh copy each time, since a function may change what it is given."""
@@ -143,6 +144,20 @@ class OwnMethod:
         if name == "options":
             return copy.deepcopy(call.options)
         return {each: constant_argument(values[each]) for each in call.parameters}
+
+
+def _in_order(draws: Mapping[str, Any], model: Any, estimands: Mapping[str, Estimand]) -> dict[str, Any]:
+    """The draws, with each variable whose `dims` hold an estimand's labels put in that estimand's order."""
+    import xarray as xr
+
+    found = dict(draws)
+    for name in estimands.keys() & draws.keys():
+        dims = model.named_vars_to_dims.get(name, ())
+        if dims and all(model.coords.get(dim) is not None for dim in dims):
+            labelled = xr.DataArray(draws[name], {dim: list(model.coords[dim]) for dim in dims}, ("(draw)", *dims))
+            with suppress(StudyError):  # labels of the model's own leave its order standing
+                found[name] = np.asarray(arranged(labelled, estimands[name].coords, leading=True))
+    return found
 
 
 def _match_draws(draws: Mapping[str, Any], estimands: Mapping[str, Estimand]) -> dict[str, Any]:

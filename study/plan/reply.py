@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from study.data.labelled import arranged
 from study.errors import StudyError, suggest
 from study.estimands.estimand import Estimand
 from study.estimands.variables import from_variables
@@ -43,26 +44,29 @@ def read_reply(
             raise MalformedAnswer(f"the function must return a dict, such as {example}; it returned {kind}.")
         given = ", ".join(map(repr, list(reply)[:5])) or "nothing"
         raise MalformedAnswer(f"the answer must name an estimand, as in {example}; it names {given}.")
-    found = {name: _fields(name, reply[name], each.shape) for name, each in estimands.items() if name in reply}
+    found = {name: _fields(name, reply[name], each) for name, each in estimands.items() if name in reply}
     draws = {name: fields.pop("draws") for name, fields in found.items() if "draws" in fields}
     if len({len(each) for each in draws.values()}) == 1:  # Then they are joint, and expressions of them follow.
         for name in [name for name, each in estimands.items() if name not in found and each.expression]:
             with suppress(StudyError):
                 draws[name] = from_variables(estimands[name], draws).reshape(-1, estimands[name].size)
-    found |= {name: _from_draws(each, method, level) | found.get(name, {}) for name, each in draws.items()}
+    for name, each in draws.items():
+        stated = found.get(name, {})
+        test = {} if "lower" in stated else _tail(each, estimands[name])  # limits that are stated decide the test too
+        found[name] = _from_draws(each, method, level) | test | stated
     if len(found) < len(estimands):
         absent = ", ".join(name for name in estimands if name not in found)
         warnings.warn(f"no answer for {absent}; list what the method answers in its `estimands`", stacklevel=1)
     return found
 
 
-def _fields(name: str, reply: Any, shape: tuple[int, ...]) -> dict[str, Any]:
+def _fields(name: str, reply: Any, estimand: Estimand) -> dict[str, Any]:
     if not isinstance(reply, Mapping):
         raise MalformedAnswer(
             f'the answer for {name!r} must be a dict, such as {{"estimate": ..., "sd": ...}}; '
             f"it is of type {type(reply).__name__}."
         )
-    fields = {field: _numbers(name, field, value, shape) for field, value in reply.items() if value is not None}
+    fields = {field: _numbers(name, field, value, estimand) for field, value in reply.items() if value is not None}
     if not fields:
         raise MalformedAnswer(f"the answer for {name!r} is empty.")
     if ("lower" in fields) != ("upper" in fields):
@@ -76,22 +80,28 @@ def _any(flags: Any) -> bool:
     return bool(flags.any() if isinstance(flags, np.ndarray) else flags)
 
 
-def _numbers(name: str, field: Any, value: Any, shape: tuple[int, ...]) -> Any:
+def _numbers(name: str, field: Any, value: Any, estimand: Estimand) -> Any:
     if field not in _ALLOWED:
         hint = suggest(_USUAL.get(field, str(field)), _ALLOWED)
         raise MalformedAnswer(f"the answer for {name!r} has the unknown field {field!r}. {hint}")
     is_allowed, wanted = _ALLOWED[field]
-    if isinstance(value, float) and not shape and field != "draws":
+    if isinstance(value, float) and not estimand.coords and field != "draws":
         sound = is_allowed(value := float(value))
     else:
-        value = _shaped(f"{field!r} of {name!r}", value, shape, field)
+        value = _shaped(f"{field!r} of {name!r}", value, estimand, field)
         sound = is_allowed(value).all()
     if not sound:
         raise MalformedAnswer(f"{field!r} of {name!r} {'is NaN' if np.isnan(value).any() else f'must be {wanted}'}.")
     return value
 
 
-def _shaped(what: str, value: Any, shape: tuple[int, ...], field: str) -> Floats:
+def _shaped(what: str, value: Any, estimand: Estimand, field: str) -> Floats:
+    shape = estimand.shape
+    try:
+        if not (field == "df" and getattr(value, "size", 1) == 1):
+            value = arranged(value, estimand.coords, leading=field == "draws")
+    except StudyError as error:
+        raise MalformedAnswer(f"{what}: {error}") from None
     try:
         array = np.asarray(value)
         array = array.astype(np.float64, casting="unsafe" if array.dtype == object else "same_kind")
@@ -118,6 +128,14 @@ def _from_draws(draws: Floats, method: Method, level: float) -> dict[str, Floats
         lower, upper = np.transpose([highest_density(column, weights, level) for column in draws.T])
     centre = median if method.estimate == "median" else draws.mean(axis=0)
     return {"estimate": centre, "sd": draws.std(axis=0, ddof=1), "lower": lower, "upper": upper}
+
+
+def _tail(draws: Floats, estimand: Estimand) -> dict[str, Floats]:
+    """For a one-sided test, p: the share of the draws (N, Q) that the alternative does not hold for."""
+    if estimand.null is None or estimand.alternative == "two_sided":
+        return {}
+    against = draws <= estimand.null if estimand.alternative == "greater" else draws >= estimand.null
+    return {"p": against.mean(axis=0)}
 
 
 def complete(fields: dict[str, Floats], level: float) -> dict[str, Floats]:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from study import limits
-from study.data.table import Levels, is_labelled
+from study.data.labelled import has_index, indexes_of, is_numbered
+from study.data.table import LOGICAL, Levels, alphabetical, is_labelled
 from study.distributions.rowwise import Array
 from study.errors import StudyError, suggest
-from study.expressions.nodes import BINARY
 from study.process.definition import UserFunction
 
 _SUPPLIED = ("n", "rng")
@@ -54,11 +54,13 @@ class Call:
     def run(self, values: Mapping[str, Any], size: int, rng: np.random.Generator) -> Any:
         given = {**values, "n": size, "rng": rng}
         try:
-            return self.function(**{name: given[name] for name in self.names})
+            answer = self.function(**{name: given[name] for name in self.names})
         except Exception as error:
             trace = error.__traceback__.tb_next if error.__traceback__ else None
             line = f" at line {trace.tb_lineno}" if trace else ""
             raise StudyError(f"the function raised {type(error).__name__}{line}: {error}") from error
+        _check_order(answer, [given[name] for name in self.names if np.shape(given[name]) == (size,)])
+        return answer
 
     def column(self, name: str, values: Any) -> Array:
         """What the function returned for one variable, as a column."""
@@ -110,9 +112,26 @@ def constant_argument(value: Any) -> Any:
     return array if array.ndim else array.item()
 
 
+def _check_order(answer: Any, columns: list[Any]) -> None:
+    """Refuse a Series for the rows of `columns` unless its index is their numbers in order, or one of those columns."""
+    indexes = indexes_of(answer) if columns and getattr(answer, "ndim", 0) == 1 else []
+    for index in indexes:
+        if not is_numbered(index) and not any(np.array_equal(index, column) for column in columns):
+            raise StudyError(
+                "the function returned a Series whose index is not 0, 1, 2, …, so its values may not be in the rows' "
+                "order. Restore that with .sort_index() or, if they are in order, return .to_numpy()."
+            )
+
+
 def _named(answer: Any) -> dict[str, Any]:
     if not hasattr(answer, "items") or not (columns := {str(name): values for name, values in answer.items()}):
         raise StudyError(f"the function must return a DataFrame or a dict of columns; it gave {type(answer).__name__}.")
+    indexes = [] if has_index(answer) else [index for values in columns.values() for index in indexes_of(values)]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise StudyError(
+            "the function returned Series with different indexes. To match them by label, return a DataFrame of them; "
+            "to pair them by position, use .to_numpy() on each."
+        )
     return columns
 
 
@@ -121,8 +140,8 @@ def _levels_of(values: Any) -> Levels | None:
         return as_levels(list(categories))
     array = np.asarray(values)
     if array.dtype.kind in "OU":
-        return as_levels(sorted({value for value in array.ravel().tolist() if isinstance(value, str)}) or None)
-    return BINARY if array.dtype.kind == "b" else None
+        return as_levels(alphabetical({value for value in array.ravel().tolist() if isinstance(value, str)}) or None)
+    return LOGICAL if array.dtype.kind == "b" else None
 
 
 def _positions(name: str, labels: Any, levels: Levels) -> Array:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -65,3 +66,27 @@ def test_an_axis_called_analysis_keeps_its_name_in_the_files(tmp_path):
     assert plain.bias.dims == ("selection", "n", "analysis", "analysis_")
     assert plain.bias.sel(analysis=1, analysis_="line") == results.summary["level"].bias.sel(analysis=1, method="line")
     assert plain.study.text(where={"method": "line"}) == results.summary["level"].study.text(where={"method": "line"})
+
+
+def test_a_stored_spec_keeps_its_meaning(tmp_path):
+    results = study.load(stored_run(tmp_path))
+    plan = results.plan
+    assert plan.model(plan.cells[0], "crude").names == ["Intercept", "X", "sigma"]
+    assert plan.model(plan.cells[0], "kinked").names == ["Intercept", "X", "I(X > 0):Z", "sigma"]
+    assert plan.answers("kinked") == ["level", "kink"]
+
+
+def test_saved_fits_keep_their_meaning(tmp_path):
+    """The formula is y ~ t/x + I(x > 0):z + z^2 + g, and g holds "no" and "Yes"."""
+    rows = pd.read_csv(STORED / "rows.csv")
+    study.load_fit(STORED / "mle.fit").save(tmp_path / "again.fit")
+    for path in (STORED / "mle.fit", tmp_path / "again.fit"):
+        fit = study.load_fit(path, rows)
+        assert fit.names == ["Intercept", "t", "z", "g[no]", "t:x", "I(x > 0):z", "sigma"]
+        np.testing.assert_allclose(fit.predict(rows.head(2)).expected, [1.03533266, 0.39191411])
+        assert "z^2" in fit.text()
+    with pytest.raises(study.StudyError, match="other data"):
+        study.load_fit(STORED / "mle.fit", rows.assign(g=rows.g[::-1].to_numpy()))
+    with pytest.raises(study.StudyError, match="lose its power"):
+        study.fit("y ~ t/x + I(x > 0):z + z^2 + g", rows, engine="mle")
+    assert study.load_fit(STORED / "bayes.fit", rows).summary()["mean"].to_dict() == {"t": pytest.approx(0.30136855)}

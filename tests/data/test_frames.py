@@ -17,9 +17,9 @@ def encode(column, categories=None, **roles):
 @pytest.mark.parametrize(
     ("column", "options", "values", "levels"),
     [
-        ([True, False], {}, [1, 0], None),
-        ([True, None, False], {}, [1, NAN, 0], None),
-        (pd.array([True, None], "boolean"), {}, [1, NAN], None),
+        ([True, False], {}, [1, 0], (False, True)),
+        ([True, None, False], {}, [1, NAN, 0], (False, True)),
+        (pd.array([True, None], "boolean"), {}, [1, NAN], (False, True)),
         (pd.array([3, None], "Int64"), {}, [3, NAN], None),
         (pd.array([0.5, None], "float32[pyarrow]"), {}, [0.5, NAN], None),
         (["1.5", " 2", None, ""], {}, [1.5, 2, NAN, NAN], None),

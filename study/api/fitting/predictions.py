@@ -12,7 +12,7 @@ from study.api.fitting.groups import new_effects
 from study.api.fitting.request import Analysis
 from study.data.cells import clean_name
 from study.data.frames import from_frame, numeric_column
-from study.data.table import Table, is_labelled
+from study.data.table import Table, is_labelled, is_logical
 from study.engines.fits import Fits
 from study.errors import StudyError
 from study.estimands.response import Response
@@ -37,7 +37,7 @@ def encode_rows(analysis: Analysis, frame: pd.DataFrame) -> Table:
     if lacking := [name for name in model.variables if name in needed - given]:
         raise StudyError(f"The rows to predict need a value of every predictor, and lack {', '.join(lacking)}.")
     grouping = [name for name in model.formula.grouping if name in given - needed]
-    known = {name: levels[name] for name in needed if name in levels}
+    known = {name: levels[name] for name in needed if name in levels and not is_logical(levels[name])}
     table = from_frame(frame, [name for name in model.variables if name in needed] + grouping, known, labels=grouping)
     for name in needed - known.keys():
         numeric_column(frame, name)
@@ -48,7 +48,7 @@ def category_names(model: Model) -> list[Any] | None:
     """The labels of `probability`'s categories, for the families that have it."""
     if model.categories is None:
         return [0, 1] if model.family in ("bernoulli", "binomial") else None
-    return [int(c) if not isinstance(c, str) and c.is_integer() else c for c in model.categories]
+    return [int(c) if not isinstance(c, str) and float(c).is_integer() else c for c in model.categories]
 
 
 @dataclass(frozen=True)

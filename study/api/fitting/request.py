@@ -14,12 +14,13 @@ import pandas as pd
 
 from study.data.cells import clean_name
 from study.data.frames import from_frame, label_of
-from study.data.table import Levels, Table, is_labelled
+from study.data.labelled import has_index, unlabelled
+from study.data.table import Levels, Table, is_labelled, is_logical
 from study.digest import digest
 from study.engines.settings import Settings, check_settings, cluster_of
 from study.errors import Problems, StudyError
 from study.expressions.parse import parse
-from study.models.formula import Formula, parse_formula
+from study.models.formula import Format1Formula, Formula, parse_formula
 from study.models.model import Model, define_model
 from study.models.sample import ROW, Sample, prepare
 
@@ -69,6 +70,11 @@ class Request:
         problems.raise_any()
 
     @property
+    def is_format_1(self) -> bool:
+        """Whether it was read from a saved fit of that format, whose meaning it keeps."""
+        return isinstance(self.formula, Format1Formula)
+
+    @property
     def settings(self) -> Settings:
         return Settings(self.engine, self.draws, self.level, self.se, self.values)
 
@@ -77,23 +83,24 @@ class Request:
         return {outcome: self.categories} if isinstance(self.categories, list) else self.categories or {}
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, place: tuple[str, ...] = ()) -> Any:
     """Any list-like, array or table as Python's own lists and numbers, which no caller can change afterwards."""
     if value is None or type(value) in (str, int, float):
         return value
     if isinstance(value, Mapping):
-        return {label_of(int(k) if isinstance(k, bool | np.bool_) else k): plain(item) for k, item in value.items()}
+        named = {label_of(int(k) if isinstance(k, bool | np.bool_) else k): item for k, item in value.items()}
+        return {name: plain(item, (*place, name)) for name, item in named.items()}
+    if has_index(value):
+        problems = Problems()
+        with problems.at(".".join(place)):
+            value = unlabelled(value, are_levels=place[0] in ("categories", "values"))
+        problems.raise_any()
     if isinstance(value, set | frozenset):
         raise StudyError(f"A set has no order. Give a list in place of {value!r:.60}.")
     if hasattr(value, "__array__"):
         value = np.asarray(value).tolist()
-    return [plain(item) for item in value] if isinstance(value, Iterable) and not isinstance(value, str) else value
-
-
-def by_category(shares: Any) -> Any:
-    """A Series, such as `value_counts` gives, holds its shares by label and in any order."""
-    labelled = isinstance(shares, pd.Series) and not isinstance(shares.index, pd.RangeIndex)
-    return shares.to_dict() if labelled else shares
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    return [plain(item, place) for item in value] if is_list else value
 
 
 def quote(text: str, names: Collection[str]) -> str:
@@ -119,7 +126,8 @@ class Analysis:
 
     @cached_property
     def model(self) -> Model:
-        return _model(self.request, tuple(self.variables), tuple(self.table.levels.items()))
+        logical = tuple(map(is_logical, self.table.levels.values()))
+        return _model(self.request, tuple(self.variables), tuple(self.table.levels.items()), logical)
 
     @cached_property
     def sample(self) -> Sample:
@@ -149,11 +157,16 @@ def _quoted(request: Request, variables: Collection[str]) -> Request:
     names = [name for name in variables if not _OPERATORS.search(name)]
     texts = {"formula": request.formula, "weights": request.weights, "trials": request.trials}
     quoted: dict[str, Any] = {k: quote(t, names) for k, t in texts.items() if isinstance(t, str) and t not in variables}
+    if "formula" in quoted and request.is_format_1:
+        quoted["formula"] = Format1Formula(quoted["formula"])
     return replace(request, **quoted)
 
 
 @lru_cache(maxsize=_KEPT)
-def _model(request: Request, variables: tuple[str, ...], found: tuple[tuple[str, Levels], ...]) -> Model:
+def _model(
+    request: Request, variables: tuple[str, ...], found: tuple[tuple[str, Levels], ...], _: tuple[bool, ...]
+) -> Model:
+    """The last argument is for the cache alone, to which the levels False and True would equal 0 and 1."""
     request, levels = _quoted(request, variables), dict(found)
     outcome = parse_formula(request.formula, variables).outcome.label
     given = request.levels(outcome).get(outcome)
@@ -207,6 +220,7 @@ def bind(request: Request, frame: pd.DataFrame) -> Analysis:
         declared,
         ordinal=[outcome] if request.family == "ordinal" else [],
         labels=[*formula.grouping, *filter(None, [cluster_of(request.se)])],
+        format_1=request.is_format_1,
     )
     table, unused = _settle_levels(table, formula, request, {outcome, *declared})
     numbers = frame.index.to_numpy(np.float64) if frame.index.dtype.kind in "iu" else np.arange(float(len(frame)))

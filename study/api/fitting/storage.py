@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from study.api.fitting.request import Analysis, Request
 from study.data.table import Table
 from study.engines.fits import Fits
 from study.errors import StudyError
+from study.models.formula import Format1Formula
 from study.report.files import write
 
-FORMAT = 1
+FORMAT = 2  # format 1 has the same layout, but its formula is read as a `Format1Formula`
 
 _KIND = "study fit"
 _ARRAYS = ("draws", "weights", "starts", "correlation", "df")
@@ -31,7 +32,7 @@ def write_fit(path: Path, analysis: Analysis, fits: Fits) -> Path:
     table = analysis.table
     header = {
         "kind": _KIND,
-        "format": FORMAT,
+        "format": 1 if analysis.request.is_format_1 else FORMAT,
         "version": __version__,
         "request": asdict(analysis.request),
         "keys": [analysis.data_key, analysis.model_key],
@@ -73,7 +74,10 @@ def read_fit(path: Path) -> tuple[Analysis, Fits]:
     columns = dict(zip(header["columns"], arrays["rows"], strict=True))
     levels = {name: tuple(own) for name, own in header["levels"].items()}
     table = Table(columns, levels, np.array([0, arrays["rows"].shape[1]], np.int64))
-    analysis = Analysis(Request(**header["request"]), table, *header["about"])
+    request = Request(**header["request"])
+    if header["format"] == 1:
+        request = replace(request, formula=Format1Formula(request.formula))
+    analysis = Analysis(request, table, *header["about"])
     if header["keys"] != [analysis.data_key, analysis.model_key]:
         raise StudyError(
             f"{path} was saved by study {header['version']}, and its rows or model no longer mean what they did. "
@@ -88,4 +92,4 @@ def reusable(path: Path, analysis: Analysis) -> Fits | None:
         return None
     header, arrays = _open(path)
     same = header["keys"] == [analysis.data_key, analysis.model_key] and header["version"] == __version__
-    return _fits(header, arrays) if same else None
+    return _fits(header, arrays) if same and header["format"] == FORMAT else None
