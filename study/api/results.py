@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -14,9 +15,10 @@ import h5py
 import pandas as pd
 import xarray as xr
 
-from study.api.findings import Findings, attach
+from study.api.findings import Findings, attach, from_file
 from study.arguments import checked
 from study.errors import StudyError, suggest
+from study.measures.selecting import selecting
 from study.runner.export import export, publish, published
 from study.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
 from study.store.index import Index
@@ -69,6 +71,17 @@ def plan_to_repeat(results: "Results") -> "Plan":
     return results.plan
 
 
+def _as_in_format_1(plan: "Plan") -> "Plan":
+    """A plan whose formulas mean what they did when its run was stored."""
+    from study.models.formula import Format1Formula
+
+    methods = {
+        name: method.model_copy(update={"formula": Format1Formula(method.formula)}) if method.formula else method
+        for name, method in plan.spec.methods.items()
+    }
+    return type(plan)(replace(plan.inputs, spec=plan.spec.model_copy(update={"methods": methods})))
+
+
 class Results(Findings):
     """`summary[estimand]`, `replicates[estimand]` and `fits` are xarray Datasets.
 
@@ -86,6 +99,8 @@ class Results(Findings):
         except (OSError, KeyError):
             raise StudyError(f"{folder.shown / SUMMARY} is damaged, or was not written by `study run`.") from None
         attrs = {name: value if isinstance(value, str) else value.item() for name, value in attrs.items()}
+        if not files:  # they were made just now, in this version's format
+            attrs["format_version"] = self._source.record_format
         self._tally = {name: attrs.pop(name) for name in _TALLY}
         self.provenance: dict[str, Any] = attrs
         self.summary: Mapping[str, xr.Dataset] = _ByEstimand(names, self._source.summary)
@@ -103,7 +118,8 @@ class Results(Findings):
 
         if not self._source.plan:
             raise StudyError(f"This needs the spec as it ran, which is missing from {self.folder / 'store'}.")
-        return unpack(self._source.plan)
+        plan = unpack(self._source.plan)
+        return _as_in_format_1(plan) if self._source.record_format == 1 else plan
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -132,6 +148,7 @@ class _Source:
         self.folder, self._record = folder, record
         self._files = {name: _held(file) for name, file in files.items()}
         self._index = Index(folder.pieces(), record.timeout) if record and not files else None
+        self.record_format = record.provenance["format_version"] if record else None
         self.plan = b""
         with suppress(StudyError):
             self.plan = folder.plan(record) if record else b""
@@ -157,7 +174,7 @@ class _Source:
     def dataset(self, name: str, group: str | None = None) -> xr.Dataset:
         lazy = xr.open_dataset(self.file(name), engine="h5netcdf", group=group, decode_timedelta=False)
         # An encoding would cut longer labels to these ones' width, if the Dataset were joined with others and saved.
-        dataset = lazy.drop_encoding()
+        dataset = selecting(from_file(lazy.drop_encoding()))
         if lazy.nbytes > _IN_MEMORY:
             return dataset
         with lazy:
@@ -166,7 +183,7 @@ class _Source:
     def summary(self, estimand: str) -> xr.Dataset:
         with h5py.File(self.file(SUMMARY)) as root:
             summary = xr.Dataset(read_group(root[estimand]), attrs=dict(root[estimand].attrs))
-        return attach(summary, partial(self.replicates, estimand))
+        return attach(from_file(summary), partial(self.replicates, estimand))
 
     def replicates(self, estimand: str) -> xr.Dataset:
         return self.dataset(REPLICATES, estimand)

@@ -45,15 +45,15 @@ class Belief:
     def equally_weighted(self, count: int) -> Floats:
         return np.ascontiguousarray(self.points[:, self.draws.resample(count, self.rng("resample"))])
 
-    def values(self, quantities: Quantities) -> dict[str, Floats]:
-        """Each quantity at each point. None stands for every parameter."""
+    def values(self, quantities: Quantities, largest: float = np.inf) -> dict[str, Floats]:
+        """Each quantity at each point. None stands for every parameter. An expression is clipped to ±`largest`."""
         columns = dict(zip(self.analysis.model.names, self.points, strict=True))
         if quantities is None:
             return columns
         found, problems = dict[str, Floats](), Problems()
         for name, text in by_name(quantities).items():
             with problems.at(name if name != text else ""):
-                found[name] = self._evaluate(str(text), found | columns)
+                found[name] = self._evaluate(str(text), found | columns, largest)
         problems.raise_any()
         if not found:
             raise StudyError("No quantity was named. Give a parameter, or an expression of parameters.")
@@ -67,13 +67,13 @@ class Belief:
         def value(name: str, inputs: list[Floats]) -> Floats:
             columns, found = dict(zip(known, inputs, strict=True)), dict[str, Floats]()
             for each, text in texts.items():
-                found[each] = self._evaluate(str(text), found | columns, anywhere=True)
+                found[each] = self._evaluate(str(text), found | columns, None)
             return found[name]
 
         return [known.get(text) or range_of(partial(value, name), list(known.values())) for name, text in texts.items()]
 
-    def _evaluate(self, text: str, columns: Mapping[str, Floats], anywhere: bool = False) -> Floats:
-        """Values must be finite, unless the parameters may lie `anywhere` in their ranges."""
+    def _evaluate(self, text: str, columns: Mapping[str, Floats], largest: float | None) -> Floats:
+        """Values are cut off at `largest`, and must be finite. With None they are left as they come."""
         if text in columns:
             return columns[text]
         size, constants = next(iter(columns.values())).size, self.analysis.request.parameters or {}
@@ -85,7 +85,7 @@ class Belief:
             values = np.asarray(evaluate(expression, constants, Table(columns, {}, np.array([0, size]))), np.float64)
         if values.shape not in ((), (size,)):
             raise StudyError(f"{text} must be one number, not a list.")
-        if not (anywhere or np.isfinite(values).all()):
+        if largest is not None and not np.isfinite(values := np.clip(values, -largest, largest)).all():
             raise StudyError(f"{text} is undefined or infinite for some values that its parameters can take.")
         return np.broadcast_to(values, size).copy()
 
