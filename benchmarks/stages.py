@@ -10,7 +10,7 @@ from benchmarks.timing import best_seconds, header, replicate_seconds, row, run_
 from study.engines.opening import open_ladder
 from study.engines.solve import solve
 from study.engines.target import Target
-from study.estimands.estimator import Estimator
+from study.estimands.estimate.estimator import Estimator
 from study.models.sample import prepare
 from study.plan.plan import bind
 

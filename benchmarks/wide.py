@@ -17,7 +17,7 @@ import study
 from benchmarks import numpy_peer, nutpie_peer, statsmodels_peer
 from benchmarks.specs import FAMILIES, LINKED_OUTCOMES, arrays, regression, thermal
 from benchmarks.timing import best_seconds, command_seconds, header, milliseconds, row, run_count, run_seconds, times
-from study.estimands.estimator import Estimator
+from study.estimands.estimate.estimator import Estimator
 from study.plan.plan import bind
 
 PATIENCE = 8  # seconds after which nutpie is stopped, and its time given as a bound

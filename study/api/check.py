@@ -102,9 +102,10 @@ class Check:
             if not any(plan.estimands[name].has_truth for name in plan.answers(method)):
                 continue
             own, random = forecast.large_sample_bias(plan, cell, method, min(max(_SECONDS / len(trials), 0.3), 2))
-            for name, (bias, error) in own.estimands.items():
-                base, base_error = random.estimands.get(name, np.full((2, bias.size), np.nan))
+            for name, (bias, error, shared) in own.estimands.items():
+                base, base_error, _ = random.estimands.get(name, np.full((3, bias.size), np.nan))
                 added = bias - base, np.hypot(error, base_error) * (own is not random)
+                error, base_error = np.hypot(error, shared), np.hypot(base_error, shared)
                 place = (cell.selection, *self._setting(cell).values(), method, name)
                 quantities = zip(
                     point_names(plan.estimands[name].coords), bias, error, base, base_error, *added, strict=True

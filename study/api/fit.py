@@ -90,6 +90,8 @@ def fit(
     if not fits.ok[0]:
         raise StudyError(f"Cannot fit {formula}: {fits.records['reason'][0]}.")
     result = Fit(analysis, fits)
+    if "warning" in fits.records and result.summary(result.effects).estimate.isna().all():
+        raise StudyError(f"Cannot fit {formula}: {fits.records['warning'][0]}.")
     if file is not None:
         result.save(file)
     return result

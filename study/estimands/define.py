@@ -12,9 +12,9 @@ from study import limits
 from study.data.table import is_labelled
 from study.errors import InputError, Problem, Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
-from study.estimands.interventions import unit_effects
 from study.estimands.reach import find_reach
 from study.estimands.settings import lay_out, require_variable
+from study.estimands.truth.interventions import unit_effects
 from study.expressions.evaluate import PerReplicate, check
 from study.expressions.parse import Expression, parse
 from study.process.process import Process

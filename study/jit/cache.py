@@ -71,7 +71,7 @@ def _stamp(modules: frozenset[str]) -> str:
     reached = modules.union(*map(_imports, modules))
     if reached != modules:
         return _stamp(reached)
-    text = numba.__version__ + "".join(_source(module) for module in sorted(modules))
+    text = numba.__version__ + "".join(module + _source(module) for module in sorted(modules))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from study.measures.one_sided import one_sided_limit
 from study.measures.rounding import ROUNDING, exactness
 
 NOT_RUN, OK, FAILED = 0, 1, 2
+ANSWERS = ("estimate", "sd", "lower", "p")  # a fit that gives none of them for a quantity has failed on that one
 COLUMNS = ("estimate", "sd", "lower", "upper", "p", "df", "truth", "truth_error", "status")
 _TRUTH_ERRORS = 5  # within which an exact estimate equals a truth that was found by integration
 _REUSED = {"mean_estimate", "bias", "empirical_se", "mse", "model_se"}  # each is as large as the replicates
@@ -37,7 +38,8 @@ class Block:
         self.question = question
         shape = np.broadcast_shapes(*(column.shape for column in columns.values()))
         status = np.broadcast_to(columns["status"], shape)
-        self.ok, self.tried = status == OK, status != NOT_RUN
+        blank = reduce(np.logical_and, (np.isnan(columns[name]) for name in ANSWERS if name in columns), True)
+        self.ok, self.tried = (status == OK) & ~np.asarray(blank), status != NOT_RUN
         everywhere = self.ok.all()
 
         def answers(name: str) -> np.ndarray:

@@ -1,6 +1,8 @@
 """From a Dataset of replicates to a Dataset of measures, and to paired comparisons of methods."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import xarray as xr
 from study.errors import StudyError, suggest
 from study.measures.arrays import blockwise, measure_arrays
 from study.measures.custom import OwnMeasure
-from study.measures.definitions import MEASURES, NOT_RUN, OK, Block
+from study.measures.definitions import ANSWERS, MEASURES, NOT_RUN, OK, Block
 from study.measures.influence import Z95
 from study.measures.layout import Layout, columns_of, method_dim
 
@@ -93,8 +95,9 @@ def complete_cases(replicates: xr.Dataset) -> xr.Dataset:
     if (method := method_dim(replicates)) not in replicates.dims:
         return replicates
     check_paired(replicates)
-    status = columns_of(replicates)["status"]
-    kept = ((status == OK) | (status == NOT_RUN).all("replicate")).all(method)
+    columns = columns_of(replicates)
+    status, answers = columns["status"], [columns[name].notnull() for name in ANSWERS if name in columns]
+    kept = (((status == OK) & reduce(operator.or_, answers)) | (status == NOT_RUN).all("replicate")).all(method)
     return replicates.assign({status.name: status.where(kept, NOT_RUN)})
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from study.data.table import Table
 from study.errors import StudyError
-from study.estimands.truth import Truth
+from study.estimands.truth.truths import Truth
 from study.jit.vectors import Floats
 from study.plan.answers import Answers
 from study.plan.formula import FormulaMethod
@@ -34,10 +34,10 @@ _FEW, _MANY = 3, 30  # replicates
 
 @dataclass(frozen=True)
 class Bias:
-    """A method's mean error (Q,) for each estimand, with its Monte Carlo error, in samples of size n."""
+    """For each estimand: a method's mean error (Q,) in samples of size n, its Monte Carlo error, and the truth's."""
 
     n: int
-    estimands: dict[str, tuple[Floats, Floats]]
+    estimands: dict[str, tuple[Floats, Floats, Floats]]
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _bias(plan: Plan, setting: Setting, method: str, budget: float) -> Bias:
             variance = errors[good].var(axis=0, ddof=1)
             if count < _MANY:  # So few may agree by chance, and the method's own standard error is then a floor.
                 variance = np.fmax(variance, np.mean(fields["sd"][good] ** 2, axis=0))
-            found[name] = errors[good].mean(axis=0), np.sqrt(variance / count + truth.error**2)
+            found[name] = errors[good].mean(axis=0), np.sqrt(variance / count), truth.error
     return Bias(setting.sampler.n, found)
 
 

@@ -13,8 +13,8 @@ from study.engines.settings import Settings, check_settings, cluster_of
 from study.engines.solve import solve
 from study.errors import Problems, StudyError
 from study.estimands.estimand import Estimand
-from study.estimands.estimator import Estimator
-from study.estimands.fitted import FittedBlock
+from study.estimands.estimate.estimator import Estimator
+from study.estimands.estimate.fitted import FittedBlock
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
 from study.models.model import Model, define_model

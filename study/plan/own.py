@@ -18,7 +18,7 @@ from study.data.table import Table
 from study.engines.fits import blank_records
 from study.errors import Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
-from study.estimands.variables import from_variables
+from study.estimands.estimate.variables import from_variables
 from study.plan.answers import Answers, texts
 from study.plan.block import Block
 from study.plan.reply import FIELDS, complete, read_reply

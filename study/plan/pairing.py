@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from study.errors import Problems
 from study.estimands.estimand import Estimand
-from study.estimands.obstacles import lacks_true_outcome
+from study.estimands.estimate.obstacles import lacks_true_outcome
 from study.models.formula import Factor
 from study.models.model import Model
 from study.plan.formula import FormulaMethod

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from study import limits
 from study.errors import Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
-from study.estimands.fitted import FittedBlock
-from study.estimands.truth import Truth
+from study.estimands.estimate.fitted import FittedBlock
+from study.estimands.truth.truths import Truth
 from study.models.model import Model
 from study.plan import grid, keys
 from study.plan.answers import Answers

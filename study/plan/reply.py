@@ -11,7 +11,7 @@ import numpy as np
 from study.data.labelled import arranged
 from study.errors import StudyError, suggest
 from study.estimands.estimand import Estimand
-from study.estimands.variables import from_variables
+from study.estimands.estimate.variables import from_variables
 from study.jit.vectors import Floats
 from study.posterior.summary import highest_density
 from study.spec.schema import Method

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from study.errors import Problems, StudyError
 from study.estimands.define import define_estimands
 from study.estimands.estimand import Estimand
-from study.estimands.obstacles import obstacle
-from study.estimands.truth import Truths
+from study.estimands.estimate.obstacles import obstacle
+from study.estimands.truth.truths import Truths
 from study.plan import grid
 from study.plan.answers import Answers
 from study.plan.block import Block

@@ -6,7 +6,7 @@ import numpy as np
 
 from study.errors import StudyError
 from study.estimands.estimand import Estimand
-from study.estimands.truth import Truth
+from study.estimands.truth.truths import Truth
 from study.jit.vectors import Floats
 from study.models.formula import Factor
 from study.plan import grid, mentions

@@ -6,7 +6,7 @@ import pytest
 from study import limits
 from study.errors import InputError, StudyError
 from study.estimands.define import define_estimands
-from study.estimands.variables import from_variables
+from study.estimands.estimate.variables import from_variables
 from study.process.definition import Definition
 from study.process.process import Process
 

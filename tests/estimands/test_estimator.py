@@ -8,10 +8,10 @@ from scipy.special import expit
 
 import study
 from study.engines.fits import Answer, Fits
-from study.estimands import averages
-from study.estimands.estimator import Estimator
-from study.estimands.obstacles import obstacle
-from study.estimands.response import Response
+from study.estimands.estimate import averages
+from study.estimands.estimate.estimator import Estimator
+from study.estimands.estimate.obstacles import obstacle
+from study.estimands.estimate.response import Response
 from study.plan.plan import bind
 from study.posterior.ranges import Range
 from tests.blocks import sample_of, simulated
@@ -254,7 +254,7 @@ def test_numbers_depend_on_neither_the_block_nor_other_estimands(family, n, engi
         "s": {"mean": "Y", "at": {"X": 1, "W": 0, "U": [1, 2]}},
     }
     whole = estimates(planned(family, estimands, n, engine=engine), range(5))
-    monkeypatch.setattr("study.estimands.estimator.VALUES_AT_ONCE", 1)
+    monkeypatch.setattr("study.estimands.estimate.estimator.VALUES_AT_ONCE", 1)
     for name, estimand in estimands.items():
         alone = estimates(planned(family, {name: estimand}, n, engine=engine), [3])[name]
         for field, values in alone.items():

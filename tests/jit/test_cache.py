@@ -52,3 +52,14 @@ def test_a_kernel_compiles_once_and_again_when_its_callee_changes_or_its_entry_i
 def test_a_cache_that_cannot_be_written_only_costs_time(probe, tmp_path):
     (tmp_path / "file").touch()
     assert probe(tmp_path / "file/cache") == (4, True)
+
+
+def test_a_kernel_whose_module_moves_compiles_again(probe, tmp_path):
+    """An entry names its module, which must still exist when it is loaded."""
+    assert probe(tmp_path / "cache") == (4, True)
+    moved = tmp_path / "study/moved/probe.py"
+    moved.parent.mkdir()
+    (tmp_path / "study/probe.py").rename(moved)
+    (tmp_path / "study/probe").mkdir()
+    (tmp_path / "study/probe/__init__.py").write_text("from study.moved.probe import doubled")
+    assert probe(tmp_path / "cache") == (4, True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import study
-from study.estimands.truth import Truth, Truths
+from study.estimands.truth.truths import Truth, Truths
 from tests.runner.studies import LINE, assert_same
 
 

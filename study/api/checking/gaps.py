@@ -10,7 +10,7 @@ from study.engines.fits import Fits
 from study.engines.solve import solve
 from study.errors import StudyError
 from study.estimands.estimand import Estimand
-from study.estimands.estimator import Estimator
+from study.estimands.estimate.estimator import Estimator
 from study.jit.vectors import Floats
 from study.plan.grid import Cell
 from study.plan.plan import Plan

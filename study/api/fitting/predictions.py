@@ -15,7 +15,7 @@ from study.data.frames import from_frame, numeric_column
 from study.data.table import Table, is_labelled, is_logical
 from study.engines.fits import Fits
 from study.errors import StudyError
-from study.estimands.response import Response
+from study.estimands.estimate.response import Response
 from study.jit.vectors import Floats
 from study.models.model import Model
 from study.models.sample import ROW

@@ -11,11 +11,11 @@ from functools import cached_property
 
 import numpy as np
 
-from study.estimands.averages import Average, nudge
-from study.estimands.fitted import FittedBlock
-from study.estimands.response import Response
-from study.estimands.rows import normalised
-from study.estimands.spread import skewed, student_scores
+from study.estimands.estimate.averages import Average, nudge
+from study.estimands.estimate.fitted import FittedBlock
+from study.estimands.estimate.response import Response
+from study.estimands.estimate.rows import normalised
+from study.estimands.estimate.spread import skewed, student_scores
 from study.jit.vectors import Floats, Integers
 from study.models.rows import WEIGHT
 from study.survey.design import SurveyDesign

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.data.table import Table
-from study.estimands.fitted import FittedBlock
-from study.estimands.response import Response
+from study.estimands.estimate.fitted import FittedBlock
+from study.estimands.estimate.response import Response
 from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
 from study.models.sample import given_weights, scatter

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from study.errors import StudyError
-from study.estimands.interventions import Outcome, unit_effects
+from study.estimands.truth.interventions import Outcome, unit_effects
 from study.jit.vectors import Floats
 from study.process.integration import SHIFTS, Integral, jackknife
 from study.process.process import Process

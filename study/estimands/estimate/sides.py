@@ -6,12 +6,12 @@ from functools import cached_property, reduce
 import numpy as np
 
 from study.data.table import Table
-from study.estimands.averages import Average
 from study.estimands.estimand import Estimand
-from study.estimands.fitted import FittedBlock
+from study.estimands.estimate.averages import Average
+from study.estimands.estimate.fitted import FittedBlock
+from study.estimands.estimate.response import Response
+from study.estimands.estimate.rows import AveragedRows, Counting, normalised
 from study.estimands.reach import Reach
-from study.estimands.response import Response
-from study.estimands.rows import AveragedRows, Counting, normalised
 from study.jit.sums import combinations
 from study.jit.vectors import Floats, Integers
 from study.survey.design import SurveyDesign

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from study.data.table import Table
-from study.estimands.bins import outermost, place_nodes
-from study.estimands.fitted import FittedBlock
-from study.estimands.response import Response
-from study.estimands.rows import AveragedRows
-from study.estimands.spread import shifted_within
+from study.estimands.estimate.bins import outermost, place_nodes
+from study.estimands.estimate.fitted import FittedBlock
+from study.estimands.estimate.response import Response
+from study.estimands.estimate.rows import AveragedRows
+from study.estimands.estimate.spread import shifted_within
 from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from study.data.table import Table
 from study.estimands.estimand import Setting
-from study.estimands.fitted import FittedBlock
-from study.estimands.response import Response
+from study.estimands.estimate.fitted import FittedBlock
+from study.estimands.estimate.response import Response
 from study.jit.sums import combinations
 from study.jit.vectors import Floats, Integers
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from study.errors import StudyError
-from study.estimands.derivable import require_mean, require_per, typical_unit
 from study.estimands.estimand import Estimand
-from study.estimands.interventions import Outcome
+from study.estimands.truth.derivable import require_mean, require_per, typical_unit
+from study.estimands.truth.interventions import Outcome
 from study.expressions.evaluate import PerReplicate, TableSource, check
 from study.expressions.nodes import Constant
 from study.jit.vectors import Floats

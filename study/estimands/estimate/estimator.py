@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from study.estimands.averages import Average, average
 from study.estimands.estimand import Estimand
-from study.estimands.fitted import FittedBlock, one_fit
-from study.estimands.points import SetRows
-from study.estimands.response import Response
-from study.estimands.sampling_error import SamplingError
-from study.estimands.sides import Side
+from study.estimands.estimate.averages import Average, average
+from study.estimands.estimate.fitted import FittedBlock, one_fit
+from study.estimands.estimate.points import SetRows
+from study.estimands.estimate.response import Response
+from study.estimands.estimate.sampling_error import SamplingError
+from study.estimands.estimate.sides import Side
 from study.jit.vectors import Floats, Integers
 from study.models.model import Model
 from study.posterior.ranges import Range, range_of

@@ -1,0 +1,1 @@
+"""An estimand's estimate and error, from a fit."""

@@ -1,0 +1,1 @@
+"""An estimand's true value, from the process."""
