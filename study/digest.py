@@ -10,6 +10,8 @@ import numpy as np
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, str) and hasattr(value, "code"):  # a value label
+        return [str(value), _plain(value.code)]
     if isinstance(value, dict):
         return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from study.api.fitting.request import Analysis, Request, bind, plain
 from study.api.fitting.result import Fit
 from study.api.fitting.storage import read_fit, reusable
 from study.arguments import checked
-from study.data.frames import as_frame, as_series, label_of
+from study.data.frames import as_source
 from study.data.labelled import arranged, check_unambiguous, has_index
+from study.data.names import label_of
 from study.engines.solve import solve
 from study.errors import Problems, StudyError
 from study.streams import stream_key
@@ -56,11 +56,10 @@ def fit(
     With `file`, the fit is saved there, and is read back instead for as long as data and options stay the same.
     A fit that cannot prove its answer raises StudyError with the reason.
     """
-    frame = as_frame(data)
+    source = as_source(data)
     by_row: dict[str, Any] = {"trials": trials, "weights": weights, "frequencies": frequencies}
-    for name, given in by_row.items():
-        if np.ndim(given):
-            frame, by_row[name] = _with_column(frame, name, given), f"({name})"
+    arrays = {name: given for name, given in by_row.items() if np.ndim(given)}
+    by_row |= {name: f"({name})" for name in arrays}
     options = {
         "formula": formula,
         "family": family,
@@ -79,7 +78,7 @@ def fit(
         "interval": interval,
         "seed": secrets.randbits(32) if seed is None else seed,
     }
-    analysis = bind(Request(**plain(_by_category(options | by_row, frame))), frame)
+    analysis = bind(Request(**plain(_by_category(options | by_row, source, arrays))), source, arrays)
     if analysis.sample.faults:
         raise StudyError(f"Cannot fit {formula}: {analysis.sample.faults[0]}.")
     if file is not None and (saved := reusable(Path(file).expanduser(), analysis)):
@@ -97,7 +96,7 @@ def fit(
     return result
 
 
-def _by_category(options: dict[str, Any], frame: pd.DataFrame) -> dict[str, Any]:
+def _by_category(options: dict[str, Any], source: Any, arrays: Mapping[str, Any]) -> dict[str, Any]:
     """The options, with any Series or DataFrame in `margins` and `recorded` put in its categories' order."""
     margins, recorded = dict(options["margins"] or {}), options["recorded"]
     vectors = {name: value for name, value in (options["parameters"] or {}).items() if has_index(value) and value.ndim}
@@ -105,7 +104,7 @@ def _by_category(options: dict[str, Any], frame: pd.DataFrame) -> dict[str, Any]
         return options
 
     def draft(shares: dict[str, Any]) -> Analysis:
-        return bind(Request(**plain(options | {"margins": shares or None, "recorded": None})), frame)
+        return bind(Request(**plain(options | {"margins": shares or None, "recorded": None})), source, arrays)
 
     problems, levels = Problems(), draft(dict.fromkeys(margins)).table.levels
     for name, shares in margins.items():
@@ -125,21 +124,10 @@ def _by_category(options: dict[str, Any], frame: pd.DataFrame) -> dict[str, Any]
     return options | {"margins": margins or None, "recorded": recorded}
 
 
-def _with_column(frame: pd.DataFrame, name: str, column: Any) -> pd.DataFrame:
-    column = as_series(column)
-    if np.shape(column) != (len(frame),):
-        raise StudyError(
-            f"{name}: needs one value for each of the {len(frame):,} rows; its shape is {np.shape(column)}."
-        )
-    if isinstance(column, pd.Series) and not column.index.equals(frame.index):
-        raise StudyError(f"{name}: its index is not the data's. Make it a column of the data, and give its name.")
-    return frame.assign(**{f"({name})": column})
-
-
 @checked
 def load_fit(path: str | os.PathLike[str], data: Any = None) -> Fit:
     """A saved fit, with the rows and the model that it was made from. Given `data`, it refuses if they differ."""
     analysis, fits = read_fit(Path(path).expanduser())
-    if data is not None and bind(analysis.request, as_frame(data)).data_key != analysis.data_key:
+    if data is not None and bind(analysis.request, as_source(data)).data_key != analysis.data_key:
         raise StudyError(f"{path} was fitted to other data than these. Fit the model again.")
     return Fit(analysis, fits)

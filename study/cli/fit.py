@@ -77,22 +77,22 @@ def _items(text: str) -> list[Any]:
 @click.option("--save", type=click.Path(dir_okay=False), help="Keep the fit here; reuse it while nothing changes.")
 @reading_options
 def command(formula: str, file: str, **options: Any) -> None:
-    """Fit a model to a data file: CSV, TSV, Excel, Parquet or Stata.
+    """Fit a model to a data file: CSV, TSV, Excel, OpenDocument, Parquet, Stata, SPSS or SAS.
 
     \b
     study fit "vote ~ sex + temperature" votes.csv --family ordinal --prior "b=normal(0, 1)"
     """
     from study.api.fit import fit
-    from study.api.read import read
+    from study.data.read import DataFile
 
-    frame = read(file, **{name: options[name] for name in READING})
+    source = DataFile(file, **{name: options[name] for name in READING})
     spare(file, options["out"], options["save"], *(path for _, path in options["plots"]))
     categories = {name: _items(text) for name, text in options["levels"].items()}
     if options["categories"]:
         categories[formula.partition("~")[0].strip().replace("`", "")] = _items(options["categories"])
     result = fit(
         formula,
-        frame,
+        source,
         categories=categories or None,
         priors=options["prior"] or None,
         margins={name: _shares(text) for name, text in options["margins"].items()} or None,

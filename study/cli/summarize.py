@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-from study.cli.options import READING, names, number_or_text, reading_options, spare
+from study.cli.options import READING, names, number_or_text, reading_options, spare, words
 from study.cli.showing import show_table, table_options
 
-_COLUMNS = ("estimate", "se", "lower", "upper", "p", "by", "replicate", "method", "level", "null", "alternative")
+_SOURCES = ("estimate", "se", "variance", "df", "lower", "upper", "p", "truth")
+_PASSED_ON = ("by", "replicate", "method", "level", "null", "alternative")
 _MOST_IN_FULL = 6  # cells and methods of which all the measures still fit a screen or two
 
 
@@ -15,6 +16,7 @@ _MOST_IN_FULL = 6  # cells and methods of which all the measures still fit a scr
 @click.argument("file", type=click.Path(dir_okay=False))
 @click.option("--estimate", metavar="COLUMN", help="The estimates. A row without one is a failed fit.")
 @click.option("--se", metavar="COLUMN", help="Their standard errors.")
+@click.option("--variance", metavar="COLUMN", help="Their variances, in place of --se.")
 @click.option("--df", metavar="COLUMN|NUMBER", help="Degrees of freedom, for t intervals.")
 @click.option("--lower", metavar="COLUMN", help="The intervals' lower limits.")
 @click.option("--upper", metavar="COLUMN", help="The intervals' upper limits.")
@@ -35,15 +37,20 @@ def command(file: str, plots: tuple[tuple[str, str], ...], report: str | None, *
 
     \b
     study summarize estimates.csv --estimate b --se se --truth 0.5 --by method --replicate dataset
-    """
-    from study.api.read import read
-    from study.api.summarize import summarize
 
-    frame = read(file, **{name: options[name] for name in READING})
+    Where each method has columns of its own, list them, with the methods' names if you like:
+
+    \b
+    study summarize wide.csv --estimate CC=b_cc,MI=b_mi --se se_cc,se_mi --truth 0.5
+    """
+    from study.api.summarize import summarize
+    from study.data.read import DataFile
+
+    data = DataFile(file, **{name: options[name] for name in READING})
     spare(file, options["out"], report, *(path for _, path in plots))
-    numbers: dict[str, Any] = {name: _column_or_number(options[name], frame) for name in ("truth", "df")}
+    sources = {name: _source(name, options[name], data.names) for name in _SOURCES}
     again = {"reference": options["reference"], "complete": options["complete"]}
-    summary = summarize(frame, **{name: options[name] for name in _COLUMNS}, **numbers, **again)
+    summary = summarize(data, **{name: options[name] for name in _PASSED_ON}, **sources, **again)
     if not (options["measures"] or options["across"]) and summary["n_ok"].size <= _MOST_IN_FULL and summary.dims:
         options |= {"measures": ["all"], "across": summary.attrs.get("method_dim", list(summary.dims)[-1])}
     show_table(summary.study, None, options)
@@ -54,5 +61,18 @@ def command(file: str, plots: tuple[tuple[str, str], ...], report: str | None, *
         click.echo(f"Wrote {summary.study.report(report)}", err=True)
 
 
-def _column_or_number(text: str | None, frame: Any) -> str | float | None:
-    return text if text is None or text in frame else number_or_text(text)
+def _source(role: str, text: str | None, columns: list[str]) -> Any:
+    """A column or a number; or a column for each method, as A,B or as NAME=A,NAME=B."""
+    from study.data.names import matching
+
+    if text is None or matching(text, columns):
+        return text
+    if "," not in text:
+        return number_or_text(text) if role in ("truth", "df") else text
+    listed = words(text)
+    if any("=" not in word or matching(word, columns) for word in listed):
+        return listed
+    named = {name.strip(): column.strip() for name, _, column in (word.partition("=") for word in listed)}
+    if len(named) < len(listed):
+        raise click.BadParameter("each method must be named once.", param_hint=f"--{role}")
+    return named

@@ -1,41 +1,34 @@
-"""A delimited file or a sheet as named columns of text."""
+"""A delimited file or a sheet as blocks of rows, each with the text of the columns that are wanted."""
 
 import bz2
 import csv
 import gzip
+import io
 import lzma
 import re
-import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from statistics import mode
+from typing import IO, Any
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
 from study import limits
-from study.data.layout import TOP_ROWS, Row, find_header, find_separator, has_row_names, may_split_decimals, split
+from study.data.layout import TOP_ROWS, Row, find_separator, find_table, has_row_names, may_split_decimals, split
+from study.data.names import clean_name, label_of
+from study.data.numbers import DecimalMarks, shown_mark, with_point
 from study.errors import StudyError, suggest
+
+Block = tuple[Sequence[int], list[pa.Array]]  # the rows' numbers, as a spreadsheet shows them, and columns of text
 
 _OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _END = "\ufffe"  # not a character: as a last line it shows whether a quotation was still open
-_CHUNK_ROWS = 500  # with 20,000 alive at once, the garbage collector took half of the time
-
-
-class Cells(NamedTuple):
-    """`columns` are trimmed text. `numbers` are those of their rows, as a spreadsheet shows them.
-
-    A sheet's `columns` spell its stored numbers so that they read in one way only; `as_labels` spell them as usual.
-    """
-
-    numbers: list[int]
-    names: list[str]
-    columns: list[pa.Array]
-    separator: str | None = None
-    as_labels: list[pa.Array] | None = None
+_BLOCK_CHARACTERS = 2**21
 
 
 def option(name: str, value: object) -> str:
@@ -44,137 +37,192 @@ def option(name: str, value: object) -> str:
     return f"{name} = {value!r} (in study.read or [population]; on the command line, --{name} {shown!r})"
 
 
-def clean_name(name: object) -> str:
-    """A column's name without what cannot be seen: surplus spaces, and spaces of no width."""
-    return unicodedata.normalize("NFC", " ".join(re.sub("[\u200b\ufeff]", "", str(name)).split()))
+class Cells:
+    """A table among rows of text. `names` has "" for a column without one; `last` is the last row that was read."""
+
+    marks: DecimalMarks
+
+    def __init__(self, path: Path, top: list[Row], header: int | None, bare_commas: bool = False) -> None:
+        """`bare_commas` is for a file in which a decimal comma would have split its number in two."""
+        if not any(cell.strip() for row in top[(header or 1) - 1 :] for cell in row):
+            raise StudyError(f"{path} is empty{f' from row {header} on' if header else ''}.")
+        self.path = path
+        self._header, self._above = find_table(top, header)
+        headings = top[self._header - 1]
+        self.top = [row for row in top[self._above :] if "".join(row).strip()]
+        row_names = has_row_names(headings, self.top) and not (bare_commas and may_split_decimals(self.top))
+        self.names = [""] * row_names + list(map(clean_name, headings))
+        self._most = len(self.names)
+        while not self.names[-1] and any(self.names):
+            self.names.pop()
+        self.last: Row = []
+
+    def blocks(self, places: list[int]) -> Iterator[Block]:
+        raise NotImplementedError
+
+    def _block(self, rows: Iterable[tuple[int, Row]], places: list[int]) -> Block:
+        """Of the numbered rows that hold values. Each must have the header's fields, and none but empty ones more."""
+        numbers, columns, least = [], [list[str]() for _ in places], len(self.names)
+        for number, row in rows:
+            if not "".join(row).strip() or (len(row) < least and row[0].startswith("#")):
+                continue
+            if len(row) < least or "".join(row[self._most :]).strip():
+                raise StudyError(
+                    f"{self.path}, row {number}: the header in row {self._header} has {least} fields, and this has "
+                    f"{len(row)}. Look for a missing or an extra separator, a decimal comma without quotes, or a note. "
+                    f"If the names are in another row, give its number: {option('header', number)}."
+                )
+            self.last = row
+            numbers.append(number)
+            for column, place in zip(columns, places, strict=True):
+                column.append(row[place])
+        return numbers, [pc.utf8_trim_whitespace(pa.array(column, pa.string())) for column in columns]
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn a library's complaint about a file into ours. Each has its own kinds of exception for a damaged file."""
-    try:
-        yield
-    except StudyError:
-        raise
-    except UnicodeError as error:
-        raise StudyError(
-            f"{path} is not text in the expected encoding ({error}). Save it as 'CSV UTF-8', or give its own: "
-            f"{option('encoding', 'cp1252')} for most Windows files, 'utf-16' for Excel's 'Unicode text'."
-        ) from error
-    except csv.Error as error:
-        raise StudyError(f"{path} cannot be read: {error}. Look for a quotation mark that is not closed.") from error
-    except Exception as error:
-        raise StudyError(f"{path} cannot be read: {error}. Check that it opens, or save it again as CSV.") from error
+class DelimitedCells(Cells):
+    """Arrow splits each block of lines that is regular. The csv module, which is ten times slower, takes the others."""
+
+    def __init__(
+        self, path: Path, separator: str | None, decimal: str | None, encoding: str | None, header: int | None
+    ) -> None:
+        self.path = path
+        self._encoding = encoding or "utf-8"
+        with self._open() as (_, lines):
+            first = list(islice(lines, TOP_ROWS))
+            if first and (declared := re.fullmatch(r'"?sep=(.)"?\s*', first[0])):  # as Excel reads it
+                separator = separator or declared[1]
+                first[0] = "\n"
+            self._separator = _separator(separator, first, path)
+            top = [row for _, row in islice(self._rows(chain(first, lines), 0), TOP_ROWS + 1)]
+        bare_commas = self._separator == "," and not any(line.startswith('"') for line in first[1:])
+        super().__init__(path, top, header, bare_commas)
+        self.marks = DecimalMarks(decimal, shown_mark(self.top), None if self._separator in ";\t" else ".")
+        self._width = max(mode(map(len, self.top or [self.names])), len(self.names))
+        filled = np.bincount(
+            [at for row in self.top for at, cell in enumerate(row[: self._most]) if cell.strip()] or [0]
+        )
+        self._fullest = int(filled.argmax())
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[IO[str], Iterator[str]]]:
+        """The text, and an iterator over the lines that are left of it."""
+
+        def line() -> str:
+            if len(text := stream.readline(limits.FILE_LINE)) == limits.FILE_LINE:
+                raise StudyError(f"{self.path} has a line of over {len(text):,} characters, the limit. Is it a table?")
+            return text
+
+        with _OPENERS.get(self.path.suffix.lower(), open)(self.path, "rt", encoding=self._encoding) as stream:
+            if stream.read(1) != "\ufeff":  # a byte-order mark
+                stream.seek(0)
+            yield stream, iter(line, "")
+
+    def _rows(self, lines: Iterable[str], above: int) -> Iterator[tuple[int, Row]]:
+        number = above
+        try:
+            for number, row in enumerate(split(chain(lines, [_END]), self._separator), above + 1):
+                if row == [_END]:
+                    return
+                if row and row[-1].endswith(_END):
+                    raise StudyError(
+                        f"{self.path}, row {number}: a quotation mark is never closed. Close or remove it."
+                    )
+                yield number, row
+        except csv.Error as error:
+            raise StudyError(f"{self.path}, row {number + 1}: {error}. Look for an unclosed quotation mark.") from error
+
+    def blocks(self, places: list[int]) -> Iterator[Block]:
+        with self._open() as (stream, lines):
+            done = len(list(islice(self._rows(lines, 0), self._above)))
+            while text := stream.read(_BLOCK_CHARACTERS) + next(lines, ""):
+                if columns := self._regular(text, places):
+                    yield range(done + 1, done + 1 + len(columns[0])), columns
+                    done += len(columns[0])
+                    continue
+                own, rows = io.StringIO(text), []
+                for row in self._rows(chain(own, lines), done):  # a quotation may run on beyond the block
+                    rows.append(row)
+                    if own.tell() == len(text):
+                        break
+                yield self._block(rows, places)
+                done += len(rows)
+
+    def _regular(self, text: str, places: list[int]) -> list[pa.Array] | None:
+        """None if a row is of another width or may be empty, a quotation is left open, or a space comes before one."""
+        names = [str(place) for place in range(self._width)]
+        wanted = sorted({*places, self._fullest, *range(self._most, self._width)})
+        content = (text.removesuffix("\n") + "\n" + self._separator * (self._width - 1) + "\n").encode()
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(content),
+                arrow_csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
+                arrow_csv.ParseOptions(delimiter=self._separator, newlines_in_values=True, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), include_columns=[names[at] for at in wanted]
+                ),
+            )
+        except ValueError:
+            return None
+        columns = {at: pc.utf8_trim_whitespace(table[names[at]].combine_chunks()) for at in wanted}
+        sizes = np.array([pc.binary_length(column) for column in columns.values()])
+        ends_well = np.flatnonzero(~sizes.any(axis=0)).tolist() == [len(table) - 1]  # in the empty row that was added
+        is_quoted = any(pc.any(pc.starts_with(column, '"')).as_py() for column in columns.values())
+        if not ends_well or is_quoted or sizes[np.array(wanted) >= self._most].any():
+            return None
+        self.last = next(split([text.rstrip("\n").rpartition("\n")[2]], self._separator))
+        return [columns[place][:-1] for place in places]
 
 
-def text_cells(path: Path, separator: str | None, encoding: str | None, header: int | None) -> Cells:
-    with reading(path), _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding or "utf-8") as stream:
-        lines = _lines(stream, path)
-        top = [line.removeprefix("\ufeff") for line in islice(lines, TOP_ROWS)]  # a byte-order mark
-        if top and (declared := re.fullmatch(r'"?sep=(.)"?\s*', top[0])):  # as Excel reads it
-            separator, top[0] = separator or declared[1], "\n"
-        separator = _separator(separator, top, path)
-        bare_commas = separator == "," and not any(line.startswith('"') for line in top[1:])
-        cells = _cells(_rows(chain(top, lines), separator, path), header, path, bare_commas)
-    return cells._replace(separator=separator)
-
-
-def _lines(stream: IO[str], path: Path) -> Iterator[str]:
-    for line in iter(lambda: stream.readline(limits.FILE_LINE), ""):
-        if len(line) == limits.FILE_LINE:
-            raise StudyError(f"{path} has a line of over {limits.FILE_LINE:,} characters, the limit. Is it a table?")
-        yield line
-
-
-def _separator(given: str | None, top: list[str], path: Path) -> str | None:
-    """None for a file of one column."""
+def _separator(given: str | None, top: list[str], path: Path) -> str:
+    """For a file of one column, a character that no text holds."""
     if given in ("tab", "\\t"):
         return "\t"
     if given is not None and (len(given) != 1 or given in '"\r\n'):
         raise StudyError(f"separator must be one character, such as ';', or 'tab'; it is {given!r}.")
     spaced = path.suffix.lower() in (".txt", ".dat") and " " in "".join(top[:1]).strip()  # as R writes by default
-    return given or find_separator(top, "\t;,|") or (" " if spaced else None)
+    return given or find_separator(top, "\t;,|") or (" " if spaced else "\x1f")
 
 
-def _rows(lines: Iterator[str], separator: str | None, path: Path) -> Iterator[Row]:
-    for number, row in enumerate(split(chain(lines, [_END]), separator or "\x1f"), 1):
-        if row == [_END]:
-            return
-        if row and row[-1].endswith(_END):
-            raise StudyError(f"{path}, row {number}: a quotation mark is never closed. Close or remove it.")
-        yield row
+class SheetCells(Cells):
+    """Those of the sheet named, or of the only one that holds a table. Its numbers are spelled with a point."""
+
+    marks = DecimalMarks(shown=".")
+
+    def __init__(self, path: Path, sheet: str | None, decimal: str | None, header: int | None) -> None:
+        from python_calamine import CalamineWorkbook
+
+        with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
+            sheet = _only_table(book, path) if sheet is None else sheet
+            if sheet not in book.sheet_names:
+                raise StudyError(f"{path} has no sheet {sheet!r}. {suggest(sheet, book.sheet_names)}")
+            self._values = _sheet_rows(book, sheet)
+        self._decimal = decimal
+        super().__init__(path, [list(map(label_of, row)) for row in self._values[: TOP_ROWS + 1]], header)
+
+    def blocks(self, places: list[int]) -> Iterator[Block]:
+        def text(value: Any) -> str:
+            return with_point(value, self._decimal) if self._decimal and isinstance(value, str) else label_of(value)
+
+        rows = (list(map(text, row)) for row in self._values[self._above :])
+        yield self._block(enumerate(rows, self._above + 1), places)
 
 
-def sheet_cells(path: Path, sheet: str | None, decimal: str | None, header: int | None) -> Cells:
-    """Those of the sheet named, or of the only one that holds a table."""
-
-    def label(value: Any) -> str:
-        return "" if pd.isna(value) else str(value)
-
-    def numeral(value: Any) -> str:
-        if isinstance(value, float):  # a stored number must not read as thousands, as 1.234 may and 1.2340 cannot
-            return re.sub(r"\.\d{3}$", r"\g<0>0", label(value)).replace(".", decimal or ".")
-        return label(value)
-
-    with reading(path), pd.ExcelFile(path) as book:
-        sheet = _only_table(book, path) if sheet is None else sheet
-        if sheet not in book.sheet_names:
-            raise StudyError(f"{path} has no sheet {sheet!r}. {suggest(sheet, book.sheet_names)}")
-        grid = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
-    labels, numerals = (
-        _cells((list(map(text, row)) for row in grid.itertuples(index=False)), header, path)
-        for text in (label, numeral)
-    )
-    return labels._replace(columns=numerals.columns, as_labels=labels.columns)
+def _sheet_rows(book: Any, name: str, count: int | None = None) -> list[list[Any]]:
+    """From the sheet's first row on. An empty cell, or one with an error, is empty text."""
+    return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False, nrows=count)
 
 
-def _only_table(book: pd.ExcelFile, path: Path) -> str:
-    tops = {name: pd.read_excel(book, name, header=None, nrows=TOP_ROWS) for name in book.sheet_names}
-    tables = [name for name, top in tops.items() if (top.notna().sum(axis=1) > 1).sum() > 1]
-    tables = tables or [name for name, top in tops.items() if top.size] or book.sheet_names[:1]
+def _only_table(book: Any, path: Path) -> str:
+    def widths(name: str) -> list[int]:
+        return [len(row) - row.count("") for row in _sheet_rows(book, name, TOP_ROWS)]
+
+    if len(book.sheet_names) == 1:
+        return book.sheet_names[0]
+    sheets = {name: widths(name) for name in book.sheet_names}
+    tables = [name for name, rows in sheets.items() if sum(width > 1 for width in rows) > 1]
+    tables = tables or [name for name, rows in sheets.items() if any(rows)] or book.sheet_names[:1]
     if len(tables) > 1:
         raise StudyError(
             f"{path} has tables on several sheets: {', '.join(tables)}. Give {option('sheet', tables[0])}."
         )
     return tables[0]
-
-
-def _cells(rows: Iterator[Row], header: int | None, path: Path, bare_commas: bool = False) -> Cells:
-    """`bare_commas` is for a file in which a decimal comma would have split its number in two."""
-    top = list(islice(rows, TOP_ROWS + 1))
-    if not any(cell.strip() for row in top[(header or 1) - 1 :] for cell in row):
-        raise StudyError(f"{path} is empty{f' from row {header} on' if header else ''}.")
-    at = header - 1 if header else find_header(top)
-    below = top[at + 1 :]
-    row_names = has_row_names(top[at], below) and not (bare_commas and may_split_decimals(below))
-    names = [""] * row_names + [clean_name(name) for name in top[at]]
-    while names and not names[-1]:
-        names.pop()
-    body = _body(chain(below, rows), at + 1, len(names), max(len(names), len(top[at])), path)
-    numbers: list[int] = []
-    parts: dict[int, list[pa.Array]] = {place: [pa.array([], pa.string())] for place, name in enumerate(names) if name}
-    while chunk := dict(islice(body, _CHUNK_ROWS)):
-        numbers += chunk
-        if len(numbers) * len(names) > limits.FILE_CELLS:
-            raise StudyError(f"{path} has over {limits.FILE_CELLS:,} cells, the limit. Keep only the columns you need.")
-        columns = list(zip(*chunk.values(), strict=False))
-        for place, part in parts.items():
-            part.append(pa.array(columns[place], pa.string()))
-    texts = [pc.utf8_trim_whitespace(pa.concat_arrays(part)) for part in parts.values()]
-    return Cells(numbers, [names[place] for place in parts], texts)
-
-
-def _body(rows: Iterator[Row], header: int, least: int, most: int, path: Path) -> Iterator[tuple[int, Row]]:
-    """The rows that hold values, each with its number. They must have from `least` to `most` fields."""
-    for number, row in enumerate(rows, header + 1):
-        if not (row and row[0].strip()) and not "".join(row).strip():
-            continue
-        if len(row) < least and row[0].startswith("#"):
-            continue
-        if len(row) < least or (len(row) > most and "".join(row[most:]).strip()):
-            raise StudyError(
-                f"{path}, row {number}: the header in row {header} has {least} fields, and this has {len(row)}. "
-                "Look for a missing or an extra separator, a decimal comma without quotes, or a note. "
-                f"If the names are in another row, give its number: {option('header', number)}."
-            )
-        yield number, row

@@ -13,11 +13,12 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from study.data.cells import clean_name, option
+from study.data.cells import option
 from study.data.labelled import indexes_of, is_numbered
-from study.data.numbers import MARKS, Numerals
-from study.data.read import read_table
-from study.data.table import LOGICAL, Levels, Table, alphabetical, is_labelled
+from study.data.names import label_of, place_of
+from study.data.numbers import MARKS, DecimalMarks, Numerals, merged, widened
+from study.data.read import MISSING, DataFile
+from study.data.table import LOGICAL, Levels, Table, alphabetical, is_coded, is_labelled, own_level, scores
 from study.errors import Problems, StudyError, suggest
 
 Values = NDArray[np.float64]
@@ -28,6 +29,13 @@ _FEW_LEVELS = 12
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
+def as_source(data: Any) -> Any:
+    """A path as a DataFile, of which only some columns need be read; other data as a DataFrame."""
+    if isinstance(data, str | os.PathLike):
+        return data if isinstance(data, DataFile) else DataFile(data)
+    return as_frame(data)
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     """A DataFrame as it is, a file read, or a dict of columns, in which a single value stands for every row.
 
@@ -36,7 +44,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, str | os.PathLike):
-        return read_table(data)
+        return as_source(data).read()
     if isinstance(data, pd.Series):
         data = data.to_dict()
     try:
@@ -86,8 +94,8 @@ def from_frame(
 
     Text becomes a categorical whose levels are those in `categories`, or a pandas Categorical's, or else sorted.
     Numbers stay numbers, with levels only if they are in `categories` or `ordinal`. An `ordinal` column in words must
-    come with its order. `labels` are columns such as identifiers, where numbers and words may be mixed.
-    True and false become 1 and 0, with the levels False and True.
+    come with its order, and only such a column keeps the value labels that no row has. `labels` are columns such as
+    identifiers, where numbers and words may be mixed. True and false become 1 and 0, with the levels False and True.
 
     `format_1` gives the levels that a saved fit of that format has: capitals sort first, and true and false have none.
     """
@@ -110,12 +118,12 @@ def from_frame(
 
 
 def numeric_column(frame: pd.DataFrame, name: str) -> Values:
-    """A column that must be numbers, NaN where missing. Infinities pass."""
+    """A column that must be numbers, NaN where missing. Infinities pass, and value labels give their codes."""
     problems, values = Problems(), np.empty(0)
     with problems.at(f"column {name!r}"):
         column = find_column(frame, name)
         if _is_numeric(column):
-            return _floats(column)
+            return widened(column)
         codes, words = _words(column)
         if (numbers := _as_numbers(column, codes, words)) is None:
             raise StudyError(f"it must hold numbers, but {_first(column, codes >= 0)}.")
@@ -125,34 +133,23 @@ def numeric_column(frame: pd.DataFrame, name: str) -> Values:
 
 
 def find_column(frame: pd.DataFrame, name: str) -> pd.Series:
-    """The column of this name, whatever spaces surround it and however its accents are stored."""
-
-    def key(text: object) -> str:
-        return unicodedata.normalize("NFKC", clean_name(text))
-
+    """The column of this name, or else the only one that differs from it just in spaces or case."""
     with suppress(KeyError):
         if isinstance(column := frame[name], pd.Series):
             return column
-    present = frame.columns.tolist()
-    found = [other for other in present if key(other) == key(name)]
-    if not found:
-        raise StudyError(f"there is no such column. {suggest(name, map(str, present))}")
-    if len(found) > 1:
-        raise StudyError(f"{len(found)} columns have this name. Rename all but one.")
-    return frame[found[0]]
+    return frame.iloc[:, place_of(name, frame.columns.tolist())]
+
+
+def value_labels_of(column: pd.Series) -> list[Any]:
+    """Those of a scale whose categories all have codes; else none."""
+    levels = column.cat.categories.tolist() if isinstance(column.dtype, pd.CategoricalDtype) else []
+    return levels if is_coded(levels) else []
 
 
 def name_row(data: pd.Series | pd.DataFrame, position: int) -> str:
     """A row as its owner knows it: by its number in a file, or by its index in a DataFrame."""
     label = data.index[position]
     return f"row {label}" if "source" in data.attrs else f"the row with index {label}"
-
-
-def label_of(value: Any) -> str:
-    """A level's name. Whole numbers have one name however they are stored."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return unicodedata.normalize("NFC", str(value).strip())
 
 
 def _first(column: pd.Series, faulty: NDArray[np.bool_]) -> str:
@@ -173,12 +170,6 @@ def _is_logical(column: pd.Series) -> bool:
     return all(word.lower() in _TRUTH for word in _words(column)[1])
 
 
-def _floats(column: pd.Series) -> Values:
-    if isinstance(column.dtype, np.dtype):  # it has no pd.NA, for which pandas would search
-        return column.values.astype(np.float64)
-    return column.to_numpy(np.float64, na_value=np.nan, copy=True)
-
-
 def _spread(values: Any, codes: NDArray[np.intp]) -> Values:
     """Each row's value from its code, where -1 is missing."""
     return np.append(np.asarray(values, dtype=np.float64), np.nan)[codes]
@@ -195,21 +186,25 @@ def _encode(
         raise StudyError(f"it holds {column.dtype} values. Make numbers of them first, such as days since a start.")
     given = None if declared is None else _declared(declared)
     if _is_numeric(column):
-        values = _floats(column)
+        values = widened(column)
         distinct = column.dtype.kind == "f" or not (np.abs(values) > 2**53).any()
         if distinct and (given is None or not isinstance(given[0], str)):
             return _numbers(column, values, given, ordinal)
     codes, words = _words(column)
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     if given is not None and isinstance(given[0], str):
+        _refuse_lost_levels(codes, words, given)
+        given = given if is_coded(given) else tuple(own_level(level, words) for level in given)
         return _positions(column, codes, words, given), given
-    if is_categorical and len(words) > _FEW_LEVELS and not label and column.cat.categories.dtype == object:
-        _as_numbers(column, codes, words)  # Stata labels single values of a number, such as 99 for "refused"
+    if given is None and is_coded(words):
+        held = np.bincount(codes + 1, minlength=len(words) + 1)[1:] > 0
+        scale = tuple(words if ordinal else itertools.compress(words, held))
+        return _positions(column, codes, words, scale), scale
     if not (label or _is_numeric(column) or is_categorical) or ordinal or given is not None:
         ordered = is_categorical and column.cat.ordered and given is None
         numbers = None if ordered and not _ascend(column) else _as_numbers(column, codes, words)
         if numbers is not None:
-            inherited = tuple(sorted(map(float, numbers))) if is_categorical else None
+            inherited = tuple(np.unique(merged(numbers)).tolist()) if is_categorical else None
             return _numbers(column, _spread(numbers, codes), given or inherited, ordinal)
         if given is not None:
             raise StudyError(f"its categories are given as numbers, but {_first(column, codes >= 0)}.")
@@ -247,6 +242,8 @@ def _numbers(column: pd.Series, values: Values, levels: Levels | None, ordinal: 
     present = ~np.isnan(values)
     if not present.any():
         raise StudyError("it has no values: every row is missing.")
+    if levels is not None or ordinal:
+        values = merged(values, levels)
     if levels is None:
         return values, tuple(np.unique(values[present]).tolist()) if ordinal else None
     if (unknown := present & ~np.isin(values, levels)).any():
@@ -275,18 +272,25 @@ def _words(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
 
 def _as_numbers(column: pd.Series, codes: NDArray[np.intp], words: list[str]) -> Values | None:
     """The number that each word spells, or None for a column of words. One that is nearly numbers is refused."""
+    if is_coded(words):
+        return scores(words)
     if all(word.lower() in _TRUTH for word in words):
         return np.array([_TRUTH[word.lower()] for word in words])
     if not any(map(_MEASURE.match, words)) and not any(word[0] in ".," for word in words):
         return None
     numerals = Numerals(pa.array(words, pa.string()))
-    if mark := numerals.mark(column.attrs.get("decimal"), column.attrs.get("usual", ".")):
+    marks = DecimalMarks(*column.attrs.get("marks", ()))
+    if mark := numerals.mark(marks):
         return numerals.values(mark).to_numpy(zero_copy_only=False).astype(np.float64)
-    _refuse_near_numbers(column, codes, words, numerals)
+    is_open = numerals.marks and "marks" in column.attrs and not (marks.given or marks.shown)
+    if is_open or not numerals.is_ticked:
+        _refuse_near_numbers(column, codes, words, numerals, marks.given)
     return None
 
 
-def _refuse_near_numbers(column: pd.Series, codes: NDArray[np.intp], words: list[str], numerals: Numerals) -> None:
+def _refuse_near_numbers(
+    column: pd.Series, codes: NDArray[np.intp], words: list[str], numerals: Numerals, decimal: str | None
+) -> None:
     """Such a column would otherwise become a categorical with a level for each number."""
 
     def first(faulty: NDArray[np.bool_]) -> str:
@@ -297,12 +301,21 @@ def _refuse_near_numbers(column: pd.Series, codes: NDArray[np.intp], words: list
             f"{first(numerals.holding('.') | numerals.holding(','))}, where the mark may set off decimals or "
             f"thousands. Say which is the decimal mark: {option('decimal', '.')} or ','."
         )
+    if numerals.marks and numerals.lists:
+        remedy = "give decimal = '.'" if numerals.is_ticked else _LIST_LEVELS
+        raise StudyError(
+            f"{first(numerals.holding(','))}, which may be a decimal or several ticked answers. For decimals, give "
+            f"{option('decimal', ',')}. For answers, {remedy}."
+        )
     counts = np.bincount(codes[codes >= 0], minlength=len(words))
-    mark = column.attrs.get("decimal") or max(MARKS, key=lambda mark: counts[numerals.readable[mark]].sum())
+    commonest = max(MARKS, key=lambda mark: counts[numerals.readable[mark]].sum())
+    mark = decimal or ("." if numerals.marks else commonest)  # a column that commas would suit is in a file of points
     good = numerals.readable[mark]
     stray = numerals.present & ~good
     if (stray & numerals.readable["," if mark == "." else "."]).sum() == stray.sum():
-        raise StudyError(f"its decimal mark is {mark!r}, but {first(stray)}. Use one mark throughout.")
+        raise StudyError(
+            f"its decimal mark is {mark!r}, but {first(stray)}. Use one mark throughout, or give the right one as decimal."
+        )
     if counts[good].sum() >= counts[stray].sum() or good.sum() > stray.sum():
         word = words[codes[np.append(stray, False)[codes].argmax()]]
         raise StudyError(
@@ -329,8 +342,20 @@ def _refuse_near_twins(column: pd.Series, codes: NDArray[np.intp], words: list[s
             )
 
 
+def _refuse_lost_levels(codes: NDArray[np.intp], words: list[str], levels: Levels) -> None:
+    for level in levels:
+        if level in MISSING and level not in words and not is_coded(levels) and (codes < 0).any():
+            raise StudyError(
+                f"its categories list {level!r}, but no row holds that and some are missing, so it may have been read "
+                "as a missing value. Give the file's path as the data, or give study.read these categories too."
+            )
+
+
 def _positions(column: pd.Series, codes: NDArray[np.intp], words: list[str], levels: Levels) -> Values:
-    place = {level: at for at, level in enumerate(levels)}
+    place: dict[Any, int] = {level: at for at, level in enumerate(levels)}
+    if is_coded(levels):  # a row may give a label's code
+        by_code = {label_of(code): at for at, code in enumerate(scores(levels))}
+        place = place | by_code if _is_numeric(column) else by_code | place
     values = _spread([place.get(word, -1) for word in words], codes)
     if (unknown := values == -1).any():
         word = words[codes[unknown.argmax()]]

@@ -10,6 +10,7 @@ TOP_ROWS = 200
 """The rows that are looked at to find the separator and the header."""
 
 _TITLE_ROWS = 30
+_QUALTRICS = {("StartDate", "Start Date"), ("ResponseId", "Response ID"), ("V1", "ResponseID")}  # name, and its text
 _NUMBER = re.compile(r"[+−-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
 Row = Sequence[str]
@@ -19,7 +20,7 @@ def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell.strip()) is not None
 
 
@@ -28,7 +29,7 @@ def _filled(row: Row) -> set[int]:
 
 
 def _is_words(row: Row) -> bool:
-    return bool(_filled(row)) and not any(map(_is_number, row))
+    return bool(_filled(row)) and not any(map(is_number, row))
 
 
 def find_separator(lines: Sequence[str], candidates: str) -> str | None:
@@ -44,7 +45,7 @@ def find_separator(lines: Sequence[str], candidates: str) -> str | None:
             continue
         width, count = widths.most_common(1)[0]
         wide = [row for row in rows if len(row) > 1]
-        decimal_commas = separator == "," and len(rows[0]) == 1 and all(_is_number(",".join(row)) for row in wide)
+        decimal_commas = separator == "," and len(rows[0]) == 1 and all(is_number(",".join(row)) for row in wide)
         count += len(wide[0]) == width - 1 and _is_words(wide[0])  # R writes no name above its row names
         if count > most and not decimal_commas and (len(rows[-1]) > 1 or len(rows[0]) > 1 or 2 * count > len(rows)):
             best, most = separator, count
@@ -65,7 +66,21 @@ def may_split_decimals(rows: Sequence[Row]) -> bool:
     return any(map(all, pairwise(digits)))
 
 
-def find_header(rows: Sequence[Row]) -> int:
+def find_table(rows: Sequence[Row], header: int | None) -> tuple[int, int]:
+    """The number of the row of column names, unless it is given, and the number of the last row above the values.
+
+    Below its names Qualtrics writes each question's text and, except in a workbook, a row of identifiers.
+    """
+    for at, row in enumerate(rows[1:_TITLE_ROWS], 1):
+        if any(cell.startswith('{"ImportId":') for cell in row):
+            header = header or (at - 1 if at > 1 and len(_filled(rows[at - 2])) >= len(_filled(row)) else at)
+            return header, max(header, at + 1)
+    header = header or _find_header(rows) + 1
+    asked = len(rows) > header and _QUALTRICS.intersection(zip(rows[header - 1], rows[header], strict=False))
+    return header, header + bool(asked)
+
+
+def _find_header(rows: Sequence[Row]) -> int:
     """The position of the row of column names among a file's first rows, of which at least one is not empty.
 
     It is usually the first that fills the columns which the rows of values fill.
@@ -99,4 +114,4 @@ def _usual_columns(filled: Sequence[set[int]]) -> list[int]:
 
 
 def _has_number(row: Row, column: int) -> bool:
-    return column < len(row) and _is_number(row[column])
+    return column < len(row) and is_number(row[column])

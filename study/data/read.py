@@ -1,62 +1,145 @@
-"""The one reader of data files: delimited text, Excel, Parquet and Stata."""
+"""The one reader of data files: delimited text, workbooks, Parquet, Stata, SPSS and SAS."""
 
 import codecs
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from study.data.cells import Cells, clean_name, reading, sheet_cells, text_cells
-from study.data.layout import TOP_ROWS
-from study.data.numbers import MARKS, Numerals
-from study.errors import StudyError, suggest
+from study import limits
+from study.data.cells import Cells, DelimitedCells, SheetCells, option
+from study.data.layout import TOP_ROWS, is_number
+from study.data.names import clean_name, label_of, matching, place_of
+from study.data.numbers import MARKS, DecimalMarks, Numerals, plain_numbers, widened
+from study.data.table import ValueLabel
+from study.data.typed import READSTAT, PackageFile, ParquetFile, as_scale, value_labels
+from study.errors import Problems, StudyError, suggest
 
-_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_TYPED = {".parquet": pd.read_parquet, ".pq": pd.read_parquet, ".dta": pd.read_stata}
-_UNREAD = (".sav", ".rds", ".rda", ".rdata", ".sas7bdat", ".zip", ".json", ".pdf", ".numbers")
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan")
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_UNREAD = (".rds", ".rda", ".rdata", ".zip", ".json", ".pdf", ".numbers", ".sas7bcat")
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totale|mean|average):?", re.IGNORECASE)
 
 
-def read_table(
-    path: str | os.PathLike[str],
-    *,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    header: int | None = None,
-    missing: str | float | Collection[str | float] = (),
-) -> pd.DataFrame:
-    """Read a CSV, TSV, Excel, Parquet or Stata file.
+class DataFile:
+    """A file whose header is read: it has the `names` of its columns, and can `read` some of them.
 
-    The separator, the decimal mark, the sheet and the header's row (counted from 1) are found from the file unless
-    they are given. Text is UTF-8 unless `encoding` says otherwise. `missing` adds marks of a missing value to the
-    usual ones, such as "NA". The frame's index holds each row's number as a spreadsheet shows it.
-
-    A column that is not plainly numbers stays text, and is refused only if an analysis uses it as numbers.
+    The options are those of `study.read`.
     """
-    path = Path(path).expanduser()
-    suffix = path.suffix.lower()
-    missing = [str(mark) for mark in ([missing] if isinstance(missing, str | int | float) else missing)]
-    _check(path, decimal, encoding, header)
-    usual: str | None = "."
-    if suffix in _TYPED:
-        with reading(path):
-            frame = _TYPED[suffix](path)
-        frame = _tidy_typed(frame, missing)
-    elif suffix in _WORKBOOKS:
-        frame, usual = _typed(sheet_cells(path, sheet, decimal, header), decimal, missing)
-    else:
-        frame, usual = _typed(text_cells(path, separator, encoding, header), decimal, missing)
-    _refuse_totals(frame, path)
-    frame.attrs = {"source": path.name, "decimal": decimal, "usual": usual}
-    return frame
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        separator: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        header: int | None = None,
+        missing: str | float | Collection[str | float] = (),
+    ) -> None:
+        self.path = path = Path(path).expanduser()
+        _check(path, decimal, encoding, header)
+        self._missing = list(map(label_of, [missing] if np.isscalar(missing) else missing))  # type: ignore[arg-type]
+        self._codes = pd.to_numeric(pd.Series(self._missing, dtype=object), errors="coerce").dropna().tolist()
+        self._source: Cells | ParquetFile | PackageFile
+        with _reading(path):
+            if (suffix := path.suffix.lower()) in READSTAT:
+                self._source = PackageFile(path, encoding)
+            elif suffix in (".parquet", ".pq"):
+                self._source = ParquetFile(path)
+            elif suffix in _WORKBOOKS:
+                self._source = SheetCells(path, sheet, decimal, header)
+            else:
+                self._source = DelimitedCells(path, separator, decimal, encoding, header)
+        self._marks = self._source.marks if isinstance(self._source, Cells) else DecimalMarks(decimal, ".")
+        self._places = [place for place, name in enumerate(self._source.names) if name]
+        self.names = [clean_name(self._source.names[place]) for place in self._places]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def read(
+        self, columns: Iterable[str] | None = None, categories: Mapping[str, Sequence[Any]] | None = None
+    ) -> pd.DataFrame:
+        """Those columns, or all, in the file's order. A level listed in `categories` is never taken for missing."""
+        problems, found = Problems(), set()
+        for name in columns or ():
+            with problems.at(f"column {name!r}"):
+                found.add(place_of(name, self.names))
+        problems.raise_any(self.path.name)
+        chosen = range(len(self.names)) if columns is None else sorted(found) or [0]  # with none, the rows still count
+        listed = {at: own for name, own in (categories or {}).items() for at in matching(name, self.names)}
+        marks = {self._places[at]: _unlisted([*MISSING, *self._missing], listed.get(at)) for at in chosen}
+        with _reading(self.path):
+            if isinstance(self._source, Cells):
+                index, values = self._parsed(self._source, marks)
+            else:
+                stored = [self._source.names[place] for place in marks]
+                values = list(map(self._tidied, stored, self._source.read(stored)))
+                index = pd.RangeIndex(1, len(values[0]) + 1)
+        frame = pd.DataFrame({at: column.array for at, column in enumerate(values)}, index, copy=False)
+        frame.columns = [self.names[at] for at in chosen]
+        frame.attrs = {"source": self.path.name, "marks": tuple(self._marks)}
+        return frame
+
+    def labels(self, name: str) -> tuple[list[ValueLabel], list[ValueLabel]]:
+        """All of a column's value labels, and those that do not mean a missing value."""
+        if isinstance(self._source, Cells):
+            return [], []
+        stored = self._source.names[self._places[place_of(name, self.names)]]
+        labels, gone = value_labels(self._source.labels(stored)[0]), self._missing_values(stored)
+        return labels, [label for label in labels if label.code not in gone]
+
+    def _missing_values(self, stored: str) -> list[Any]:
+        """`missing` matches a value or its label."""
+        labels, declared = self._source.labels(stored)  # type: ignore[union-attr]
+        named = [value for value, text in labels.items() if label_of(text) in self._missing]
+        return [*self._missing, *self._codes, *declared, *named]
+
+    def _tidied(self, stored: str, column: pd.Series) -> pd.Series:
+        column = pd.Series(widened(column)) if column.dtype.kind == "f" else column
+        gone = self._missing_values(stored)
+        column = _without(column, gone)
+        labels = [label for label in value_labels(self._source.labels(stored)[0]) if label.code not in gone]  # type: ignore[union-attr]
+        scale = as_scale(widened(column), labels) if labels and column.dtype.kind in "iuf" else None
+        return column if scale is None else pd.Series(scale)
+
+    def _parsed(self, cells: Cells, marks: dict[int, list[str]]) -> tuple[pd.Index, list[pd.Series]]:
+        """`marks` has those of a missing value for each place wanted. Plain numbers are not held as text meanwhile."""
+        numbers: list[Sequence[int]] = []
+        parts: dict[int, list[Any]] = {place: [] for place in marks}
+        worded, late = set(), set()
+        for rows, texts in _blocks(cells, marks):
+            numbers.append(rows)
+            if sum(map(len, numbers)) * len(marks) > limits.FILE_CELLS:
+                raise StudyError(
+                    f"{self.path} has over {limits.FILE_CELLS:,} cells to read, the limit. Use fewer columns."
+                )
+            for place, text in texts.items():
+                values = None if place in worded else plain_numbers(text, self._marks.usual)
+                if values is None and place not in worded:
+                    worded.add(place)
+                    late |= {place} if parts[place] else set()
+                parts[place].append(text if values is None else values)
+        _refuse_totals(cells, numbers := [rows for rows in numbers if len(rows)])
+        if late:  # numbers at first and words further down: the text of all is needed
+            again = [texts for _, texts in _blocks(cells, {place: marks[place] for place in late})]
+            parts |= {place: [texts[place] for texts in again] for place in late}
+        columns = []
+        for place in marks:
+            own = parts.pop(place)
+            column = _typed(own, self._marks) if place in worded else pd.Series(np.concatenate(own or [[]]), copy=False)
+            columns.append(_without(column, self._codes))
+        return _index(numbers), columns
 
 
 def _check(path: Path, decimal: str | None, encoding: str | None, header: int | None) -> None:
@@ -66,7 +149,7 @@ def _check(path: Path, decimal: str | None, encoding: str | None, header: int | 
         beside = [other.name for other in path.parent.glob(f"*{path.suffix}")] if path.parent.is_dir() else []
         raise StudyError(f"There is no file {path}. {suggest(path.name, beside) if beside else 'Check the path.'}")
     if path.suffix.lower() in _UNREAD:
-        raise StudyError(f"{path}: {path.suffix} files cannot be read. Save it as CSV, Excel, Parquet or Stata.")
+        raise StudyError(f"{path}: {path.suffix} files cannot be read. Save it as CSV, Excel, Parquet, Stata or SPSS.")
     if encoding is not None:
         try:
             codecs.lookup(encoding)
@@ -80,54 +163,71 @@ def _check(path: Path, decimal: str | None, encoding: str | None, header: int | 
         raise StudyError(f"header is the number of the row of column names, from 1 to {TOP_ROWS}; it is {header!r}.")
 
 
-def _typed(cells: Cells, decimal: str | None, missing: Sequence[str]) -> tuple[pd.DataFrame, str | None]:
-    """Columns as numbers, booleans or text; and the file's decimal mark, if its plain columns agree on one."""
-    marks = pa.array([*_MISSING, *missing])
-    numerals = [Numerals(pc.if_else(pc.is_in(column, marks), None, column)) for column in cells.columns]
-    usual = None if cells.separator in (";", "\t") else "."
-    evident = {each.marks[0] for each in numerals if len(each.marks) == 1}
-    if evident:
-        usual = evident.pop() if len(evident) == 1 else None
-
-    def typed(column: Numerals, labels: pa.Array) -> pd.Series:
-        if mark := column.mark(decimal, usual):
-            values = column.values(mark)
-            long = pa.types.is_integer(values.type) and (pc.max(pc.abs(values)).as_py() or 0) > 2**53
-            return values.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if long else None)
-        lower = pc.ascii_lower(column.text)
-        if set(pc.unique(lower).drop_null()[:3].to_pylist()) <= {"true", "false"}:
-            return pc.equal(lower, "true").to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
-        has_words = (column.present & ~column.readable["."] & ~column.readable[","]).any()
-        text = pc.if_else(column.text.is_valid(), labels, None) if has_words else column.text
-        return pc.utf8_normalize(text, "NFC").to_pandas()
-
-    frame = pd.DataFrame(dict(enumerate(map(typed, numerals, cells.as_labels or cells.columns))))
-    if codes := _codes(missing):  # -99 may be written -99.0
-        frame = frame.mask(frame.isin(codes) & (frame.dtypes.map(lambda kind: kind.kind) != "b").to_numpy())
-    return frame.set_axis(cells.names, axis=1).set_axis(cells.numbers), usual
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Turn a library's complaint about a file into ours. Each has its own kinds of exception for a damaged file."""
+    try:
+        yield
+    except StudyError:
+        raise
+    except UnicodeError as error:
+        raise StudyError(
+            f"{path} is not text in the expected encoding ({error}). Save it as 'CSV UTF-8', or give its own: "
+            f"{option('encoding', 'cp1252')} for most Windows files, 'utf-16' for Excel's 'Unicode text'."
+        ) from error
+    except Exception as error:
+        raise StudyError(f"{path} cannot be read: {error}. Check that it opens, or save it again as CSV.") from error
 
 
-def _codes(missing: Sequence[str]) -> list[float]:
-    return pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").dropna().tolist()
+def _unlisted(marks: list[str], levels: Any) -> list[str]:
+    listed = list(map(label_of, levels)) if isinstance(levels, Iterable) else []
+    return [mark for mark in marks if not mark or mark not in listed]
 
 
-def _tidy_typed(frame: pd.DataFrame, missing: Sequence[str]) -> pd.DataFrame:
-    frame = frame.reset_index(drop=all(name is None or name in frame for name in frame.index.names))
-    if missing:
-        frame = frame.mask(frame.isin([*missing, *_codes(missing)]))
-        for name in frame.select_dtypes("category"):
-            frame[name] = frame[name].cat.remove_categories([c for c in frame[name].cat.categories if c in missing])
-    return frame.rename(columns=clean_name).set_axis(np.arange(1, len(frame) + 1))
+def _blocks(cells: Cells, marks: dict[int, list[str]]) -> Iterator[tuple[Sequence[int], dict[int, pa.Array]]]:
+    """With null for each mark of a missing value."""
+    for rows, texts in cells.blocks(list(marks)):
+        pairs = zip(marks, texts, strict=True)
+        yield rows, {place: pc.if_else(pc.is_in(text, pa.array(marks[place])), None, text) for place, text in pairs}
 
 
-def _refuse_totals(frame: pd.DataFrame, path: Path) -> None:
+def _index(numbers: list[Sequence[int]]) -> pd.Index:
+    rows = range(numbers[0][0], numbers[-1][-1] + 1) if numbers else range(0)
+    if len(rows) == sum(map(len, numbers)):
+        return pd.Index(rows)
+    return pd.Index(np.concatenate([np.fromiter(each, np.int64) for each in numbers]))
+
+
+def _typed(parts: list[pa.Array], marks: DecimalMarks) -> pd.Series:
+    """A column as numbers, booleans or text. Only its distinct values are looked at."""
+    column = pa.chunked_array(parts).dictionary_encode().combine_chunks()
+    numerals, words = Numerals(column.dictionary), column.dictionary
+    if mark := numerals.mark(marks):
+        values = numerals.values(mark).take(column.indices)
+        is_long = pa.types.is_integer(values.type) and (pc.max(pc.abs(values)).as_py() or 0) > 2**53
+        return values.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if is_long else None)
+    lower = pc.ascii_lower(words)
+    if pc.all(pc.is_in(lower, pa.array(["true", "false"]))).as_py():
+        return pc.equal(lower, "true").take(column.indices).to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
+    return pc.utf8_normalize(words, "NFC").take(column.indices).to_pandas()
+
+
+def _without(column: pd.Series, values: list[Any]) -> pd.Series:
+    """With these values as missing. True is not the number 1."""
+    if not values or column.dtype.kind in "bmM":
+        return column
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.remove_categories([level for level in column.cat.categories if level in values])
+    return column.mask(column.isin(values))
+
+
+def _refuse_totals(cells: Cells, numbers: list[Sequence[int]]) -> None:
     """A last row labelled "Total" is no observation, and would count as one where its label's column is not used."""
-    if len(frame) < 4:
-        return
-    for column, label in enumerate(frame.iloc[-1]):
-        if isinstance(label, str):
-            if _SUMMARY.fullmatch(label) and (frame.iloc[:, column] == label).sum() == 1:
-                raise StudyError(
-                    f"{path}, row {frame.index[-1]}: {label!r} marks a summary of the rows above. Delete that row."
-                )
-            return
+    words = ((place, cell.strip()) for place, cell in enumerate(cells.last[: len(cells.names)]) if not is_number(cell))
+    place, label = next(((place, word) for place, word in words if word not in MISSING), (0, ""))
+    if sum(map(len, numbers)) >= 4 and _SUMMARY.fullmatch(label):
+        uses = sum(pc.equal(text, label).true_count for _, (text,) in cells.blocks([place]))
+        if uses == 1:
+            raise StudyError(
+                f"{cells.path}, row {numbers[-1][-1]}: {label!r} marks a summary of the rows above. Delete that row."
+            )

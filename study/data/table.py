@@ -1,8 +1,9 @@
 """The rows of a block of replicates, as plain arrays."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,17 @@ Levels = tuple[str, ...] | tuple[float, ...]
 LOGICAL = (False, True)
 
 
+class ValueLabel(str):
+    """A category's name that stands for a number, its `code`, as in a Stata, SPSS or SAS file."""
+
+    code: float
+
+    def __new__(cls, text: str, code: float = np.nan) -> "ValueLabel":
+        label = super().__new__(cls, text)
+        label.code = float(code)
+        return label
+
+
 def is_labelled(levels: Levels | None) -> bool:
     """Whether a variable with these levels is a categorical of names, whose column holds positions."""
     return bool(levels) and isinstance(levels[0], str)  # type: ignore[index]
@@ -22,6 +34,36 @@ def is_labelled(levels: Levels | None) -> bool:
 def is_logical(levels: Levels | None) -> bool:
     """Whether a variable with these levels is true or false. Its column holds 1 and 0, which its levels equal."""
     return bool(levels) and all(isinstance(level, bool) for level in levels or ())
+
+
+def is_coded(levels: Sequence[Any] | None) -> bool:
+    """Whether these levels are names that all have codes. The column holds positions, as for any names."""
+    return bool(levels) and all(isinstance(level, ValueLabel) for level in levels or ())
+
+
+def scores(levels: Sequence[Any]) -> NDArray[np.float64]:
+    """What categories count as in a mean: numbers as themselves, value labels as their codes, other names as 1 to K."""
+    if is_coded(levels):
+        return np.array([level.code for level in levels])
+    return np.arange(1.0, len(levels) + 1) if isinstance(levels[0], str) else np.array(levels, np.float64)
+
+
+def own_level(value: Any, levels: Sequence[Any] | None) -> Any:
+    """The value label among `levels` that has this text or this code; else the value as it is."""
+    labels = levels or () if is_coded(levels) else ()
+    return next((label for label in labels if value in (label, label.code)), value)
+
+
+def levels_to_json(levels: Mapping[str, Levels]) -> dict[str, list[Any]]:
+    """A value label becomes the pair of its text and its code."""
+    return {
+        name: [[each, each.code] if isinstance(each, ValueLabel) else each for each in own]
+        for name, own in levels.items()
+    }
+
+
+def levels_from_json(stored: Mapping[str, list[Any]]) -> dict[str, Any]:
+    return {name: tuple(ValueLabel(*x) if isinstance(x, list) else x for x in own) for name, own in stored.items()}
 
 
 def alphabetical(labels: Iterable[str]) -> list[str]:
@@ -35,11 +77,13 @@ class Table:
 
     `levels` has an entry for each variable with a fixed set of categories. Where they are names, the column holds
     positions among them; where they are numbers (an ordinal or a binary variable), it holds the numbers themselves.
+    A user's function gets such numbers, and the columns named in `integers`, as integers if they are whole.
     """
 
     columns: Mapping[str, NDArray[np.float64]]
     levels: Mapping[str, Levels]
     starts: NDArray[np.int64]
+    integers: frozenset[str] = frozenset()
 
     @property
     def replicates(self) -> int:
@@ -49,6 +93,11 @@ class Table:
     def rows(self) -> int:
         return int(self.starts[-1])
 
+    @cached_property
+    def whole_columns(self) -> frozenset[str]:
+        """Those in which every row has a whole number that a double holds exactly."""
+        return frozenset(name for name, x in self.columns.items() if ((x == np.rint(x)) & (abs(x) <= 2**53)).all())
+
     def owners(self) -> NDArray[np.int64]:
         """Each row's replicate, by its place in the block."""
         return np.arange(self.replicates).repeat(np.diff(self.starts))
@@ -57,12 +106,12 @@ class Table:
         """Replicates first to last - 1, as views."""
         rows = slice(self.starts[first], self.starts[last])
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Table(columns, self.levels, self.starts[first : last + 1] - self.starts[first])
+        return Table(columns, self.levels, self.starts[first : last + 1] - self.starts[first], self.integers)
 
     def where(self, keep: NDArray[np.bool_]) -> "Table":
         kept = np.flatnonzero(keep)
         columns = {name: column[kept] for name, column in self.columns.items()}
-        return Table(columns, self.levels, np.searchsorted(kept, self.starts).astype(np.int64))
+        return Table(columns, self.levels, np.searchsorted(kept, self.starts).astype(np.int64), self.integers)
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -70,8 +119,11 @@ class Table:
         def decode(name: str, column: NDArray[np.float64]) -> object:
             levels = self.levels.get(name)
             if is_labelled(levels):
-                return pd.Categorical.from_codes(np.nan_to_num(column, nan=-1).astype(np.int64), pd.Index(levels))
-            whole = levels is not None and np.array_equal(column, np.rint(column))
+                return pd.Categorical.from_codes(
+                    np.nan_to_num(column, nan=-1).astype(np.int64),
+                    pd.Index(levels, dtype=object if is_coded(levels) else None),
+                )
+            whole = (levels is not None or name in self.integers) and np.array_equal(column, np.rint(column))
             return column.astype(np.int64) if whole else column
 
         return pd.DataFrame({name: decode(name, column) for name, column in self.columns.items()})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from study import limits
-from study.data.table import is_labelled
+from study.data.table import is_coded, is_labelled
 from study.errors import InputError, Problem, Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
 from study.estimands.reach import find_reach
@@ -87,7 +87,7 @@ def _check_target(kind: str, target: str, process: Process) -> None:
     levels = process.levels.get(target)
     if kind == "probabilities" and levels is None:
         raise StudyError(f"{target} has no fixed set of categories. Ask for its mean, or declare its categories.")
-    if kind == "mean" and is_labelled(levels) and len(levels or ()) <= 2:
+    if kind == "mean" and is_labelled(levels) and not is_coded(levels) and len(levels or ()) <= 2:
         raise StudyError(f'{target} holds names, which have no mean. Ask for probabilities = "{target}".')
 
 

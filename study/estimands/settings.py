@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from study import limits
-from study.data.table import is_labelled
+from study.data.table import is_labelled, own_level
 from study.errors import Problems, StudyError, suggest
 from study.estimands.estimand import Setting
 from study.expressions.evaluate import evaluate
@@ -38,7 +38,7 @@ def _values(name: str, given: Any, process: Process) -> tuple[Any, list[float]]:
     require_variable(name, process)
     levels = process.levels.get(name)
     if levels is not None and is_labelled(levels):
-        labels = [level_name(each) for each in (given if isinstance(given, list) else [given])]
+        labels = [level_name(own_level(each, levels)) for each in (given if isinstance(given, list) else [given])]
         if unknown := [label for label in labels if label not in levels]:
             raise StudyError(f"{name} has no category {unknown[0]!r}. {suggest(unknown[0], map(str, levels))}")
         return (labels if isinstance(given, list) else labels[0]), [float(levels.index(each)) for each in labels]

@@ -13,7 +13,7 @@ import numpy as np
 from study.data.table import Levels, is_labelled
 from study.errors import InputError, Problems, StudyError, suggest
 from study.expressions.draws import DRAWS
-from study.expressions.functions import FUNCTIONS, LOOKS_BACK, OPERATORS, compare, connect, gather
+from study.expressions.functions import FUNCTIONS, LOOKS_BACK, OPERATORS, as_number, compare, connect, gather
 from study.expressions.nodes import BINARY, Column, Constant, Node, Noise, Operation, constant, undefined
 from study.expressions.parse import Expression, called, names_in
 
@@ -31,6 +31,7 @@ _CONSTANTS = {
     **dict.fromkeys(("inf", "Inf"), "Leave out a limit that does not apply."),
     **dict.fromkeys(("TRUE", "FALSE", "true", "false"), "Write 1 for true and 0 for false."),
 }
+_TAKE_LABELS = ("where", "lookup", "lag", "choice")  # any other function gets a value label's code
 _signature = cache(inspect.signature)
 
 
@@ -113,9 +114,9 @@ class _Binder:
             case ast.Name(id=name):
                 return _parameter(name, self._scope.constants[name])
             case ast.BinOp(left=left, op=operator, right=right):
-                return OPERATORS[type(operator)](self.bind(left), self.bind(right))
+                return OPERATORS[type(operator)](as_number(self.bind(left)), as_number(self.bind(right)))
             case ast.UnaryOp(op=operator, operand=operand):
-                return OPERATORS[type(operator)](self.bind(operand))
+                return OPERATORS[type(operator)](as_number(self.bind(operand)))
             case ast.BoolOp(op=operator, values=values):
                 return connect(operator, [self.bind(value) for value in values])
             case ast.Compare():
@@ -158,6 +159,9 @@ class _Binder:
         noise = [Noise(number=next(self._numbers))] if name in DRAWS else []
         positional = [self.bind(argument) for argument in syntax.args]
         named = {str(keyword.arg): self._keyword(name, keyword) for keyword in syntax.keywords}
+        if name not in _TAKE_LABELS:
+            positional = list(map(as_number, positional))
+            named = {key: as_number(node) for key, node in named.items()}
         if len(named) < len(syntax.keywords):
             raise StudyError(f"{name} is given the same argument twice.")
         if name == "uniform" and not positional and set(named) == {"min", "max"}:

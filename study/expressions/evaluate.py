@@ -9,6 +9,7 @@ import numpy as np
 from study.data.table import Levels, Table, is_labelled
 from study.distributions.rowwise import Array, Value
 from study.expressions.bind import Scope, bind
+from study.expressions.functions import as_number
 from study.expressions.nodes import Column, Constant, Node
 from study.expressions.parse import Expression
 
@@ -43,7 +44,7 @@ def check(
 ) -> Node:
     """Raise an InputError for every fault that shows without data. The result has the value's `shape` and `levels`."""
     drawn = {name: value.values.shape[1:] for name, value in parameters.items() if isinstance(value, PerReplicate)}
-    node = bind(expression, Scope(parameters, drawn | dict.fromkeys(variables, ()), levels or {}))
+    node = as_number(bind(expression, Scope(parameters, drawn | dict.fromkeys(variables, ()), levels or {})))
     if is_labelled(node.levels):
         raise expression.fault("this gives a label, and a number is needed. Compare it, as in S == 'female'.")
     return node

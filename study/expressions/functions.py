@@ -10,7 +10,7 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from study import limits
-from study.data.table import Levels, is_labelled
+from study.data.table import Levels, is_coded, is_labelled, scores
 from study.distributions.rowwise import Array, Value, at
 from study.errors import StudyError, suggest
 from study.expressions.nodes import BINARY, Column, Constant, LookBack, Node, Operation, constant, show
@@ -34,6 +34,14 @@ def numeric(*nodes: Node) -> None:
                 raise StudyError(f"{label!r} is a label, and a number is needed here.")
             advice = f"Write ({name} == {label!r}) or lookup({name}, [...])."
             raise StudyError(f"{name} holds labels, and a number is needed here. {advice}")
+
+
+def as_number(node: Node) -> Node:
+    """Value labels as their codes; any other node as it is."""
+    if not is_coded(node.levels):
+        return node
+    codes = scores(node.levels or ())
+    return operation(lambda x: take(codes, x), node, shape=node.shape, levels=tuple(codes.tolist()))
 
 
 def single(role: str, *nodes: Node) -> None:
@@ -182,6 +190,8 @@ def recoded(node: Node, levels: Levels) -> Node:
 
 def _alike(nodes: Sequence[Node]) -> tuple[list[Node], Levels | None]:
     """Nodes that are alternatives to each other, on one set of categories if they all have one."""
+    if not all(is_labelled(node.levels) for node in nodes):
+        nodes = list(map(as_number, nodes))
     if not any(is_labelled(node.levels) for node in nodes):
         sets = [_possible(node) for node in nodes]
         return list(nodes), tuple(sorted(set().union(*sets))) if all(sets) else None  # type: ignore[arg-type]
@@ -207,6 +217,11 @@ def _comparable(left: Node, right: Node) -> list[Node]:
 
 
 def compare(operator: ast.cmpop, left: Node, right: Node) -> Node:
+    is_ranking = isinstance(operator, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+    has_number = not (is_labelled(left.levels) and is_labelled(right.levels))
+    if has_number or (is_ranking and is_coded(left.levels) and is_coded(right.levels)):
+        left = as_number(left)
+        right = as_number(right)
     left, right = _comparable(left, right)
     if not isinstance(operator, ast.In | ast.NotIn):
         return _elementwise(_COMPARISONS[type(operator)], left, right, levels=BINARY)
@@ -219,6 +234,7 @@ def compare(operator: ast.cmpop, left: Node, right: Node) -> Node:
 
 
 def truth(node: Node) -> Node:
+    node = as_number(node)
     numeric(node)
     return node if node.levels == BINARY else compare(ast.NotEq(), node, constant(0))
 

@@ -12,45 +12,64 @@ from scipy import special
 
 from study import limits
 from study.data.frames import find_column, from_frame, name_row, numeric_column
+from study.data.names import label_of
+from study.data.numbers import merged, widened
 from study.errors import Problems, StudyError
 from study.measures.definitions import FAILED, MEASURES, NOT_RUN, OK
 from study.measures.layout import column_name
 
 Factor = tuple[np.ndarray, np.ndarray]  # each row's code, and the levels
 _TAKEN = ("replicate", "n_ok", "n_failed", "error_skewness", "truth_error")
+_BLANK = "NA"
 _SPARSE = 4  # slots a row, past which a grid counts as mostly empty
 
 
 def as_replicates(
     frame: pd.DataFrame,
-    sources: Mapping[str, Any],
+    sources: Sequence[Mapping[str, Any]],
     by: Sequence[str],
     replicate: str | None,
     attrs: Mapping[str, Any],
+    methods: Sequence[str] = (),
 ) -> xr.Dataset:
-    """`sources` gives the column, or for truth and df a number, behind any of estimate, se, df, lower, upper, p, truth.
+    """A source maps estimate, se, variance, df, lower, upper, p or truth to a column, or df and truth to a number.
 
+    There is one source, or one for each of `methods` if they lie side by side. They are then the last dimension.
     The result does not depend on the order of the rows.
     """
     subject = frame.attrs.get("source", "The table")
     if not len(frame):
         raise StudyError(f"{subject} has no rows of estimates.")
-    problems, numbers, factors = Problems(), {}, {}
-    for role, source in sources.items():
-        with problems.at(""):
-            numbers[role] = _numbers(frame, role, source)
+    problems, factors = Problems(), {}
+    parts: list[dict[str, np.ndarray]] = [{} for _ in sources]
+    for part, own in zip(parts, sources, strict=True):
+        for role, source in own.items():
+            with problems.at(""):
+                part[role] = _numbers(frame, role, source)
     for name in (*by, *filter(None, [replicate])):
         with problems.at(""):
-            factors[name] = _factor(frame, name)
+            factors[name] = _factor(frame, name, may_be_blank=name not in (replicate, attrs.get("method_dim")))
     for name in by:
         is_taken = name in _TAKEN or re.sub("_(mcse|lower|upper)$", "", name) in MEASURES or name in MEASURES
-        if is_taken or (name == "truth" and sources.get("truth") != name):  # the true values may be a factor
+        if is_taken or (name == "truth" and sources[0].get("truth") != name):  # the true values may be a factor
             problems.add(f"column {name!r}", "a summary has its own use for this name. Rename the column.")
     problems.raise_any(subject)
-    _check_rows(frame, numbers, sources, problems)
+    for part, own in zip(parts, sources, strict=True):
+        _check_rows(frame, part, own, problems)
     problems.raise_any(subject)
 
     numbered = factors.pop(replicate) if replicate else None
+    numbers = parts[0]
+    if methods:
+        numbered = numbered or _row_numbers(factors, parts, len(frame))
+        numbers = {role: np.concatenate([np.broadcast_to(x[role], len(frame)) for x in parts]) for role in parts[0]}
+        factors = {name: (np.tile(codes, len(methods)), levels) for name, (codes, levels) in factors.items()}
+        factors[attrs["method_dim"]] = np.arange(len(methods)).repeat(len(frame)), np.array(methods)
+        numbered = np.tile(numbered[0], len(methods)), numbered[1]
+        frame = frame.iloc[np.tile(np.arange(len(frame)), len(methods)), :0]  # to name the rows by
+        by = list(factors)
+    if "variance" in numbers:
+        numbers["se"] = np.sqrt(np.abs(numbers.pop("variance")))  # only a failed fit's can be negative here
     if numbered is None:
         rows, ids = _unpaired_rows(factors, numbers, len(frame))
     else:
@@ -70,30 +89,41 @@ def _numbers(frame: pd.DataFrame, role: str, source: Any) -> np.ndarray:
     return np.array(float(source))
 
 
-def _factor(frame: pd.DataFrame, name: str) -> Factor:
+def _factor(frame: pd.DataFrame, name: str, may_be_blank: bool) -> Factor:
+    """Blanks are a level of their own, the last. All the levels are then text, since a scale has no place for it."""
     problems = Problems()
     with problems.at(f"column {name!r}"):
         column = find_column(frame, name)
     problems.raise_any()
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes, levels = column.array.codes, np.array(column.cat.categories.tolist())
-        if codes.min() >= 0:
-            codes, used = _rank(codes)
-            levels = levels[used]
+        ranks, used = _rank(codes)
+        codes = ranks - (used[0] < 0)
+        levels = levels[used[used >= 0]]
     elif column.dtype == np.int64 and int(column.max()) - int(column.min()) <= len(column):
         codes, levels = _rank(column.to_numpy())
     elif column.dtype.kind in "biuf":
-        codes, found = pd.factorize(column, sort=True)
+        codes, found = pd.factorize(_as_typed(column), sort=True)
         levels = np.array(found.tolist())
     else:
         table = from_frame(frame, [name], labels=[name])
         codes, levels = np.fmax(table.columns[name], -1).astype(np.intp), np.array(table.levels[name])
     if levels.dtype == bool:
         levels = levels.astype(str)  # xarray would take True and False for a mask
-    if codes.min() < 0:
+    if codes.min() >= 0:
+        return codes, levels
+    # Merged cells, or a value written only where it changes, leave one row to each value and blanks below it.
+    is_heading = codes[0] >= 0 and np.count_nonzero(codes >= 0) == len(levels) < len(codes) / 2
+    if is_heading or not may_be_blank:
         problems.add(f"column {name!r}", f"{name_row(frame, int(codes.argmin()))} has no value. Fill it in.")
     problems.raise_any()
-    return codes, levels
+    names = list(map(label_of, levels.tolist()))
+    return np.where(codes < 0, len(names), codes), np.array([*names, "(blank)" if _BLANK in names else _BLANK])
+
+
+def _as_typed(column: pd.Series) -> Any:
+    """Floats that differ only by rounding error are one level."""
+    return merged(widened(column)) if column.dtype.kind == "f" else column
 
 
 def _rank(values: np.ndarray) -> Factor:
@@ -114,6 +144,7 @@ def _check_rows(
 ) -> None:
     rules = {
         "se": (lambda x: x < 0, "a standard error cannot be negative"),
+        "variance": (lambda x: x < 0, "a variance cannot be negative"),
         "df": (lambda x: x <= 0, "degrees of freedom must be positive"),
         "p": (lambda x: (x < 0) | (x > 1), "a p-value lies between 0 and 1"),
         "lower": (lambda x: x > numbers["upper"], "a lower limit cannot be above the upper one"),
@@ -165,6 +196,15 @@ def _unpaired_rows(
     key = sum(np.where(np.isfinite(x), x, -1.0) / math.pi**k for k, x in enumerate(numbers.values()))
     rows = np.take_along_axis(rows, np.argsort(np.append(key, np.finfo(float).max)[rows], axis=-1), axis=-1)
     return rows.reshape(*shape, -1), np.arange(sizes.max())
+
+
+def _row_numbers(factors: Mapping[str, Factor], parts: Sequence[Mapping[str, np.ndarray]], count: int) -> Factor:
+    """A replicate's number for each row, counted within its cell, where a row holds the fits of all methods."""
+    numbers = {f"{role} {k}": x for k, part in enumerate(parts) for role, x in part.items()}
+    rows, ids = _unpaired_rows(factors, numbers, count)
+    codes = np.empty(count, np.intp)
+    codes[rows[rows >= 0]] = np.broadcast_to(ids, rows.shape)[rows >= 0]
+    return codes, ids
 
 
 def _paired_rows(

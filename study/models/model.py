@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from study.data.table import Levels, Table, is_labelled
+from study.data.table import Levels, Table, is_coded, is_labelled, own_level, scores
 from study.errors import Problems, StudyError, suggest
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
@@ -57,10 +57,9 @@ class Model:
 
     @property
     def values(self) -> Floats:
-        """What an ordinal outcome's categories count as in a mean: themselves, or 1 to K if they are names."""
+        """What an ordinal outcome's categories count as in a mean."""
         assert self.categories is not None
-        named = is_labelled(self.categories)
-        return np.arange(1.0, len(self.categories) + 1) if named else np.array(self.categories, np.float64)
+        return scores(self.categories)
 
     @property
     def is_weighted(self) -> bool:
@@ -169,6 +168,7 @@ def _categories(family: str, outcome: Factor, given: Sequence[Any] | None, conte
         return None
     if given is not None and not is_labelled(declared) and any(isinstance(level, str) for level in given):
         raise StudyError(f"{outcome.label} holds numbers, so its categories must be numbers too.")
+    given = given and [own_level(level, declared) for level in given]
     levels: Any = declared if given is None else tuple(map(level_name if is_labelled(declared) else float, given))
     if family == "bernoulli":
         if levels is not None and len(levels) != 2 and (given is not None or is_labelled(levels)):
@@ -201,14 +201,21 @@ def _recorded(given: Any, family: str, size: int, context: Context) -> Floats:
     return matrix / matrix.max()
 
 
+def _by_codes(factor: Factor, context: Context) -> Factor:
+    """Where numbers are needed, a column of value labels is read as an expression, which gives their codes."""
+    if factor.expression is None and is_coded(context.levels.get(factor.label)):
+        return Factor(factor.label, parse(f"`{factor.label}`"))
+    return factor
+
+
 def _option(given: Any, context: Context) -> Factor:
     """A column's name, an expression or a number."""
     text = str(given)
-    factor = Factor(text) if text in context.variables else Factor(text, parse(text))
+    factor = _by_codes(Factor(text), context) if text in context.variables else Factor(text, parse(text))
     context.check(factor)
     if factor.expression is not None and factor.expression.is_random:
         raise StudyError("cannot draw random numbers; make this a variable of its own.")
-    if is_labelled(context.levels.get(text)):
+    if factor.expression is None and is_labelled(context.levels.get(text)):
         raise StudyError(f"{text} holds names, and numbers are needed.")
     return factor
 
@@ -270,6 +277,8 @@ def define_model(
         parsed = parse_formula(
             formula, [name for name in variables if name not in (frequencies, cluster, weights, trials)]
         )
+        if family not in ("ordinal", "bernoulli"):
+            parsed = replace(parsed, outcome=_by_codes(parsed.outcome, context))
         found["design"], groups = _designs(parsed, family, context)
     if found["design"] is not None and found["link"] is not None:
         with problems.at("formula" if categories is None else "categories"):
@@ -322,6 +331,8 @@ def _row_options(
         with problems.at(place):
             if column is not None:
                 context.require(column)
+    if is_labelled(context.levels.get(context.frequencies or "")):
+        problems.add("frequencies", f"{context.frequencies} holds names, and counts are needed.")
     return found
 
 

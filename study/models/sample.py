@@ -247,7 +247,8 @@ def _outcome(model: Model, table: Table, trials: Floats | float, faults: _Faults
     """The outcome's values, or its positions if it has categories."""
     values, name, family = model.context.values(model.formula.outcome, table), model.outcome, FAMILIES[model.family]
     y: NDArray = values
-    support, own = family.support, table.levels.get(name)
+    support = family.support
+    own = None if model.categories is None else table.levels.get(name)
     if model.categories is not None:
         y = category_positions(Table({name: values}, table.levels, table.starts), name, model.categories)
         support = "one of the categories " + ", ".join(map(level_name, model.categories))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from study.data.table import Levels, Table, is_labelled
+from study.data.table import Levels, Table, is_coded, is_labelled, scores
 from study.errors import StudyError
 from study.jit.vectors import Floats, Integers
 from study.models.design import Context, level_name
@@ -37,6 +37,9 @@ def define_margin(name: str, shares: Any, context: Context) -> KnownShares:
     labels = [level_name(level) for level in levels]
     if isinstance(shares, Mapping):
         given = {level_name(key): share for key, share in shares.items()}
+        if is_coded(levels) and set(given) != set(labels):
+            by_code = dict(zip(map(level_name, scores(levels)), labels, strict=True))
+            given = {by_code.get(key, key): share for key, share in given.items()}
         shares = [given[label] for label in labels] if set(given) == set(labels) else None
     try:
         values = np.array(shares, np.float64)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from study.data.table import Table
+from study.data.table import Table, levels_from_json, levels_to_json
 from study.errors import Problems, StudyError
 from study.plan.inputs import Inputs
 from study.plan.plan import Plan, unpickle
@@ -31,7 +31,8 @@ def _members(inputs: Inputs) -> dict[str, bytes]:
     record["functions"] = {place: [asdict(each.script), each.name] for place, each in files.items()}
     members = {}
     if inputs.file is not None:
-        record["file"] = {"columns": list(inputs.file.columns), "levels": inputs.file.levels, "rows": inputs.file.rows}
+        levels = levels_to_json(inputs.file.levels)
+        record["file"] = {"columns": list(inputs.file.columns), "levels": levels, "rows": inputs.file.rows}
         members["population.float64"] = b"".join(each.astype("<f8").tobytes() for each in inputs.file.columns.values())
     return {"study.json": json.dumps(record).encode(), **members}
 
@@ -70,6 +71,6 @@ def unpack(packed: bytes) -> Plan:
     file = None
     if stored := record.get("file"):
         values = np.frombuffer(members["population.float64"], "<f8").astype(np.float64).reshape(-1, stored["rows"])
-        levels = {name: tuple(each) for name, each in stored["levels"].items()}
+        levels = levels_from_json(stored["levels"])
         file = Table(dict(zip(stored["columns"], values, strict=True)), levels, np.array([0, stored["rows"]], np.int64))
     return Plan(Inputs(record["name"], record["text"], spec, functions, record["fingerprints"], file))

@@ -177,7 +177,7 @@ def _frames(table: Table) -> Iterator["pd.DataFrame"]:
     """A DataFrame of its own for each replicate. Copying a slice of the block's takes less time than building one."""
     import pandas as pd
 
-    if any(np.isnan(table.columns[name]).any() for name in table.levels.keys() & table.columns.keys()):
+    if any(np.isnan(table.columns[name]).any() for name in {*table.levels, *table.integers} & table.columns.keys()):
         # A missing value turns a column of integers into floats, which must not spread to other replicates.
         yield from (table.part(i, i + 1).to_frame() for i in range(table.replicates))
         return

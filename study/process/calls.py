@@ -97,11 +97,12 @@ class Call:
         return replace(self, levels={**self.levels, **{name: own for name, own in found.items() if own}})
 
 
-def as_argument(column: Array, levels: Levels | None) -> Any:
+def as_argument(column: Array, levels: Levels | None, is_integer: bool = False) -> Any:
     """A column as a function gets it: a copy, with labels as text."""
     if levels and is_labelled(levels):
         return np.array([*levels, None], object)[np.nan_to_num(column, nan=-1).astype(np.int64)]
-    return column.astype(np.int64) if levels and np.array_equal(column, np.rint(column)) else column.copy()
+    is_whole = (levels or is_integer) and np.array_equal(column, np.rint(column))
+    return column.astype(np.int64) if is_whole else column.copy()
 
 
 def constant_argument(value: Any) -> Any:

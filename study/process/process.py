@@ -34,6 +34,7 @@ class Process:
         self.parameters, self.seed = definition.parameters, definition.seed
         self.file, self.replace = definition.file, definition.replace
         self.size = definition.size if self.file is None else self.file.rows
+        self.integers = frozenset[str]() if self.file is None else self.file.whole_columns
         self.unit = next(iter(definition.units), None)
         self.index = next((units.index for units in definition.units.values()), None)
         self.whole: Variable | None = None

@@ -68,7 +68,7 @@ class Rows:
         columns = {name: self.thinned(self.column(name)) for name in names}
         starts = self.starts if self.kept is None else np.searchsorted(self.kept, self.starts)
         levels = self.process.levels
-        return Table(columns, {name: levels[name] for name in columns if name in levels}, starts)
+        return Table(columns, {name: levels[name] for name in columns if name in levels}, starts, self.process.integers)
 
     def thinned(self, column: Array) -> Array:
         return column if self.kept is None else column[self.kept]
@@ -169,7 +169,8 @@ class Rows:
         for run, (start, end) in enumerate(pairwise(source.starts.tolist())):
             values = {name: constant_argument(value) for name, value in constants.items()}
             values |= {name: frame.parameters[name][run].copy() for name in call.reads & frame.parameters.keys()}
-            values |= {name: as_argument(own[start:end], process.levels.get(name)) for name, own in parents.items()}
+            for name, own in parents.items():
+                values[name] = as_argument(own[start:end], process.levels.get(name), name in process.integers)
             rng = generator(frame.key ^ variable.key ^ int(frame.firsts[run]), int(frame.streams[run]))
             try:
                 answers.append(read(call.run(values, end - start, rng), end - start))

@@ -12,6 +12,7 @@ from study.spec.values import (
     Factor,
     GroupName,
     Label,
+    MissingMarks,
     Name,
     Names,
     Parameter,
@@ -94,13 +95,16 @@ class Population(Section):
     encoding: str | None = None
     sheet: str | None = None
     header: Whole | None = None
-    missing: Names = []
+    missing: MissingMarks = []
+    columns: Names | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if self.size is not None and self.file is not None:
             raise ValueError("give size (simulated rows) or file (real rows), not both.")
-        if self.file is None and (stray := self.given("source", "filter", "categories", "replace", *READING_KEYS)):
+        if self.file is None and (
+            stray := self.given("source", "filter", "categories", "replace", "columns", *READING_KEYS)
+        ):
             raise ValueError(f"{' and '.join(stray)} can only be used with a file.")
         return self
 

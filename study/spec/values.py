@@ -175,6 +175,13 @@ def _label(value: Any) -> Any:
     return value
 
 
+def _missing_marks(value: Any) -> list[Any]:
+    marks = value if isinstance(value, list) else [value]
+    if not all(is_number(mark) or isinstance(mark, str) for mark in marks):
+        raise ValueError(f'must list numbers or texts, as in [-99, "refused"]; it got {shown(value)}.')
+    return marks
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -182,6 +189,7 @@ def _listed(value: Any) -> Any:
 Name = Annotated[str, PlainValidator(_name)]
 GroupName = Annotated[str, PlainValidator(_group_name)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
+MissingMarks = Annotated[list[Any], PlainValidator(_missing_marks)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0)]
 Expression = Annotated[str, PlainValidator(as_expression)]  # an expression; a number or a list is turned into its text

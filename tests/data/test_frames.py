@@ -76,8 +76,8 @@ def test_faults(column, options, message):
 
 
 def test_all_faults_are_reported_together():
-    with pytest.raises(StudyError, match=r"(?s)2 problems.*'x'.*holds inf.*'temp'.*Did you mean 'Temp'"):
-        from_frame(pd.DataFrame({"x": [np.inf], "Temp": [1]}), ["x", "temp"])
+    with pytest.raises(StudyError, match=r"(?s)2 problems.*'x'.*holds inf.*'tmep'.*Did you mean 'Temp'"):
+        from_frame(pd.DataFrame({"x": [np.inf], "Temp": [1]}), ["x", "tmep"])
 
 
 def test_the_table_does_not_follow_later_edits():

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from study import limits
+from study.api.read import read
 from study.data.frames import from_frame, numeric_column
-from study.data.read import read_table
 from study.errors import StudyError
 from tests.reference import data_file
 
@@ -74,7 +74,7 @@ def assert_clean(frame):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_gives_the_clean_table(saved, form):
-    assert_clean(read_table(saved(FORMS[form])))
+    assert_clean(read(saved(FORMS[form])))
 
 
 def test_other_formats_give_the_clean_table(tmp_path):
@@ -85,14 +85,14 @@ def test_other_formats_give_the_clean_table(tmp_path):
         CLEAN.to_excel(book, sheet_name="Votes", index=False, startrow=2, startcol=1)
         book.sheets["Votes"]["A1"] = "A title"
     for name in ("a.parquet", "a.csv.gz", "a.xlsx"):
-        assert_clean(read_table(tmp_path / name))
-    assert read_table(tmp_path / "a.xlsx").index.tolist() == [4, 5, 6, 7, 8]
+        assert_clean(read(tmp_path / name))
+    assert read(tmp_path / "a.xlsx").index.tolist() == [4, 5, 6, 7, 8]
 
 
 def test_stata_labels_give_an_ordinal_outcome_its_order(tmp_path):
     labels = {"vote": {1: "low", 2: "medium", 3: "high", 9: "refused"}}
     pd.DataFrame({"vote": [3, 1, 9, 2]}).to_stata(tmp_path / "a.dta", write_index=False, value_labels=labels)
-    table = from_frame(read_table(tmp_path / "a.dta", missing=["refused"]), ["vote"], ordinal=["vote"])
+    table = from_frame(read(tmp_path / "a.dta", missing=["refused"]), ["vote"], ordinal=["vote"])
     assert table.levels["vote"] == ("low", "medium", "high")
     np.testing.assert_array_equal(table.columns["vote"], [2, 0, np.nan, 1])
 
@@ -102,8 +102,8 @@ def test_a_workbook_with_two_tables_asks_which(tmp_path):
         CLEAN.head(2).to_excel(book, sheet_name="Pilot", index=False)
         CLEAN.to_excel(book, sheet_name="Main", index=False)
     with pytest.raises(StudyError, match=r"several sheets: Pilot, Main.*--sheet"):
-        read_table(tmp_path / "a.xlsx")
-    assert_clean(read_table(tmp_path / "a.xlsx", sheet="Main"))
+        read(tmp_path / "a.xlsx")
+    assert_clean(read(tmp_path / "a.xlsx", sheet="Main"))
 
 
 @pytest.mark.parametrize(
@@ -116,13 +116,13 @@ def test_a_workbook_with_two_tables_asks_which(tmp_path):
 )
 def test_an_ambiguous_mark_needs_the_option(saved, text, point, comma):
     with pytest.raises(StudyError, match=r"row 2 holds '1.234'.*--decimal"):
-        numeric_column(read_table(saved(text)), "x")
-    assert read_table(saved(text), decimal=".").x.tolist() == [point, 12]
-    assert read_table(saved(text), decimal=",").x.tolist() == [comma, 12]
+        numeric_column(read(saved(text)), "x")
+    assert read(saved(text), decimal=".").x.tolist() == [point, 12]
+    assert read(saved(text), decimal=",").x.tolist() == [comma, 12]
 
 
 def test_other_columns_settle_a_decimal_mark_but_never_make_thousands(saved):
-    frame = read_table(saved("x;y;z\n1,234;0,5;1.234\n2;1;7\n"))
+    frame = read(saved("x;y;z\n1,234;0,5;1.234\n2;1;7\n"))
     assert frame.x.tolist() == [1.234, 2]
     with pytest.raises(StudyError, match="decimals or thousands"):
         numeric_column(frame, "z")
@@ -137,20 +137,20 @@ def test_other_columns_settle_a_decimal_mark_but_never_make_thousands(saved):
     ],
 )
 def test_a_single_column(saved, text, values):
-    assert read_table(saved(text)).x.tolist() == values
+    assert read(saved(text)).x.tolist() == values
 
 
 def test_r_separates_with_spaces_by_default(saved):
-    assert_clean(read_table(saved(CLEAN.to_csv(sep=" ", na_rep="NA", index_label=False), "votes.txt")))
+    assert_clean(read(saved(CLEAN.to_csv(sep=" ", na_rep="NA", index_label=False), "votes.txt")))
 
 
 def test_words_that_may_be_levels_are_not_missing(saved):
-    frame = read_table(saved("x,g\n1,None\n2,null\n3,NA\n"))
+    frame = read(saved("x,g\n1,None\n2,null\n3,NA\n"))
     assert from_frame(frame, ["g"]).levels["g"] == ("None", "null")
 
 
 def test_long_identifiers_stay_distinct(saved):
-    table = from_frame(read_table(saved("id,x\n90071992547409931,1\n90071992547409932,2\n,3\n")), ["id"])
+    table = from_frame(read(saved("id,x\n90071992547409931,1\n90071992547409932,2\n,3\n")), ["id"])
     np.testing.assert_array_equal(table.columns["id"], [0, 1, np.nan])
 
 
@@ -174,70 +174,70 @@ def test_long_identifiers_stay_distinct(saved):
 )
 def test_a_faulty_file_gets_its_row_and_cause(saved, text, message):
     with pytest.raises(StudyError, match=message):
-        from_frame(read_table(saved(text)), CLEAN.columns)
+        from_frame(read(saved(text)), CLEAN.columns)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_must_be_named(saved, encoding):
     path = saved(TEXT, encoding=encoding)
     with pytest.raises(StudyError, match="--encoding"):
-        read_table(path)
-    assert_clean(read_table(path, encoding=encoding))
+        read(path)
+    assert_clean(read(path, encoding=encoding))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "UTF8", "utf-16-le"])
 def test_a_byte_order_mark_is_no_part_of_a_name(saved, encoding):
-    assert_clean(read_table(saved("\ufeff" + TEXT, encoding=encoding), encoding=encoding))
+    assert_clean(read(saved("\ufeff" + TEXT, encoding=encoding), encoding=encoding))
 
 
 @pytest.mark.parametrize("encoding", [None, "utf_8", "utf-16-le"])
 def test_a_quoted_name_may_follow_a_byte_order_mark(saved, encoding):
     path = saved('\ufeff"a, b",c\n1,2\n3,4\n', encoding=encoding or "utf-8")
-    assert read_table(path, encoding=encoding).to_dict("list") == {"a, b": [1, 3], "c": [2, 4]}
+    assert read(path, encoding=encoding).to_dict("list") == {"a, b": [1, 3], "c": [2, 4]}
 
 
 @pytest.mark.parametrize("decimal", [None, ","])
 def test_a_sheets_number_keeps_its_digits_as_a_name_or_a_label(tmp_path, decimal):
     pd.DataFrame({"dose": ["placebo", 0.125, 2.5], 0.025: [1, 2, 3]}).to_excel(tmp_path / "a.xlsx", index=False)
-    frame = read_table(tmp_path / "a.xlsx", decimal=decimal)
+    frame = read(tmp_path / "a.xlsx", decimal=decimal)
     assert frame.to_dict("list") == {"dose": ["placebo", "0.125", "2.5"], "0.025": [1, 2, 3]}
 
 
 def test_an_unknown_encoding_is_named(saved):
     with pytest.raises(StudyError, match="no encoding 'ansi-1'"):
-        read_table(saved(TEXT), encoding="ansi-1")
+        read(saved(TEXT), encoding="ansi-1")
 
 
 def test_a_number_stored_in_a_sheet_is_never_read_as_thousands(tmp_path):
     pd.DataFrame({"x": [1.234, 2.5, 7], "typed": [1.234, "0,5", 7]}).to_excel(tmp_path / "a.xlsx", index=False)
-    frame = read_table(tmp_path / "a.xlsx", decimal=",")
+    frame = read(tmp_path / "a.xlsx", decimal=",")
     assert (frame.x.tolist(), frame.typed.tolist()) == ([1.234, 2.5, 7], [1.234, 0.5, 7])
     with pytest.raises(StudyError, match="Use one mark"):
-        numeric_column(read_table(tmp_path / "a.xlsx"), "typed")
+        numeric_column(read(tmp_path / "a.xlsx"), "typed")
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.dta", "a.csv.gz", "a.sav"])
 def test_a_damaged_or_foreign_file_is_refused(saved, name):
     with pytest.raises(StudyError, match="cannot be read"):
-        read_table(saved(TEXT, name))
+        read(saved(TEXT, name))
 
 
 def test_a_missing_file_suggests_its_neighbour(saved):
     with pytest.raises(StudyError, match=r"Did you mean 'votes.csv'"):
-        read_table(saved(TEXT).with_name("vote.csv"))
+        read(saved(TEXT).with_name("vote.csv"))
 
 
 @pytest.mark.parametrize("limit", ["FILE_CELLS", "FILE_LINE"])
 def test_limits(saved, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 15)
     with pytest.raises(StudyError, match=r"over 15 .* the limit"):
-        read_table(saved(TEXT))
+        read(saved(TEXT))
 
 
 @pytest.mark.parametrize(("name", "separator"), [("Trolley.csv", ";"), ("soup.csv", ","), ("Howell1.csv", ";")])
 def test_public_files_are_read_as_pandas_reads_them(name, separator):
     expected = pd.read_csv(data_file(name), sep=separator)
-    pd.testing.assert_frame_equal(read_table(data_file(name)).reset_index(drop=True), expected)
+    pd.testing.assert_frame_equal(read(data_file(name)).reset_index(drop=True), expected)
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
@@ -253,7 +253,7 @@ def test_any_written_table_is_read_back_or_refused(tmp_path_factory, rows, separ
     csv.writer(stream, delimiter=separator).writerows([["word", "x", "count"], *cells])
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_text(title + stream.getvalue(), newline="")
-    frame = read_table(path)
+    frame = read(path)
     assert frame.word.tolist() == [row[0] for row in cells]
     assert frame["count"].tolist() == [row[2] for row in rows]
     if frame.x.dtype.kind == "f":
@@ -266,6 +266,6 @@ def test_any_written_table_is_read_back_or_refused(tmp_path_factory, rows, separ
 @pytest.mark.parametrize("text", ["x,ok\n1.5,true\n-99.0,false\n", "x;ok\n1,5;true\n-99,00;false\n"])
 def test_a_missing_code_is_matched_as_a_number(tmp_path, text):
     (tmp_path / "a.csv").write_text(text)
-    frame = read_table(tmp_path / "a.csv", missing=[-99, 0])
+    frame = read(tmp_path / "a.csv", missing=[-99, 0])
     np.testing.assert_array_equal(frame.x, [1.5, np.nan])
     assert frame.ok.tolist() == [True, False]

@@ -10,9 +10,9 @@ import pandas as pd
 from study import limits
 from study.api.fitting.groups import new_effects
 from study.api.fitting.request import Analysis
-from study.data.cells import clean_name
 from study.data.frames import from_frame, numeric_column
-from study.data.table import Table, is_labelled, is_logical
+from study.data.names import matching
+from study.data.table import Table, is_coded, is_labelled, is_logical
 from study.engines.fits import Fits
 from study.errors import StudyError
 from study.estimands.estimate.response import Response
@@ -34,15 +34,15 @@ def encode_rows(analysis: Analysis, frame: pd.DataFrame) -> Table:
     model, levels = analysis.model, analysis.table.levels
     needed = {*model.design.variables, *(name for group in model.groups for name in group.design.variables)}
     needed |= set(model.variables).intersection(model.trials.names if model.trials else ())
-    given = set(map(clean_name, frame.columns))
+    given = {name for name in model.variables if matching(name, frame.columns.tolist())}
     if lacking := [name for name in model.variables if name in needed - given]:
         raise StudyError(f"The rows to predict need a value of every predictor, and lack {', '.join(lacking)}.")
     grouping = [name for name in model.formula.grouping if name in given - needed]
     known = {name: levels[name] for name in needed if name in levels and not is_logical(levels[name])}
     table = from_frame(frame, [name for name in model.variables if name in needed] + grouping, known, labels=grouping)
-    for name in needed - known.keys():
-        numeric_column(frame, name)
-    return table
+    numbers = {name: numeric_column(frame, name) for name in needed - known.keys()}  # of value labels, their codes
+    own = {name: each for name, each in table.levels.items() if not (name in numbers and is_labelled(each))}
+    return Table({**table.columns, **numbers}, own, table.starts)
 
 
 def category_names(model: Model) -> list[Any] | None:
@@ -132,7 +132,8 @@ def draws_dataset(prediction: Prediction, labels: Any, rng: np.random.Generator)
         variables["probability"] = (("draw", "row", "category"), prediction.probabilities().transpose(2, 0, 1))
         coords["category"] = categories
     variables["outcome"] = (("draw", "row"), prediction.outcomes(rng).T)
-    counted = {"ordinal_values": "1 for the first category, and so on"} if is_labelled(model.categories) else {}
+    scale = "the codes of the categories" if is_coded(model.categories) else "1 for the first category, and so on"
+    counted = {"ordinal_values": scale} if is_labelled(model.categories) else {}
     return xr.Dataset(variables, coords, counted if model.family == "ordinal" else {})
 
 

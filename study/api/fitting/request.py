@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.data.cells import clean_name
-from study.data.frames import from_frame, label_of
+from study.data.frames import as_series, from_frame
 from study.data.labelled import has_index, unlabelled
-from study.data.table import Levels, Table, is_labelled, is_logical
+from study.data.names import clean_name, label_of, matching, respelled
+from study.data.numbers import merged
+from study.data.read import DataFile
+from study.data.table import Levels, Table, is_labelled, levels_to_json
 from study.digest import digest
 from study.engines.settings import Settings, check_settings, cluster_of
 from study.errors import Problems, StudyError
@@ -106,10 +108,15 @@ def plain(value: Any, place: tuple[str, ...] = ()) -> Any:
 def quote(text: str, names: Collection[str]) -> str:
     """Put backticks around each of `names` that is not an identifier, wherever it stands outside quotes."""
     text = unicodedata.normalize("NFC", text)
-    odd = [name for name in names if name.lower() in text.lower() and not (name.isidentifier() and name.isascii())]
+    folded = clean_name(text).lower()
+    odd = [
+        name for name in names if not (name.isidentifier() and name.isascii()) and clean_name(name).lower() in folded
+    ]
     if not odd:
         return text
-    choices = "|".join(map(re.escape, sorted(odd, key=len, reverse=True)))
+    choices = "|".join(
+        r"\s+".join(map(re.escape, name.split())) for name in sorted(filter(None, odd), key=len, reverse=True)
+    )
     pattern = rf"""`[^`]*`|(?<![\w.])({choices})(?![\w.])|'[^']*'|"[^"]*\""""
     return re.sub(pattern, lambda match: f"`{match[1]}`" if match[1] else match[0], text, flags=re.IGNORECASE)
 
@@ -126,8 +133,8 @@ class Analysis:
 
     @cached_property
     def model(self) -> Model:
-        logical = tuple(map(is_logical, self.table.levels.values()))
-        return _model(self.request, tuple(self.variables), tuple(self.table.levels.items()), logical)
+        levels = self.table.levels
+        return _model(self.request, tuple(self.variables), tuple(levels.items()), repr(levels_to_json(levels)))
 
     @cached_property
     def sample(self) -> Sample:
@@ -152,21 +159,21 @@ class Analysis:
         return digest(asdict(self.request), self.model.names, priors)
 
 
-def _quoted(request: Request, variables: Collection[str]) -> Request:
+def _quoted(request: Request, variables: Sequence[str]) -> Request:
     """Let a column be named as it is, spaces and all, unless its name could be read as part of a formula."""
     names = [name for name in variables if not _OPERATORS.search(name)]
     texts = {"formula": request.formula, "weights": request.weights, "trials": request.trials}
-    quoted: dict[str, Any] = {k: quote(t, names) for k, t in texts.items() if isinstance(t, str) and t not in variables}
+    quoted: dict[str, Any] = {
+        k: quote(t, names) for k, t in texts.items() if isinstance(t, str) and not matching(t, variables)
+    }
     if "formula" in quoted and request.is_format_1:
         quoted["formula"] = Format1Formula(quoted["formula"])
     return replace(request, **quoted)
 
 
 @lru_cache(maxsize=_KEPT)
-def _model(
-    request: Request, variables: tuple[str, ...], found: tuple[tuple[str, Levels], ...], _: tuple[bool, ...]
-) -> Model:
-    """The last argument is for the cache alone, to which the levels False and True would equal 0 and 1."""
+def _model(request: Request, variables: tuple[str, ...], found: tuple[tuple[str, Levels], ...], _: str) -> Model:
+    """The last argument is for the cache alone, to which False would equal 0, and a value label its text."""
     request, levels = _quoted(request, variables), dict(found)
     outcome = parse_formula(request.formula, variables).outcome.label
     given = request.levels(outcome).get(outcome)
@@ -191,29 +198,44 @@ def _model(
     return model
 
 
-@lru_cache(maxsize=_KEPT)
-def _reading(request: Request, header: tuple[str, ...]) -> tuple[Formula, list[str], list[str]]:
-    """The formula, the names of all the columns, and those that the request reads."""
-    variables = list(dict.fromkeys(map(clean_name, header)))
+def _named(request: Request, variables: list[str], dotted: list[str]) -> tuple[Formula, list[str]]:
+    """The formula, and the names that the request reads if the data have these columns. A dot stands for `dotted`."""
     quoted, problems = _quoted(request, variables), Problems()
     options = [quoted.weights, quoted.trials, quoted.frequencies, cluster_of(request.se)]
     with problems.at("formula"):
-        formula = parse_formula(quoted.formula, [name for name in variables if name not in options])
+        formula = parse_formula(quoted.formula, [name for name in dotted if name not in options])
     problems.raise_any()
-    read = [*formula.names, *options, *(request.margins or ())]
+    read = [*formula.names, *(text for text in options if isinstance(text, str)), *(request.margins or ())]
     for text in (quoted.weights, quoted.trials):
         with suppress(StudyError):  # defining the model reports it, with the other faults
-            read += sorted(parse(text).names) if isinstance(text, str) and text not in variables else []
-    for name in request.levels(formula.outcome.label).keys() - {formula.outcome.label, *variables}:
+            read += sorted(parse(text).names) if isinstance(text, str) and not matching(text, variables) else []
+    return formula, read
+
+
+@lru_cache(maxsize=_KEPT)
+def _reading(request: Request, header: tuple[str, ...]) -> tuple[Formula, list[str], list[str]]:
+    """The formula, the names of all the columns as the request spells them, and those that it reads."""
+    variables, problems = list(dict.fromkeys(map(clean_name, header))), Problems()
+    formula, read = _named(request, variables, [])
+    declared = request.levels(formula.outcome.label).keys() - {formula.outcome.label}
+    typed = {*read, *declared} - {*(request.parameters or ()), *{"design"} & {request.weights}}
+    variables = list(dict.fromkeys(respelled(variables, typed)))
+    formula, read = _named(request, variables, variables)
+    for name in declared - set(variables):
         problems.add("categories", f"there is no column {name!r}.")
     problems.raise_any()
     return formula, variables, [name for name in variables if name in read]
 
 
-def bind(request: Request, frame: pd.DataFrame) -> Analysis:
-    """Check and encode the columns that the request reads."""
-    formula, variables, read = _reading(request, tuple(map(str, frame.columns.tolist())))
+def bind(request: Request, data: pd.DataFrame | DataFile, arrays: Mapping[str, Any] | None = None) -> Analysis:
+    """Read, check and encode the columns that the request uses. `arrays` are options that have a value for each row."""
+    added = {f"({name})": column for name, column in (arrays or {}).items()}
+    header = data.names if isinstance(data, DataFile) else map(str, data.columns.tolist())
+    formula, variables, read = _reading(request, (*header, *added))
     outcome, declared = formula.outcome.label, request.levels(formula.outcome.label)
+    frame = data.read([name for name in read if name not in added], declared) if isinstance(data, DataFile) else data
+    for name, column in (arrays or {}).items():
+        frame = _with_column(frame, name, column)
     table = from_frame(
         frame,
         read,
@@ -226,6 +248,17 @@ def bind(request: Request, frame: pd.DataFrame) -> Analysis:
     numbers = frame.index.to_numpy(np.float64) if frame.index.dtype.kind in "iu" else np.arange(float(len(frame)))
     table = Table({**table.columns, ROW: numbers}, table.levels, table.starts)
     return Analysis(request, table, variables, frame.attrs.get("source", ""), unused)
+
+
+def _with_column(frame: pd.DataFrame, name: str, column: Any) -> pd.DataFrame:
+    column = as_series(column)
+    if np.shape(column) != (len(frame),):
+        raise StudyError(
+            f"{name}: needs one value for each of the {len(frame):,} rows; its shape is {np.shape(column)}."
+        )
+    if isinstance(column, pd.Series) and not column.index.equals(frame.index):
+        raise StudyError(f"{name}: its index is not the data's. Make it a column of the data, and give its name.")
+    return frame.assign(**{f"({name})": column})
 
 
 def _settle_levels(
@@ -242,7 +275,10 @@ def _settle_levels(
     margins = request.margins or {}
     looked_up = _LOOKED_UP.findall(f"{request.formula} {request.weights} {request.trials}")
     for name in {*formula.categorical, *margins, *looked_up} & columns.keys() - levels.keys():
+        columns[name] = merged(columns[name])
         levels[name] = tuple(np.unique(columns[name][complete]).tolist())
+    for name in {*formula.grouping, cluster_of(request.se) or ""} & columns.keys() - levels.keys():
+        columns[name] = merged(columns[name])
     for factor in formula.terms.factors:
         name, own = factor.label, levels.get(factor.label, ())
         if is_labelled(own) and name not in fixed and name not in margins:

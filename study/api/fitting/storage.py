@@ -13,7 +13,7 @@ import numpy as np
 
 from study import __version__
 from study.api.fitting.request import Analysis, Request
-from study.data.table import Table
+from study.data.table import Table, levels_from_json, levels_to_json
 from study.engines.fits import Fits
 from study.errors import StudyError
 from study.models.formula import Format1Formula
@@ -37,7 +37,7 @@ def write_fit(path: Path, analysis: Analysis, fits: Fits) -> Path:
         "request": asdict(analysis.request),
         "keys": [analysis.data_key, analysis.model_key],
         "columns": list(table.columns),
-        "levels": dict(table.levels),
+        "levels": levels_to_json(table.levels),
         "about": [analysis.variables, analysis.source, analysis.unused],
         "record": {name: column.tolist()[0] for name, column in fits.records.items()},
     }
@@ -72,7 +72,7 @@ def _fits(header: dict[str, Any], arrays: dict[str, Any]) -> Fits:
 def read_fit(path: Path) -> tuple[Analysis, Fits]:
     header, arrays = _open(path)
     columns = dict(zip(header["columns"], arrays["rows"], strict=True))
-    levels = {name: tuple(own) for name, own in header["levels"].items()}
+    levels = levels_from_json(header["levels"])
     table = Table(columns, levels, np.array([0, arrays["rows"].shape[1]], np.int64))
     request = Request(**header["request"])
     if header["format"] == 1:

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from study.data.table import Table
+from study.data.table import Table, is_coded, scores
 from study.errors import suggest
 from study.estimands.estimand import Estimand
 from study.models.design import level_name
@@ -53,6 +53,11 @@ def _other_outcome(estimand: Estimand, model: Model) -> str | None:
 
 def _other_categories(estimand: Estimand, model: Model) -> str | None:
     target, levels = estimand.target, model.context.levels.get(model.outcome)
+    if estimand.kind == "mean" and is_coded(levels):
+        if model.family == "bernoulli" and scores(model.categories or ()).tolist() != [0, 1]:
+            return f'it gives a chance, and the codes of {target} are not 0 and 1. Ask for probabilities = "{target}".'
+        if model.family != "ordinal" or is_coded(model.categories):
+            return None
     if estimand.kind == "mean":
         reordered = model.categories is not None and isinstance(model.categories[0], str) and model.categories != levels
         recoded = model.family == "bernoulli" and model.categories not in (None, levels, (0, 1))

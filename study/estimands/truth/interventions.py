@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from study.data.table import Table, is_labelled
+from study.data.table import Table, is_labelled, scores
 from study.estimands.estimand import Estimand, Setting
+from study.expressions.functions import take
 from study.jit.vectors import Floats
 from study.process.frame import Site
 from study.process.integration import Integral, Totals
@@ -49,11 +50,15 @@ class Outcome:
     def _is_labelled(self) -> bool:
         return is_labelled(self.process.levels.get(self.estimand.target))
 
+    @cached_property
+    def _scores(self) -> Floats:
+        return scores(self.process.levels[self.estimand.target])
+
     def realised(self, table: Table) -> Floats:
-        """Named categories count as 1 to K in a mean."""
+        """Named categories count as their `scores` in a mean."""
         column = table.columns[self.estimand.target]
         if self.estimand.kind == "mean":
-            return (column + self._is_labelled)[None]
+            return (take(self._scores, column) if self._is_labelled else column)[None]
         codes = np.arange(self.estimand.width) if self._is_labelled else np.array(self.estimand.coords["category"])
         return np.where(np.isnan(column), np.nan, column == codes[:, None])
 
@@ -65,7 +70,7 @@ class Outcome:
         shares = self.process.probabilities(self.estimand.target, table, parameters)
         if shares is None or self.estimand.kind == "probabilities":
             return None if shares is None else shares.T
-        return (shares * np.arange(1, shares.shape[1] + 1)).sum(axis=1)[None]
+        return (shares * self._scores).sum(axis=1)[None]
 
     def exactly(self, parameters: Mapping[str, Any], replicates: int) -> Floats | None:
         """The means (sides, Q, R), if every parent is set and the mean given them is known."""
