@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -28,7 +29,9 @@ Block = tuple[Sequence[int], list[pa.Array]]  # the rows' numbers, as a spreadsh
 
 _OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _END = "\ufffe"  # not a character: as a last line it shows whether a quotation was still open
-_BLOCK_CHARACTERS = 2**21
+_PIECE = 2**15  # characters; with a whole block in one string, getting fresh memory took as long as parsing
+_BLOCK_PIECES = 64
+_LAST_LINE = 2**16  # bytes in which to look for it
 
 
 def option(name: str, value: object) -> str:
@@ -98,10 +101,7 @@ class DelimitedCells(Cells):
         super().__init__(path, top, header, bare_commas)
         self.marks = DecimalMarks(decimal, shown_mark(self.top), None if self._separator in ";\t" else ".")
         self._width = max(mode(map(len, self.top or [self.names])), len(self.names))
-        filled = np.bincount(
-            [at for row in self.top for at, cell in enumerate(row[: self._most]) if cell.strip()] or [0]
-        )
-        self._fullest = int(filled.argmax())
+        self._filled = Counter(at for row in self.top for at, cell in enumerate(row[: self._most]) if cell.strip())
 
     @contextmanager
     def _open(self) -> Iterator[tuple[IO[str], Iterator[str]]]:
@@ -132,26 +132,40 @@ class DelimitedCells(Cells):
             raise StudyError(f"{self.path}, row {number + 1}: {error}. Look for an unclosed quotation mark.") from error
 
     def blocks(self, places: list[int]) -> Iterator[Block]:
+        empty_row = (self._separator * (self._width - 1) + "\n").encode()
         with self._open() as (stream, lines):
             done = len(list(islice(self._rows(lines, 0), self._above)))
-            while text := stream.read(_BLOCK_CHARACTERS) + next(lines, ""):
-                if columns := self._regular(text, places):
-                    yield range(done + 1, done + 1 + len(columns[0])), columns
-                    done += len(columns[0])
-                    continue
-                own, rows = io.StringIO(text), []
-                for row in self._rows(chain(own, lines), done):  # a quotation may run on beyond the block
-                    rows.append(row)
-                    if own.tell() == len(text):
-                        break
-                yield self._block(rows, places)
-                done += len(rows)
+            while content := _next_lines(stream, lines, empty_row):
+                text = content[: -len(empty_row)]
+                if columns := self._regular(content, places):
+                    last_line = (
+                        text[-min(len(text), _LAST_LINE) :].to_pybytes().splitlines()[-1].decode(errors="ignore")
+                    )
+                    self.last = next(split([last_line], self._separator))
+                    count = len(columns[0])
+                    yield range(done + 1, done + 1 + count), columns
+                else:
+                    rows = list(self._irregular(text.to_pybytes().decode(), lines, done))
+                    count = len(rows)
+                    yield self._block(rows, places)
+                done += count
 
-    def _regular(self, text: str, places: list[int]) -> list[pa.Array] | None:
-        """None if a row is of another width or may be empty, a quotation is left open, or a space comes before one."""
+    def _irregular(self, text: str, further: Iterator[str], above: int) -> Iterator[tuple[int, Row]]:
+        """The rows of a block. A quotation in the last may run on into `further` lines."""
+        lines = io.StringIO(text)
+        for row in self._rows(chain(lines, further), above):
+            yield row
+            if lines.tell() == len(text):
+                return
+
+    def _regular(self, content: pa.Buffer, places: list[int]) -> list[pa.Array] | None:
+        """None if a row is of another width or may be empty, a quotation is left open, or a space comes before one.
+
+        `content` ends in an added empty row, which an open quotation swallows.
+        """
         names = [str(place) for place in range(self._width)]
-        wanted = sorted({*places, self._fullest, *range(self._most, self._width)})
-        content = (text.removesuffix("\n") + "\n" + self._separator * (self._width - 1) + "\n").encode()
+        fullest = max([*places, *self._filled], key=self._filled.__getitem__)  # to tell a gap from an empty row
+        wanted = sorted({*places, fullest, *range(self._most, self._width)})
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(content),
@@ -164,13 +178,23 @@ class DelimitedCells(Cells):
         except ValueError:
             return None
         columns = {at: pc.utf8_trim_whitespace(table[names[at]].combine_chunks()) for at in wanted}
-        sizes = np.array([pc.binary_length(column) for column in columns.values()])
-        ends_well = np.flatnonzero(~sizes.any(axis=0)).tolist() == [len(table) - 1]  # in the empty row that was added
+        sizes = np.array([pc.binary_length(column).to_numpy() for column in columns.values()])
+        ends_well = np.flatnonzero(~sizes.any(axis=0)).tolist() == [len(table) - 1]
         is_quoted = any(pc.any(pc.starts_with(column, '"')).as_py() for column in columns.values())
         if not ends_well or is_quoted or sizes[np.array(wanted) >= self._most].any():
             return None
-        self.last = next(split([text.rstrip("\n").rpartition("\n")[2]], self._separator))
         return [columns[place][:-1] for place in places]
+
+
+def _next_lines(stream: IO[str], lines: Iterator[str], ending: bytes) -> pa.Buffer | None:
+    """A block of whole lines, as UTF-8 and with `ending` added; None after the last."""
+    content, piece = pa.BufferOutputStream(), ""
+    for piece in islice(iter(lambda: stream.read(_PIECE), ""), _BLOCK_PIECES):
+        content.write(piece.encode())
+    if not piece.endswith("\n"):
+        content.write(next(lines, "").removesuffix("\n").encode() + b"\n")
+    content.write(ending)
+    return content.getvalue() if piece else None
 
 
 def _separator(given: str | None, top: list[str], path: Path) -> str:

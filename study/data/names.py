@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,12 @@ def place_of(name: str, columns: Sequence[Any]) -> int:
         spellings = ", ".join(repr(columns[place]) for place in found[:20])
         raise StudyError(f"{len(found)} columns have this name: {spellings}. Spell it exactly, or rename all but one.")
     return found[0]
+
+
+def subtracted(formula: str) -> set[str]:
+    """The names after a formula's first minus, among which are those that it takes out of a dot."""
+    found = re.findall(r"""`([^`]+)`|'[^']*'|"[^"]*"|(-)|\b([^\W\d][\w.]*)(?![\w.]*\s*\()""", formula)
+    return {quoted or bare for quoted, _, bare in dropwhile(lambda token: not token[1], found)} - {""}
 
 
 def respelled(columns: Sequence[str], names: Iterable[str]) -> list[str]:

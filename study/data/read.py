@@ -186,9 +186,13 @@ def _unlisted(marks: list[str], levels: Any) -> list[str]:
 
 def _blocks(cells: Cells, marks: dict[int, list[str]]) -> Iterator[tuple[Sequence[int], dict[int, pa.Array]]]:
     """With null for each mark of a missing value."""
+
+    def blanked(text: pa.Array, own: list[str]) -> pa.Array:
+        is_missing = pc.is_in(text, pa.array(own))
+        return pc.if_else(is_missing, None, text) if is_missing.true_count else text
+
     for rows, texts in cells.blocks(list(marks)):
-        pairs = zip(marks, texts, strict=True)
-        yield rows, {place: pc.if_else(pc.is_in(text, pa.array(marks[place])), None, text) for place, text in pairs}
+        yield rows, {place: blanked(text, marks[place]) for place, text in zip(marks, texts, strict=True)}
 
 
 def _index(numbers: list[Sequence[int]]) -> pd.Index:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from study.data.frames import find_column, from_frame, numeric_column, value_labels_of
-from study.data.names import label_of, matching, respelled
+from study.data.names import label_of, matching, respelled, subtracted
 from study.data.numbers import merged, rounded
 from study.data.read import DataFile
 from study.data.table import Levels, Table, ValueLabel
@@ -51,7 +51,8 @@ def _columns(spec: Spec, names: list[str]) -> tuple[list[str], list[str], list[s
     taken, population = {*spec.variables, *grid.places(spec)}, spec.population
     typed = {name for name in mentions.variables(spec) if isinstance(name, str)} - taken
     typed |= {*population.categories, *(population.columns or ())}
-    header = respelled(names, typed - ({"design", *spec.estimands} - set(names)))
+    left_out = {name for method in spec.methods.values() for name in subtracted(method.formula or "")} - taken
+    header = respelled(names, (typed | left_out) - ({"design", *spec.estimands} - set(names)))
     named = [name for name in dict.fromkeys(header) if name in typed]
     named += [name for name in (*population.categories, *(population.columns or ())) if name not in named]
     sees_all = mentions.sees_everything(spec) and population.columns is None

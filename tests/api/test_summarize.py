@@ -225,3 +225,67 @@ def test_the_true_values_may_be_a_factor_called_truth():
 def test_a_factor_may_not_take_the_name_of_a_summarys_variable(name):
     with pytest.raises(study.StudyError, match="Rename the column"):
         study.summarize(estimates(**{name: ["x", "y"]}), **USUAL | {"by": [name]})
+
+
+def test_a_column_of_variances_gives_what_their_roots_do():
+    frame = estimates().assign(v=lambda x: x.se**2)
+    found = study.summarize(frame, **USUAL | {"se": None, "variance": "v", "df": 9})
+    xr.testing.assert_allclose(found, study.summarize(frame, **USUAL, df=9))
+
+
+def side_by_side(frame, index):
+    wide = frame.pivot(index=index, columns="method", values=["b", "se"])
+    return wide.set_axis(map("_".join, wide.columns), axis=1).reset_index()
+
+
+@pytest.mark.parametrize("replicate", ["rep", None])
+def test_a_column_for_each_method_gives_what_a_row_for_each_does(replicate):
+    frame = pd.concat([estimates().assign(n=20), estimates(40).assign(n=50, b=lambda x: x.b**2)], ignore_index=True)
+    frame.loc[3, "b"] = np.nan
+    expected = study.summarize(frame, **USUAL | {"by": ["n", "method"]})
+    wide = side_by_side(frame, ["rep", "n"]).sample(frac=1, random_state=1)
+    for se in (["se_a", "se_b"], {"b": "se_b", "a": "se_a"}):
+        found = study.summarize(wide, estimate={"a": "b_a", "b": "b_b"}, se=se, truth=1, by="n", replicate=replicate)
+        xr.testing.assert_allclose(found, expected)
+        xr.testing.assert_allclose(found.study.compare(), expected.study.compare())
+    assert study.summarize(wide, estimate=["b_b", "b_a"], by="n").method.values.tolist() == ["b_b", "b_a"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"se": "se_a"}, "se: needs a column for each of the methods b_a, b_b"),
+        ({"se": ["se_a"]}, "se: needs a column for each"),
+        ({"estimate": ["b_a", "b_a"]}, "each once"),
+        ({"estimate": []}, "one or more columns"),
+        ({"method": "rep"}, "either columns side by side or the values of 'rep'"),
+        ({"se": ["se_a", "se_b"], "variance": ["se_a", "se_b"]}, "not both"),
+        ({"variance": ["se_a", "less"]}, "column 'less': a variance cannot be negative, but the row with index 0"),
+    ],
+)
+def test_faults_of_columns_side_by_side(options, message):
+    wide = side_by_side(estimates(), "rep").assign(less=-1)
+    with pytest.raises(study.StudyError, match=message):
+        study.summarize(wide, **{"estimate": ["b_a", "b_b"]} | options)
+
+
+@pytest.mark.parametrize(
+    ("values", "levels"),
+    [
+        ([10, np.nan, 2.5], ["2.5", "10", "NA"]),
+        (["ar1", "", "flat"], ["ar1", "flat", "NA"]),
+        (pd.Categorical(["b", None, "NA"], ["b", "unused", "NA"]), ["b", "NA", "(blank)"]),
+    ],
+)
+def test_a_factor_may_be_blank_in_some_scenarios(values, levels):
+    frame = pd.DataFrame({"b": np.arange(12.0), "rho": pd.Series(values).repeat(4).array})
+    summary = study.summarize(frame, estimate="b", truth=0, by="rho")
+    assert summary.rho.values.tolist() == levels
+    assert summary.bias.values[-1] == 5.5
+    assert levels[-1] in summary.study.text()
+
+
+def test_the_blanks_below_merged_cells_are_no_scenario():
+    frame = pd.DataFrame({"b": np.arange(8.0), "n": [20, None, None, None, 50, None, None, None]})
+    with pytest.raises(study.StudyError, match="index 1 has no value"):
+        study.summarize(frame, estimate="b", by="n")

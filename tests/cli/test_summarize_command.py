@@ -57,3 +57,11 @@ def test_bad_options_end_with_a_message_and_harm_nothing(more, message):
     assert result.exit_code
     assert message in result.stderr
     assert len(pd.read_csv("e.csv")) == 120
+
+
+def test_variances_in_a_column_for_each_method():
+    wide = estimates().assign(v=lambda x: x.se**2).pivot(index="rep", columns="method", values=["b", "v"])
+    wide.set_axis(map(" ".join, wide.columns), axis=1).to_csv("w.csv")
+    found = run("summarize w.csv --truth 1", "--estimate", "a=b a, b=b b", "--variance", "V A,V B")
+    assert found.stdout.splitlines()[1:] == run(USUAL).stdout.splitlines()[1:]
+    assert "coverage" in found.stdout.lower()

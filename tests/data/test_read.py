@@ -72,9 +72,42 @@ def assert_clean(frame):
     assert frame.astype({"sex": object}).reset_index(drop=True).equals(CLEAN.astype({"sex": object}))
 
 
+@pytest.fixture(params=["one block", "a block for each line"])
+def blocks(request, monkeypatch):
+    if request.param != "one block":
+        monkeypatch.setattr("study.data.cells._PIECE", 1)
+        monkeypatch.setattr("study.data.cells._BLOCK_PIECES", 1)
+
+
+@pytest.mark.usefixtures("blocks")
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_gives_the_clean_table(saved, form):
-    assert_clean(read(saved(FORMS[form])))
+    whole = read(saved(FORMS[form]))
+    assert_clean(whole)
+    pd.testing.assert_frame_equal(read(saved(FORMS[form]), columns="air temp"), whole[["air temp"]])
+
+
+@pytest.mark.usefixtures("blocks")
+def test_rows_keep_their_numbers_and_a_late_word_makes_all_of_its_column_text(saved):
+    frame = read(saved('id,note,x\n007,"two\nlines",1\n\n1.50,,2\n,"a\n\nb",\n,,\nb,c,2.5\n'), columns=["id", "x"])
+    assert frame.index.tolist() == [2, 4, 5, 7]
+    assert frame.id.fillna("").tolist() == ["007", "1.50", "", "b"]
+    np.testing.assert_array_equal(frame.x, [1, 2, np.nan, 2.5])
+
+
+@pytest.mark.usefixtures("blocks")
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("a,5,1,5,b", "row 302: .* 4 fields, and this has 5"),
+        ("a,5,b", "row 302: .* 4 fields, and this has 3"),
+        ('a,5,1,"b', "row 302: a quotation mark is never closed"),
+        ("Total,5,1,", "row 302: 'Total' marks a summary"),
+    ],
+)
+def test_a_fault_far_down_in_a_column_that_is_not_read(saved, line, message):
+    with pytest.raises(StudyError, match=message):
+        read(saved("g,x,y,note\n" + "a,1,2,b\n" * 300 + line), columns="x")
 
 
 def test_other_formats_give_the_clean_table(tmp_path):
@@ -172,6 +205,7 @@ def test_long_identifiers_stay_distinct(saved):
         (TEXT.replace("vote", "sex"), "2 columns have this name"),
     ],
 )
+@pytest.mark.usefixtures("blocks")
 def test_a_faulty_file_gets_its_row_and_cause(saved, text, message):
     with pytest.raises(StudyError, match=message):
         from_frame(read(saved(text)), CLEAN.columns)
@@ -216,7 +250,7 @@ def test_a_number_stored_in_a_sheet_is_never_read_as_thousands(tmp_path):
         numeric_column(read(tmp_path / "a.xlsx"), "typed")
 
 
-@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.dta", "a.csv.gz", "a.sav"])
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.dta", "a.csv.gz", "a.sav", "a.xls", "a.sas7bdat", "a.rds"])
 def test_a_damaged_or_foreign_file_is_refused(saved, name):
     with pytest.raises(StudyError, match="cannot be read"):
         read(saved(TEXT, name))

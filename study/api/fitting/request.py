@@ -14,7 +14,7 @@ import pandas as pd
 
 from study.data.frames import as_series, from_frame
 from study.data.labelled import has_index, unlabelled
-from study.data.names import clean_name, label_of, matching, respelled
+from study.data.names import clean_name, label_of, matching, respelled, subtracted
 from study.data.numbers import merged
 from study.data.read import DataFile
 from study.data.table import Levels, Table, is_labelled, levels_to_json
@@ -218,7 +218,10 @@ def _reading(request: Request, header: tuple[str, ...]) -> tuple[Formula, list[s
     variables, problems = list(dict.fromkeys(map(clean_name, header))), Problems()
     formula, read = _named(request, variables, [])
     declared = request.levels(formula.outcome.label).keys() - {formula.outcome.label}
-    typed = {*read, *declared} - {*(request.parameters or ()), *{"design"} & {request.weights}}
+    typed = {*read, *declared, *subtracted(formula.text)} - {
+        *(request.parameters or ()),
+        *{"design"} & {request.weights},
+    }
     variables = list(dict.fromkeys(respelled(variables, typed)))
     formula, read = _named(request, variables, variables)
     for name in declared - set(variables):
