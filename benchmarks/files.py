@@ -1,7 +1,8 @@
 """Two columns of a 500 MB CSV file, beside `pandas.read_csv(usecols=...)`. It needs Linux, and that much free disk.
 
 Each job runs in a fresh process, which imports what it needs and does the job once on a few rows before the clocks
-start. Memory is the process's peak, and in brackets how far the job raised it.
+start. Memory is the process's peak, and in brackets how far the job raised it. A fit's time and memory
+cannot be told from the reading's, so its peer is the same fit to what pandas has read.
 """
 
 import json
@@ -16,7 +17,7 @@ import pandas as pd
 from benchmarks.timing import header, row
 
 MEGABYTES = 500
-REPEATS = 3
+REPEATS = 5
 SPEC = (
     "{'population': {'file': path}, 'grid': {'n': 50}, 'estimands': {'e': {'mean': 'y'}},"
     " 'methods': {'m': {'formula': 'y ~ x', 'engine': 'mle'}}}"
@@ -25,6 +26,10 @@ JOBS = {
     "`pandas.read_csv(usecols=)`": ("import pandas", "pandas.read_csv(path, usecols=['x', 'y'])"),
     "`study.read(columns=)`": ("import study", "study.read(path, columns=['x', 'y'])"),
     "`[population]`": ("from study.plan.plan import bind", f"bind({SPEC})"),
+    "pandas, then `study.fit`": (
+        "import pandas, study",
+        "study.fit('y ~ x', pandas.read_csv(path, usecols=['x', 'y']), engine='mle')",
+    ),
     "`study.fit`, with the fit": ("import study", "study.fit('y ~ x', path, engine='mle')"),
     "`study fit`, with the fit": (
         "from study.cli import main",
@@ -73,7 +78,7 @@ def measured(imports, job, *paths):
 
 
 def main():
-    header("File", "Through", "CPU, s", "Wall, s", "Peak memory, MB", "CPU, wall and peak over pandas'")
+    header("File", "Through", "CPU, s", "Wall, s", "Peak memory, MB", "CPU, wall and peak over those of pandas above")
     for make in (survey, simulation):
         with tempfile.TemporaryDirectory() as folder:
             small, large = Path(folder, "small.csv"), Path(folder, "large.csv")
@@ -82,7 +87,9 @@ def main():
             shape = f"{write(large, frame):,} × {frame.shape[1]}"
             turns = [[measured(*job, small, large) for job in JOBS.values()] for _ in range(REPEATS)]
         medians = np.median(turns, axis=0)
+        peer = medians[0]
         for name, figures in zip(JOBS, medians, strict=True):
+            peer = figures if "pandas" in name else peer
             cpu, wall, peak, rise = figures
-            ratios = ", ".join(f"{ratio:.2f}" for ratio in (figures / medians[0])[:3])
+            ratios = ", ".join(f"{ratio:.2f}" for ratio in (figures / peer)[:3])
             row(shape, name, f"{cpu:.2f}", f"{wall:.2f}", f"{peak:.0f} (+{rise:.0f})", ratios)

@@ -314,7 +314,7 @@ def _refuse_near_numbers(
     stray = numerals.present & ~good
     if (stray & numerals.readable["," if mark == "." else "."]).sum() == stray.sum():
         raise StudyError(
-            f"its decimal mark is {mark!r}, but {first(stray)}. Use one mark throughout, or give the right one as decimal."
+            f"its decimal mark is {mark!r}, but {first(stray)}. Use one mark throughout, or give it as decimal."
         )
     if counts[good].sum() >= counts[stray].sum() or good.sum() > stray.sum():
         word = words[codes[np.append(stray, False)[codes].argmax()]]

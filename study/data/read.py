@@ -70,7 +70,7 @@ class DataFile:
     def read(
         self, columns: Iterable[str] | None = None, categories: Mapping[str, Sequence[Any]] | None = None
     ) -> pd.DataFrame:
-        """Those columns, or all, in the file's order. A level listed in `categories` is never taken for missing."""
+        """Those columns, or all, in the file's order. A level that `categories` lists, such as NA, is kept."""
         problems, found = Problems(), set()
         for name in columns or ():
             with problems.at(f"column {name!r}"):
@@ -78,13 +78,13 @@ class DataFile:
         problems.raise_any(self.path.name)
         chosen = range(len(self.names)) if columns is None else sorted(found) or [0]  # with none, the rows still count
         listed = {at: own for name, own in (categories or {}).items() for at in matching(name, self.names)}
-        marks = {self._places[at]: _unlisted([*MISSING, *self._missing], listed.get(at)) for at in chosen}
+        marks = {self._places[at]: _unlisted(listed.get(at)) + self._missing for at in chosen}
         with _reading(self.path):
             if isinstance(self._source, Cells):
                 index, values = self._parsed(self._source, marks)
             else:
                 stored = [self._source.names[place] for place in marks]
-                values = list(map(self._tidied, stored, self._source.read(stored)))
+                values = list(map(self._tidied, marks, self._source.read(stored)))
                 index = pd.RangeIndex(1, len(values[0]) + 1)
         frame = pd.DataFrame({at: column.array for at, column in enumerate(values)}, index, copy=False)
         frame.columns = [self.names[at] for at in chosen]
@@ -93,23 +93,20 @@ class DataFile:
 
     def labels(self, name: str) -> tuple[list[ValueLabel], list[ValueLabel]]:
         """All of a column's value labels, and those that do not mean a missing value."""
-        if isinstance(self._source, Cells):
-            return [], []
-        stored = self._source.names[self._places[place_of(name, self.names)]]
-        labels, gone = value_labels(self._source.labels(stored)[0]), self._missing_values(stored)
+        labels, gone = self._labels(self._places[place_of(name, self.names)])
         return labels, [label for label in labels if label.code not in gone]
 
-    def _missing_values(self, stored: str) -> list[Any]:
-        """`missing` matches a value or its label."""
-        labels, declared = self._source.labels(stored)  # type: ignore[union-attr]
+    def _labels(self, place: int) -> tuple[list[ValueLabel], list[Any]]:
+        """A column's value labels, and the values that are missing in it: by declaration, by code or by label."""
+        labels, declared = self._source.labels(place) if isinstance(self._source, PackageFile) else ({}, [])
         named = [value for value, text in labels.items() if label_of(text) in self._missing]
-        return [*self._missing, *self._codes, *declared, *named]
+        return value_labels(labels), [*self._missing, *self._codes, *declared, *named]
 
-    def _tidied(self, stored: str, column: pd.Series) -> pd.Series:
-        column = pd.Series(widened(column)) if column.dtype.kind == "f" else column
-        gone = self._missing_values(stored)
-        column = _without(column, gone)
-        labels = [label for label in value_labels(self._source.labels(stored)[0]) if label.code not in gone]  # type: ignore[union-attr]
+    def _tidied(self, place: int, column: pd.Series) -> pd.Series:
+        """A stored column without its missing values and, if all the rest have labels, as a scale."""
+        labels, gone = self._labels(place)
+        column = _without(pd.Series(widened(column)) if column.dtype.kind == "f" else column, gone)
+        labels = [label for label in labels if label.code not in gone]
         scale = as_scale(widened(column), labels) if labels and column.dtype.kind in "iuf" else None
         return column if scale is None else pd.Series(scale)
 
@@ -130,7 +127,8 @@ class DataFile:
                     worded.add(place)
                     late |= {place} if parts[place] else set()
                 parts[place].append(text if values is None else values)
-        _refuse_totals(cells, numbers := [rows for rows in numbers if len(rows)])
+        numbers = [rows for rows in numbers if len(rows)]
+        _refuse_totals(cells, numbers)
         if late:  # numbers at first and words further down: the text of all is needed
             again = [texts for _, texts in _blocks(cells, {place: marks[place] for place in late})]
             parts |= {place: [texts[place] for texts in again] for place in late}
@@ -179,9 +177,10 @@ def _reading(path: Path) -> Iterator[None]:
         raise StudyError(f"{path} cannot be read: {error}. Check that it opens, or save it again as CSV.") from error
 
 
-def _unlisted(marks: list[str], levels: Any) -> list[str]:
+def _unlisted(levels: Any) -> list[str]:
+    """The usual marks of a missing value, but for those among these levels."""
     listed = list(map(label_of, levels)) if isinstance(levels, Iterable) else []
-    return [mark for mark in marks if not mark or mark not in listed]
+    return [mark for mark in MISSING if not mark or mark not in listed]
 
 
 def _blocks(cells: Cells, marks: dict[int, list[str]]) -> Iterator[tuple[Sequence[int], dict[int, pa.Array]]]:

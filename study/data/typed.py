@@ -1,7 +1,7 @@
 """Files whose columns have types: Parquet, and those of Stata, SPSS and SAS with their value labels."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,19 +22,17 @@ class ParquetFile:
     def __init__(self, path: Path) -> None:
         from pyarrow import parquet
 
+        schema = parquet.read_schema(path)
+        described = (schema.pandas_metadata or {}).get("index_columns", ())  # a range is described, and not stored
+        index = [each["name"] if isinstance(each, dict) else each for each in described]
         self._path = path
-        index = [name for name in pd.read_parquet(path, columns=[]).index.names if name is not None]
-        self._stored = [name for name in parquet.read_schema(path).names if not name.startswith("__index_level_")]
-        self.names = list(dict.fromkeys([*index, *self._stored]))
+        self._stored = schema.names
+        self.names = [name for name in dict.fromkeys([*index, *schema.names]) if name and "__index_level_" not in name]
 
     def read(self, names: list[str]) -> list[pd.Series]:
-        frame = pd.read_parquet(self._path, columns=[name for name in names if name in self._stored]).rename(
-            columns=str
-        )
+        stored = [name for name in names if name in self._stored] or self._stored[:1]
+        frame = pd.read_parquet(self._path, columns=stored).rename(columns=str)
         return [frame[name] if name in frame else frame.index.get_level_values(name).to_series() for name in names]
-
-    def labels(self, name: str) -> tuple[Mapping[Any, str], Collection[Any]]:
-        return {}, ()
 
 
 class PackageFile:
@@ -66,8 +64,9 @@ class PackageFile:
 
         return list(map(column, names))
 
-    def labels(self, name: str) -> tuple[Mapping[Any, str], Collection[Any]]:
+    def labels(self, place: int) -> tuple[Mapping[Any, str], list[Any]]:
         """The label of each value that has one, and those of these values that are declared to be missing."""
+        name = self.names[place]
         labels = self._label_sets.get(self._about.variable_to_label.get(name), {})
         ranges = self._about.missing_ranges.get(name, ())
         return labels, [value for value in labels if any(each["lo"] <= value <= each["hi"] for each in ranges)]
