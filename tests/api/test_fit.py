@@ -276,7 +276,7 @@ def test_other_files_are_neither_loaded_nor_overwritten(tmp_path, rate, monkeypa
         ("y ~ x", {"y": [1, None], "x": [None, 1]}, {}, "No row is complete.*y in 1, x in 1"),
         ("share ~ x + w", GLM.assign(w=2 * GLM.x), {"engine": "mle"}, "w is constant or collinear"),
         ("V ~ S", VOTES[VOTES.S == "male"], {}, "'S': all rows used hold 'male'"),
-        ("share ~ air temp", GLM.rename(columns={"x": "Air Temp"}), {}, "Did you mean 'Air Temp'"),
+        ("share ~ `air tmp`", GLM.rename(columns={"x": "Air Temp"}), {}, "Did you mean 'Air Temp'"),
         ("share ~ cuont", GLM, {}, "Did you mean 'count'"),
         ("share ~ x", GLM, {"weights": "1 / cuont"}, "weights.*Did you mean 'count'"),
         ("share ~ x", GLM, {"weights": [1, 2]}, "one value for each of the 60 rows"),
