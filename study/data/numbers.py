@@ -131,22 +131,22 @@ def with_point(cell: str, mark: str) -> str:
     return re.sub(f"[{_other(mark)}{_GROUPERS}]", "", cell).replace(mark, ".")
 
 
-def plain_numbers(text: pa.Array, mark: str | None) -> NDArray[Any] | None:
+def plain_numbers(text: pa.Array, mark: str | None) -> NDArray[np.float64] | None:
     """The fast way, for cells that are all ungrouped numbers with this mark or none, and not long identifiers."""
     if mark != "." and pc.any(pc.match_substring(text, ".")).as_py():
         return None
     try:
         text = pc.replace_substring(text, ",", ".") if mark == "," else text
         text[:100].cast(pa.float64())  # failing on all the cells would take long
-        values = text.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+        values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
-    if (np.abs(values) >= 2**53).any():
-        return None
-    is_whole = (
-        np.array_equal(values, np.rint(values)) and pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).as_py()
-    )
-    return values.astype(np.int64) if is_whole or not len(text) else values
+    return None if (np.abs(values) >= 2**53).any() else values
+
+
+def are_integers(text: pa.Array) -> bool:
+    """Whether every cell holds one, written without a decimal mark."""
+    return not text.null_count and not pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")).false_count
 
 
 def widened(column: Any) -> NDArray[np.float64]:

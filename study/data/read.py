@@ -17,7 +17,7 @@ from study import limits
 from study.data.cells import Cells, DelimitedCells, SheetCells, option
 from study.data.layout import TOP_ROWS, is_number
 from study.data.names import clean_name, label_of, matching, place_of
-from study.data.numbers import MARKS, DecimalMarks, Numerals, plain_numbers, widened
+from study.data.numbers import MARKS, DecimalMarks, Numerals, are_integers, plain_numbers, widened
 from study.data.table import ValueLabel
 from study.data.typed import READSTAT, PackageFile, ParquetFile, as_scale, value_labels
 from study.errors import Problems, StudyError, suggest
@@ -113,8 +113,9 @@ class DataFile:
     def _parsed(self, cells: Cells, marks: dict[int, list[str]]) -> tuple[pd.Index, list[pd.Series]]:
         """`marks` has those of a missing value for each place wanted. Plain numbers are not held as text meanwhile."""
         numbers: list[Sequence[int]] = []
-        parts: dict[int, list[Any]] = {place: [] for place in marks}
-        worded, late = set(), set()
+        doubles = {place: bytearray() for place in marks}  # it grows in place, where joining blocks would copy them
+        parts: dict[int, list[pa.Array]] = {place: [] for place in marks}
+        integers, late = set(marks), set()
         for rows, texts in _blocks(cells, marks):
             numbers.append(rows)
             if sum(map(len, numbers)) * len(marks) > limits.FILE_CELLS:
@@ -122,22 +123,27 @@ class DataFile:
                     f"{self.path} has over {limits.FILE_CELLS:,} cells to read, the limit. Use fewer columns."
                 )
             for place, text in texts.items():
-                values = None if place in worded else plain_numbers(text, self._marks.usual)
-                if values is None and place not in worded:
-                    worded.add(place)
-                    late |= {place} if parts[place] else set()
-                parts[place].append(text if values is None else values)
+                if place in doubles and (values := plain_numbers(text, self._marks.usual)) is not None:
+                    doubles[place] += values.data
+                    if place in integers and not are_integers(text):
+                        integers.remove(place)
+                    continue
+                if doubles.pop(place, None):
+                    late.add(place)
+                parts[place].append(text)
         numbers = [rows for rows in numbers if len(rows)]
         _refuse_totals(cells, numbers)
         if late:  # numbers at first and words further down: the text of all is needed
             again = [texts for _, texts in _blocks(cells, {place: marks[place] for place in late})]
             parts |= {place: [texts[place] for texts in again] for place in late}
-        columns = []
-        for place in marks:
-            own = parts.pop(place)
-            column = _typed(own, self._marks) if place in worded else pd.Series(np.concatenate(own or [[]]), copy=False)
-            columns.append(_without(column, self._codes))
-        return _index(numbers), columns
+
+        def column(place: int) -> pd.Series:
+            if place not in doubles:
+                return _typed(parts.pop(place), self._marks)
+            values = np.frombuffer(doubles.pop(place))
+            return pd.Series(values.astype(np.int64) if place in integers else values, copy=False)
+
+        return _index(numbers), [_without(column(place), self._codes) for place in marks]
 
 
 def _check(path: Path, decimal: str | None, encoding: str | None, header: int | None) -> None:

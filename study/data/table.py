@@ -96,7 +96,11 @@ class Table:
     @cached_property
     def whole_columns(self) -> frozenset[str]:
         """Those in which every row has a whole number that a double holds exactly."""
-        return frozenset(name for name, x in self.columns.items() if ((x == np.rint(x)) & (abs(x) <= 2**53)).all())
+
+        def is_whole(x: NDArray[np.float64]) -> bool:
+            return np.array_equal(x, np.rint(x)) and -(2**53) <= x.min(initial=0) <= x.max(initial=0) <= 2**53
+
+        return frozenset(name for name, x in self.columns.items() if is_whole(x[:100]) and is_whole(x))
 
     def owners(self) -> NDArray[np.int64]:
         """Each row's replicate, by its place in the block."""
