@@ -17,6 +17,7 @@ STEP = 1e-4  # of the delta method's central differences, in standard errors
 _DRIFT = 1e-3  # in standard errors: a quantity that moves more along a flat direction has no estimate
 _ON_BOUND = 1e-9
 _SCALES = 256
+_MODERATE = 1.5  # a stretch
 _FREE = Range()
 
 # `error` is the Monte Carlo error of the parameters' limits as a multiple of what `draws` allows; `points` is how
@@ -137,25 +138,41 @@ class Fits:
         found = {"estimate": centre, "sd": out[..., 1], "lower": out[..., 2], "upper": out[..., 4]}
         if self.df is not None:
             found["sd"] = np.sqrt(self.variance(values)).T
+            found["estimate"] = centre if estimate == "median" else np.where(self.ok, self.means(values), np.nan).T
             found["df"] = np.where(np.isnan(centre), np.nan, self.df[:, None])
         if null is not None and alternative != "two_sided":
             against = values <= null if alternative == "greater" else values >= null
-            found["p"] = np.where(np.isnan(centre), np.nan, self._means(against.astype(np.float64)).T.clip(0, 1))
+            found["p"] = np.where(
+                np.isnan(centre),
+                np.nan,
+                weighted_sums(against.astype(np.float64), self.weights, self.starts).T.clip(0, 1),
+            )
         return found
 
-    def _means(self, values: Floats) -> Floats:
-        return weighted_sums(np.ascontiguousarray(values), self.weights, self.starts)
+    @cached_property
+    def _moment_weights(self) -> Floats:
+        """Under Student's tails a rate or a ratio has no moments, so those come from the draws stretched least."""
+        if self.scales is None:
+            return self.weights
+        kept = self.weights * (self.scales < _MODERATE)
+        return kept / np.repeat(weighted_sums(kept[None], np.ones(kept.size), self.starts)[0], np.diff(self.starts))
+
+    def means(self, values: Floats) -> Floats:
+        """The posterior means (Q, R) of values (Q, total)."""
+        if self.scales is not None:
+            values = np.where(self.scales < _MODERATE, values, 0)
+        return weighted_sums(np.ascontiguousarray(values), self._moment_weights, self.starts)
 
     def _deviations(self, values: Floats) -> Floats:
         """From each posterior's mean (Q, total), without the stretch of Student's tails."""
-        deviations = values - np.repeat(self._means(values), np.diff(self.starts), axis=1)
+        deviations = values - np.repeat(self.means(values), np.diff(self.starts), axis=1)
         return deviations if self.scales is None else deviations / self.scales
 
     def variance(self, values: Floats) -> Floats:
         """The squared standard error (Q, R) of values (Q, total); NaN for a failed fit."""
         out = np.full((values.shape[0], self.ok.size), np.nan)
         if self.is_bayesian:
-            return np.where(self.ok, self._means(self._deviations(values) ** 2), out)
+            return np.where(self.ok, self.means(self._deviations(values) ** 2), out)
         slopes, (covariance, _) = self._slopes(values), self._covariances
         out[:, self.ok] = sum(slopes[..., j] * (slopes * covariance[:, j]).sum(axis=2) for j in range(slopes.shape[2]))
         return np.maximum(out, 0)
@@ -174,7 +191,7 @@ class Fits:
         """
         d = self.draws.shape[0]
         if self.is_bayesian:
-            weighted = self._deviations(centred) * self.weights
+            weighted = self._deviations(centred) * self._moment_weights
             own = self._deviations(values)
             slopes = np.stack([weighted_sums(own, row, self.starts) for row in weighted], axis=1)
         else:

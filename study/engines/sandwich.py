@@ -13,10 +13,12 @@ from study.jit.vectors import Floats, Integers
 from study.models.likelihood import RowLikelihood
 from study.models.rows import WEIGHT, X
 from study.models.sample import Sample
+from study.survey.design import SurveyDesign
 
 _TOO_FEW = "too few rows or clusters to find the spread of a weighted fit"
 _NO_MODE = "the posterior has no peak at which to find the spread of a weighted fit; try more informative priors"
 _ALONE = 1 - 1e-7  # the leverage from which a row fixes a coefficient by itself
+_UNSEEN = 0.1  # of the variance that the model expects of the scores
 
 
 @kernel
@@ -55,7 +57,7 @@ def score_variance(sample: Sample, which: Integers, theta: Floats, ranks: Floats
     is_classical = model.family == "gaussian" and not model.groups
     if model.is_weighted:
         df = design.degrees_of_freedom(sample.is_used)[which]
-        df = np.where(df > 0, np.maximum(df - ranks + model.parameters.slopes.start, 1), 0)
+        df = np.where(df > 0, np.maximum(df - ranks + (model.family != "ordinal"), 1), 0)
         variance = design.variance(which, sample.calibrated(sample.unsorted(scores)))
     elif design.clusters is not None:
         df = design.degrees_of_freedom()[which]
@@ -73,6 +75,27 @@ def score_variance(sample: Sample, which: Integers, theta: Floats, ranks: Floats
         information[:, model.parameters.auxiliary] = information[:, :, model.parameters.auxiliary] = 0
         variance += information
     return variance, df
+
+
+def _unseen_variance(sample: Sample, which: Integers, theta: Floats) -> Floats:
+    """What to add to the scores' variance (M, d, d) in directions where the rows show next to none, as without events.
+
+    There Σ s sᵀ is far below the model's Σ w² I, which takes its place. `score_variance` has seen to lone rows.
+    """
+    likelihood, rows, starts = sample.likelihood, sample.rows.copy(), sample.table.starts
+    assert isinstance(likelihood, RowLikelihood)
+    assert sample.weights is not None
+    counts = None if sample.frequencies is None else sample.sorted(sample.frequencies)
+    shown = SurveyDesign(starts, frequencies=counts).variance(which, likelihood.scores(which, theta), between=1.0)
+    rows[WEIGHT] *= sample.sorted(sample.weights) * (_leverages(sample, which) < _ALONE)
+    expected = np.nan_to_num(-replace(likelihood, rows=rows).derivatives(which, theta)[2])
+    units = np.sqrt(abs(np.einsum("rjj->rj", expected)))[:, :, None] + 1e-150
+    values, axes = np.linalg.eigh(expected / units / units.transpose(0, 2, 1))
+    roots = np.sqrt(np.where(values > 1e-9, values, 0))[:, None]
+    whitening = axes * np.divide(1, roots, np.zeros_like(roots), where=roots > 0) / units
+    ratios, directions = np.linalg.eigh(np.nan_to_num(whitening.transpose(0, 2, 1) @ shown @ whitening))
+    lacking = (units * axes * roots) @ directions * np.sqrt(np.where(ratios < _UNSEEN, 1 - ratios, 0))[:, None]
+    return lacking @ lacking.transpose(0, 2, 1)
 
 
 def _moved(target: Target, r: int, draws: Floats, weights: Floats, move: Floats, df: float) -> tuple[Floats, Floats]:
@@ -118,7 +141,7 @@ def sandwich_adjust(sample: Sample, answers: list[Answer]) -> Fits:
     between, theta, _ = constrain_each(u, target.space, anchors)
     df, bread = np.full(len(answers), np.inf), np.zeros((len(answers), d, d))
     variance, df[which] = score_variance(sample, which, theta, np.full(which.size, parameters.slopes.stop))
-    excess = variance + target.latest[3][which]
+    excess = variance + _unseen_variance(sample, which, theta) + target.latest[3][which]
     pull_back(u, between, target.space, anchors, 0.0, np.zeros_like(u), excess)
     answers, too_few = list(answers), (sample.design.unit_counts <= d) | (df == 0)
     for m, r in enumerate(which.tolist()):

@@ -96,7 +96,7 @@ def _check_sides(estimand: Estimand, table: Entry, process: Process, problems: P
     for key, side in zip(("at", "versus"), sides, strict=False):
         if target in table.get(key, {}):
             problems.add(f"{key}.{target}", "is the outcome itself; set its causes instead.")
-        elif side and process.opaque and "truth" not in table:
+        elif process.opaque and process.given & {*side, *estimand.hold} and "truth" not in table:
             problems.add(key, "cannot set a variable inside a process that is one function. State the truth.")
     if len(sides) == 2 and all(np.array_equal(sides[0].get(name, ()), sides[1][name]) for name in sides[1]):
         problems.add("versus", "is the same setting as at, so the contrast is fixed. Give a variable another value.")
@@ -154,7 +154,7 @@ def _has_gaps(process: Process, target: str) -> bool:
 def _finite_variables(estimand: Estimand, process: Process) -> frozenset[str] | None:
     """A file is its own population, whatever `over` says, but for the variables that are simulated anew."""
     if estimand.parts and estimand.truth is None and estimand.truth_method is None:
-        kinds = {(part.over, part.finite_variables, part.is_method_value) for part in estimand.parts.values()}
+        kinds = {(part.over, part.finite_variables, part.is_census_fit) for part in estimand.parts.values()}
         return kinds.pop()[1] if len(kinds) == 1 else None
     if estimand.over == "sample":
         return frozenset(process.names)
@@ -162,8 +162,8 @@ def _finite_variables(estimand: Estimand, process: Process) -> frozenset[str] | 
         return None
     if process.file is None:
         return frozenset(process.names) if estimand.over == "population" else None
-    is_of_file = estimand.over == "population" or (estimand.has_truth and estimand.truth is None)
-    return frozenset(name for name in process.names if process.sources([name]) <= process.given) if is_of_file else None
+    fixed = frozenset(name for name in process.names if process.sources([name]) <= process.given)
+    return fixed if estimand.has_truth else None
 
 
 def _mean(name: str, kind: str, table: Entry, process: Process, problems: Problems) -> Estimand:
@@ -186,10 +186,14 @@ def _mean(name: str, kind: str, table: Entry, process: Process, problems: Proble
         "hold": tuple(sorted(set(table.get("hold", ())))),
         "lacks_outcomes": "truth" not in table and _has_gaps(process, target),
     }
+    causes = process.ancestors([target], sides[0]).difference(sides[0])
+    reassigned = frozenset(name for name in causes - process.given if process.variables[name].assigns)
     identity = {"kind": kind, "target": target, "sides": sides, "shape": list(map(len, coords.values())), **options}
     reaches = tuple(find_reach(process, target, side, options["hold"]) for side in sides)
     sources = _true_outcomes(process)
-    estimand = Estimand(name, kind, target, identity, coords, sides, reaches, true_outcomes=sources, **options)
+    estimand = Estimand(
+        name, kind, target, identity, coords, sides, reaches, true_outcomes=sources, reassigned=reassigned, **options
+    )
     _check_sides(estimand, table, process, problems)
     if "truth" not in table and not problems:
         _check_derivable(estimand, table, process, problems)
@@ -260,7 +264,7 @@ def _define(name: str, table: Entry, process: Process, known: Mapping[str, Estim
     overs = {part.over for part in estimand.parts.values()} if "truth" not in table else ()
     estimand = replace(estimand, over=table.get("over", min(overs, default="process")), **test)
     finite = _finite_variables(estimand, process)
-    asked = {"size": estimand.size, "over": estimand.over, "finite": [finite is not None, estimand.is_method_value]}
+    asked = {"size": estimand.size, "over": estimand.over, "finite": [finite is not None, estimand.is_census_fit]}
     return replace(estimand, identity={**estimand.identity, **test, **asked}, finite_variables=finite)
 
 

@@ -25,7 +25,8 @@ class Estimand:
     An expression reads the estimands in `parts`. `identity` holds all that the estimates depend on.
     `true_outcomes` gives, for each visible variable that only records a hidden one's category, that hidden one.
     `per` is "row" or "unit", where the spec says. `lacks_outcomes` says that a derived truth leaves out some rows of a
-    file, which have no value. If the truth is that of finite rows, `finite_variables` are those whose values they fix.
+    file, which have no value. If the truth is that of finite rows, `finite_variables` are those whose values they fix;
+    but a sample assigns anew the causes of the outcome in `reassigned`.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Estimand:
     per: str | None = None
     lacks_outcomes: bool = False
     finite_variables: frozenset[str] | None = None
+    reassigned: frozenset[str] = frozenset()
     expression: Expression | None = None
     parts: Mapping[str, "Estimand"] = field(default_factory=dict)
     truth: Expression | None = None
@@ -84,11 +86,11 @@ class Estimand:
         return sum(1 + part.terms for part in self.parts.values())
 
     @cached_property
-    def is_method_value(self) -> bool:
-        """Whether its truth is a method's value in the whole population, or an expression of such."""
-        if self.truth_method is not None or self.truth is not None:
-            return self.truth_method is not None
-        return bool(self.parts) and all(part.is_method_value for part in self.parts.values())
+    def is_census_fit(self) -> bool:
+        """Whether a finite truth would be a model's value in all the rows, and not the mean of their outcomes."""
+        if self.truth is None and self.truth_method is None:
+            return bool(self.parts) and all(part.is_census_fit for part in self.parts.values())
+        return self.truth_method is not None or not self.sides
 
     def roots(self) -> Iterator["Estimand"]:
         """The estimands at the bottom of this one's expression, or else itself."""

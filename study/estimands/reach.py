@@ -18,13 +18,14 @@ class Reach:
     """Of one side of an estimand. Each mapping has an entry for each variable that is set, but for the visit.
 
     `recodings` are the columns that follow from it by a formula of visible variables, and `inputs` what else those
-    formulas read. `descendants` respond to it. `causes` are the set variables that act on the outcome, and `central`
-    those of them that are hidden and set to their mean or median, as in a model's typical unit. `visit` is the units'
-    index, if the setting picks rows by it.
+    formulas read. `origins` are the variables that it recodes itself. `descendants` respond to it. `causes` are the set
+    variables that act on the outcome, and `central` those of them that are hidden and set to their mean or median, as
+    in a model's typical unit. `visit` is the units' index, if the setting picks rows by it.
     """
 
     recodings: Mapping[str, frozenset[str]] = field(default_factory=dict)
     inputs: frozenset[str] = frozenset()
+    origins: Mapping[str, frozenset[str]] = field(default_factory=dict)
     descendants: Mapping[str, frozenset[str]] = field(default_factory=dict)
     causes: frozenset[str] = frozenset()
     central: frozenset[str] = frozenset()
@@ -44,17 +45,18 @@ def find_reach(process: Process, target: str, setting: Mapping[str, Floats], hol
     recodings = {name: frozenset(reach(recoders, [name]) - {name}) for name in names}
     recoded = frozenset().union(*recodings.values())
     inputs = {parent for name in recoded for parent in process.parents[name]} - recoded - {*setting, process.unit}
+    origins = {name: frozenset(process.ancestors([name], process.sources([name])) - {*setting}) for name in names}
     descendants = {name: frozenset(reach(children, [name]) - {name}) for name in names}
     is_given = target in process.given  # then nothing is known of its causes
     causes = frozenset(name for name in names if is_given or target in descendants[name])
     central = frozenset(name for name in causes - set(process.visible) if _is_central(process, name, setting[name]))
     visit = process.index if process.index in setting else None
-    return Reach(recodings, frozenset(inputs), descendants, causes, central, visit)
+    return Reach(recodings, frozenset(inputs), origins, descendants, causes, central, visit)
 
 
 def _formulas(process: Process, blocked: Collection[str]) -> set[str]:
     """The variables that have no noise of their own, and read only what a method sees, what is set, or each other."""
-    found = {name for name, own in process.variables.items() if not (own.call or own.noises or name in blocked)}
+    found = {name for name, own in process.variables.items() if not (own.is_random or name in blocked)}
     while True:
         known = found.union(process.visible, blocked)
         if not (hidden := {name for name in found if not known.issuperset(process.parents[name])}):

@@ -144,17 +144,17 @@ class Sample:
 
     @cached_property
     def unit_design(self) -> SurveyDesign:
-        """The design as it was drawn, unless `se` names other clusters than its own: nothing else is then known."""
+        """The design as it was drawn, unless the method names other clusters: nothing else is then known. A group term
+        names them only where the design does not know its own."""
         model, columns, design = self.model, self.sampled.columns, self.sampling
         name = model.context.frequencies
         counts = None if name is None else np.nan_to_num(columns[name])
-        if model.cluster and not (
-            design.clusters is not None and np.array_equal(design.clusters, columns[model.cluster])
-        ):
-            design = replace(
-                design, clusters=columns[model.cluster], strata=None, assignments=(), population="infinite"
-            )
-            counts = ~np.isnan(columns[model.cluster]) * (1.0 if counts is None else counts)
+        labels = columns[model.cluster] if model.cluster else None
+        if labels is None and model.groups and design.may_cluster:
+            labels = columns[model.groups[0].by[0]]
+        if labels is not None and not (design.clusters is not None and np.array_equal(design.clusters, labels)):
+            design = replace(design, clusters=labels, strata=None, assignments=(), population="infinite")
+            counts = ~np.isnan(labels) * (1.0 if counts is None else counts)
         return replace(design, frequencies=counts)
 
     @cached_property

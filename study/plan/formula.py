@@ -32,7 +32,7 @@ _PASSED_ON = ("family", "link", "trials", "categories", "priors", "center_priors
 
 class FormulaMethod:
     """A method in one cell. If it names a drawn parameter each replicate has a model of its own, and `model` is the
-    first one's. `undoes_nonresponse` tells whether a model's weights make its complete rows stand for all."""
+    first one's. `complete_rows_gain` is that of `study.plan.nonresponse`."""
 
     def __init__(
         self,
@@ -41,9 +41,9 @@ class FormulaMethod:
         example: Mapping[str, Any],
         level: float,
         key: int,
-        undoes_nonresponse: Callable[[Model], bool],
+        complete_rows_gain: Callable[[Model], Mapping[str, float]],
     ) -> None:
-        self.method, self.key, self._process, self._undoes_nonresponse = method, key, process, undoes_nonresponse
+        self.method, self.key, self._process, self._find_gains = method, key, process, complete_rows_gain
         self.follows_draws = bool(method_names(method) & set(process.drawn))
         problems, parameters = Problems(), {**process.parameters, **example}
         values = None if method.values is None else _evaluated("values", method.values, process.parameters, problems)
@@ -76,8 +76,8 @@ class FormulaMethod:
         return model
 
     @cached_property
-    def _weights_undo_nonresponse(self) -> bool:
-        return self._undoes_nonresponse(self.model)
+    def _gains(self) -> Mapping[str, float]:
+        return self._find_gains(self.model)
 
     def fit(self, block: Block, **settings: Any) -> FittedBlock:
         model = self.model
@@ -86,9 +86,9 @@ class FormulaMethod:
         sample = prepare(model, block.table, block.design)
         fits = solve(sample, replace(self.settings, **settings), self.key, block.replicates)
         has_sandwich = model.is_weighted or self.settings.se not in (None, "model")
-        undoes = sample.used is not None and self._weights_undo_nonresponse
+        gains = {} if sample.used is None else self._gains
         return FittedBlock(
-            sample, fits, self.key, block.replicates, partial(block.source, block.replicates), has_sandwich, undoes
+            sample, fits, self.key, block.replicates, partial(block.source, block.replicates), has_sandwich, gains
         )
 
     def answer(self, block: Block, estimands: Mapping[str, Estimand], strict: bool = False, **settings: Any) -> Answers:

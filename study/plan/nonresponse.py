@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from study.expressions.evaluate import PerReplicate
+from study.jit.vectors import Floats
 from study.models.formula import Factor
 from study.models.model import Model
 
@@ -20,33 +21,33 @@ _TRIAL_ROWS = 50_000
 _TRIAL_SAMPLES = 500
 
 
-def undoes_nonresponse(setting: "Setting", model: Model) -> bool:
+def complete_rows_gain(setting: "Setting", model: Model) -> dict[str, float]:
+    """For each predictor, how much nearer to the population's its weighted mean and mean square are over the complete
+    rows than over all rows, in squared SDs, in trial samples. An average takes the complete rows alone if that sums to
+    more than 0 over the predictors that it leaves unset."""
     process = setting.process
     if model.selects and (rule := process.observed.get(model.outcome)):
         outcomes = process.sources([model.outcome, f"_{model.outcome}"])
         if outcomes & process.sources(process.parents_of(rule)):
-            return True  # `recorded` then describes who answers
-    return isinstance(model.weights, Factor) and _complete_rows_are_nearer(setting, model, model.weights)
-
-
-def _complete_rows_are_nearer(setting: "Setting", model: Model, weights: Factor) -> bool:
-    """Whether, in trial samples, the weighted means of the predictors and of their squares are nearer to the
-    population's over the complete rows than over all rows."""
+            return dict.fromkeys(model.variables, np.inf)  # `recorded` then describes who answers
+    if not isinstance(model.weights, Factor):
+        return {}
     drawn = setting.sample(np.arange(min(_TRIAL_ROWS // setting.sampler.rows + 1, _TRIAL_SAMPLES)))
     table, own = drawn.table, {name: PerReplicate(values) for name, values in drawn.parameters.items()}
     context = replace(model.context, parameters={**model.context.parameters, **own})
     with np.errstate(all="ignore"):
-        given = np.nan_to_num(context.values(weights, table))
-        truly = drawn.rows.select(model.variables)
-        x = np.array([truly.columns[name] for name in model.design.variables]).reshape(-1, table.rows)
-        is_known = ~np.isnan(x).any(axis=0)
+        given = np.nan_to_num(context.values(model.weights, table))
         is_complete = ~np.isnan([table.columns[name] for name in model.variables]).any(axis=0)
-        x = x[:, is_known] - x[:, is_known].mean(axis=1, keepdims=True)
-        x = np.vstack([x, x**2])
-        spreads = x.std(axis=1)
-        varies = spreads > 1e-6 * abs(x).max(axis=1, initial=0)
-        x = x[varies] / spreads[varies, None]
-        population, everyone, complete = (
-            x @ w[is_known] / w[is_known].sum() for w in (1 / drawn.inclusion, given, given * is_complete)
-        )
-    return bool(np.linalg.norm(complete - population) < np.linalg.norm(everyone - population))
+        weights = np.array([1 / drawn.inclusion, given, given * is_complete])
+        return {name: _gain(column, weights) for name, column in drawn.rows.select(model.variables).columns.items()}
+
+
+def _gain(column: Floats, weights: Floats) -> float:
+    """`weights` (3, rows) are the design's, the method's, and the method's for complete rows."""
+    is_known = ~np.isnan(column)
+    x, weights, gain = column[is_known] - column[is_known].mean(), weights[:, is_known], 0.0
+    for term in (x, x**2):
+        if term.std() > 1e-6 * abs(term).max():
+            population, everyone, complete = weights @ term / weights.sum(axis=1) / term.std()
+            gain += (everyone - population) ** 2 - (complete - population) ** 2
+    return gain

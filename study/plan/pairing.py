@@ -1,6 +1,6 @@
 """The faults in which method answers which estimand."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from study.errors import Problems
 from study.estimands.estimand import Estimand
@@ -10,6 +10,7 @@ from study.models.model import Model
 from study.plan.formula import FormulaMethod
 from study.plan.setting import Setting
 from study.plan.whole import corrections, sampling_causes
+from study.process.process import Process
 
 # For each sound method and each sound estimand, why the one cannot answer the other, if it cannot.
 Obstacles = Mapping[str, Mapping[str, str | None]]
@@ -34,9 +35,21 @@ def check_estimands(setting: Setting, first: Setting, obstacles: Obstacles, prob
                 "a method's value is that in one whole population, so it cannot follow a drawn parameter or "
                 "each sample. State the truth, or vary the parameter in the grid.",
             )
+        elif estimand.over == "population" and (assigned := _assigned(setting.process, method.variables)):
+            problems.add(
+                f"estimands.{name}.over",
+                f"each sample assigns {assigned} anew, so its rows are not the population's, and a method's value "
+                f"there is not what they estimate. Remove over, or draw {assigned} with bernoulli.",
+            )
         else:
             with problems.at(f"estimands.{name}.truth"):
                 corrections(setting, source)
+
+
+def _assigned(process: Process, names: Iterable[str]) -> str | None:
+    """A cause of these variables that a finite simulated population and its samples each assign for themselves."""
+    causes = process.ancestors(names) - process.given if process.finite and process.file is None else ()
+    return min((name for name in causes if process.variables[name].assigns), default=None)
 
 
 def check_listed(setting: Setting, first: Setting, obstacles: Obstacles, problems: Problems) -> None:

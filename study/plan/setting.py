@@ -17,7 +17,7 @@ from study.plan.answers import Answers
 from study.plan.block import Block
 from study.plan.formula import FormulaMethod
 from study.plan.inputs import Inputs
-from study.plan.nonresponse import undoes_nonresponse
+from study.plan.nonresponse import complete_rows_gain
 from study.plan.own import OwnMethod, inspect_call
 from study.plan.parameters import Parameters, resolve
 from study.plan.whole import whole_population
@@ -103,7 +103,7 @@ class Setting:
         if method.formula is not None:
             drawn = process.generate(1, 0).parameters if process.drawn else {}
             example = {name: values[0].tolist() for name, values in drawn.items()}
-            return FormulaMethod(method, process, example, spec.level, key, partial(undoes_nonresponse, self))
+            return FormulaMethod(method, process, example, spec.level, key, partial(complete_rows_gain, self))
         kind, problems = "model" if method.model else "function", Problems()
         with problems.at(kind):
             call = inspect_call(self.inputs.functions[f"methods.{name}.{kind}"], method.options, list(self.parameters))

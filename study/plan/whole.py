@@ -44,14 +44,16 @@ def corrections(setting: "Setting", method: str) -> dict[str, Any]:
     bound = setting.method(method)
     if not isinstance(bound, FormulaMethod):
         return {}
-    model, changes = bound.model, dict[str, Any](margins=None)
+    process, model, changes = setting.process, bound.model, dict[str, Any](margins=None)
     if isinstance(model.weights, Factor):
-        read, causes = setting.process.sources(model.weights.names), sampling_causes(setting)
-        if read & causes and read - causes:
+        read, causes = process.sources(model.weights.names), sampling_causes(setting)
+        predictors = read & process.sources(model.design.variables)
+        treatments = {name for name in predictors if read & process.ancestors(process.parents[name])}
+        if read & causes and (others := (read - causes) | treatments):
             raise StudyError(
-                f"the weights of {method} read both {min(read & causes)}, by which rows are sampled or observed, and "
-                f"{min(read - causes)}, so it is not known what they would be in the whole population. Name a method "
-                "without them, or state the truth."
+                f"the weights of {method} read {min(read & causes)}, by which rows are sampled or observed, but may "
+                f"also balance {min(others)}, so it is not known what they would be in the whole population. Name a "
+                "method without the weights for selection, or state the truth."
             )
     if model.weights == "design" or (isinstance(model.weights, Factor) and read & causes):
         changes["weights"] = None
@@ -68,7 +70,7 @@ def _uncorrected(setting: "Setting", method: str) -> FormulaMethod | OwnMethod:
     changed = bound.method.model_copy(update=corrections(setting, method))
     if changed.engine != "mle" and changed.weights is None:
         changed = changed.model_copy(update={"se": None})
-    return FormulaMethod(changed, setting.process, {}, bound.settings.level, bound.key, lambda _: False)
+    return FormulaMethod(changed, setting.process, {}, bound.settings.level, bound.key, lambda _: {})
 
 
 def _units(process: Process, rows: int) -> int:

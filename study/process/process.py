@@ -189,7 +189,7 @@ class Process:
 
     def sources(self, names: Iterable[str]) -> set[str]:
         """These variables, with each that is only a formula of others replaced by what it is made from."""
-        drawn = self.given.union(name for name, each in self.variables.items() if each.call or each.noises)
+        drawn = self.given.union(name for name, each in self.variables.items() if each.is_random)
         return self.ancestors(set(names) & set(self.names), drawn) & drawn
 
     def steps_to(self, name: str, known: Collection[str]) -> list[str]:

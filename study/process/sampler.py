@@ -62,11 +62,13 @@ class Drawn:
             is_fixed = process.file is not None and process.sources([scheme.quota_variable]) <= process.given
             design = replace(design, population="fixed" if is_fixed else "redrawn")
         assignments = tuple(
-            Assignment(rows.column(name).astype(np.int64), shares, name in process.unit_level)
+            Assignment(name, rows.column(name).astype(np.int64), shares, name in process.unit_level)
             for name, shares in scheme.assigned_shares.items()
-            if name in variables
+            if name in process.sources(variables)
         )
-        return replace(design, assignments=assignments)
+        return replace(
+            design, assignments=assignments, may_cluster=process.unit is None and process.calls_user(variables)
+        )
 
 
 class Sampler:

@@ -47,6 +47,11 @@ class Variable:
         return sorted((node for node in self.node.walk() if isinstance(node, Noise)), key=lambda node: node.number)
 
     @property
+    def is_random(self) -> bool:
+        """Whether it has noise of its own. A function has if it asks for `rng`, or reads nothing."""
+        return bool(self.noises) if self.call is None else "rng" in self.call.names or not self.reads
+
+    @property
     def assigns(self) -> bool:
         return any(isinstance(noise, BalancedNoise) for noise in self.noises)
 

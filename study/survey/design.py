@@ -27,6 +27,7 @@ _BY_ROW = ("clusters", "strata", "frequencies", "inclusion", "unit_sizes")
 class Assignment:
     """Groups whose sizes an `assign` fixes at these shares of the rows or, if `of_units`, of the clusters."""
 
+    variable: str
     groups: Integers
     shares: Floats
     of_units: bool
@@ -40,7 +41,7 @@ class SurveyDesign:
     A row counts `frequencies` times: with 0 it is no part of the sample. `inclusion` is its chance of being sampled,
     of which only ratios have meaning if the population is infinite. A finite one is `fixed` (a file) or `redrawn` from
     a process. `weights_by_design` says that estimates are weighted by 1 / inclusion. `unit_sizes` counts the rows of
-    the row's unit, sampled or not.
+    the row's unit, sampled or not. `may_cluster` says that a user's function makes the rows, in clusters of its own.
     """
 
     starts: Integers
@@ -52,6 +53,7 @@ class SurveyDesign:
     assignments: tuple[Assignment, ...] = ()
     population: Literal["infinite", "fixed", "redrawn"] = "infinite"
     weights_by_design: bool = False
+    may_cluster: bool = False
 
     def part(self, first: int, last: int) -> "SurveyDesign":
         """Replicates first to last - 1."""
@@ -114,9 +116,16 @@ class SurveyDesign:
         """Units' values (k, units) summed in each replicate (k, R)."""
         return weighted_sums(np.ascontiguousarray(values), np.ones(values.shape[1]), self.unit_starts)
 
+    def _counts_with(self, rows: NDArray[np.bool_]) -> Floats:
+        return self.counts * (self._totals(rows[None].astype(np.float64))[0] > 0)
+
+    def count_units(self, rows: NDArray[np.bool_]) -> Floats:
+        """The number of sampling units (R,) that hold one of these rows."""
+        return self.sums(self._counts_with(rows)[None])[0]
+
     def degrees_of_freedom(self, used: NDArray[np.bool_] | None = None) -> Floats:
         """Units less strata (R,), among those that hold a used row, as R's `degf` of a subset."""
-        counts = self.counts if used is None else self.counts * (self._totals(used[None].astype(np.float64))[0] > 0)
+        counts = self.counts if used is None else self._counts_with(used)
         return np.maximum(self._by_stratum(counts) - 1, 0).sum(axis=1)
 
     def residuals(self, influence: Floats, between: float | None = None) -> Floats:

@@ -179,10 +179,11 @@ def _averages(c, mean, effect, is_additive):
         found["visits"] = mean | {"at": {"visit": [1, 3]}}
     if c.population == "finite":
         is_slow = c.units == "group_term" and not is_additive
+        is_unclear = c.weights == "response" and c.selection == "strata"  # such weights could be a treatment's
         is_seen = c.extra != "misclassified" and (c.units == "none" or c.observed == "all")
         found["population_mean" + "_bound" * (not is_seen)] = mean | {"over": "population"}
         found["population_effect" + "_bound" * (not is_additive)] = effect | {"over": "population"}
-        if c.engine == "mle" and c.extra != "drawn" and c.treatment != "assign" and not is_slow:
+        if c.engine == "mle" and c.extra != "drawn" and c.treatment != "assign" and not (is_slow or is_unclear):
             slope = "Zc" if c.treatment == "recoded" else "Z"
             found["census_slope"] = {"coefficient": slope, "over": "population", "truth": {"method": "m"}}
     return found

@@ -182,7 +182,7 @@ def test_a_methods_value_keeps_the_weights_of_a_treatment(monkeypatch):
     variables = {"U": "normal(0, 1)", "p": "logistic(U)", "X": "bernoulli(p)", "Y": "normal(X + U, 1)"}
     spec = spec_of(variables, BY_METHOD, "Y ~ X", method={"weights": "X/p + (1 - X)/(1 - p)"})
     assert truth(spec) == pytest.approx(1, abs=0.025)
-    assert "read both U" in faults(spec | {"selection": {"s": {"weight": "p"}}})["estimands.e.truth"]
+    assert "may also balance X" in faults(spec | {"selection": {"s": {"weight": "p"}}})["estimands.e.truth"]
 
 
 def test_a_methods_value_over_the_population_is_that_populations_own():
@@ -255,3 +255,50 @@ def test_a_rare_stratum_has_its_exact_share(weight):
     found = plan.compute(plan.cells[0], ["m"], range(20))["m"].estimates["e"]["estimate"]
     assert truth(spec) == pytest.approx(share, rel=3e-4)
     assert found.mean() == pytest.approx(share, abs=3e-4 * share + 4 * found.std() / 20**0.5)
+
+
+def test_a_treatments_weights_are_not_taken_for_those_of_nonresponse():
+    variables = {"X": "normal(0, 1)", "p": "logistic(1 + 0.7*X)", "Z": "bernoulli(p)", "Y": "normal(Z + X + Z*X, 1)"}
+    seen = {"Y": "bernoulli(logistic(1.5 - 2*Z + X))"}
+    spec = spec_of(variables, EFFECT, "Y ~ Z*X", 1500, {"weights": "Z/p + (1 - Z)/(1 - p)"}, observed=seen)
+    assert_unbiased(spec, 1, 150)
+    assert "may also balance Z" in faults(spec | {"estimands": {"e": BY_METHOD}})["estimands.e.truth"]
+
+
+def _product(Z, X):
+    return Z * X
+
+
+def test_a_recoding_may_be_a_function_or_be_missing_with_what_is_set():
+    variables = MODIFIED | {"ZX": _product, "_seen": f"bernoulli{RESPONSE}"}
+    assert_unbiased(spec_of(variables, EFFECT, "Y ~ Z + X + ZX", observed={"Z": "_seen", "ZX": "_seen"}), 1)
+
+
+def test_setting_a_recoding_of_a_predictor_is_refused():
+    variables = {"S": "categorical(a=0.5, b=0.5)", "Z": "S == 'b'", "Y": "normal(Z, 1)"}
+    assert "only through S" in faults(spec_of(variables, {"mean": "Y", "at": {"Z": 1}}, "Y ~ S"))["estimands.e"]
+
+
+def test_a_visit_that_few_reach_has_the_limits_of_so_few_rows():
+    units = {"p": {"rows": "1 + bernoulli(0.1)", "index": "visit"}}
+    variables = {"X": "normal(0, 1)", "Y": "normal(X, 1e-4)"}
+    plan = bind(spec_of(variables, {"mean": "Y", "at": {"visit": 2}}, "Y ~ X", 30, units=units))
+    found = plan.compute(plan.cells[0], ["m"], range(12))["m"].estimates["e"]
+    for r in range(12):
+        y = plan.simulate(plan.cells[0], r).query("visit == 2").Y
+        limits = stats.t.interval(0.95, len(y) - 1, y.mean(), stats.sem(y)) if len(y) > 1 else (np.nan, np.nan)
+        assert (found["lower"][r, 0], found["upper"][r, 0]) == pytest.approx(limits, abs=5e-3, nan_ok=True)
+
+
+def _clustered_rows(n, rng):
+    return {"g": np.arange(n) // 5, "X": rng.normal(size=n // 5 + 1).repeat(5)[:n]}
+
+
+def test_a_group_term_names_the_clusters_that_a_function_makes():
+    estimand = {"mean": "Y", "truth": 0}
+    assert_unbiased(spec_of({"Y": "normal(X, 0.5)"}, estimand, "Y ~ X + (1 | g)", 150, process=_clustered_rows), 0, 150)
+
+
+def test_a_variable_beside_a_process_function_can_be_set():
+    variables = {"Z": "bernoulli(0.5)", "Y": "normal(X + 2*Z, 1)"}
+    assert truth(spec_of(variables, EFFECT, "Y ~ Z + X", process=_clustered_rows)) == pytest.approx(2)

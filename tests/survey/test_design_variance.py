@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import study
 from study.plan.plan import bind
 from study.survey.design import SurveyDesign, collapse_strata, number_groups
 
@@ -151,3 +152,40 @@ def test_a_clustered_average_is_tied_to_its_fit(method):
 def test_rows_are_sampled_in_units_whether_or_not_the_method_says_so():
     spec = {"units": {"c": {"rows": 8, "variables": {"X": "normal(0, 1)"}}}, "variables": {"Y": "normal(X, 1)"}}
     assert_right(spec | {"grid": {"n": [40]}, "estimands": {"e": {"mean": "Y"}}}, formula="Y ~ X", weights=None)
+
+
+def test_a_census_that_assigns_anew_does_not_know_the_populations_mean():
+    spec = {"variables": {"Z": "assign(0.5)", "Y": "normal(3*Z, 1)"}, "population": {"size": 100}, "grid": {"n": [100]}}
+    spec["estimands"] = {"e": {"mean": "Y", "over": "population"}}
+    assert_right(spec, formula="Y ~ Z")
+    errors, found = replicates(spec, 300)
+    assert found["sd"].mean() > errors.std()
+
+
+def test_a_file_is_its_own_population_under_a_stated_truth(tmp_path):
+    y = np.random.default_rng(4).normal(size=300)
+    pd.DataFrame({"Y": y}).to_csv(tmp_path / "rows.csv", index=False)
+    spec = {"population": {"file": str(tmp_path / "rows.csv")}, "grid": {"n": [200]}}
+    assert_right(spec | {"estimands": {"e": {"parameter": "Intercept", "truth": y.mean()}}})
+
+
+def test_a_weighted_posterior_without_events_is_as_wide_as_an_unweighted_one():
+    rows = {"y": np.zeros(50), "w": np.ones(50)}
+    plain, weighted = (study.fit("y ~ 1", rows, family="bernoulli", weights=w).summary().sd.item() for w in (None, "w"))
+    assert weighted == pytest.approx(plain, rel=0.05)
+
+
+def test_a_rate_ratio_from_four_clusters_has_a_finite_error():
+    rng = np.random.default_rng(5)
+    rows = pd.DataFrame({"g": np.arange(120) // 30, "z": np.arange(120) % 2, "y": rng.poisson(3, 120), "w": 1})
+    options = {"family": "poisson", "weights": "w", "se": "cluster(g)"}
+    wald, posterior = (study.fit("y ~ z", rows, engine=each, **options).summary("exp(z)") for each in ("mle", "auto"))
+    assert posterior.sd.item() == pytest.approx(wald.se.item(), rel=0.05)
+    assert posterior["mean"].item() == pytest.approx(wald.estimate.item(), rel=0.02)
+
+
+def test_a_weighted_model_without_an_intercept_loses_the_same_degrees_of_freedom():
+    rng = np.random.default_rng(6)
+    rows = pd.DataFrame({"g": np.arange(90) // 10, "k": np.resize(list("abc"), 90), "y": rng.normal(size=90), "w": 2})
+    for formula in ("y ~ k", "y ~ 0 + k"):
+        assert "t with 6 degrees" in str(study.fit(formula, rows, engine="mle", weights="w", se="cluster(g)"))

@@ -118,7 +118,7 @@ class Fit:
         values = np.array(list(named.values()))
         if self.is_bayesian:
             found = self._points.draws.summarise(values, level, interval)
-            return _numbers_frame(named, found if self._fits.df is None else found | {"sd": self._errors(values)})
+            return _numbers_frame(named, found if self._fits.df is None else found | self._moments(values))
         ranges = self._points.ranges(quantities)
         found = {name: np.empty(len(named)) for name in ("estimate", "se", "lower", "upper", "p")}
         for bounds in set(ranges):
@@ -128,9 +128,9 @@ class Fit:
                 column[alike] = own.get("sd" if name == "se" else name, [np.nan])[0]
         return _numbers_frame(named, found)
 
-    def _errors(self, values: Floats) -> Floats:
-        """A weighted posterior's design-based standard errors, which are the scales of its Student's t."""
-        return np.sqrt(self._fits.variance(values)[:, 0])
+    def _moments(self, values: Floats) -> dict[str, Floats]:
+        """A weighted posterior's mean, and its design-based standard error, which is the scale of its Student's t."""
+        return {"mean": self._fits.means(values)[:, 0], "sd": np.sqrt(self._fits.variance(values)[:, 0])}
 
     def _or_effects(self, quantities: Quantities) -> Quantities:
         return self.effects if quantities is None else quantities

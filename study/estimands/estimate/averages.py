@@ -48,13 +48,15 @@ class _Rows(NamedTuple):
 @dataclass(frozen=True)
 class Average:
     """Values (Q, total). If they rest on sampled rows: their value at the centre (Q, R), each sampled row's `influence`
-    on them (Q, rows), and the part of it that is `sampling` error. `truth` is the row's influence on a finite truth.
+    on them (Q, rows), the part of it that is `sampling` error, and in how many units the rows lie (Q, R). `truth` is
+    a row's influence on a finite truth.
     """
 
     values: Floats
     centre: Floats | None = None
     influence: Floats | None = None
     sampling: Floats | None = None
+    unit_counts: Floats | None = None
     truth: Floats | None = None
 
     @classmethod
@@ -185,7 +187,9 @@ def _with_influence(response: Response, values: Floats, side: _Rows, rows: Avera
     if not sizes.all():
         values = np.where(block.by_draw(sizes) > 0, values, np.nan)
     influence = rows.among_sampled(influence)
-    return Average(values, side.centre, influence, rows.sampling_part(influence))
+    return Average(
+        values, side.centre, influence, rows.sampling_part(influence), np.ones_like(side.centre) * rows.unit_counts
+    )
 
 
 def nudge(response: Response, values: Floats, centre: Floats, shifts: Floats, block: FittedBlock) -> Floats:

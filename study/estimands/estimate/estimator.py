@@ -114,7 +114,7 @@ class Estimator:
         model, fixed = self._model, estimand.finite_variables
         if fixed is None or (model.groups and not model.has_one_intercept_term):
             return False
-        if estimand.is_method_value:
+        if estimand.is_census_fit:
             return fixed.issuperset(model.variables)
         means = [root for root in estimand.roots() if root.sides]
         return all(fixed.union(root.sides[0]) >= self._responses[root].variables for root in means)
@@ -125,6 +125,9 @@ class Estimator:
             return None
         if estimand.over == "sample":
             return replace(design, inclusion=np.ones(design.starts[-1]), population="fixed", weights_by_design=False)
+        balanced = {each.variable for each in design.assignments}
+        if any(root.reassigned - balanced for root in estimand.roots()):
+            return None  # the sample's outcomes are then not the population's, and the model does not know why
         return None if design.population == "infinite" or design.inclusion is None else design
 
     def _chunks(self, estimand: Estimand, block: FittedBlock) -> Iterator[SamplingError]:
@@ -179,7 +182,7 @@ class Estimator:
             points, picks = root.points_of(own)
             averages = self._averages(root, points, sides[root], finite is not None)
             if finite is not None:
-                has_noise = not estimand.is_method_value and root.target in (estimand.finite_variables or ())
+                has_noise = not estimand.is_census_fit and root.target in (estimand.finite_variables or ())
                 pairs = zip(averages, sides[root], strict=True)
                 averages = [side.with_truth(each, points, finite, has_noise, compares) for each, side in pairs]
             averages = [each.pick(picks) for each in averages]
@@ -193,7 +196,7 @@ class Estimator:
             )
 
         values = self._evaluate(estimand, quantities, block.draws, record)
-        return SamplingError(block, values, found, combine, finite, estimand.is_method_value)
+        return SamplingError(block, values, found, combine, finite, estimand.is_census_fit)
 
 
 def _joined(parts: list[dict[str, Floats]], axis: int) -> dict[str, Floats]:

@@ -1,7 +1,7 @@
 """A block of samples with their fits, and what every estimand needs of those."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,8 +26,8 @@ class FittedBlock:
     is random.
 
     `source` gives the process's rows behind the sample. `has_sandwich` says that the fits' errors come from the
-    design, not from the model. With `weights_undo_nonresponse`, the method's weights make the used rows alone stand
-    for the population.
+    design, not from the model. `complete_rows_gain` is above 0 for a predictor whose population the method's weights
+    describe better over the used rows than over all, as weights for nonresponse do.
     """
 
     sample: Sample
@@ -36,7 +36,7 @@ class FittedBlock:
     replicates: Integers
     source: Callable[[], Rows]
     has_sandwich: bool = False
-    weights_undo_nonresponse: bool = False
+    complete_rows_gain: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def is_bayesian(self) -> bool:
@@ -69,7 +69,7 @@ class FittedBlock:
     def middle(self, values: Floats) -> Floats:
         """The posterior mean of values (Q, total), or their estimate: (Q, R). It means nothing for a failed fit."""
         if self.is_bayesian:
-            return weighted_sums(np.ascontiguousarray(values), self.weights, self.starts)
+            return self.fits.means(values)
         return np.ascontiguousarray(values[:, np.minimum(self.starts[:-1], self.starts[-1] - 1)])
 
     @cached_property

@@ -69,7 +69,7 @@ def _unseen_setting(estimand: Estimand, model: Model) -> str | None:
     designs = [model.design, *(group.design for group in model.groups)]
     read = {name for design in designs for name in design.variables}.union(model.trials.names if model.trials else ())
     at, versus, reach = estimand.sides[0], estimand.sides[-1], estimand.reaches[-1]
-    seen = {name for name, own in reach.recodings.items() if read & {name, *own}} | {reach.visit} - {None}
+    seen = {name for name, own in reach.recodings.items() if read & {name, *own}} | ({reach.visit} if read else set())
     for name, recodings in reach.recodings.items():
         if {name, *recodings} & set(model.formula.grouping):
             return (
@@ -79,10 +79,10 @@ def _unseen_setting(estimand: Estimand, model: Model) -> str | None:
     for name in sorted(reach.causes - seen):
         if name.startswith("_") and name not in reach.central:
             return f"no method sees {name}, so a model answers only where that is at its mean or median."
-        if through := sorted(reach.descendants[name] & read):
+        if through := sorted((reach.descendants[name] | reach.origins[name]) & read):
             return f"at sets {name}, which it reads only through {through[0]}. Add {name} to the formula."
     differing = {name for name in versus if not np.array_equal(at.get(name, ()), versus[name])}
-    if seen.isdisjoint(differing) and (unseen := sorted(differing & reach.causes)):
+    if seen.isdisjoint(differing) and (unseen := sorted(differing & {*reach.causes, reach.visit})):
         return (
             f"it does not read {unseen[0]}, so it has no contrast between its values. Add {unseen[0]} to the formula."
         )

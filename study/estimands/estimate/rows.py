@@ -66,7 +66,8 @@ class AveragedRows:
             weights = weights * counts
         if sample.used is not None:
             is_known = ~np.isnan(sum((table.columns[name] for name in needed), weights)) & (weights > 0)
-            if self.counting.for_population and self.block.weights_undo_nonresponse:
+            gain = sum(self.block.complete_rows_gain.get(name, 0.0) for name in sorted(self.needed))
+            if self.counting.for_population and gain > 0:
                 is_known = sample.is_used
             weights = np.where(is_known, weights, 0)
         return raked(weights, self._margins, table.starts)[0] if self._margins else weights
@@ -131,13 +132,28 @@ class AveragedRows:
     def among_sampled(self, values: Floats) -> Floats:
         return scatter(values, self.places, self.block.sample.sampled.rows)
 
+    @cached_property
+    def unit_counts(self) -> Floats:
+        """How many sampling units these rows lie in (R,)."""
+        design = self.block.sample.unit_design
+        return design.unit_counts if self.places is None else design.count_units(self.among_sampled(self.shares) > 0)
+
     def sampling_part(self, influence: Floats) -> Floats | None:
         """The part of sampled rows' influences (C, rows) that is sampling error, if there is any: what margins and
         assigned groups leave. The sample's own rows have it only as far as the known ones stand for the rest."""
         sample = self.block.sample
         starts = sample.sampled.starts
         if self.counting.for_population:
-            return sample.unit_design.balanced(calibration_residuals(influence, self._weights, self._margins, starts))
+            influence = sample.unit_design.balanced(
+                calibration_residuals(influence, self._weights, self._margins, starts)
+            )
+            if self.counting.factors is None:
+                return influence
+            own, whole = (
+                self.unit_counts,
+                sample.unit_design.unit_counts,
+            )  # a visit's units are centred on their own mean
+            return influence * np.repeat(np.sqrt(own / (own - 1) * (whole - 1) / whole), np.diff(starts))
         if self._weights.all():
             return None
         asked = np.ones(starts[-1]) if self.counting.factors is None else self.counting.factors

@@ -23,6 +23,7 @@ from study.survey.design import SurveyDesign
 Combine = Callable[[Sequence[Floats], Floats], Floats]  # a quantity (Q, N), from its sides' values and the parameters
 
 _MANY_DF = 1000
+_LEAST_KEPT = 1e-3  # of a posterior's variance
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,12 @@ class SamplingError:
         return self._by_chain_rule(self._side_residuals, self._design.unit_starts)
 
     @cached_property
+    def _df(self) -> Floats:
+        """Of the averages' variance (Q, R): the design's, or fewer where an average has rows in only some units."""
+        counts = [side.unit_counts - 1 for _, side in self.sides if side.unit_counts is not None]
+        return np.minimum(np.min(counts, axis=0), self._design.degrees_of_freedom()).clip(min=1)
+
+    @cached_property
     def _through_fit(self) -> Floats:
         """Each sampled row's influence through the fit (Q, rows)."""
         return self.block.influence(self.values)
@@ -128,7 +135,7 @@ class SamplingError:
         if own is not None:
             squares = self._design.sums(own**2)
             variance = variance + squares + 2 * self._correlation(own, squares) * np.sqrt(variance * squares)
-            most = np.floor(self._design.degrees_of_freedom() * np.maximum(variance / squares, 1) ** 2 + 1e-6)
+            most = np.floor(self._df * np.maximum(variance / squares, 1) ** 2 + 1e-6)
             df = np.where(most < _MANY_DF, np.minimum(df, np.maximum(most, 1)), df)
         return np.maximum(variance, 0) * (1 if self.finite is None else self._finite_correction()), df
 
@@ -164,19 +171,23 @@ class SamplingError:
         block, design, scales = self.block, self._design, self.block.fits.scales
         n, cubes = design.unit_counts, design.sums(own**2 * own / np.sqrt(np.maximum(design.counts, 1)))
         ratio = np.divide(cubes, squares**1.5, np.zeros_like(squares), where=squares > 1e-200)
-        df = np.maximum(design.degrees_of_freedom(), 1) if scales is None else np.full(n.size, np.inf)
-        scores = student_scores(block.starts, block.key, block.replicates, df)
+        df = self._df if block.fits.df is None else np.where(self._df < block.fits.df, self._df, np.inf)
+        distinct, which = np.unique(df, axis=0, return_inverse=True)
+        scores = np.array([student_scores(block.starts, block.key, block.replicates, row) for row in distinct])[
+            which.ravel()
+        ]
         noise = skewed(scores, 2 * ratio * np.sqrt(n * (n + 1)) / (n + 2), block.starts)
         return noise if scales is None else noise * scales
 
     def _shrunk(self, values: Floats) -> Floats:
-        """About their mean. That is not quite the mean of the outcomes themselves, and the gap stays as an error."""
+        """About their mean. Priors and Monte Carlo error set that a little apart from the estimate that the data alone
+        would give, and even a census keeps this gap as an error."""
         block = self.block
         assert self.finite is not None
         assert self.finite.inclusion is not None
         mean, correction = block.middle(values), self._finite_correction()
         sampled_share = np.diff(self.finite.starts) / block.sums(1 / self.finite.inclusion[None])
-        known = sampled_share * block.sums(self._truth)
+        known = sampled_share * block.sums(self._through_fit)
         gap = mean - self.combine(self._centres, block.centre) - known
-        with_gap = np.fmin(correction + gap**2 / block.fits.variance(values), np.maximum(correction, 1))
+        with_gap = np.fmin(correction + _LEAST_KEPT + gap**2 / block.fits.variance(values), np.maximum(correction, 1))
         return block.by_draw(mean) + block.by_draw(np.sqrt(with_gap)) * (values - block.by_draw(mean))

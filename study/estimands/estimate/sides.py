@@ -58,7 +58,9 @@ class Side:
         estimand, visit = self.estimand, self._reach.visit
         key = 0.0 if visit is None else estimand.sides[self.number][visit][point]
         if key not in self._rows_by_visit:
-            needed = frozenset(self.response.variables.difference(estimand.sides[0]))
+            first, read = estimand.reaches[0], self.response.variables
+            inputs = first.inputs.intersection(self.response.model.variables) if first.recoded & read else ()
+            needed = frozenset(read.union(inputs).difference(estimand.sides[0], first.recoded))
             counting = Counting(self._factors(point), estimand.over != "sample")
             self._rows_by_visit[key] = AveragedRows(self.block, needed, counting)
         return self._rows_by_visit[key]
@@ -69,7 +71,8 @@ class Side:
         changes: dict[str, Floats | float] = {name: value for name, value in setting.items() if name in read}
         if recoded := sorted(self._reach.recoded & read):
             rows = self.block.process_rows
-            changes |= rows.under({**rows.select(self._reach.inputs).columns, **setting}, recoded).columns
+            natural = rows.select(self._reach.inputs & rows.process.descendants(setting)).columns
+            changes |= rows.under({**natural, **setting}, recoded).columns
         return changes
 
     def table(self, point: int) -> Table:

@@ -30,11 +30,11 @@ def student_scores(starts: Integers, key: int, replicates: Integers, df: Floats)
 
 @kernel
 def skewed(scores: Floats, skews: Floats, starts: Integers) -> Floats:
-    """Scores (total,) given a skewness (Q, R), by Wilson and Hilferty's cube: (Q, total)."""
-    out = np.empty((skews.shape[0], scores.size))
+    """Scores (Q, total) given a skewness (Q, R), by Wilson and Hilferty's cube: (Q, total)."""
+    out = np.empty_like(scores)
     for q in range(skews.shape[0]):
         for r in range(starts.size - 1):
-            own, source, skew = out[q, starts[r] : starts[r + 1]], scores[starts[r] :], skews[q, r]
+            own, source, skew = out[q, starts[r] : starts[r + 1]], scores[q, starts[r] :], skews[q, r]
             for s in range(own.size):
                 root = source[s] / 6 - skew / 36
                 own[s] = root * (6 + skew * root * (6 + 2 * skew * root))
