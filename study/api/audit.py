@@ -164,6 +164,7 @@ def audit(
     """Fit again with PyMC, for each Bayesian method of a run, `random` replicates and the `worst` by diagnostics.
 
     `draws` is the accuracy asked of PyMC. Keywords, as in `n=100`, or `where` keep to some of the cells.
+    This runs the code that is stored in the folder, so trust it as you would a script.
     """
     _check_counts(random, worst, draws)
     results = source if isinstance(source, Results) else load(source)

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ import pandas as pd
 
 from study.api import checkup
 from study.arguments import checked, checked_methods
-from study.data.table import Table
+from study.data.table import Table, is_labelled
 from study.models.design import level_name
 from study.plan import forecast
 from study.plan.description import Description, describe
@@ -43,14 +43,7 @@ class Check:
 
     @cached_property
     def _groups(self) -> list[list[Cell]]:
-        """For each setting of the parameters, each scheme's cell at the largest n."""
-        groups: dict[tuple[Any, ...], dict[str, Cell]] = {}
-        for cell in sorted(self.plan.cells, key=lambda cell: cell.n):
-            groups.setdefault(tuple(self._setting(cell).values()), {})[cell.selection] = cell
-        return sorted((list(cells.values()) for cells in groups.values()), key=lambda cells: cells[0].index)
-
-    def _setting(self, cell: Cell) -> dict[str, Any]:
-        return {dim: level for dim, level in cell.coords.items() if dim not in ("selection", "n")}
+        return described_cells(self.plan)
 
     @cached_property
     def truths(self) -> pd.DataFrame:
@@ -66,31 +59,22 @@ class Check:
                 sd = each.std(axis=0, ddof=1)
                 values = zip(each.mean(axis=0), sd / np.sqrt(len(each)), sd, strict=True)
             rows += [
-                (*self._setting(cell).values(), name, at, *own)
+                (*parameters_of(cell).values(), name, at, *own)
                 for at, own in zip(point_names(estimand.coords), values, strict=True)
             ]
         return pd.DataFrame(
-            rows, columns=[*self._setting(self.plan.cells[0]), "estimand", "at", "truth", "truth_error", "sd"]
+            rows, columns=[*parameters_of(self.plan.cells[0]), "estimand", "at", "truth", "truth_error", "sd"]
         )
 
     @cached_property
     def samples(self) -> pd.DataFrame:
         """Means, SDs and shares in the population and in each scheme's samples, at the grid's last parameter values."""
-        cells = self._groups[-1]
-        tables = [
-            forecast.population_rows(self.plan, cells[0]),
-            *(forecast.sample_rows(self.plan, cell) for cell in cells),
-        ]
-        process = self.plan.process(cells[0])
-        names = [name for name in process.visible if name != process.unit]
-        frame = pd.DataFrame(
-            [dict(_statistics(table, names)) for table in tables], ["population", *(c.selection for c in cells)]
-        ).T
-        frame.index = pd.MultiIndex.from_tuples(frame.index, names=["variable", "statistic"])
-        return frame[(frame.index.get_level_values(1) != "missing") | frame.any(axis=1)]
+        process = self.plan.process(self.plan.cells[0])
+        names = process.names if process.file is None else self.description.nodes
+        return describe_samples(self.plan, self._groups[-1], names)
 
     def samples_sheet(self, labels: Labels) -> Sheet:
-        return checkup.samples(self.samples, self._setting(self._groups[-1][0]), labels)
+        return checkup.samples(self.samples, parameters_of(self._groups[-1][0]), labels)
 
     @cached_property
     def bias(self) -> pd.DataFrame:
@@ -106,14 +90,14 @@ class Check:
                 base, base_error, _ = random.estimands.get(name, np.full((3, bias.size), np.nan))
                 added = bias - base, np.hypot(error, base_error) * (own is not random)
                 error, base_error = np.hypot(error, shared), np.hypot(base_error, shared)
-                place = (cell.selection, *self._setting(cell).values(), method, name)
+                place = (cell.selection, *parameters_of(cell).values(), method, name)
                 quantities = zip(
                     point_names(plan.estimands[name].coords), bias, error, base, base_error, *added, strict=True
                 )
                 rows += [(*place, at, own.n, *values) for at, *values in quantities]
         measures = [name + twin for name in ("bias", "bias_random", "bias_selection") for twin in ("", "_mcse")]
         return pd.DataFrame(
-            rows, columns=["selection", *self._setting(plan.cells[0]), "method", "estimand", "at", "n", *measures]
+            rows, columns=["selection", *parameters_of(plan.cells[0]), "method", "estimand", "at", "n", *measures]
         )
 
     @cached_property
@@ -133,7 +117,8 @@ class Check:
         plan, count = self.plan, len(self._groups)
         some = f"Of the grid's {count:,} settings of the parameters, {_SETTINGS} are shown." * (count > _SETTINGS)
         yield checkup.design(plan, self.description, width)
-        yield self.samples_sheet(Labels()).text(width) + "\n"
+        if len(self.samples):
+            yield self.samples_sheet(Labels()).text(width) + "\n"
         if self.truths["truth"].notna().any():
             yield checkup.truths(self.truths, some, width)
         if not (plan.methods and plan.estimands):
@@ -148,14 +133,45 @@ class Check:
         return "\n".join(self.sections())
 
 
+def parameters_of(cell: Cell) -> dict[str, Any]:
+    return {dim: level for dim, level in cell.coords.items() if dim not in ("selection", "n")}
+
+
+def described_cells(plan: Plan) -> list[list[Cell]]:
+    """For each setting of the parameters, each scheme's cell at the largest n."""
+    groups: dict[tuple[Any, ...], dict[str, Cell]] = {}
+    for cell in sorted(plan.cells, key=lambda cell: cell.n):
+        groups.setdefault(tuple(parameters_of(cell).values()), {})[cell.selection] = cell
+    return sorted((list(cells.values()) for cells in groups.values()), key=lambda cells: cells[0].index)
+
+
+def describe_samples(plan: Plan, cells: list[Cell], among: Collection[str], count: int | None = None) -> pd.DataFrame:
+    """The visible variables among these, in the population and in `count` samples of each cell."""
+    process = plan.process(cells[0])
+    names = [name for name in process.visible if name in among and name != process.unit]
+    tables = [forecast.population_rows(plan, cells[0], names, count)]
+    tables += [forecast.sample_rows(plan, cell, count) for cell in cells]
+    columns = [dict(_statistics(table, names)) for table in tables]
+    rows = dict.fromkeys(row for column in columns for row in column)
+    kept = [row for row in rows if row[1] != "missing" or any(column[row] for column in columns)]
+    return pd.DataFrame(
+        [[float(column.get(row, np.nan)) for column in columns] for row in kept],
+        pd.MultiIndex.from_tuples(kept, names=["variable", "statistic"]),
+        ["population", *(cell.selection for cell in cells)],
+    )
+
+
 def _statistics(table: Table, names: list[str]) -> Iterator[tuple[tuple[str, str], float]]:
+    """Many labels are only counted: they tell little, and may be the names of people."""
     for name in names:
         column = table.columns[name]
         levels: tuple[Any, ...] = table.levels.get(name) or ()
         present = column[~np.isnan(column)]
-        if present.size and levels and (len(levels) <= _CATEGORIES or isinstance(levels[0], str)):
-            for k, level in enumerate(levels[:_CATEGORIES]):
+        if present.size and 0 < len(levels) <= _CATEGORIES:
+            for k, level in enumerate(levels):
                 yield (name, f"= {level_name(level)}"), np.mean(present == (k if isinstance(level, str) else level))
+        elif present.size and is_labelled(levels):
+            yield (name, "labels"), np.unique(present).size
         elif present.size:
             yield from (((name, "mean"), present.mean()), ((name, "sd"), present.std()))
         yield (name, "missing"), 1 - present.size / column.size

@@ -75,6 +75,8 @@ def samples(frame: pd.DataFrame, setting: Mapping[str, Any], labels: Labels) -> 
     for (variable, statistic), values in zip(frame.index, frame.to_numpy(), strict=True):
         if statistic in ("mean", "sd"):
             texts = [number(value, sds[variable] / 30) for value in values]
+        elif statistic == "labels":
+            texts = [f"{value:,.0f}" for value in values]
         else:
             texts = [f"{100 * value:.1f}%" for value in values]
         shown = f"= {labels.level(variable, statistic[2:])}" if statistic.startswith("= ") else statistic

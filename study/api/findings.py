@@ -16,6 +16,7 @@ from study.measures import summary as measures_of
 from study.measures.flags import flags
 from study.measures.selecting import selecting
 from study.measures.summary import OwnMeasures
+from study.paths import without_paths
 from study.report import documents, tables
 from study.report.files import write
 from study.report.labels import Labels
@@ -26,6 +27,7 @@ from study.store.record import FORMAT
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from study.api.design import StoredDesign
     from study.plan.plan import Plan
 
 Where = Mapping[str, Any] | None
@@ -38,8 +40,7 @@ class Findings:
     if TYPE_CHECKING:  # what a subclass provides, as attributes or properties
         summary: Any  # an estimand's name to its Dataset
         replicates: Any
-        plan: Any  # None, like the fits, for estimates made elsewhere
-        fits: Any
+        fits: Any  # None for estimates made elsewhere
         provenance: Any
         progress: Any
 
@@ -163,7 +164,6 @@ class Findings:
         return write(path, page(subjects, self.flags(), title, map_on_cores, **about))
 
     def _about_the_run(self, labels: Labels) -> dict[str, Any]:
-        from study.api.check import Check
         from study.report.design import design
         from study.report.engines import engines_sheet, failures_sheet
 
@@ -171,21 +171,24 @@ class Findings:
             "engines": engines_sheet(self.fits, labels),
             "failures": failures_sheet(self.failures(), labels),
         }
-        about |= {"provenance": self.provenance, "progress": self.progress}
+        spec = without_paths(self.provenance["spec"])  # Format 1 has them.
+        about |= {"provenance": self.provenance, "progress": self.progress, "spec": spec}
         try:
-            return about | {"design": design(self.plan, labels, Check(self.plan).samples_sheet(labels))}
-        except StudyError as error:  # the numbers outlive a spec that no longer binds
-            return about | {"undescribed": str(error)}
+            stored = self._design()
+        except StudyError as error:  # the numbers outlive a spec that can no longer be read
+            return about | {"undescribed": without_paths(str(error))}
+        return about | {"design": design(stored.description, labels, stored.samples_sheet(labels), spec)}
+
+    def _design(self) -> "StoredDesign":
+        raise StudyError("A summary has no process to draw. Ask a run's Results for the DAG.")
 
     def _dag(self, labels: Labels, options: Mapping[str, Any]) -> "Figure":
-        from study.plan.description import describe
         from study.report.design import draw_dag
 
-        if self.plan is None:
-            raise StudyError("A summary has no process to draw. Ask a run's Results for the DAG.")
+        description = self._design().description
         if options:
             raise StudyError(f"A plot of kind dag has no option {next(iter(options))!r}.")
-        return draw_dag(describe(self.plan), labels)
+        return draw_dag(description, labels)
 
     def __str__(self) -> str:
         return self.text()
@@ -259,7 +262,7 @@ class SummaryFindings(Findings):
     def __init__(self, summary: xr.Dataset) -> None:
         self._source = summary.encoding.get("study", _Source(_no_replicates))
         self.summary = {str(summary.attrs.get("estimand", "estimate")): from_file(summary)}
-        self.plan = self.fits = None
+        self.fits = None
         self.provenance = {}
 
     @property

@@ -115,6 +115,8 @@ def replay(
 
     Its cell is chosen by keywords, as in `n=100`, or by `where`. A dimension or method that is left out is at its first
     level, unless `failed` asks for the run's first failed fit among those that fit the choice.
+
+    This runs the code that is stored in the folder, so trust it as you would a script.
     """
     found = choose(source, replicate, method, failed, {**(where or {}), **levels})
     if found.stored.startswith((DIED, TIMED_OUT)):

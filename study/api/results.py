@@ -26,6 +26,7 @@ from study.store.netcdf import read_group
 from study.store.record import Record
 
 if TYPE_CHECKING:
+    from study.api.design import StoredDesign
     from study.plan.plan import Plan
 
 _IN_MEMORY = 256 << 20  # bytes of replicates or fits, beyond which their values are read only as they are selected
@@ -102,6 +103,7 @@ class Results(Findings):
         if not files:  # they were made just now, in this version's format
             attrs["format_version"] = self._source.record_format
         self._tally = {name: attrs.pop(name) for name in _TALLY}
+        self._described: str = attrs.pop("design", "")
         self.provenance: dict[str, Any] = attrs
         self.summary: Mapping[str, xr.Dataset] = _ByEstimand(names, self._source.summary)
         self.replicates: Mapping[str, xr.Dataset] = _ByEstimand(names, self._source.replicates)
@@ -112,14 +114,24 @@ class Results(Findings):
         return self._source.dataset(FITS_FILE)
 
     @cached_property
-    def plan(self) -> "Plan":  # type: ignore[override]
+    def plan(self) -> "Plan":
         """The study as it ran, rebuilt from the spec, code and data in the folder. That runs the study's own code."""
         from study.plan.archive import unpack
 
         if not self._source.plan:
             raise StudyError(f"This needs the spec as it ran, which is missing from {self.folder / 'store'}.")
-        plan = unpack(self._source.plan)
+        plan = unpack(self._source.plan, self._source.folder.path)
         return _as_in_format_1(plan) if self._source.record_format == 1 else plan
+
+    def _design(self) -> "StoredDesign":
+        """Format 1 stored none, so there it is made from the spec, without the user's functions."""
+        from study.api.design import StoredDesign
+        from study.plan.inert import inert_plan
+
+        if self._described:
+            return StoredDesign.from_json(self._described)
+        plan = _as_in_format_1(inert_plan(self._source.plan, self.provenance["spec"]))
+        return StoredDesign.from_json(StoredDesign.of_inert(plan).to_json())
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -136,9 +148,10 @@ class Results(Findings):
         return f"<Results in {self.folder}: {stored:,} of {asked:,} fits; estimands {', '.join(self.summary)}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        """Open files cannot be pickled, so a copy holds the numbers themselves."""
+        """Open files cannot be pickled, so a copy holds the numbers themselves. Its plan stays packed."""
         held = {name: {e: data.load() for e, data in getattr(self, name).items()} for name in ("summary", "replicates")}
-        return {**vars(self), **held, "fits": self.fits.load()}
+        state = {name: value for name, value in vars(self).items() if name != "plan"}
+        return {**state, **held, "fits": self.fits.load()}
 
 
 class _Source:

@@ -4,13 +4,14 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from study import limits
+from study.api.design import StoredDesign
 from study.api.findings import stored_labels
 from study.api.progress import Display
 from study.api.results import Results, conclude
@@ -20,6 +21,7 @@ from study.plan.plan import Plan, bind
 from study.runner import precision
 from study.runner.crew import Crew, LocalCrew
 from study.runner.describe import describe, is_repeatable
+from study.runner.editions import Editions
 from study.runner.fill import Runner
 from study.store.folder import Folder
 from study.store.index import Index
@@ -58,11 +60,15 @@ def run(
         raise StudyError("A run needs at least one [methods.NAME] and one [estimands.NAME].")
     folder = Folder.for_study(plan.name + (f".part-{number}-of-{parts}" if parts > 1 else ""), out)
     with running(folder, plan, jobs, scheduler, progress, keep_going) as runner:
-        record, piloted = _record(plan, runner, plan.spec.precision.targets if replications is None else {})
+        editions = Editions(runner, plan)
+        editions.settle(latest.editions if (latest := folder.latest()) else {})
+        if parts > 1:
+            editions.keep_shared_fits()
+        record, piloted = _record(plan, runner, editions, plan.spec.precision.targets if replications is None else {})
         record = _begin(folder, record, plan)
         wanted = [split(range(count), parts)[number - 1] for count in record.counts]
         filled = runner.fill(plan, record, wanted)
-        _log.info(_account(filled.done + piloted, max(0, filled.reused - piloted)))
+        _log.info(_account(filled.done + piloted, max(0, filled.reused - piloted), editions.fits))
         results = conclude(folder, record, runner.index, figure, refitted=filled.done > 0)
     results.plan = plan
     return results
@@ -98,10 +104,11 @@ def _read_part(part: str | tuple[int, int] | None) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _record(plan: Plan, runner: Runner, targets: dict[str, float]) -> tuple[Record, int]:
+def _record(plan: Plan, runner: Runner, editions: Editions, targets: dict[str, float]) -> tuple[Record, int]:
     """The run's record with each cell's number of replicates, and how many fits it took to find those."""
     count = precision.pilot_size(targets) if targets else plan.spec.replications
-    record = describe(plan, [count] * len(plan.cells), {name: stored_labels(plan, name) for name in plan.estimands})
+    labels = {name: stored_labels(plan, name) for name in plan.estimands}
+    record = describe(plan, [count] * len(plan.cells), labels, editions.tags)
     if not targets:
         return record, 0
     pilot = replace(record, pilot=True)
@@ -115,20 +122,27 @@ def _record(plan: Plan, runner: Runner, targets: dict[str, float]) -> tuple[Reco
 
 
 def _begin(folder: Folder, record: Record, plan: Plan) -> Record:
-    earlier = None
-    with suppress(StudyError):
-        earlier = folder.record()
-    record = folder.begin(record, plan.pack())
+    if current := folder.current(record):
+        return current
+    earlier = folder.latest()
+    record = folder.begin(replace(record, design=StoredDesign.of(plan).to_json()), plan.pack(folder.path))
     if earlier and not earlier.pilot and earlier.all_keys() - record.all_keys():
         number = max(folder.runs()) - 1
-        news = "The spec has changed. What it no longer asks for is kept"
+        news = "The spec, its code or its data has changed. What it no longer asks for is kept"
         if not is_repeatable(earlier.provenance):
             news = "This version of study gives other numbers, so all is computed anew. The earlier results are kept"
+        elif earlier.study == record.study:
+            news = "The earlier results are kept"
         _log.info(f"{news}: see `study show {folder.shown} --run {number}`.")
     return record
 
 
-def _account(fitted: int, reused: int) -> str:
+def _account(fitted: int, reused: int, checks: int) -> str:
+    checked = f" Checking your methods took {counted(checks, 'more fit')}." if checks else ""
     if not fitted:
-        return f"Fitted nothing: all {reused:,} fits were stored."
-    return f"Made {counted(fitted, 'fit')}" + (f" and reused {reused:,}." if reused else ".")
+        return (
+            f"All {reused:,} fits were stored.{checked}"
+            if checks
+            else f"Fitted nothing: all {reused:,} fits were stored."
+        )
+    return f"Made {counted(fitted, 'fit')}" + (f" and reused {reused:,}." if reused else ".") + checked

@@ -19,6 +19,7 @@ from study.measures.definitions import MEASURES
 from study.plan.grid import locate
 from study.plan.plan import Plan, bind
 from study.runner.describe import describe
+from study.runner.editions import Editions
 from study.runner.fill import Runner
 from study.runner.gather import Gatherer
 from study.runner.search import Point, Search
@@ -95,7 +96,11 @@ def solve(
     point = int(np.ravel_multi_index([chosen[dim] for dim in own.dims], own.shape))
     folder = Folder.for_study(plan.name, out)
     with running(folder, plan, jobs, scheduler, progress) as runner:
-        evaluate = _Evaluator(runner, plan, vary, method, estimand, measure, cell, point)
+        editions = Editions(runner, plan)
+        asked = plan.key(plan.cells[0], method, estimand), plan.truth_key(plan.cells[0], estimand)
+        editions.settle({}, {place for key in asked for place in key.places})
+        editions.keep_shared_fits()  # The next search may try other points, so it checks these.
+        evaluate = _Evaluator(runner, editions, plan, vary, method, estimand, measure, cell, point)
         share = MEASURES[measure].is_share
         search = Search(evaluate, vary, measure, target, share, step, tolerance, budget, _LEVEL)
         found, precise = search.solve(low, high, max(_LEAST_N, step) if between is None else None)
@@ -116,6 +121,7 @@ class _Evaluator:
     """Gives each point replicates that no other has had, so that the points' errors are independent."""
 
     runner: Runner
+    editions: Editions
     plan: Plan
     vary: str
     method: str
@@ -129,7 +135,7 @@ class _Evaluator:
     def __call__(self, xs: Sequence[float], replicates: int) -> list[Point]:
         values = [_typed(self.vary, x) for x in xs]
         plan = self.plan.varied({self.vary: list(dict.fromkeys(values))})
-        record = describe(plan, [replicates] * len(plan.cells))
+        record = describe(plan, [replicates] * len(plan.cells), editions=self.editions.tags)
         cells = [locate(plan.axes, {**self.cell, self.vary: value}) for value in values]
         wanted = [range(0)] * len(plan.cells)
         for cell in cells:

@@ -68,4 +68,8 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, name="study", context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="study")
 def main() -> None:
-    """Monte Carlo simulation studies: a spec goes in; bias, coverage and interval width come out."""
+    """Monte Carlo simulation studies: a spec goes in; bias, coverage and interval width come out.
+
+    Only check, simulate, run, replay, audit, calibrate and solve run a study's Python code. The other commands are safe
+    to use on a folder that you were sent.
+    """

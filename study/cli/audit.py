@@ -18,7 +18,10 @@ from study.cli.showing import results_folder
 @click.option("--draws", default=2000, show_default=True, help="The accuracy asked of PyMC, in independent draws.")
 @click.option("--plot", type=click.Path(dir_okay=False), help="Draw the gaps here: .png, .svg or .pdf.")
 def command(folder: str, plot: str | None, **options: Any) -> None:
-    """Refit some replicates of the run in FOLDER with PyMC, and compare. Exits with 1 if any is flagged."""
+    """Refit some replicates of the run in FOLDER with PyMC, and compare. Exits with 1 if any is flagged.
+
+    This runs the code that is stored in FOLDER, so trust the folder as you would a script.
+    """
     from study.api.audit import audit
 
     found = audit(results_folder(folder), **options)

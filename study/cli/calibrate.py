@@ -19,7 +19,10 @@ from study.cli.options import cell_option, jobs_option, named
 @jobs_option
 @click.option("--plot", type=click.Path(dir_okay=False), help="Draw the ranks' ECDFs here: .png, .svg or .pdf.")
 def command(spec: str, plot: str | None, **options: Any) -> None:
-    """Test a method of SPEC by simulation-based calibration, in one cell. Exits with 1 unless it passes."""
+    """Test a method of SPEC by simulation-based calibration, in one cell. Exits with 1 unless it passes.
+
+    This runs the Python code that SPEC names.
+    """
     from study.api.calibrate import calibrate
 
     found = calibrate(spec, **options)

@@ -17,6 +17,8 @@ def command(spec: str, dag: str | None, population: str | None) -> None:
 
     Shows the DAG, the priors, the population beside each scheme's samples, each truth, each method's bias in large
     samples, and the run's time and size.
+
+    This runs the Python code that SPEC names.
     """
     from study.api.check import check
 

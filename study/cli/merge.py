@@ -9,7 +9,10 @@ from study.cli.running import show_results
 @click.argument("folders", nargs=-1, required=True)
 @click.option("--out", metavar="DIR", help="The folder to join them in.  [default: outputs/<the spec's stem>]")
 def command(folders: tuple[str, ...], out: str | None) -> None:
-    """Join the FOLDERS that `study run --part` wrote. They are left as they are."""
+    """Join the FOLDERS that `study run --part` wrote. They are left as they are.
+
+    None of the study's code is run.
+    """
     from study.api.upkeep import merge
 
     results = merge(folders, out, figure=True)

@@ -29,6 +29,8 @@ def command(results: str | None, kind: str, estimand: str | None, out: str | Non
     """Draw the results in the folder RESULTS.
 
     KIND is overview, lines, lollipop, nested_loop, heat, curve, zip, distribution, versus, dag or a measure's name.
+
+    None of the study's code is run.
     """
     from study.api.results import load
 

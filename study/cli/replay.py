@@ -27,6 +27,8 @@ def command(
     """Run one replicate of the run in FOLDER again, and print its data, its fit and any traceback.
 
     A spec may stand in for the folder, to try a mended function on the same rows.
+
+    This runs the code that is stored in FOLDER, so trust the folder as you would a script.
     """
     from study.api.replay import choose
     from study.api.simulate import write_rows

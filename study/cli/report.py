@@ -12,6 +12,8 @@ def command(results: str | None, out: str | None) -> None:
     """Write the results in the folder RESULTS as one self-contained HTML file.
 
     RESULTS may also be the spec that was run, or be left out if outputs/ holds only one run.
+
+    None of the study's code is run.
     """
     from study.api.results import load
 

@@ -14,7 +14,10 @@ from study.cli.running import interruptible, show_results, work_options
 @click.option("--part", metavar="I/N", help="Do the Ith of N shares of the replicates, for `study merge` to join.")
 @click.option("--keep-going", is_flag=True, help="Go on even if a method fails on all of its first replicates.")
 def command(spec: str, quiet: bool, **options: Any) -> None:
-    """Run the study in SPEC. Only what its folder lacks is computed, so the same command resumes or extends a run."""
+    """Run the study in SPEC. Only what its folder lacks is computed, so the same command resumes or extends a run.
+
+    This runs the Python code that SPEC names.
+    """
     with interruptible():
         from study.api.run import run
 

@@ -17,6 +17,8 @@ def command(folder: str | None, estimand: str | None, run: int | None, **options
     """Print the results in FOLDER, also while the run is still going.
 
     FOLDER may also be the spec that was run, or be left out if outputs/ holds only one run.
+
+    None of the study's code is run.
     """
     from study.api.results import load
 

@@ -16,7 +16,10 @@ from study.cli.options import cell_option, population_option
 @population_option
 @click.option("--out", metavar="FILE", help="A .csv, .tsv, .xlsx or .parquet file.  [default: CSV on standard output]")
 def command(spec: str, out: str | None, **options: Any) -> None:
-    """Write the rows that the methods see in one replicate of one cell of SPEC."""
+    """Write the rows that the methods see in one replicate of one cell of SPEC.
+
+    This runs the Python code that SPEC names.
+    """
     from study.api.simulate import rows_text, simulate, write_rows
 
     rows = simulate(spec, **options)

@@ -26,7 +26,10 @@ from study.cli.running import interruptible, work_options
 @click.option("--budget", default=1_000_000, show_default=True, help="The most replicates to spend.")
 @work_options
 def command(spec: str, target: tuple[str, float] | None, quiet: bool, **options: Any) -> None:
-    """Find the n, or a parameter's value, at which the study in SPEC reaches a power, width or coverage."""
+    """Find the n, or a parameter's value, at which the study in SPEC reaches a power, width or coverage.
+
+    This runs the Python code that SPEC names.
+    """
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     given |= dict([target] if target else [])
     with interruptible():

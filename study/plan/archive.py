@@ -1,45 +1,124 @@
-"""A Plan's inputs as one zip file, which is stored with the results so that they outlive the spec's own files."""
+"""A Plan's inputs as one zip file, which is stored with the results so that they outlive the spec's own files.
+
+It holds no column of a population that the study cannot read. It names the user's files by the way to them from the
+results, and not by their absolute paths.
+"""
 
 import io
 import json
+import os
+import pickle
 import zipfile
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from study.data.table import Table
 from study.errors import Problems, StudyError
+from study.paths import follow, routes, without_paths
+from study.plan import mentions
 from study.plan.inputs import Inputs
-from study.plan.plan import Plan, unpickle
+from study.plan.plan import Plan
+from study.plan.privacy import named
 from study.spec.code import Script, UserFunction
 from study.spec.read import validate
 
 
-def _members(inputs: Inputs) -> dict[str, bytes]:
+class _Pickler(cloudpickle.Pickler):
+    """Python's code objects and modules know the absolute paths of their files."""
+
+    def __init__(self, file: io.BytesIO, inputs: Inputs, results: Path | None) -> None:
+        super().__init__(file)
+        self._results = results
+        self._short = _short_names(inputs)
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, Script):
+            return "script", _script_record(value, self._results)
+        if type(value) is not str:
+            return None
+        if value in self._short:
+            return "text", self._short[value]
+        if value.endswith((".py", ".pyc")) and os.path.isabs(value):
+            return "file", [routes(os.path.dirname(value), self._results), os.path.basename(value)]
+        return None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, pickled: bytes, results: Path | None) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._results = results
+
+    def persistent_load(self, stored: Any) -> Any:
+        kind, content = stored
+        if kind == "file":
+            ways, file = content
+            return os.path.join(follow(ways, self._results, file), file)
+        return _script(content, self._results) if kind == "script" else content
+
+
+def _short_names(inputs: Inputs) -> dict[str, str]:
+    """For the spec's names of files, which have been read and are not needed again."""
+    population = inputs.spec.population
+    names = [population.file, population.source, *mentions.code(inputs.spec).values()]
+    short = {name: without_paths(f'"{name}"')[1:-1] for name in names if isinstance(name, str)}
+    return {name: each for name, each in short.items() if each != name}
+
+
+def _script_record(script: Script, results: Path | None) -> dict[str, Any]:
+    return {"folder": routes(script.folder, results), "file": script.file, "sources": script.sources}
+
+
+def _script(record: dict[str, Any], results: Path | None) -> Script:
+    """In format 1 the folder is a path."""
+    folder = record["folder"]
+    folder = folder if isinstance(folder, str) else follow(folder, results, record["file"])
+    return Script(folder, record["file"], record["sources"])
+
+
+def _readable(plan: Plan) -> Table | None:
+    """The population's columns that the spec names or a method is given."""
+    if (file := plan.inputs.file) is None:
+        return None
+    setting = plan.setting(plan.cells[0])
+    kept = named(plan.inputs).union(*(setting.method(name).variables for name in plan.methods))
+    columns = {name: column for name, column in file.columns.items() if name in kept}
+    return replace(file, columns=columns, levels={name: own for name, own in file.levels.items() if name in kept})
+
+
+def _members(inputs: Inputs, results: Path | None) -> dict[str, bytes]:
     """Only a dict with callables, or with options that JSON cannot hold, is pickled."""
     files = {place: each for place, each in inputs.functions.items() if isinstance(each, UserFunction)}
     document = inputs.spec.model_dump(exclude_unset=True) if len(files) == len(inputs.functions) else None
     if document is None or not _survives_json(document):
-        return {"inputs.pickle": inputs.pickled()}
+        return {"inputs.pickle": inputs.pickled(lambda file: _Pickler(file, inputs, results))}
     record: dict[str, Any] = {
         "name": inputs.name,
         "text": inputs.text,
         "spec": document,
         "fingerprints": inputs.fingerprints,
     }
-    record["functions"] = {place: [asdict(each.script), each.name] for place, each in files.items()}
+    record["functions"] = {place: [_script_record(each.script, results), each.name] for place, each in files.items()}
     members = {}
     if inputs.file is not None:
         record["file"] = {"columns": list(inputs.file.columns), "levels": inputs.file.levels, "rows": inputs.file.rows}
         members["population.float64"] = b"".join(each.astype("<f8").tobytes() for each in inputs.file.columns.values())
-    return {"study.json": json.dumps(record).encode(), **members}
+    text = json.dumps(record)
+    for name, short in _short_names(inputs).items():
+        text = text.replace(json.dumps(name), json.dumps(short))
+    return {"study.json": text.encode(), **members}
 
 
-def pack(inputs: Inputs) -> bytes:
+def pack(plan: Plan, results: Path | None) -> bytes:
+    inputs = replace(plan.inputs, text=without_paths(plan.text), file=_readable(plan))
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in _members(inputs).items():
+        for name, content in _members(inputs, results).items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
     return buffer.getvalue()
 
@@ -51,25 +130,40 @@ def _survives_json(document: Any) -> bool:
         return False
 
 
-def unpack(packed: bytes) -> Plan:
-    """No code of the user's files runs until a replicate needs it."""
+@contextmanager
+def _reading() -> Iterator[None]:
     try:
-        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-            members = {name: archive.read(name) for name in archive.namelist()}
-        if "inputs.pickle" in members:
-            return unpickle(members["inputs.pickle"])
-        record = json.loads(members["study.json"])
+        yield
     except Exception as error:
         raise StudyError(
             f"The stored spec cannot be read ({type(error).__name__}: {error}). Run the study again."
         ) from error
+
+
+def unpack(packed: bytes, results: Path | None = None) -> Plan:
+    """This may unpickle, and so run, what is stored. The code of the user's files runs when a replicate needs it."""
+    if inputs := unpack_plain(packed, results):
+        return Plan(inputs)
+    with _reading(), zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        return Plan(_Unpickler(archive.read("inputs.pickle"), results).load())
+
+
+def unpack_plain(packed: bytes, results: Path | None = None) -> Inputs | None:
+    """The inputs, unless they are pickled. Nothing is run."""
+    with _reading(), zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        if "inputs.pickle" in archive.namelist():
+            return None
+        members = {name: archive.read(name) for name in archive.namelist()}
+        record = json.loads(members["study.json"])
     problems = Problems()
     spec, _ = validate(record["spec"], problems)
     problems.raise_any("The stored spec")
-    functions = {place: UserFunction(Script(**script), name) for place, (script, name) in record["functions"].items()}
+    functions = {
+        place: UserFunction(_script(script, results), name) for place, (script, name) in record["functions"].items()
+    }
     file = None
     if stored := record.get("file"):
         values = np.frombuffer(members["population.float64"], "<f8").astype(np.float64).reshape(-1, stored["rows"])
         levels = {name: tuple(each) for name, each in stored["levels"].items()}
         file = Table(dict(zip(stored["columns"], values, strict=True)), levels, np.array([0, stored["rows"]], np.int64))
-    return Plan(Inputs(record["name"], record["text"], spec, functions, record["fingerprints"], file))
+    return Inputs(record["name"], record["text"], spec, functions, record["fingerprints"], file)

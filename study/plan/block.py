@@ -14,7 +14,7 @@ from study.survey.design import SurveyDesign
 class Block:
     """`parameters` are the drawn ones, (R, ...). `source` gives the process's rows behind any of the replicates.
 
-    `design` is set for a method that uses it.
+    `design` is set for a method that uses it. `key` is that of the samples' random stream.
     """
 
     table: Table
@@ -22,6 +22,7 @@ class Block:
     parameters: Mapping[str, Floats]
     source: Callable[[Integers], Rows]
     design: SurveyDesign | None = None
+    key: int = 0
 
     def __len__(self) -> int:
         return len(self.replicates)
@@ -38,4 +39,5 @@ class Block:
     def _part(self, first: int, last: int) -> "Block":
         parameters = {name: values[first:last] for name, values in self.parameters.items()}
         design = self.design and self.design.part(first, last)
-        return Block(self.table.part(first, last), self.replicates[first:last], parameters, self.source, design)
+        table = self.table.part(first, last)
+        return Block(table, self.replicates[first:last], parameters, self.source, design, self.key)

@@ -1,14 +1,20 @@
 """A study in words and as a graph, for `study check` and the report."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date
+from numbers import Number
 from typing import Any
 
 from study.expressions.parse import parse
+from study.paths import without_paths
 from study.plan import grid, mentions
 from study.plan.formula import FormulaMethod
+from study.plan.inputs import placeholder
 from study.plan.plan import Plan
-from study.spec.schema import Estimand, Selection, Spec
+from study.plan.privacy import named
+from study.spec.schema import MODEL_KEYS, Estimand, Method, Selection, Spec
 from study.spec.values import as_text
 
 
@@ -24,7 +30,11 @@ class MethodDescription:
 
 @dataclass(frozen=True)
 class Description:
-    """`hidden` nodes are those that no method sees; the sample is conditional on the `boxed` ones."""
+    """`hidden` nodes are those that no method sees; the sample is conditional on the `boxed` ones.
+
+    Of the columns that a file or a function gives, only those that the spec names are among the nodes.
+    `replications` is None where `[precision]` chooses their number.
+    """
 
     nodes: list[str]
     edges: list[tuple[str, str]]
@@ -37,13 +47,34 @@ class Description:
     selection: dict[str, str]
     methods: dict[str, MethodDescription]
     estimands: dict[str, str]
+    name: str
+    aims: str
+    replications: int | None
 
 
 def describe(plan: Plan) -> Description:
-    spec, process = plan.spec, plan.process(plan.cells[0])
-    known = set(process.names)
-    causes = {name: list(process.parents.get(name, ())) for name in process.names}
-    causes |= {f"{name} observed": sorted(parse(text).names & known) for name, text in spec.observed.items()}
+    process = plan.process(plan.cells[0])
+    unnamed = process.given - named(plan.inputs)
+    parents = {name: list(process.parents.get(name, ())) for name in process.names if name not in unnamed}
+    return _description(plan, parents, {name: _method(plan, name) for name in plan.methods})
+
+
+def outline(plan: Plan) -> Description:
+    """From the spec's words alone, for a plan whose process cannot be bound. Defaults are not filled in."""
+    spec, functions = plan.spec, plan.inputs.functions
+    reads = {place.rpartition("variables.")[2]: inspect.signature(each).parameters for place, each in functions.items()}
+    defined = mentions.definitions(spec)
+    given = mentions.variables(spec) - {*defined, *grid.places(spec), *spec.estimands, "n", "design"}
+    parents: dict[str, list[str]] = {name: [] for name in sorted(given)}
+    for name, each in defined.items():
+        parents[name] = sorted({*given, *defined} & set(parse(each).names if isinstance(each, str) else reads[name]))
+    methods = {name: _as_written(method, list(spec.estimands)) for name, method in spec.methods.items()}
+    return _description(plan, parents, methods)
+
+
+def _description(plan: Plan, parents: dict[str, list[str]], methods: dict[str, MethodDescription]) -> Description:
+    spec, known = plan.spec, set(parents)
+    causes = parents | {f"{name} observed": sorted(parse(text).names & known) for name, text in spec.observed.items()}
     selecting = {name for scheme in spec.selection.values() for name in mentions.scheme_names(scheme)} & known
     selected = "selected" if "selected" not in known else "in the sample"
     causes |= {selected: sorted(selecting)} if selecting else {}
@@ -52,16 +83,30 @@ def describe(plan: Plan) -> Description:
     return Description(
         nodes=[name for name in causes if name not in unread],
         edges=[(cause, name) for name, own in causes.items() for cause in own if cause != name],
-        hidden=[name for name in process.names if name not in process.visible],
+        hidden=[name for name in parents if name.startswith("_")],
         boxed=[name for name in causes if name not in known],
         population=_population(plan),
         parameters={name: _value(value) for name, value in spec.parameters.items() if name not in spec.grid},
         grid={dim: _factor(factor) for dim, factor in spec.grid.items()},
         equations=dict(_equations(spec)),
         selection={name: _scheme(scheme) for name, scheme in grid.schemes(spec).items()},
-        methods={name: _method(plan, name) for name in plan.methods},
+        methods=methods,
         estimands={name: _estimand(asked) for name, asked in spec.estimands.items()},
+        name=plan.name,
+        aims=spec.aims or _aims(plan),
+        replications=None if spec.precision.targets else spec.replications,
     )
+
+
+def _aims(plan: Plan) -> str:
+    varied = [dim for dim, levels in plan.axes.items() if len(levels) > 1]
+    aims = f"To measure how well {_in_words(plan.spec.estimands)} can be learned with {_in_words(plan.methods)}"
+    return f"{aims}, and how that depends on {_in_words(varied)}." if varied else f"{aims}."
+
+
+def _in_words(names: Iterable[str]) -> str:
+    *rest, last = list(names) or ["nothing"]
+    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def _value(value: Any) -> str:
@@ -104,9 +149,10 @@ def _equations(spec: Spec) -> Iterator[tuple[str, str]]:
 
 def _population(plan: Plan) -> str:
     population, file = plan.spec.population, plan.inputs.file
-    if file is not None:
+    if population.file is not None:
         where = f" where {population.filter}" if population.filter else ""
-        return f"{file.rows:,} rows of a file{where}, sampled with{'' if population.replace else 'out'} replacement"
+        count = "the" if file is None else f"{file.rows:,}"
+        return f"{count} rows of a file{where}, sampled with{'' if population.replace else 'out'} replacement"
     if population.size:
         return f"finite, of size {population.size:,}, sampled without replacement"
     return "infinite, with fresh rows for each replicate"
@@ -118,12 +164,32 @@ def _scheme(scheme: Selection) -> str:
     return ", ".join(parts) or "a simple random sample"
 
 
+def _option(value: Any) -> str:
+    """An object may hold data, or paths and addresses, so it is only named."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_option(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_option, value))}]"
+    if value is None or isinstance(value, bool | int | float | str):
+        return without_paths(repr(value))
+    return str(value) if isinstance(value, Number | date) else placeholder(value)
+
+
+def _as_written(method: Method, estimands: list[str]) -> MethodDescription:
+    answers = list(method.estimands or estimands)
+    if method.formula is None:
+        settings = {"kind": "PyMC model" if method.model else "function"}
+        settings |= {key: _option(value)[:80] for key, value in method.options.items()}
+        return MethodDescription(_code(method.model or method.function), settings, {}, answers)
+    keys = dict.fromkeys(["family", "engine", *method.given(*MODEL_KEYS, "se")])
+    settings = {key: str(getattr(method, key)) for key in keys if key != "priors"}
+    return MethodDescription(method.formula, settings, dict(method.priors), answers)
+
+
 def _method(plan: Plan, name: str) -> MethodDescription:
     method, setting = plan.spec.methods[name], plan.setting(plan.cells[0])
     if not isinstance(bound := setting.method(name), FormulaMethod):
-        settings = {"kind": "PyMC model" if method.model else "function"}
-        settings |= {key: repr(value)[:80] for key, value in method.options.items()}
-        return MethodDescription(_code(method.model or method.function), settings, {}, plan.answers(name))
+        return _as_written(method, plan.answers(name))
     model, is_bayesian = bound.model, method.engine != "mle"
     keys = method.given("trials", "categories", "recorded", "weights", "frequencies", "se")
     keys += ["draws", "estimate", "interval"] * is_bayesian

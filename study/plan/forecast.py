@@ -25,6 +25,8 @@ T = TypeVar("T")
 _LARGE_ROWS = 100_000  # of a large sample
 _LARGE_REPLICATES = 8
 _DESCRIBED_ROWS = 200_000
+_FEWEST_ROWS = 10_000
+_DESCRIBING = 0.5  # seconds for each scheme's samples from a user's function
 _TIMED_CELLS = 12
 _TIMING = 0.01  # seconds that are enough to time
 _TIMING_ALL = 5  # seconds, after which only a much larger n is still timed
@@ -56,18 +58,29 @@ def spread(items: Sequence[T], count: int) -> list[T]:
     return [items[i] for i in sorted({round(at) for at in np.linspace(0, len(items) - 1, min(count, len(items)))})]
 
 
-def population_rows(plan: Plan, cell: Cell) -> Table:
-    """The whole file, or many rows of the process, over many draws of any drawn parameter."""
+def population_rows(plan: Plan, cell: Cell, names: Sequence[str], count: int | None = None) -> Table:
+    """The whole file, or as many rows of the process as `count` samples have, each with its own drawn parameters."""
     setting = plan.setting(cell)
-    process, count = setting.process, _described(setting)
+    process, replicates = setting.process, np.arange(count or _described(setting))
     if process.file is not None:
-        return process.population().table
-    return process.generate(min(cell.n, _DESCRIBED_ROWS), stream_key(plan.spec.seed, "check"), np.arange(count)).table
+        return process.population().select(names)
+    return process.generate(min(cell.n, _DESCRIBED_ROWS), stream_key(plan.spec.seed, "check"), replicates).select(names)
 
 
-def sample_rows(plan: Plan, cell: Cell) -> Table:
+def sample_rows(plan: Plan, cell: Cell, count: int | None = None) -> Table:
     setting = plan.setting(cell)
-    return setting.sample(np.arange(_described(setting))).table
+    return setting.sample(np.arange(count or _described(setting))).table
+
+
+def briefly_described(plan: Plan, cell: Cell) -> int:
+    """How many samples to describe as a run begins, which must take little time beside even a short run."""
+    setting = plan.setting(cell)
+    count = min(_described(setting), max(plan.spec.replications, _FEWEST_ROWS // setting.sampler.rows))
+    if setting.process.calls_user(setting.process.names):
+        began = time.perf_counter()
+        setting.sample(np.arange(1))
+        count = min(count, int(_DESCRIBING / (time.perf_counter() - began)))
+    return max(count, 1)
 
 
 def varying_truths(plan: Plan, cell: Cell, estimand: str) -> Floats:

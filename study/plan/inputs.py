@@ -1,11 +1,13 @@
 """All that a study is made from, read once: its spec, its users' code and its population's rows."""
 
 import hashlib
+import io
 import json
 import os
+import pickle
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,9 +18,11 @@ from study.data.table import Table
 from study.errors import Problems, StudyError
 from study.plan import grid, mentions
 from study.plan.parameters import resolve
+from study.reachable import is_installed
+from study.seeding import Seeded
 from study.spec.code import Script, UserFunction
 from study.spec.document import parse_toml, plain, read_text
-from study.spec.fingerprint import fingerprint, is_installed
+from study.spec.fingerprint import fingerprint
 from study.spec.read import Place, validate
 from study.spec.schema import Spec
 from study.spec.values import shown
@@ -37,7 +41,7 @@ class Inputs:
     fingerprints: Mapping[str, str]
     file: Table | None
 
-    def pickled(self) -> bytes:
+    def pickled(self, pickler: Callable[[io.BytesIO], pickle.Pickler] = cloudpickle.Pickler) -> bytes:
         """With a callable from a module of the user's own as its code, not as a name that may be missing elsewhere."""
         names = {getattr(function, "__module__", None) for function in self.functions.values()}
         registered = cloudpickle.list_registry_pickle_by_value()
@@ -45,7 +49,8 @@ class Inputs:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return cloudpickle.dumps(self)
+            pickler(file := io.BytesIO()).dump(replace(self))  # without what it has cached
+            return file.getvalue()
         except Exception as error:
             raise StudyError(
                 f"A function or an option of the spec cannot be sent to other processes or stored ({error}). Let the "
@@ -54,6 +59,15 @@ class Inputs:
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
+
+    @cached_property
+    def seeded(self) -> dict[str, Seeded]:
+        """The functions as they are called. All cells share them, so that each is looked through and vetted once."""
+        methods = self.spec.methods
+        options = {
+            f"methods.{name}.{kind}": methods[name].options for name in methods for kind in ("function", "model")
+        }
+        return {place: Seeded(each, options.get(place), place in options) for place, each in self.functions.items()}
 
     @cached_property
     def column_digests(self) -> dict[str, Any]:
@@ -90,7 +104,7 @@ def _document(source: Source) -> tuple[str, Path, str, dict[str, Any]]:
     """A spec's name, the folder that its paths start from, its text and its content."""
     if isinstance(source, Mapping):
         document = plain(source, "The spec")
-        return "study", Path(), json.dumps(document, indent=1, default=_describe, skipkeys=True), document
+        return "study", Path(), json.dumps(document, indent=1, default=placeholder, skipkeys=True), document
     if not isinstance(source, str | os.PathLike):
         raise StudyError(f"A spec is the path of a TOML file, or a dict; it got {shown(source)}.")
     path = Path(source)
@@ -102,7 +116,8 @@ def _document(source: Source) -> tuple[str, Path, str, dict[str, Any]]:
     return path.stem, path.parent, text, plain(parse_toml(text, str(path)), str(path))
 
 
-def _describe(value: Any) -> str:
+def placeholder(value: Any) -> str:
+    """What a spec's text has for a function or another object: its name, and nothing that it holds."""
     return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
 
 
@@ -125,17 +140,10 @@ def _load_code(
                 given.target  # noqa: B018
             functions[place], fingerprints[place] = given, fingerprint(given)
     for name, method in spec.methods.items():
-        fingerprints[f"methods.{name}.options"] = fingerprint({k: _in_order(v) for k, v in method.options.items()})
+        fingerprints[f"methods.{name}.options"] = fingerprint(sorted(method.options.items()))
     if spec.process and "process.function" not in functions:
         dropped.add(("process",))
     return functions, fingerprints
-
-
-def _in_order(option: Any) -> Any:
-    """With each table as a list of pairs: a function sees the order of its keys, and a hash of a dict does not."""
-    if isinstance(option, Mapping):
-        return {"table": [[key, _in_order(value)] for key, value in option.items()]}
-    return [_in_order(item) for item in option] if isinstance(option, list | tuple) else option
 
 
 def _load_file(spec: Spec, path: Path, problems: Problems) -> Table | None:

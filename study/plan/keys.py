@@ -5,7 +5,7 @@ reads nor is selected by: each variable has a random stream of its own.
 """
 
 import inspect
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from study.digest import digest
@@ -24,11 +24,40 @@ if TYPE_CHECKING:
 ALGORITHM = 3
 
 
+class Key(str):
+    """A hash, with the `places` in the spec of the user's functions behind it, which no hash can wholly describe."""
+
+    places: tuple[str, ...]
+
+    @classmethod
+    def of(cls, text: str, places: Iterable[str]) -> "Key":
+        key = cls(text)
+        key.places = tuple(dict.fromkeys(places))
+        return key
+
+
+def _key(setting: "Setting", *parts: Any) -> Key:
+    return Key.of(digest(*parts), _places(parts) if setting.inputs.functions else ())
+
+
+def _places(part: Any) -> Iterator[str]:
+    """Those of the keys within a part, in an order that their hash fixes."""
+    if isinstance(part, Key):
+        yield from part.places
+    elif isinstance(part, dict | list | tuple):
+        for item in [part[name] for name in sorted(part, key=str)] if isinstance(part, dict) else part:
+            yield from _places(item)
+
+
+def _code(setting: "Setting", place: str) -> Key:
+    return Key.of(setting.inputs.fingerprints[place], [place])
+
+
 def _function(setting: "Setting", place: str) -> list[Any]:
     """A function of the process, with the parameters that it is given."""
     named = inspect.signature(setting.inputs.functions[place]).parameters
     values = {name: setting.parameters.value(name) for name in setting.parameters if name in named}
-    return [setting.inputs.fingerprints[place], values]
+    return [_code(setting, place), values]
 
 
 def _process(setting: "Setting", names: Iterable[str]) -> dict[str, Any]:
@@ -91,7 +120,7 @@ def _analysis(setting: "Setting", name: str) -> list[Any]:
     summary = [setting.inputs.spec.level, method.draws, method.estimate, method.interval]
     if not isinstance(bound, FormulaMethod):
         kind = "model" if method.model else "function"
-        code = [setting.inputs.fingerprints[f"methods.{name}.{key}"] for key in (kind, "options")]
+        code = [_code(setting, f"methods.{name}.{kind}"), setting.inputs.fingerprints[f"methods.{name}.options"]]
         values = {each: setting.parameters.value(each) for each in bound.call.parameters}
         return [kind, code, values, bound.variables, summary]  # It may take its columns by position.
     model, formula = bound.model, bound.model.formula
@@ -104,8 +133,12 @@ def _analysis(setting: "Setting", name: str) -> list[Any]:
     ]
 
 
-def fit_key(setting: "Setting", method: str) -> str:
-    return digest(_sample(setting, setting.method(method).variables), _analysis(setting, method))
+def process_key(setting: "Setting", names: Iterable[str]) -> Key:
+    return _key(setting, _process(setting, names))
+
+
+def fit_key(setting: "Setting", method: str) -> Key:
+    return _key(setting, _sample(setting, setting.method(method).variables), _analysis(setting, method))
 
 
 def _question(setting: "Setting", method: str, estimand: Estimand) -> list[Any]:
@@ -114,13 +147,13 @@ def _question(setting: "Setting", method: str, estimand: Estimand) -> list[Any]:
     return [estimand.identity, [estimand.name, estimand.shape] if by_name else None]
 
 
-def estimate_key(setting: "Setting", method: str, name: str, fit: str) -> str:
+def estimate_key(setting: "Setting", method: str, name: str, fit: Key) -> Key:
     """A truth that varies by replicate is stored with the estimates, and so is a part of their key."""
     truth = truth_key(setting, name) if setting.truths.varies(name) else None
-    return digest(fit, _question(setting, method, setting.estimands[name]), truth)
+    return _key(setting, fit, _question(setting, method, setting.estimands[name]), truth)
 
 
-def truth_key(setting: "Setting", name: str) -> str:
+def truth_key(setting: "Setting", name: str) -> Key:
     estimand = setting.estimands[name]
     parts: list[Any] = [ALGORITHM, {k: v for k, v in estimand.identity.items() if k not in ("null", "alternative")}]
     if estimand.truth is not None:
@@ -141,4 +174,4 @@ def truth_key(setting: "Setting", name: str) -> str:
     elif estimand.sides:
         names = [estimand.target, *estimand.hold]
         parts += [estimand.hold, _sample(setting, names) if estimand.over != "process" else _process(setting, names)]
-    return digest(parts)
+    return _key(setting, parts)

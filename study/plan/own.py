@@ -3,11 +3,10 @@
 import copy
 import inspect
 import itertools
-import random
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,8 +22,8 @@ from study.plan.answers import Answers, texts
 from study.plan.block import Block
 from study.plan.reply import FIELDS, complete, read_reply
 from study.process.calls import constant_argument
+from study.seeding import Seeded, SharedSeed
 from study.spec.schema import Method
-from study.streams import generator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,13 +39,13 @@ class MethodCall:
     They and the options are sorted by name, so that the spec's order does not reach the function.
     """
 
-    function: Callable[..., Any]
+    function: Seeded
     options: Mapping[str, Any]
     named: tuple[str, ...]
     parameters: tuple[str, ...]
 
 
-def inspect_call(function: Callable[..., Any], options: Mapping[str, Any], parameters: Collection[str]) -> MethodCall:
+def inspect_call(function: Seeded, options: Mapping[str, Any], parameters: Collection[str]) -> MethodCall:
     try:
         data, *rest = inspect.signature(function).parameters.values()
     except (ValueError, TypeError):
@@ -75,6 +74,7 @@ def inspect_call(function: Callable[..., Any], options: Mapping[str, Any], param
 class OwnMethod:
     """A user's method in one cell. `parameters` holds the fixed values of those that the call names."""
 
+    name: str
     method: Method
     call: MethodCall
     parameters: Mapping[str, Any]
@@ -94,11 +94,13 @@ class OwnMethod:
         fits = blank_records(count, "pymc" if self.method.model else "function")
         fits |= {"warning": texts(count), "traceback": texts(count)}
         values = {name: {f: np.full((count, each.size), np.nan) for f in FIELDS} for name, each in estimands.items()}
-        with _isolated() as caught:
+        with self.call.function.isolated(), warnings.catch_warnings(record=True, action="always") as caught:
             for i, (replicate, frame) in enumerate(zip(block.replicates.tolist(), _frames(block.table), strict=True)):
                 try:
-                    reply, record = self._reply(frame, block.parameters_of(i), replicate, estimands)
+                    reply, record = self._reply(frame, block.parameters_of(i), block.key, replicate, estimands)
                     found = read_reply(reply, estimands, self.method, self.level)
+                except SharedSeed as error:
+                    raise SharedSeed(f"methods.{self.name}: {error}") from None
                 except (Exception, SystemExit) as error:
                     if strict:
                         raise
@@ -116,21 +118,30 @@ class OwnMethod:
         return Answers(fits, {name: complete(values[name], self.level) for name in wanted})
 
     def _reply(
-        self, frame: "pd.DataFrame", drawn: Mapping[str, Any], replicate: int, estimands: Mapping[str, Estimand]
+        self,
+        frame: "pd.DataFrame",
+        drawn: Mapping[str, Any],
+        samples: int,
+        replicate: int,
+        estimands: Mapping[str, Estimand],
     ) -> tuple[Any, Mapping[str, float]]:
-        # Libraries that fall back on the global generators then repeat themselves too, on any number of jobs.
-        seed = (self.key + 0x9E3779B1 * replicate) % 2**32
-        np.random.seed(seed)
-        random.seed(seed)
-        reply = self.call.function(frame, **{name: self._argument(name, drawn, replicate) for name in self.call.named})
+        """`samples` is the key of the rows' stream: cells with different rows get different random numbers."""
+        function = self.call.function
+        key = self.key ^ samples
+
+        def call(rng: Any) -> Any:
+            arguments = {name: self._argument(name, drawn, rng) for name in self.call.named}
+            return function(frame if function.is_vetted else frame.copy(), **arguments)
+
+        reply = function.run(call, key, replicate)
         if not self.method.model:
             return reply, {}
         from study.engines.pymc_own import sample_model
 
-        draws, record = sample_model(reply, self.method.draws, seed)
+        draws, record = sample_model(reply, self.method.draws, (key + 0x9E3779B1 * replicate) % 2**32)
         return _match_draws(_in_order(draws, reply, estimands), estimands), record
 
-    def _argument(self, name: str, drawn: Mapping[str, Any], replicate: int) -> Any:
+    def _argument(self, name: str, drawn: Mapping[str, Any], rng: Any) -> Any:
         """A fresh copy each time, since a function may change what it is given."""
         call, values = self.call, {**self.parameters, **drawn}
         if name in call.options:
@@ -140,7 +151,7 @@ class OwnMethod:
         if name == "level":
             return self.level
         if name == "rng":
-            return generator(self.key, replicate)
+            return rng
         if name == "options":
             return copy.deepcopy(call.options)
         return {each: constant_argument(values[each]) for each in call.parameters}
@@ -186,18 +197,6 @@ def _frames(table: Table) -> Iterator["pd.DataFrame"]:
         frame = block.iloc[first:last].copy()
         frame.index = pd.RangeIndex(last - first)
         yield frame
-
-
-@contextmanager
-def _isolated() -> Iterator[list[warnings.WarningMessage]]:
-    """Collect every warning, and leave the global generators as they were."""
-    states = np.random.get_state(), random.getstate()
-    try:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            yield caught
-    finally:
-        np.random.set_state(states[0])
-        random.setstate(states[1])
 
 
 def _blame(error: BaseException) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +23,9 @@ from study.plan.faults import find_faults
 from study.plan.formula import FormulaMethod
 from study.plan.grid import Cell
 from study.plan.inputs import Inputs, Source, read_inputs, subject_of
+from study.plan.privacy import Censor
 from study.plan.setting import Setting
+from study.plan.traces import check_samples_differ
 from study.process.process import Process
 from study.spec.document import plain
 from study.spec.read import validate
@@ -47,8 +50,9 @@ class Plan:
         self.methods = list(self.spec.methods)
         self.axes, self.cells = grid.lay_out(self.spec)
         self._settings: dict[int, Setting] = {}
+        self.censor = Censor(inputs)
         self._kept = _kept_settings(inputs)
-        self._fit_keys: dict[tuple[int, str], str] = {}
+        self._fit_keys: dict[tuple[int, str], keys.Key] = {}
         self._truths: dict[str, Truth | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -92,14 +96,14 @@ class Plan:
             raise StudyError(f"{method} is a method of your own, and this needs one that is given by a formula.")
         return bound
 
-    def key(self, cell: Cell, method: str, estimand: str | None = None) -> str:
+    def key(self, cell: Cell, method: str, estimand: str | None = None) -> keys.Key:
         """A hash of all that a method's fits in a cell depend on, or its estimates of one estimand."""
         if (cell.index, method) not in self._fit_keys:
             self._fit_keys[cell.index, method] = keys.fit_key(self.setting(cell), method)
         fit = self._fit_keys[cell.index, method]
         return fit if estimand is None else keys.estimate_key(self.setting(cell), method, estimand, fit)
 
-    def truth_key(self, cell: Cell, estimand: str) -> str:
+    def truth_key(self, cell: Cell, estimand: str) -> keys.Key:
         return keys.truth_key(self.setting(cell), estimand)
 
     def truth(self, cell: Cell, estimand: str) -> Truth | None:
@@ -126,6 +130,13 @@ class Plan:
         size = setting.block_size()
         blocks = [setting.compute(wanted, numbers[i : i + size], strict) for i in range(0, numbers.size, size)]
         return {method: Answers.join([block[method] for block in blocks]) for method in wanted}
+
+    def answers_alone(self, cell: Cell, method: str, replicates: ArrayLike) -> Answers:
+        """As `compute`, but without the truths that vary by replicate, which may take fits of their own."""
+        setting = self.setting(cell)
+        wanted = {name: setting.estimands[name] for name in self.answers(method)}
+        block = setting.block(setting.sample(_numbers(replicates)), method, wanted)
+        return setting.method(method).answer(block, wanted, False)
 
     def refit(self, cell: Cell, method: str, replicate: int, **settings: Any) -> FittedBlock:
         """One replicate's fit with its draws. `settings`, such as engine or draws, replace the method's own."""
@@ -159,11 +170,11 @@ class Plan:
         plan = self.varied(outside) if outside else self
         return plan, plan.cell(**{name: value for name, value in levels.items() if name not in outside})
 
-    def pack(self) -> bytes:
-        """What `study.plan.archive.unpack` makes this Plan from again."""
+    def pack(self, results: Path | None = None) -> bytes:
+        """What `study.plan.archive.unpack` makes this Plan from again. It is to be stored in the folder `results`."""
         from study.plan.archive import pack
 
-        return pack(self.inputs)
+        return pack(self, results)
 
 
 def unpickle(inputs: bytes) -> Plan:
@@ -181,6 +192,9 @@ def _numbers(replicates: ArrayLike) -> NDArray[np.int64]:
 def _checked(inputs: Inputs, subject: str, problems: Problems | None = None, dropped: Collection[Any] = ()) -> Plan:
     problems = Problems() if problems is None else problems
     settings = find_faults(inputs, dropped, problems, _kept_settings(inputs))
+    if not problems:
+        with problems.at("process" if inputs.spec.process else "variables"):
+            check_samples_differ(settings[0])
     problems.raise_any(subject)
     plan = Plan(inputs)
     plan._settings = settings

@@ -47,7 +47,7 @@ class Setting:
         return parameters
 
     def definition(self) -> Definition:
-        spec, functions = self.inputs.spec, self.inputs.functions
+        spec, functions = self.inputs.spec, self.inputs.seeded
 
         def variables(place: str, table: Mapping[str, Any]) -> dict[str, Any]:
             return {
@@ -106,10 +106,10 @@ class Setting:
             return FormulaMethod(method, process, example, spec.level, key, partial(undoes_nonresponse, self))
         kind, problems = "model" if method.model else "function", Problems()
         with problems.at(kind):
-            call = inspect_call(self.inputs.functions[f"methods.{name}.{kind}"], method.options, list(self.parameters))
+            call = inspect_call(self.inputs.seeded[f"methods.{name}.{kind}"], method.options, list(self.parameters))
         problems.raise_any()
         asked = {each: self.estimands[each] for each in method.estimands or self.estimands if each in self.estimands}
-        return OwnMethod(method, call, self.parameters.fixed, asked, process.visible, spec.level, key)
+        return OwnMethod(name, method, call, self.parameters.fixed, asked, process.visible, spec.level, key)
 
     def obstacle(self, method: str, estimand: str) -> str | None:
         """Why a method cannot answer an estimand, if it cannot."""
@@ -144,7 +144,7 @@ class Setting:
             design = drawn.design(
                 bound.variables, bound.model.weights == "design" or (is_finite and self.process.finite)
             )
-        return Block(drawn.table, drawn.replicates, drawn.parameters, source, design)
+        return Block(drawn.table, drawn.replicates, drawn.parameters, source, design, self.sampler.key)
 
     def compute(
         self, wanted: Mapping[str, Sequence[str]], replicates: NDArray[np.int64], strict: bool

@@ -1,5 +1,6 @@
 """Users' functions that stand for a variable or for the whole process."""
 
+import copy
 import inspect
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from study.data.table import LOGICAL, Levels, alphabetical, is_labelled
 from study.distributions.rowwise import Array
 from study.errors import StudyError, suggest
 from study.process.definition import UserFunction
+from study.seeding import Seeded
 
 _SUPPLIED = ("n", "rng")
 
@@ -30,7 +32,7 @@ def as_levels(categories: Any) -> Levels | None:
 class Call:
     """A function and what its signature asks for. `n` is the number of rows wanted, and `rng` a NumPy generator."""
 
-    function: Any
+    function: Seeded
     names: tuple[str, ...]
     levels: Mapping[str, Levels]  # of what it returns
 
@@ -45,22 +47,41 @@ class Call:
             elif slot.default is slot.empty:
                 advice = suggest(slot.name, dict.fromkeys([*known, *_SUPPLIED]))
                 raise StudyError(f"the function asks for {slot.name!r}, which is no variable or parameter. {advice}")
-        return cls(user.function, tuple(names), {name: own for name, own in levels.items() if own})
+        function = user.function if isinstance(user.function, Seeded) else Seeded(user.function)
+        return cls(function, tuple(names), {name: own for name, own in levels.items() if own})
 
     @property
     def reads(self) -> frozenset[str]:
         return frozenset(self.names).difference(_SUPPLIED)
 
-    def run(self, values: Mapping[str, Any], size: int, rng: np.random.Generator) -> Any:
-        given = {**values, "n": size, "rng": rng}
-        try:
-            answer = self.function(**{name: given[name] for name in self.names})
-        except Exception as error:
-            trace = error.__traceback__.tb_next if error.__traceback__ else None
-            line = f" at line {trace.tb_lineno}" if trace else ""
-            raise StudyError(f"the function raised {type(error).__name__}{line}: {error}") from error
-        _check_order(answer, [given[name] for name in self.names if np.shape(given[name]) == (size,)])
-        return answer
+    def run(self, values: Mapping[str, Any], size: int, key: int, stream: int) -> Any:
+        """The function's answer with the random numbers of that stream. Call it within `function.isolated()`.
+
+        Rows are made again for each method and each intervention, so its first answer is checked to repeat.
+        """
+        if self.function.is_vetted:
+            return self._answer(values, size, key, stream)
+        first, second = (_columns(self._answer(values, size, key, stream)) for _ in range(2))
+        if len(first) != len(second) or not all(map(_are_alike, first, second)):
+            raise StudyError(
+                "the function gives other values each time that it is called for one replicate, so the methods would "
+                "not see the same rows. Add the argument `rng` and draw only from that, and keep nothing from one call "
+                "to the next. Seed another library in each call, with rng.integers(2**31)."
+            )
+        self._answer(values, size, key, stream + 1)  # With a second stream, a seed of its own shows.
+        return self._answer(values, size, key, stream)
+
+    def _answer(self, values: Mapping[str, Any], size: int, key: int, stream: int) -> Any:
+        def call(rng: Any) -> Any:
+            given = {**(values if self.function.is_vetted else copy.deepcopy(values)), "n": size, "rng": rng}
+            try:
+                answer = self.function.__wrapped__(**{name: given[name] for name in self.names})
+            except Exception as error:
+                raise StudyError(f"the function raised {type(error).__name__}{_line(error)}: {error}") from error
+            _check_order(answer, [given[name] for name in self.names if np.shape(given[name]) == (size,)])
+            return answer
+
+        return self.function.run(call, key, stream)
 
     def column(self, name: str, values: Any) -> Array:
         """What the function returned for one variable, as a column."""
@@ -110,6 +131,31 @@ def constant_argument(value: Any) -> Any:
     if array.dtype.kind == "f" and np.all((array == np.floor(array)) & (np.abs(array) < 2**31)):
         array = array.astype(np.int64)
     return array if array.ndim else array.item()
+
+
+def _line(error: Exception) -> str:
+    """Where the user's own code was."""
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_globals.get("__name__", "").startswith("study."):
+        trace = trace.tb_next
+    return f" at line {trace.tb_lineno}" if trace else ""
+
+
+def _columns(answer: Any) -> list[np.ndarray]:
+    """A copy of each column of an answer, as numbers or else as text."""
+    if hasattr(answer, "items") and getattr(answer, "ndim", 2) == 2:
+        return [column for _, values in answer.items() for column in _columns(values)]
+    try:
+        return [np.array(answer, np.float64)]
+    except (TypeError, ValueError):
+        return [np.array([value for value in np.asarray(answer, object).flat if isinstance(value, str)], str)]
+
+
+def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two such columns are the same, but for rounding."""
+    if first.shape != second.shape or "U" in (first.dtype.kind, second.dtype.kind):
+        return np.array_equal(first, second)
+    return np.allclose(first, second, rtol=1e-9, atol=0, equal_nan=True)
 
 
 def _check_order(answer: Any, columns: list[Any]) -> None:

@@ -19,7 +19,7 @@ from study.process.frame import Frame, Index, Site
 from study.process.graph import reach, reverse
 from study.process.rows import Rows
 from study.process.variables import Binder, Variable
-from study.streams import generator, stream_key
+from study.streams import stream_key
 
 _TRIAL_ROWS = 100
 
@@ -103,7 +103,8 @@ class Process:
         call = Call.of(user, [*self.parameters, *self.drawn], declared)
         values = {name: constant_argument(self.parameters[name]) for name in call.reads & self.parameters.keys()}
         values |= {name: draws[0] for name, draws in self.draw_parameters(0, np.zeros(1, np.int64)).items()}
-        answer = call.run(values, int(self.parameters.get("n", _TRIAL_ROWS)), generator(self.seed, 0))
+        with call.function.isolated():
+            answer = call.run(values, int(self.parameters.get("n", _TRIAL_ROWS)), self.seed, 0)
         call = call.learning_from(answer)
         self.whole = Variable("(process)", "process", call.reads, of_unit=True, call=call)
         self._binder.levels |= call.levels

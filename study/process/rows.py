@@ -16,7 +16,6 @@ from study.process.calls import as_argument, constant_argument
 from study.process.frame import Frame, Index, Layout, starts_of
 from study.process.sources import AllRows, generate, generate_loop
 from study.process.variables import Variable
-from study.streams import generator
 
 if TYPE_CHECKING:
     from study.process.process import Process
@@ -162,6 +161,11 @@ class Rows:
         return self.layout.spread(whole.layout.starts[units]) + self.layout.steps
 
     def _each_run(self, variable: Variable, read: Callable[[Any, int], Any]) -> list[Any]:
+        assert variable.call is not None
+        with variable.call.function.isolated():
+            return self._call_each(variable, read)
+
+    def _call_each(self, variable: Variable, read: Callable[[Any, int], Any]) -> list[Any]:
         process, frame, source, call = self.process, self.frame, AllRows(self, variable), variable.call
         assert call is not None
         parents = {name: source.column(name) for name in process.parents_of(variable)}
@@ -170,9 +174,9 @@ class Rows:
             values = {name: constant_argument(value) for name, value in constants.items()}
             values |= {name: frame.parameters[name][run].copy() for name in call.reads & frame.parameters.keys()}
             values |= {name: as_argument(own[start:end], process.levels.get(name)) for name, own in parents.items()}
-            rng = generator(frame.key ^ variable.key ^ int(frame.firsts[run]), int(frame.streams[run]))
+            key = frame.key ^ variable.key ^ int(frame.firsts[run])
             try:
-                answers.append(read(call.run(values, end - start, rng), end - start))
+                answers.append(read(call.run(values, end - start, key, int(frame.streams[run])), end - start))
             except InputError:
                 raise
             except StudyError as error:

@@ -1,13 +1,11 @@
-"""What a report says of a study's design, from its plan."""
+"""What a report says of a study's design, from its description."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
-from study.plan.description import Description, describe
-from study.plan.plan import Plan
+from study.plan.description import Description
 from study.report.labels import Labels
 from study.report.plots.dag import dag
 from study.report.sheet import Sheet
@@ -21,7 +19,7 @@ class Design:
     aims: str
     dag: Figure | None
     mechanisms: dict[str, Entries]
-    samples: Sheet
+    samples: Sheet | None
     estimands: Entries
     methods: list[tuple[str, Entries]]
     file: str
@@ -32,8 +30,8 @@ def draw_dag(described: Description, labels: Labels) -> Figure:
     return dag(described.nodes, described.edges, hidden=described.hidden, boxed=described.boxed, labels=labels)
 
 
-def design(plan: Plan, labels: Labels, samples: Sheet) -> Design:
-    described = describe(plan)
+def design(described: Description, labels: Labels, samples: Sheet | None, text: str) -> Design:
+    """`text` is that of the spec."""
 
     def titled(name: str) -> str:
         words = labels.names.get(name, name)
@@ -55,26 +53,15 @@ def design(plan: Plan, labels: Labels, samples: Sheet) -> Design:
         "Sampling": {"the population": described.population, **entries(described.selection)},
     }
     drawn = draw_dag(described, labels) if described.edges and len(described.nodes) <= _MOST_NODES else None
-    aims = plan.spec.aims or _aims(plan)
-    return Design(aims, drawn, mechanisms, samples, entries(described.estimands), methods, *_reproduction(plan))
+    estimands = entries(described.estimands)
+    return Design(described.aims, drawn, mechanisms, samples, estimands, methods, *_reproduction(described, text))
 
 
-def _aims(plan: Plan) -> str:
-    varied = [dim for dim, levels in plan.axes.items() if len(levels) > 1]
-    aims = f"To measure how well {_listed(plan.estimands)} can be learned with {_listed(plan.methods)}"
-    return f"{aims}, and how that depends on {_listed(varied)}." if varied else f"{aims}."
-
-
-def _listed(names: Iterable[str]) -> str:
-    *rest, last = names
-    return f"{', '.join(rest)} and {last}" if rest else last
-
-
-def _reproduction(plan: Plan) -> tuple[str, str]:
+def _reproduction(described: Description, text: str) -> tuple[str, str]:
     """The file to save the spec in, and what to run."""
-    stem = re.sub(r"[^\w.-]|^-", "_", plan.name)  # it goes into a command
-    count = None if plan.spec.precision.targets else plan.spec.replications
-    if plan.text.lstrip().startswith("{"):
+    stem = re.sub(r"[^\w.-]|^-", "_", described.name)  # it goes into a command
+    count = described.replications
+    if text.lstrip().startswith("{"):
         call = f'study.run(json.load(open("{stem}.json")){f", replications={count}" if count else ""}).report()'
         return f"{stem}.json", f"import json, study\n{call}"
     return (

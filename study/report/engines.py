@@ -6,6 +6,7 @@ import pandas as pd
 import xarray as xr
 
 from study.measures.layout import column_name
+from study.paths import without_paths
 from study.report.labels import Labels
 from study.report.sheet import Sheet
 
@@ -43,6 +44,7 @@ def failures_sheet(failures: pd.DataFrame, labels: Labels) -> Sheet:
         common, rest = group.head(_MOST_REASONS), group["count"].iloc[_MOST_REASONS:].sum()
         reasons = [*zip(common["reason"], common["count"], strict=True), *[("other reasons", rest)] * bool(rest)]
         rows += [
-            [labels.level("method", method), kind, text[:_REASON_LETTERS], f"{count:,}"] for text, count in reasons
+            [labels.level("method", method), kind, without_paths(text)[:_REASON_LETTERS], f"{count:,}"]
+            for text, count in reasons
         ]
     return Sheet("Failures and warnings", [labels.name("method"), "kind", "reason", "fits"], rows, 3)

@@ -34,7 +34,9 @@ class ClusterCrew:
         try:
             import distributed
         except ImportError:
-            raise StudyError("A scheduler needs Dask: install this package with its extra, study[cluster].") from None
+            raise StudyError(
+                'A scheduler needs Dask. In this package\'s source folder, give `pip install ".[cluster]"`.'
+            ) from None
         self._dask, self._address = distributed, address
         try:
             self._client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -44,6 +46,7 @@ class ClusterCrew:
         self._futures: dict[Any, Task] = {}
         self._some_ended = threading.Event()
         self._threads, self._counted = -1, 0.0
+        self._sent: Plan | None = None
 
     @property
     def size(self) -> int:
@@ -57,6 +60,9 @@ class ClusterCrew:
         return max(1, self._threads)
 
     def begin(self, plan: "Plan", progress: Progress) -> None:
+        if plan is self._sent:
+            return
+        self._sent = plan
         # As a task's result the plan outlives the worker that holds it, which scattered data would not.
         self._plan = self._client.submit(bytes, pickled(plan), pure=False)
         self._timeout = plan.spec.timeout

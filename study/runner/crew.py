@@ -47,6 +47,7 @@ class LocalCrew:
         self._asked = jobs
         self._workers: list[Worker] = []
         self._own: Task | None = None
+        self._plan: Plan = None  # type: ignore[assignment]
 
     @cached_property
     def _jobs(self) -> int:
@@ -57,7 +58,10 @@ class LocalCrew:
         return self._jobs if self._delegating else 1
 
     def begin(self, plan: "Plan", progress: Progress) -> None:
-        self._plan, self._progress = plan, progress
+        self._progress = progress
+        if plan is self._plan and self._workers:  # They keep what they have imported and compiled.
+            return
+        self._plan = plan
         self._payload, self._can_fork = cache(partial(pickled, plan)), cache(can_fork)
         for worker in [worker for worker in self._workers if worker.forked]:
             self._dismiss(worker)
@@ -117,7 +121,10 @@ def _compile_kernels(plan: "Plan") -> None:
     methods = [name for name, method in plan.spec.methods.items() if method.formula and method.engine != "pymc"]
     smallest = {cell.selection: cell for cell in sorted(plan.cells, key=lambda cell: -cell.n)}
     for cell in smallest.values():
-        if methods:
-            plan.compute(cell, methods, np.arange(1))
-        else:
+        if not methods:
             plan.simulate(cell, 0)
+        elif not plan.inputs.functions:
+            plan.compute(cell, methods, np.arange(1))
+        else:  # A truth may be the value of a user's method.
+            for method in methods:
+                plan.answers_alone(cell, method, np.arange(1))

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from study import __version__
-from study.plan.keys import ALGORITHM
-from study.store.record import FORMAT, Record
+from study.paths import without_paths
+from study.plan.keys import ALGORITHM, Key
+from study.store.record import FORMAT, Record, tagged
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan
@@ -21,13 +22,24 @@ if TYPE_CHECKING:
 _PACKAGES = ("numpy", "scipy", "numba", "llvmlite", "pandas", "xarray", "formulaic", "nutpie", "pymc", "pytensor")
 
 
-def describe(plan: "Plan", counts: Sequence[int], labels: Mapping[str, Any] | None = None) -> Record:
-    """`labels[estimand]` is kept with that estimand's results, as JSON."""
+def stored_key(key: Key, editions: Mapping[str, str]) -> str:
+    """Where the store has what these editions of the user's functions give for one of a plan's keys."""
+    return tagged(key, [editions[place] for place in key.places])
+
+
+def describe(
+    plan: "Plan",
+    counts: Sequence[int],
+    labels: Mapping[str, Any] | None = None,
+    editions: Mapping[str, str] | None = None,
+) -> Record:
+    """`labels[estimand]` is kept with that estimand's results, as JSON. `editions` has each function's tag."""
+    tags = dict(editions or {})
     answers = {method: plan.answers(method) for method in plan.methods}
     keys, truths = [], []
     for cell in plan.cells:
-        keys.append({m: {e: plan.key(cell, m, e) for e in answers[m]} for m in answers})
-        truths.append({name: plan.truth_key(cell, name) for name in plan.estimands})
+        keys.append({m: {e: stored_key(plan.key(cell, m, e), tags) for e in answers[m]} for m in answers})
+        truths.append({name: stored_key(plan.truth_key(cell, name), tags) for name in plan.estimands})
     return Record(
         name=plan.name,
         axes=_plain(plan.axes),
@@ -38,6 +50,7 @@ def describe(plan: "Plan", counts: Sequence[int], labels: Mapping[str, Any] | No
         counts=list(counts),
         timeout=plan.spec.timeout,
         provenance=_provenance(plan),
+        editions=tags,
     )
 
 
@@ -69,7 +82,7 @@ def _provenance(plan: "Plan") -> dict[str, Any]:
         "algorithm": ALGORITHM,
         "title": plan.spec.title,
         "seed": plan.spec.seed,
-        "spec": plan.text,
+        "spec": without_paths(plan.text),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "platform": f"{platform.system()} {platform.machine()}",
         "versions": _versions(),

@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from study.measures.definitions import FAILED, NOT_RUN, OK
+from study.paths import without_paths
 from study.runner.fits import tally, write_fits
 from study.runner.gather import Gathered, Gatherer
 from study.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder
@@ -54,13 +55,15 @@ def export(record: Record, index: Index, files: Mapping[str, IO[bytes]]) -> None
         if FITS_FILE in roots:
             write_fits(roots[FITS_FILE], record, index)
         if SUMMARY in roots:
-            roots[SUMMARY].attrs.update(tally(record, index))
+            roots[SUMMARY].attrs.update(tally(record, index), design=record.design)
 
 
 @contextmanager
 def _root(file: IO[bytes], record: Record) -> Iterator[h5py.Group]:
     with h5py.File(file, "w", track_order=True) as root:
-        root.attrs.update(record.provenance | {"format_version": FORMAT})
+        root.attrs.update(
+            record.provenance | {"format_version": FORMAT, "spec": without_paths(record.provenance["spec"])}
+        )
         yield root
 
 

@@ -13,13 +13,12 @@ from study.runner.tasks import Done, Lost, Task
 from study.store.folder import Folder
 from study.store.index import Index
 from study.store.record import Record
-from study.store.shard import Piece
+from study.store.shard import SHARD_BYTES, Piece
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan
 
 _SHARD_SECONDS = 3.0  # with the longest task, this is the work that a kill can lose
-_SHARD_BYTES = 32 << 20
 
 
 @dataclass
@@ -57,6 +56,20 @@ class Runner:
                 unwritten.write()
         return schedule.progress
 
+    def perform(self, plan: "Plan", tasks: Sequence[Task]) -> list[Done | Lost]:
+        """What comes of each of a few tasks, tried once. Nothing is stored."""
+        outcomes: dict[int, Done | Lost] = {}
+        waiting = list(reversed(tasks))
+        with Stopping() as stopping:
+            if tasks:
+                self.crew.begin(plan, Progress())
+            while len(outcomes) < len(tasks):
+                while waiting and self.crew.has_room():
+                    self.crew.give(waiting.pop())
+                outcomes |= {id(task): outcome for task, outcome in self.crew.collect()}
+                stopping.check()
+        return [outcomes[id(task)] for task in tasks]
+
     def _hand_out(self, schedule: Schedule) -> int:
         given = 0
         while schedule and self.crew.has_room():
@@ -87,7 +100,7 @@ class _Unwritten:
         self._bytes += sum(piece.size for piece in pieces)
 
     def write_if_due(self) -> None:
-        if self._bytes > _SHARD_BYTES or time.monotonic() - self._written > _SHARD_SECONDS:
+        if self._bytes > SHARD_BYTES or time.monotonic() - self._written > _SHARD_SECONDS:
             self.write()
 
     def write(self) -> None:

@@ -4,11 +4,13 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import h5py
 import numpy as np
 
+from study.paths import without_paths
 from study.runner.gather import SLAB_VALUES
 from study.store.index import Cover, Index, fill_fits
 from study.store.netcdf import Group, Slab, put, put_text, slabs
@@ -49,7 +51,12 @@ def write_fits(root: h5py.Group, record: Record, index: Index) -> None:
             if name not in _TEXTS:
                 put(variables[name], slab.box, values)
             elif name == "status" or values.any():
-                put_text(variables[name], slab.box, values)
+                put_text(variables[name], slab.box, _without_paths(values) if name in _KINDS else values)
+
+
+def _without_paths(texts: np.ndarray) -> np.ndarray:
+    """Shards of format 1 have them."""
+    return np.frompyfunc(cache(without_paths), 1, 1)(texts)
 
 
 def _width(covers: list[Cover], name: str) -> int:
@@ -100,6 +107,7 @@ class _Reasons:
         for part in (span[i : i + _SLAB_FITS] for i in range(0, len(span), _SLAB_FITS)):
             notes = {name: np.full(len(part), "", object) for name in (*_KINDS, "traceback")}
             fill_fits(cover, part, notes)
+            notes = {name: _without_paths(texts) if texts.any() else texts for name, texts in notes.items()}
             for name, counts in self._counts.items():
                 counts.update(filter(None, notes[name]))
             for i in np.flatnonzero(notes["traceback"])[:_REASONS]:

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from study.plan.traces import traces
 from study.store.shard import FITS, Piece
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan
 
 DIED, TIMED_OUT = "the worker died", "the fit took longer than the timeout"
+_MESSAGES = ("reason", "warning", "traceback")
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Task:
     """Replicates of one cell. `wanted[method][estimand]` and `truths[estimand]` are the keys to store them under.
 
     The methods are asked all their `estimands`, wanted or not, so that a fit fails and warns as in a clean run.
+    A task that `is_check` leaves out the truths. One with `traces` makes those, and no replicate.
     """
 
     cell: int
@@ -27,6 +30,8 @@ class Task:
     truths: dict[str, str]
     estimands: tuple[str, ...] = ()
     deaths: int = 0  # of workers that ran this very task
+    is_check: bool = False
+    traces: tuple[str, ...] = ()
 
     @property
     def fits(self) -> int:
@@ -35,7 +40,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Done:
-    """`pieces` has one for each method, in order, or else one of truths."""
+    """`pieces` has one for each method, in order, or else one of truths or of traces."""
 
     pieces: list[Piece]
     seconds: float
@@ -51,6 +56,13 @@ class Lost:
 
 def perform(plan: "Plan", task: Task) -> Done:
     began, cell = time.perf_counter(), plan.cells[task.cell]
+    if task.traces:
+        made = {
+            key: {"value": make().ravel()[None]}
+            for key, make in traces(plan.setting(cell)).items()
+            if key in task.traces
+        }
+        return Done([Piece.of(task.replicates, {str(key): made[key] for key in made})], time.perf_counter() - began)
     if task.truths:
         truths = {key: plan.truth(cell, estimand) for estimand, key in task.truths.items()}
         parts = {
@@ -59,12 +71,24 @@ def perform(plan: "Plan", task: Task) -> Done:
         }
         return Done([Piece.of(task.replicates, parts)], time.perf_counter() - began)
     replicates = np.arange(task.replicates.start, task.replicates.stop)
-    answers = plan.compute(cell, list(task.wanted), replicates, estimands=task.estimands)
+    if task.is_check:
+        answers = {method: plan.answers_alone(cell, method, replicates) for method in task.wanted}
+    else:
+        answers = plan.compute(cell, list(task.wanted), replicates, estimands=task.estimands)
     pieces = []
     for method, keys in task.wanted.items():
         estimates = {key: answers[method].estimates[estimand] for estimand, key in keys.items()}
-        pieces.append(Piece.of(task.replicates, {FITS: answers[method].fits, **estimates}))
+        fits = answers[method].fits
+        messages = {name: _censored(fits[name], plan) for name in _MESSAGES if name in fits}
+        pieces.append(Piece.of(task.replicates, {FITS: fits | messages, **estimates}))
     return Done(pieces, time.perf_counter() - began)
+
+
+def _censored(texts: np.ndarray, plan: "Plan") -> np.ndarray:
+    if not texts.any():
+        return texts
+    clean = {text: plan.censor(text) for text in set(texts)}
+    return np.array([clean[text] for text in texts], object)
 
 
 def failure(task: Task, lost: Lost) -> Done:

@@ -6,7 +6,6 @@ import builtins
 import functools
 import gc
 import importlib
-import inspect
 import linecache
 import sys
 import traceback
@@ -20,7 +19,9 @@ from typing import Any
 
 from study.digest import digest
 from study.errors import StudyError, suggest
+from study.seeding import repeatable
 from study.spec.document import read_text
+from study.streams import stream_key
 
 PRIVATE = "study_script_"  # how the name of each script's own package begins
 
@@ -54,7 +55,8 @@ class Script:
         if importer.package not in sys.modules:
             sys.meta_path.insert(0, importer)
         try:
-            return importlib.import_module(f"{importer.package}.{_module_name(neighbour or self.file)}")
+            with repeatable(stream_key("load", self.file)):  # What it draws as it loads is the same in every worker.
+                return importlib.import_module(f"{importer.package}.{_module_name(neighbour or self.file)}")
         except (Exception, SystemExit) as error:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.path]
             where = f" at line {lines[-1]}" if lines else ""
@@ -89,8 +91,8 @@ class UserFunction:
         return found
 
     @property
-    def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self.target)
+    def __wrapped__(self) -> Callable[..., Any]:
+        return self.target
 
     @property
     def __name__(self) -> str:

@@ -183,15 +183,26 @@ class Folder:
             pass
         raise StudyError(f"{path} is damaged. Run the spec again: nothing that is stored will be refitted.")
 
+    def latest(self) -> Record | None:
+        """What the current run asked for, if there is one and it is sound."""
+        with suppress(StudyError):
+            return self.record()
+        return None
+
+    def current(self, record: Record) -> Record | None:
+        """The current run's record, if it asks for the same as this one and its plan is sound."""
+        with suppress(StudyError):
+            if (latest := self.record()).identity == record.identity and self.plan(latest):
+                return latest
+        return None
+
     def begin(self, record: Record, plan: bytes) -> Record:
         """Make `record` the current run, unless it is already. It takes the number of a pilot that came before it."""
         self._mark_format()
-        number = max(self.runs(), default=0) + 1
-        with suppress(StudyError):
-            current = self.record()
-            if current.identity == record.identity and self.plan(current):
-                return current
-            number -= current.pilot
+        if current := self.current(record):
+            return current
+        latest = self.latest()
+        number = max(self.runs(), default=0) + 1 - bool(latest and latest.pilot)
         record = replace(record, plan=hashlib.sha256(plan).hexdigest()[:32])
         self.write(self.plan_file(record), [plan])
         plain = {field.name: getattr(record, field.name) for field in fields(record)}

@@ -1,7 +1,7 @@
 """Which stored pieces answer for which replicates, and their columns joined into arrays."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -25,6 +25,13 @@ class Index:
             if piece.timeout is None or (self._timeout is not None and self._timeout <= piece.timeout):
                 for key in piece.parts.keys() - {FITS}:
                     self._pieces[key].append(piece)
+
+    def __iter__(self) -> Iterator[str]:
+        """The keys, in the order in which they were first stored."""
+        return iter(self._pieces)
+
+    def pieces(self, key: str) -> Sequence[Piece]:
+        return self._pieces.get(key, ())
 
     def missing(self, key: str, wanted: range) -> list[range]:
         return without(wanted, (piece.replicates for piece in self._pieces.get(key, ())))

@@ -1,14 +1,31 @@
 """What a run asked for: all that it takes to lay its stored pieces out as labelled arrays, with no spec at hand."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from study.digest import digest
 
 # 2: in the netCDF files the methods' dimension is `analysis`, not `method`, and `bias_mcse` includes the truth's error.
+#    A record has `editions` and a `design`, and a key may have tags.
 FORMAT = 2
+
+# The keys of what is stored only to check a user's function by: a fit, that fit a second time, and a trace of rows.
+CHECK = "check-"
+AGAIN = f"{CHECK}again-"
+TRACE = f"{CHECK}trace-"
+
+
+def tagged(key: str, tags: Sequence[str]) -> str:
+    """A key in the store: that of the plan, and the edition of each function of the user's behind it."""
+    return ".".join([key, *tags])
+
+
+def untagged(stored: str) -> tuple[str, list[str]]:
+    key, *tags = stored.split(".")
+    return key, tags
 
 
 @dataclass(frozen=True)
@@ -18,6 +35,9 @@ class Record:
     `estimands[name]` has the `coords` of its own dimensions and its `attrs`. `keys[cell][method][estimand]` and
     `truths[cell][estimand]` are keys in the store. `counts[cell]` is the number of replicates, which is only that
     of a pilot while `pilot` is set. `plan` is the name of the file that holds the packed plan.
+
+    `editions` has the tag of each function of the user's, by its place in the spec. `design` is what a report says of
+    the study, as JSON.
     """
 
     name: str
@@ -31,6 +51,8 @@ class Record:
     provenance: dict[str, Any]
     pilot: bool = False
     plan: str = ""
+    editions: dict[str, str] = field(default_factory=dict)
+    design: str = ""
 
     @cached_property
     def identity(self) -> str:
@@ -43,6 +65,14 @@ class Record:
     def numbers(self) -> str:
         """Equal for two runs whose replicates are alike, however many each has."""
         return digest(repr((self.keys, self.truths)))
+
+    @cached_property
+    def study(self) -> str:
+        """Equal for two runs of one spec, code and data, however the user's functions behaved in them."""
+        plain = repr((self.keys, self.truths))
+        for tag in self.editions.values():
+            plain = plain.replace(f".{tag}", "")
+        return digest(plain)
 
     @property
     def method_dim(self) -> str:
@@ -69,3 +99,13 @@ class Record:
     def all_keys(self) -> set[str]:
         answers = {key for cell in self.keys for method in cell.values() for key in method.values()}
         return answers | {key for cell in self.truths for key in cell.values()}
+
+    def rests_on(self, stored: str) -> bool:
+        """Whether the run asks for a key, or a function of the user's in it is checked by that key."""
+        if stored.startswith(CHECK):
+            return set(untagged(stored)[1]) <= set(self.editions.values())
+        return stored in self._keys
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return self.all_keys()

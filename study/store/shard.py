@@ -21,6 +21,7 @@ import numpy as np
 
 FITS = "fits"  # the key of the part that holds the fits' records
 SUFFIX = ".shard"
+SHARD_BYTES = 32 << 20  # of pieces, after which a shard is written
 _DOUBLE = np.dtype("<f8")
 
 
@@ -79,10 +80,15 @@ class Piece:
         chunk = self._bytes(column.offset + rows.start * stride, len(rows) * stride)
         return np.frombuffer(chunk, _DOUBLE).reshape(len(rows), count)
 
-    def only(self, keys: Iterable[str]) -> "Piece":
-        """A copy in memory with just these parts."""
-        parts = {key: {name: self.read(key, name).T for name in self.parts[key]} for key in keys}
-        return Piece.of(self.replicates, parts, self.timeout)
+    def only(self, keys: Mapping[str, str], replicates: range | None = None) -> "Piece":
+        """A copy in memory with just these parts, each under the key that it is mapped to, and these replicates."""
+        replicates = self.replicates if replicates is None else replicates
+        if replicates == self.replicates and keys.keys() == self.parts.keys():
+            parts = {keys[key]: columns for key, columns in self.parts.items()}
+            return replace(self, parts=parts, source=self._bytes(0, self.size), offset=0)
+        taken = slice(replicates.start - self.replicates.start, replicates.stop - self.replicates.start)
+        values = {keys[key]: {name: self.read(key, name).T[taken] for name in self.parts[key]} for key in keys}
+        return Piece.of(replicates, values, self.timeout)
 
     def _bytes(self, offset: int, size: int) -> bytes:
         if isinstance(self.source, bytes):

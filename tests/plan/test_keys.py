@@ -1,11 +1,18 @@
 """A key changes when the numbers stored under it would, and only then."""
 
+import collections
+import functools
 import sys
+import threading
+import types
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
 from study.plan.plan import bind
+from study.spec.fingerprint import fingerprint
 from tests.plan.studies import LINE, edited
 
 BASE = edited(
@@ -84,16 +91,19 @@ def test_a_truth_that_varies_is_part_of_the_estimates_key():
 
 
 CODE = '''"""Methods."""
+import time
 import numpy as np
 from shrinking import shrink
 
 OFFSET = 0.0
 TABLE = np.loadtxt(__file__.replace("mine.py", "table.txt"))
 with open(__file__.replace("mine.py", "shift.txt")) as file:
-    SHIFT = float(file.read())
+    SHIFTS = {"first": float(file.read())}
+LOADED = time.time()
+PATHS = [__file__]
 
 def centre(y):
-    return y.mean() + OFFSET + TABLE[0] + SHIFT
+    return y.mean() + OFFSET + TABLE[0] + SHIFTS["first"] + 0 * LOADED * len(PATHS)
 
 def mine(data):
     """The mean."""
@@ -154,10 +164,7 @@ def key_and_estimate(method):
 @pytest.mark.parametrize(
     "top",
     [
-        "from beside import VALUE",
-        "import beside\nVALUE = beside.VALUE",
-        "def get():\n    return float(open(PATH).read())\nVALUE = get()",
-        "import numpy as np\nVALUE = float(np.genfromtxt(PATH))",
+        "from beside import VALUES\nVALUE = VALUES[0]",
         "import sys\nsys.path.insert(0, FOLDER)\nfrom far_off import get\nVALUE = get()",
         "import sys\nsys.path.insert(0, FOLDER)\nimport far_off\nVALUE = far_off.get()",
     ],
@@ -167,7 +174,7 @@ def test_a_functions_key_follows_values_from_outside_its_file(tmp_path, monkeypa
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     (far := tmp_path / "far").mkdir()
     head = f"PATH, FOLDER = {str(tmp_path / 'value.txt')!r}, {str(far)!r}\n"
-    (tmp_path / "beside.py").write_text(f"{head}VALUE = float(open(PATH).read())")
+    (tmp_path / "beside.py").write_text(f"{head}VALUES = [float(open(PATH).read())]")
     (tmp_path / "mine.py").write_text(f"{head}{top}\ndef mine(data):\n    return {{'slope': {{'estimate': VALUE}}}}")
     (far / "far_off.py").write_text("from farther_off import get as inner\ndef get():\n    return inner()")
     found = []
@@ -217,3 +224,49 @@ def test_the_order_of_options_is_either_keyed_or_unseen():
     keys, estimates = zip(*(key_and_estimate({"function": mine, "options": each}) for each in tables), strict=True)
     assert estimates == (1, 1, 2)
     assert keys[0] == keys[1] != keys[2]
+
+
+class Slots:
+    __slots__ = ("value",)
+
+    def __init__(self, value):
+        self.value = value
+
+
+def local_class(value):
+    class Local:
+        @staticmethod
+        def get():
+            return value
+
+    return Local
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        lambda k: collections.OrderedDict(link=lambda: 0, k=k),
+        lambda k: types.SimpleNamespace(lock=threading.Lock(), k=k),
+        lambda k: types.MappingProxyType({"k": k}),
+        lambda k: functools.partial(lambda x, k: x, k=k),
+        lambda k: np.vectorize(lambda x: x * k),
+        lambda k: np.array([lambda: k], object),
+        lambda k: stats.norm(k).cdf,
+        lambda k: pd.DataFrame({"town": ["a", "b"], "f": [k, len]}),
+        lambda k: Slots(lambda: k),
+        lambda k: local_class(k)(),
+    ],
+)
+def test_an_option_is_keyed_by_what_it_holds_even_if_it_cannot_be_pickled(option):
+    assert fingerprint(option(2)) == fingerprint(option(2)) != fingerprint(option(3))
+
+
+def test_the_state_of_a_notebooks_generator_is_no_part_of_a_key():
+    source = np.random.default_rng(1)
+
+    def mine(data):
+        return source.random()
+
+    before = fingerprint(mine)
+    source.random()
+    assert fingerprint(mine) == before

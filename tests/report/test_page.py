@@ -126,7 +126,7 @@ def test_the_commands_find_the_only_run_and_report_even_without_its_plan(awkward
     assert (folder / "dag.png").exists()
     shutil.rmtree(folder / "store")
     assert CliRunner().invoke(main, ["report"]).exit_code == 0
-    assert "The design is not described here" in (folder / "report.html").read_text()
+    assert "How the data arise" in (folder / "report.html").read_text()
 
 
 @pytest.mark.parametrize("option", [["--compare", "difference"], ["--complete"]])

@@ -13,6 +13,7 @@ import xarray as xr
 
 import study
 from study.runner import cluster
+from study.runner.probes import PROBES
 from tests.runner.studies import assert_same, wait_until, write_own
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -74,7 +75,7 @@ def test_three_merged_parts_give_the_local_numbers(tmp_path, monkeypatch, distur
     monkeypatch.chdir(tmp_path)
     spec = write_own(tmp_path)
     parts = [study.run(spec, part=f"{i}/3").folder for i in (1, 2, 3)]
-    assert len(disturbances.calls()) == 60
+    assert len(disturbances.calls()) == 60 + 3 * PROBES
     assert study.merge(parts[:2]).progress == (80, 120)
     merged = study.merge([*parts, parts[0]])
     for part in parts:
@@ -84,7 +85,7 @@ def test_three_merged_parts_give_the_local_numbers(tmp_path, monkeypatch, distur
     plain = xr.load_dataset("outputs/own/summary.nc", group="slope")
     assert local.summary["slope"].equals(plain.rename(analysis="method"))
     study.run(spec)
-    assert len(disturbances.calls()) == 60
+    assert len(disturbances.calls()) == 60 + 4 * PROBES
 
 
 def test_parts_of_different_studies_are_not_merged(tmp_path):

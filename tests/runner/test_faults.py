@@ -12,6 +12,7 @@ import xarray as xr
 
 import study
 from study.runner import crew, starting
+from study.runner.probes import PROBES
 from study.runner.worker import Worker
 from study.store.folder import Folder
 from tests.runner.studies import LINE, assert_same, kill_at_random, start, wait_until, write_own
@@ -58,7 +59,7 @@ def test_a_signal_stops_the_run_at_once_and_keeps_the_work(spec, tmp_path, distu
     assert kept >= 10
     disturbances.reset()
     assert_same(study.run(spec, tmp_path / "out"), clean)
-    assert len(disturbances.calls()) == 60 - kept
+    assert len(disturbances.calls()) == 60 - kept + PROBES
 
 
 def test_a_live_run_fills_evenly_keeps_others_out_and_loses_little_to_a_kill(spec, tmp_path, disturbances):
@@ -95,7 +96,7 @@ def test_a_dying_worker_costs_only_its_fit(spec, tmp_path, disturbances, clean, 
     assert_same_where_ok(results, clean)
     disturbances.reset()
     assert failed(study.run(spec, tmp_path / "out")) == reasons
-    assert not disturbances.calls()
+    assert len(disturbances.calls()) == PROBES
 
 
 def test_a_fit_past_the_timeout_fails_alone_and_is_done_again_with_more_time(tmp_path, disturbances, clean):
@@ -106,7 +107,7 @@ def test_a_fit_past_the_timeout_fails_alone_and_is_done_again_with_more_time(tmp
     assert_same_where_ok(results, clean)
     disturbances.reset()
     assert_same(study.run(write_own(tmp_path, "timeout = 60\n"), tmp_path / "out"), clean)
-    assert len(disturbances.calls()) == 1
+    assert len(disturbances.calls()) == 1 + PROBES
 
 
 def test_time_spent_importing_does_not_count_towards_the_timeout(tmp_path, disturbances, monkeypatch):
@@ -170,7 +171,7 @@ def test_a_damaged_shard_is_recomputed(spec, tmp_path, disturbances, clean, capl
     last.write_bytes(damage(last.read_bytes()))
     disturbances.reset()
     assert_same(study.run(spec, tmp_path / "out"), clean)
-    assert 0 < len(disturbances.calls()) <= 20
+    assert 0 < len(disturbances.calls()) - PROBES <= 20
     assert "is damaged" in caplog.text
 
 
