@@ -88,7 +88,7 @@ def parts(value: Any) -> list[Any]:
     if isinstance(value, type):
         return [*value.__bases__, _members(vars(value))]
     if callable(value) and not isinstance(value, functools.partial) and is_installed(kind.__module__):
-        with suppress(AttributeError):  # A library's decorator holds caches, which say nothing of what it computes.
+        with suppress(Exception):  # A library's decorator holds caches, which say nothing of what it computes.
             return [value.__wrapped__]
     return _state(value)
 

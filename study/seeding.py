@@ -27,7 +27,7 @@ from study.streams import generator
 
 T = TypeVar("T")
 
-_GLOBAL = (np.random.normal.__self__, random.seed.__self__)  # type: ignore[attr-defined]
+GLOBAL_GENERATORS = (np.random.normal.__self__, random.seed.__self__)  # type: ignore[attr-defined]
 
 
 class SharedSeed(StudyError):
@@ -66,7 +66,7 @@ class Seeded:
 
     @cached_property
     def _generators(self) -> list[Any]:
-        root = [*_GLOBAL, self.__wrapped__, self._options]
+        root = [*GLOBAL_GENERATORS, self.__wrapped__, self._options]
         return [value for value, count in walk(root, _holders) if count >= 0 and is_generator(value)]
 
     @contextmanager
@@ -118,8 +118,12 @@ class Seeded:
 @contextmanager
 def repeatable(key: int) -> Iterator[None]:
     """Code in the block draws the same numbers whenever it runs, unless it seeds its generators itself."""
-    with _kept(_GLOBAL), _tied(_GLOBAL, key, 0):
+    with _kept(GLOBAL_GENERATORS), _tied(GLOBAL_GENERATORS, key, 0):
         yield
+
+
+def global_generator(number: int) -> Any:
+    return GLOBAL_GENERATORS[number]
 
 
 def _holders(value: Any) -> list[Any]:

@@ -118,6 +118,15 @@ def test_generators_among_the_options_differ_from_each_other_and_between_cells()
     assert estimates(pickle.loads(cloudpickle.dumps(plan)), [1]) == found[1:2]
 
 
+def test_a_notebooks_function_draws_the_same_numbers_once_it_is_sent_to_a_worker():
+    names = {"__name__": "__main__"}
+    cell = "from random import gauss\nD = stats.t(3)\ng = functools.cache(lambda: np.random.default_rng(1))\n"
+    exec(f"{HEAD}{cell}draw = lambda: D.rvs() + gauss() + g().random(){USES}", names)
+    plan = bind(edited(LINE, methods={"mine": {"function": names["method"]}}))
+    sent = pickle.loads(cloudpickle.dumps(plan))
+    assert estimates(sent, [0, 1]) == estimates(plan, [0, 1])
+
+
 def test_a_notebooks_own_generators_are_left_as_they_were():
     source = np.random.default_rng(4)
     states = np.random.get_state()[1].copy(), random.getstate()

@@ -15,21 +15,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from study.data.table import Table
 from study.errors import Problems, StudyError
 from study.paths import follow, routes, without_paths
 from study.plan import mentions
-from study.plan.inputs import Inputs
+from study.plan.inputs import Inputs, Pickler
 from study.plan.plan import Plan
 from study.plan.privacy import named
 from study.spec.code import Script, UserFunction
 from study.spec.read import validate
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(Pickler):
     """Python's code objects and modules know the absolute paths of their files."""
 
     def __init__(self, file: io.BytesIO, inputs: Inputs, results: Path | None) -> None:

@@ -1,10 +1,10 @@
 """All that a study is made from, read once: its spec, its users' code and its population's rows."""
 
+import functools
 import hashlib
 import io
 import json
 import os
-import pickle
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from study.errors import Problems, StudyError
 from study.plan import grid, mentions
 from study.plan.parameters import resolve
 from study.reachable import is_installed
-from study.seeding import Seeded
+from study.seeding import GLOBAL_GENERATORS, Seeded, global_generator
 from study.spec.code import Script, UserFunction
 from study.spec.document import parse_toml, plain, read_text
 from study.spec.fingerprint import fingerprint
@@ -28,6 +28,22 @@ from study.spec.schema import Spec
 from study.spec.values import shown
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class Pickler(cloudpickle.Pickler):
+    """Sends a notebook's function so that it behaves in another process as it does in a fork of this one."""
+
+    def reducer_override(self, value: Any) -> Any:
+        for number, each in enumerate(GLOBAL_GENERATORS):
+            if value is each:  # SciPy's distributions hold it, and a copy would be a stream of its own.
+                return global_generator, (number,)
+        if isinstance(value, functools._lru_cache_wrapper) and value.__module__ == "__main__":
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., Any], settings: dict[str, Any]) -> Callable[..., Any]:
+    return functools.lru_cache(**settings)(function)
 
 
 @dataclass(frozen=True)
@@ -41,7 +57,7 @@ class Inputs:
     fingerprints: Mapping[str, str]
     file: Table | None
 
-    def pickled(self, pickler: Callable[[io.BytesIO], pickle.Pickler] = cloudpickle.Pickler) -> bytes:
+    def pickled(self, pickler: Callable[[io.BytesIO], Pickler] = Pickler) -> bytes:
         """With a callable from a module of the user's own as its code, not as a name that may be missing elsewhere."""
         names = {getattr(function, "__module__", None) for function in self.functions.values()}
         registered = cloudpickle.list_registry_pickle_by_value()

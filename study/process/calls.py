@@ -155,7 +155,8 @@ def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two such columns are the same, but for rounding."""
     if first.shape != second.shape or "U" in (first.dtype.kind, second.dtype.kind):
         return np.array_equal(first, second)
-    return np.allclose(first, second, rtol=1e-9, atol=0, equal_nan=True)
+    rounding = 1e-12 * abs(first[np.isfinite(first)]).max(initial=0)
+    return np.allclose(first, second, rtol=0, atol=rounding, equal_nan=True)
 
 
 def _check_order(answer: Any, columns: list[Any]) -> None:

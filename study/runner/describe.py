@@ -80,7 +80,7 @@ def _provenance(plan: "Plan") -> dict[str, Any]:
     return {
         "format_version": FORMAT,
         "algorithm": ALGORITHM,
-        "title": plan.spec.title,
+        "title": without_paths(plan.spec.title),
         "seed": plan.spec.seed,
         "spec": without_paths(plan.text),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
