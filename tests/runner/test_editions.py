@@ -12,7 +12,7 @@ import pytest
 
 import study
 from study.plan.plan import bind
-from study.runner import fill
+from study.runner import crew, fill
 from study.runner.outcomes import difference
 from study.runner.probes import varied_cells
 from tests.plan.studies import LINE, edited
@@ -68,7 +68,15 @@ class Bench:
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch, caplog):
+    """Its fits are made in this process, since starting a worker would take most of each run's time."""
     caplog.set_level(logging.INFO, "study")
+    begin = crew.LocalCrew.begin
+
+    def begin_here(self, *arguments):
+        begin(self, *arguments)
+        self._delegating = False
+
+    monkeypatch.setattr(crew.LocalCrew, "begin", begin_here)
     return Bench(tmp_path, monkeypatch)
 
 
