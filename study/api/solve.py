@@ -96,11 +96,7 @@ def solve(
     point = int(np.ravel_multi_index([chosen[dim] for dim in own.dims], own.shape))
     folder = Folder.for_study(plan.name, out)
     with running(folder, plan, jobs, scheduler, progress) as runner:
-        editions = Editions(runner, plan)
-        asked = plan.key(plan.cells[0], method, estimand), plan.truth_key(plan.cells[0], estimand)
-        editions.settle({}, {place for key in asked for place in key.places})
-        editions.keep_shared_fits()  # The next search may try other points, so it checks these.
-        evaluate = _Evaluator(runner, editions, plan, vary, method, estimand, measure, cell, point)
+        evaluate = _Evaluator(runner, plan, vary, method, estimand, measure, cell, point)
         share = MEASURES[measure].is_share
         search = Search(evaluate, vary, measure, target, share, step, tolerance, budget, _LEVEL)
         found, precise = search.solve(low, high, max(_LEAST_N, step) if between is None else None)
@@ -121,7 +117,6 @@ class _Evaluator:
     """Gives each point replicates that no other has had, so that the points' errors are independent."""
 
     runner: Runner
-    editions: Editions
     plan: Plan
     vary: str
     method: str
@@ -131,11 +126,14 @@ class _Evaluator:
     point: int  # among the estimand's quantities
     used: int = 0
     failed: int = 0
+    editions: dict[str, str] | None = None
 
     def __call__(self, xs: Sequence[float], replicates: int) -> list[Point]:
         values = [_typed(self.vary, x) for x in xs]
         plan = self.plan.varied({self.vary: list(dict.fromkeys(values))})
-        record = describe(plan, [replicates] * len(plan.cells), editions=self.editions.tags)
+        if self.editions is None:
+            self.editions = self._checked(plan)
+        record = describe(plan, [replicates] * len(plan.cells), editions=self.editions)
         cells = [locate(plan.axes, {**self.cell, self.vary: value}) for value in values]
         wanted = [range(0)] * len(plan.cells)
         for cell in cells:
@@ -162,6 +160,14 @@ class _Evaluator:
             points.append(Point(x, float(value), float(mcse), int(ok)))
             self.failed += int(failed)
         return points
+
+    def _checked(self, plan: Plan) -> dict[str, str]:
+        """The editions of the user's functions, found at the ends of the range, where every search begins."""
+        cell = plan.cells[0]
+        keys = [plan.key(cell, self.method, self.estimand), plan.truth_key(cell, self.estimand)]
+        editions = Editions(self.runner, plan)
+        editions.settle({}, {place for key in keys for place in key.places})
+        return editions.tags
 
 
 def _typed(vary: str, value: float) -> float:

@@ -31,7 +31,8 @@ def merge(folders: Place | Iterable[Place], out: Place | None = None, *, figure:
     _check_alike(parts)
     leading = max(parts, key=lambda part: not part.record.pilot)
     counts = [max(counts) for counts in zip(*(part.record.counts for part in parts), strict=True)]
-    plan, folder = leading.folder.plan(leading.record), Folder.for_study(leading.record.name, out)
+    plan = leading.folder.plan(leading.record)
+    folder = Folder.for_study(leading.record.name, out)
     with folder.locked():
         index = Index(folder.pieces(mend=True), leading.record.timeout)
         record = _in_editions_of(folder, replace(leading.record, counts=counts), parts)

@@ -61,7 +61,8 @@ def describe(plan: Plan) -> Description:
 
 def outline(plan: Plan) -> Description:
     """From the spec's words alone, for a plan whose process cannot be bound. Defaults are not filled in."""
-    spec, functions = plan.spec, plan.inputs.functions
+    spec = plan.spec
+    functions = plan.inputs.functions
     reads = {place.rpartition("variables.")[2]: inspect.signature(each).parameters for place, each in functions.items()}
     defined = mentions.definitions(spec)
     given = mentions.variables(spec) - {*defined, *grid.places(spec), *spec.estimands, "n", "design"}
@@ -73,7 +74,8 @@ def outline(plan: Plan) -> Description:
 
 
 def _description(plan: Plan, parents: dict[str, list[str]], methods: dict[str, MethodDescription]) -> Description:
-    spec, known = plan.spec, set(parents)
+    spec = plan.spec
+    known = set(parents)
     causes = parents | {f"{name} observed": sorted(parse(text).names & known) for name, text in spec.observed.items()}
     selecting = {name for scheme in spec.selection.values() for name in mentions.scheme_names(scheme)} & known
     selected = "selected" if "selected" not in known else "in the sample"

@@ -61,7 +61,8 @@ def spread(items: Sequence[T], count: int) -> list[T]:
 def population_rows(plan: Plan, cell: Cell, names: Sequence[str], count: int | None = None) -> Table:
     """The whole file, or as many rows of the process as `count` samples have, each with its own drawn parameters."""
     setting = plan.setting(cell)
-    process, replicates = setting.process, np.arange(count or _described(setting))
+    process = setting.process
+    replicates = np.arange(count or _described(setting))
     if process.file is not None:
         return process.population().select(names)
     return process.generate(min(cell.n, _DESCRIBED_ROWS), stream_key(plan.spec.seed, "check"), replicates).select(names)

@@ -47,7 +47,8 @@ def _from_text(text: str) -> Inputs:
         matches = {key: re.fullmatch("<(.*)>", value) for key, value in table.items() if isinstance(value, str)}
         return table | {key: _Inert(match[1].rpartition(".")[2]) for key, match in matches.items() if match}
 
-    subject, problems = "The stored spec", Problems()
+    subject = "The stored spec"
+    problems = Problems()
     try:
         document = json.loads(text, object_hook=revive)
     except ValueError:

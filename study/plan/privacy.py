@@ -65,7 +65,8 @@ class Censor:
         )
 
     def _without_labels(self, text: str) -> str:
-        kept, at = [], 0
+        kept = []
+        at = 0
         while at < len(text):
             labels = self._labels.get(text[at : at + _SHORTEST], {})
             lengths = [size for size in labels if text[at : at + size] in labels[size] and _stands_out(text, at, size)]

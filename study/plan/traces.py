@@ -24,7 +24,8 @@ _UNIT_ROWS = 8  # taken for units whose sizes vary
 
 def traces(setting: "Setting") -> dict[Key, Callable[[], Floats]]:
     """The way to make each of a cell's traces. A key's one place is that of the function that it traces."""
-    process, n = setting.process, setting.cell.n
+    process = setting.process
+    n = setting.cell.n
     units = _ROWS // (process.rows_per_unit or _UNIT_ROWS) + 1
     found: dict[Key, Callable[[], Floats]] = {}
     for place, names in _made(setting):
@@ -76,7 +77,8 @@ def _trace(setting: "Setting", names: list[str], size: int, count: int, values: 
 
 def check_samples_differ(setting: "Setting") -> None:
     """Refuse a process of functions that draw nothing from the replicate's stream, unless every method does."""
-    inputs, process = setting.inputs, setting.process
+    inputs = setting.inputs
+    process = setting.process
     functions = [inputs.seeded[place] for place, _ in _made(setting)]
     if not functions or process.finite or process.drawn or process.sites(process.names):
         return
@@ -86,7 +88,8 @@ def check_samples_differ(setting: "Setting") -> None:
     if all(method.function and inputs.seeded[f"methods.{name}.function"].takes_rng for name, method in methods.items()):
         return
     table = setting.sample(np.arange(2)).table
-    first, second = table.part(0, 1).columns, table.part(1, 2).columns
+    first = table.part(0, 1).columns
+    second = table.part(1, 2).columns
     if not process.observed and all(np.array_equal(first[name], second[name], equal_nan=True) for name in first):
         raise StudyError(
             "every replicate has the same rows. Add the argument `rng` to the function, and draw from that. If the "

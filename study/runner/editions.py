@@ -58,7 +58,6 @@ class Editions:
         self._plan = plan
         self._accepted: dict[str, list[str]] = defaultdict(list)  # the stored editions that repeat, for each place
         self._mended: set[str] = set()
-        self._settled: list[str] = []
         self._fitted: dict[tuple[str, Probe], list[Piece]] = defaultdict(list)
         self._stored: dict[str, list[list[str]]] = defaultdict(list)  # the tags that each key is stored with
         self._newest: dict[str, None] = {}  # every stored tag, the latest first
@@ -74,14 +73,13 @@ class Editions:
             self._settle_process(of_process, latest)
         for place in filter(method_of, places):
             self._settle_method(place, latest.get(place))
-            self._settled.append(place)
         if any(tag != self.tags[place] for place, tags in self._accepted.items() for tag in tags):
             self._take_over()
 
     def keep_shared_fits(self) -> None:
         """Store the fits that all parts of a study make, and the first of them twice, to show whether it repeats."""
         probes = shared_probes(self._plan.cells)
-        for place in self._settled:
+        for place in filter(method_of, self.tags):
             wanted = [*((probe, CHECK) for probe in probes), (probes[0], AGAIN)]
             lacking = [(probe, prefix) for probe, prefix in wanted if self._lacks(place, probe, prefix)]
             self._fit(place, [probe for probe, _ in lacking])
@@ -121,7 +119,8 @@ class Editions:
 
     def _settle_method(self, place: str, latest: str | None) -> None:
         """An edition is tried unless it shares a cell with one that repeats: then the two were once found to differ."""
-        editions, accepted = self._evidence(place), self._accepted[place]
+        editions = self._evidence(place)
+        accepted = self._accepted[place]
         covered: set[int] = set()
         changes = []
         for tag in self._in_order(editions, latest):
@@ -189,7 +188,8 @@ class Editions:
 
     def _fit(self, place: str, probes: Sequence[Probe]) -> None:
         """A fit that kills its worker or runs out of time says nothing, and is left out."""
-        method, tasks = str(method_of(place)), []
+        method = str(method_of(place))
+        tasks = []
         for cell, replicate in probes:
             keys = {name: str(key) for name, key in self._keys(place, cell).items()}
             tasks.append(Task(cell, range(replicate, replicate + 1), {method: keys}, {}, is_check=True))

@@ -55,7 +55,8 @@ def difference(stored: Outcome, again: Sequence[Outcome]) -> str | None:
             scale[_UNSCALED] = 1
             close = np.isclose(old, new, _ROUNDING, _NEGLIGIBLE * scale + _RANGES * ranges, equal_nan=True).any(axis=0)
         for field, quantity in np.argwhere(~close)[:1]:
-            before, now = old[field, quantity], new[0, field, quantity]
+            before = old[field, quantity]
+            now = new[0, field, quantity]
             digits = next(count for count in (4, 7, 17) if f"{before:.{count}g}" != f"{now:.{count}g}")
             return f"{FIELDS[field]!r} of {estimand} was {before:.{digits}g}, and is now {now:.{digits}g}"
     return None
@@ -63,5 +64,6 @@ def difference(stored: Outcome, again: Sequence[Outcome]) -> str | None:
 
 def are_same_traces(first: np.ndarray, second: np.ndarray) -> bool:
     """Traces are flat, from the shape (3, columns) that `study.plan.traces` gives them."""
-    one, other = first.reshape(3, -1), second.reshape(3, -1)
+    one = first.reshape(3, -1)
+    other = second.reshape(3, -1)
     return np.array_equal(one[0], other[0]) and bool((abs(one - other) <= _ROUNDING * one[2]).all())

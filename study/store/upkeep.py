@@ -37,7 +37,8 @@ def copy_pieces(
             size += copies[-1].size
         if size > SHARD_BYTES:
             index.add(folder.add(copies))
-            copies, size = [], 0
+            copies = []
+            size = 0
     if copies:
         index.add(folder.add(copies))
 

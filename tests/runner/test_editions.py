@@ -247,13 +247,16 @@ def test_two_methods_that_no_hash_tells_apart_keep_their_own_results(bench, monk
         assert bench(spec).summary["level"].mean_estimate.sel(n=6).values.tolist() == [[1, 2]]
 
 
-@pytest.mark.validate
-def test_a_search_resumes_and_starts_anew_after_a_change(bench):
-    spec = edited(SPEC, variables={"Y": "normal(d, 0.1)"}, parameters={"d": 0}, grid={"n": [6]}, methods__ols=None)
-    options = {"vary": "d", "between": (-5, 5), "mean_estimate": 1.0, "tolerance": 0.05}
-    assert bench(spec, run=study.solve, options=options).value == pytest.approx(1, abs=0.05)
-    assert bench(spec, run=study.solve, options=options, SHIFT=2).value == pytest.approx(-1, abs=0.05)
-    bench(spec, run=study.solve, options=options, SHIFT=2)
+def test_a_search_starts_anew_after_a_change_that_the_specs_own_cell_does_not_show(bench):
+    def scaled(data, d):
+        return {"level": {"estimate": mean(data, 6)["level"]["estimate"] + d * setting("SLOPE")}}
+
+    spec = edited(SPEC, variables={"Y": "normal(d, 0.01)"}, parameters={"d": 0}, grid={"n": [6]})
+    spec["methods"] = {"mine": {"function": scaled}}
+    options = {"vary": "d", "between": (0, 2), "mean_estimate": 1.0, "tolerance": 0.2}
+    assert bench(spec, run=study.solve, options=options).value == pytest.approx(1, abs=0.01)
+    assert bench(spec, run=study.solve, options=options, SLOPE=1).value == pytest.approx(0.5, abs=0.01)
+    bench(spec, run=study.solve, options=options, SLOPE=1)
     assert 0 < bench.calls <= 5
 
 
