@@ -7,6 +7,7 @@ import cloudpickle
 import numpy as np
 import pytest
 
+import study
 from study.errors import StudyError
 from study.plan.plan import bind
 from tests.plan.studies import LINE, edited
@@ -97,14 +98,16 @@ def test_rows_that_would_differ_between_methods_are_refused(tmp_path, code, use)
 
 def test_fixed_rows_are_refused_unless_the_methods_are_random(tmp_path):
     spec = spec_of(tmp_path, "draw = lambda: 1", "rows")
-    with pytest.raises(StudyError, match="process: every replicate has the same rows"):
-        bind(spec)
+    for use in (study.check, lambda spec: study.run(spec, tmp_path / "out")):
+        with pytest.raises(StudyError, match="process: every replicate has the same rows"):
+            use(spec)
     spec["methods"] = {"mine": {"function": lambda data, rng: {"slope": {"estimate": rng.choice(data.Y, 9).mean()}}}}
-    assert np.ptp(estimates(bind(spec), [0, 1, 2])) > 0
+    assert np.ptp(estimates(study.check(spec).plan, [0, 1, 2])) > 0
 
 
 def test_a_rare_event_is_not_taken_for_fixed_rows(tmp_path):
-    assert np.ptp(estimates(bind(spec_of(tmp_path, "draw = lambda: random.random() < 1e-9", "rows")), [0, 1])) == 0
+    spec = spec_of(tmp_path, "draw = lambda: random.random() < 1e-9", "rows")
+    assert np.ptp(estimates(study.check(spec).plan, [0, 1])) == 0
 
 
 def test_generators_among_the_options_differ_from_each_other_and_between_cells():

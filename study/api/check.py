@@ -19,6 +19,7 @@ from study.plan.description import Description, describe
 from study.plan.grid import Cell
 from study.plan.inputs import Source
 from study.plan.plan import Plan, bind
+from study.plan.traces import check_samples_differ
 from study.report.labels import Labels, point_names
 from study.report.sheet import Sheet
 
@@ -183,4 +184,6 @@ def check(spec: Source, population: str | os.PathLike[str] | None = None) -> Che
 
     `population` replaces the spec's population file.
     """
-    return Check(bind(spec, population_file=population))
+    plan = bind(spec, population_file=population)
+    check_samples_differ(plan.setting(plan.cells[0]))
+    return Check(plan)

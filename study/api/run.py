@@ -18,6 +18,7 @@ from study.api.results import Results, conclude
 from study.arguments import checked
 from study.errors import StudyError, counted
 from study.plan.plan import Plan, bind
+from study.plan.traces import check_samples_differ
 from study.runner import precision
 from study.runner.crew import Crew, LocalCrew
 from study.runner.describe import describe, is_repeatable
@@ -79,6 +80,7 @@ def running(
     folder: Folder, plan: Plan, jobs: int, scheduler: str | None, progress: bool, keep_going: bool = False
 ) -> Iterator[Runner]:
     """A Runner on the locked folder. BLAS is held to one thread here as in workers, so that its sums are the same."""
+    check_samples_differ(plan.setting(plan.cells[0]))
     with closing(_crew(jobs, scheduler)) as crew, folder.locked(), threadpool_limits(1), Display(progress) as display:
         yield Runner(folder, Index(folder.pieces(mend=True), plan.spec.timeout), crew, display, keep_going)
 

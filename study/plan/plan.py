@@ -25,7 +25,6 @@ from study.plan.grid import Cell
 from study.plan.inputs import Inputs, Source, read_inputs, subject_of
 from study.plan.privacy import Censor
 from study.plan.setting import Setting
-from study.plan.traces import check_samples_differ
 from study.process.process import Process
 from study.spec.document import plain
 from study.spec.read import validate
@@ -192,9 +191,6 @@ def _numbers(replicates: ArrayLike) -> NDArray[np.int64]:
 def _checked(inputs: Inputs, subject: str, problems: Problems | None = None, dropped: Collection[Any] = ()) -> Plan:
     problems = Problems() if problems is None else problems
     settings = find_faults(inputs, dropped, problems, _kept_settings(inputs))
-    if not problems:
-        with problems.at("process" if inputs.spec.process else "variables"):
-            check_samples_differ(settings[0])
     problems.raise_any(subject)
     plan = Plan(inputs)
     plan._settings = settings

@@ -92,6 +92,7 @@ def check_samples_differ(setting: "Setting") -> None:
     second = table.part(1, 2).columns
     if not process.observed and all(np.array_equal(first[name], second[name], equal_nan=True) for name in first):
         raise StudyError(
-            "every replicate has the same rows. Add the argument `rng` to the function, and draw from that. If the "
-            "rows are meant to be fixed and only the methods are random, give each method the argument `rng`."
+            f"{'process' if process.opaque else 'variables'}: every replicate has the same rows. Add the argument "
+            "`rng` to the function, and draw from that. If the rows are meant to be fixed and only the methods are "
+            "random, give each method the argument `rng`."
         )
