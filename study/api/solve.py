@@ -19,6 +19,7 @@ from study.measures.definitions import MEASURES
 from study.plan.grid import locate
 from study.plan.plan import Plan, bind
 from study.runner.describe import describe
+from study.runner.editions import Editions
 from study.runner.fill import Runner
 from study.runner.gather import Gatherer
 from study.runner.search import Point, Search
@@ -125,11 +126,14 @@ class _Evaluator:
     point: int  # among the estimand's quantities
     used: int = 0
     failed: int = 0
+    editions: dict[str, str] | None = None
 
     def __call__(self, xs: Sequence[float], replicates: int) -> list[Point]:
         values = [_typed(self.vary, x) for x in xs]
         plan = self.plan.varied({self.vary: list(dict.fromkeys(values))})
-        record = describe(plan, [replicates] * len(plan.cells))
+        if self.editions is None:
+            self.editions = self._checked(plan)
+        record = describe(plan, [replicates] * len(plan.cells), editions=self.editions)
         cells = [locate(plan.axes, {**self.cell, self.vary: value}) for value in values]
         wanted = [range(0)] * len(plan.cells)
         for cell in cells:
@@ -156,6 +160,14 @@ class _Evaluator:
             points.append(Point(x, float(value), float(mcse), int(ok)))
             self.failed += int(failed)
         return points
+
+    def _checked(self, plan: Plan) -> dict[str, str]:
+        """The editions of the user's functions, found at the ends of the range, where every search begins."""
+        cell = plan.cells[0]
+        keys = [plan.key(cell, self.method, self.estimand), plan.truth_key(cell, self.estimand)]
+        editions = Editions(self.runner, plan)
+        editions.settle({}, {place for key in keys for place in key.places})
+        return editions.tags
 
 
 def _typed(vary: str, value: float) -> float:
