@@ -14,6 +14,7 @@ LARGEST_PARETO_K = 0.7
 LARGEST_RHAT = 1.01
 DIVERGENT_SHARE = 0.001
 LEAST_ESS_SHARE = 0.4  # of `draws`: it guards functions of the parameters, which the errors of their limits do not
+LIMIT_ERROR = 2.67  # of a 95% limit from one draw of a normal, in its SDs
 _FLAT = 5.0  # below this multiple of the mean weight there is no tail to fit, and rounding noise would give any k
 _ALLOWANCE = 1.35  # for one parameter's error, which has 14 degrees of freedom, so is itself uncertain by 19%
 
@@ -124,7 +125,7 @@ def shortcut_share(error: float, wanted: int) -> float:
 
     Limits move by about 0.13 posterior SDs for each unit of that error, and may be off by 2.67 / √draws.
     """
-    return 0.13 * error * math.sqrt(wanted) / 2.67
+    return 0.13 * error * math.sqrt(wanted) / LIMIT_ERROR
 
 
 @kernel

@@ -1,52 +1,31 @@
 """The ladder's first two rungs: importance sampling from the mode, then from proposals refitted to the draws."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import numpy as np
 
 from study import limits
 from study.engines.fits import Answer
-from study.engines.gate import Weighed, bury, judge, largest_gap, normalise, outermost, shortcut_share
-from study.engines.opening import HEAVY_DF, Opening
-from study.engines.points import Proposal, point_count, propose, propose_from_two
+from study.engines.gate import bury, judge, normalise
+from study.engines.opening import HEAVY_DF, Opening, is_log_concave
+from study.engines.points import Proposal, point_count, propose
+from study.engines.search import search_for_mass
 from study.engines.settings import Settings
 from study.engines.slices import slice_posterior
-from study.engines.tails import follow_tails, unlike_normal, widened
+from study.engines.tails import falls_away
 from study.engines.target import Target
+from study.engines.weigher import Weigher
 from study.jit.vectors import Floats
+from study.models.families import Hazard
 
 _GROWTH = (1, 2, 4, 8, 16, 64, 256)  # of the number of points, attempt by attempt
 _HOPELESS = (0.01, 0.06, 0.1, 0.2, 1.0)  # shares of effective points, from the second attempt on
+_FUTILE = 1e-3  # a share that the last attempt could not make enough of
 _PILOT = 256  # points that only find the mean
 _MOST_WORK = 2e10  # rows × points in one attempt; beyond it NUTS is the quicker
-_SHORTCUT_SHARE = 0.4  # of the allowed error; errors add in squares, so it leaves 0.92 for the points
+_FEW_ROWS = 10  # for each parameter; with so few, chains cost less than a search
 _UNPROVEN = "importance sampling could not prove its answer"
-
-
-class Weigher:
-    """Weighs one replicate's points, by the cheapest shortcut to its likelihood that proves itself on them."""
-
-    def __init__(self, target: Target, r: int, draws: int, key: int, number: int) -> None:
-        self._target, self._r, self._likelihood = target, r, target.sample.likelihood
-        centre, values, gradients, hessians = target.latest
-        known = (values[r : r + 1], gradients[r : r + 1], hessians[r : r + 1])
-        self._shortcuts = self._likelihood.shortcuts(r, centre[r], known, draws, key, number)
-        self._shortcut = next(self._shortcuts, None)
-        self._checker, self._draws = self._likelihood.checker(r), draws
-
-    def weigh(self, u: Floats, log_weights: Floats, radii: Floats) -> Weighed:
-        """The weights are NaN if nothing proves itself."""
-        theta, error = self._target.weigh_prior(self._r, u, log_weights), 0.0
-        while self._shortcut is not None:
-            values = self._shortcut(theta)
-            weights, ess, peak = normalise(log_weights, values)
-            points, found, relevance = outermost(weights, radii, theta, values)
-            error = largest_gap(self._checker(points), found, relevance)
-            if shortcut_share(error, self._draws) <= _SHORTCUT_SHARE:
-                break
-            self._shortcut = next(self._shortcuts, None)
-        else:
-            values = self._likelihood.at(self._r, theta) if self._likelihood.is_exact else np.full(radii.size, np.nan)
-            (weights, ess, peak), error = normalise(log_weights, values), 0.0
-        return Weighed(self._target.original(self._r, bury(weights, theta)), weights, ess, peak, error)
 
 
 def _refit(proposal: Proposal, u: Floats, weights: Floats, ess: float, attempt: int) -> Proposal:
@@ -72,66 +51,101 @@ def _refit(proposal: Proposal, u: Floats, weights: Floats, ess: float, attempt: 
     return Proposal(proposal.centre + proposal.root @ mean, root, df)
 
 
-def _visits_all(modes: tuple[Proposal, ...], u: Floats) -> bool:
-    return all((mode.distances(u) < 2 * u.shape[0]).sum() >= 50 for mode in modes)
-
-
 def _first_proposal(weigher: Weigher, opening: Opening, key: int, number: int) -> Proposal:
     """Many small skews put the mean well off the mode, so with many parameters for the rows a pilot finds it."""
     proposal, d = opening.proposal, opening.proposal.centre.size
     if opening.is_easy and d >= 10 and proposal.df <= 2 * d:
         u, log_weights, radii = propose(proposal, _PILOT, key, number, len(_GROWTH))
-        pilot = weigher.weigh(u, log_weights, radii)
+        pilot, _ = weigher.weigh(u, log_weights, radii)
         if pilot.ess > 4 * d:
             return Proposal(bury(pilot.weights, u) @ pilot.weights, 1.05 * proposal.root, 2.0 * d)
     return proposal
 
 
+def _counts(target: Target, r: int, draws: int) -> Iterator[tuple[int, int]]:
+    """Each attempt and its number of points, for as long as they can be afforded."""
+    rows = target.sample.table.starts[r + 1] - target.sample.table.starts[r]
+    for attempt, growth in enumerate(_GROWTH):
+        count = point_count(draws) * growth
+        is_dear = attempt > 3 and count * rows > _MOST_WORK
+        if attempt and (count * len(target.model.names) > limits.FIT_VALUES / 4 or is_dear):
+            return
+        yield attempt, count
+
+
+def _is_hopeless(share: float, attempt: int) -> bool:
+    """Whether chains look the quicker, given the share of an attempt's points that are effective."""
+    return attempt > 0 and share < _HOPELESS[min(attempt, len(_HOPELESS)) - 1]
+
+
 def sample_importance(
     target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int, patient: bool = True
 ) -> Answer:
-    """An answer without draws hands over to the next rung: unless `patient`, as soon as that looks the quicker."""
-    weigher, mode, starts = (
-        Weigher(target, r, settings.draws, key, number),
-        opening.proposal,
-        target.sample.table.starts,
-    )
-    proposal, wide, ridge, least = _first_proposal(weigher, opening, key, number), None, None, None
-    for attempt, growth in enumerate(_GROWTH):
-        count = point_count(settings.draws) * growth
-        is_dear = attempt > 3 and count * (starts[r + 1] - starts[r]) > _MOST_WORK
-        if attempt and (count * mode.centre.size > limits.FIT_VALUES / 4 or is_dear):
-            break
-        address = (count, key, number, attempt)
-        u, *rest = propose(proposal, *address) if wide is None else propose_from_two(proposal, wide, *address)
-        weighed = weigher.weigh(u, *rest)
+    """From one Student-t if the posterior falls away on all sides; if it does not, or that fails, from a mixture.
+
+    An answer without draws hands over to the next rung: unless `patient`, as soon as that looks the quicker.
+    """
+    if opening.modes or target.hazard == Hazard.ANY:
+        return sample_mixture(target, r, opening, settings, key, number, patient)
+    weigher = Weigher(target, r, settings.draws, key, number)
+    proposal = _first_proposal(weigher, opening, key, number)
+    is_wary = target.hazard != Hazard.NONE and target.likelihood.is_exact
+    for attempt, count in _counts(target, r, settings.draws):
+        u, log_weights, radii = propose(proposal, count, key, number, attempt)
+        normal = normalise(log_weights, -radii / 2)[0] if is_wary else None
+        weighed, _ = weigher.weigh(u, log_weights, radii, normal)
         draws, weights, ess = weighed[:3]
-        if not (attempt or opening.modes):
-            columns = unlike_normal(bury(weights, u), weights, ess, mode.centre, mode.root)
-            ridge, least = follow_tails(target, r, mode, columns)
+        if not attempt and not falls_away(target, r, opening, u, weighed, radii, proposal.df):
+            has_few_rows = target.sample.n_used[r] < _FEW_ROWS * len(u)
+            if not patient and has_few_rows and _is_hopeless(ess / count, 2):
+                return Answer("adaptive", reason=_UNPROVEN)
+            return sample_mixture(target, r, opening, settings, key, number, patient)
         passed, record = judge(weighed, settings.draws, settings.level)
-        if passed and (attempt or least is None) and _visits_all(opening.modes, u):
+        if passed:
             return Answer("importance" if opening.is_easy and not attempt else "adaptive", draws, weights, record)
-        if not ess >= 1 or (not patient and attempt and ess < _HOPELESS[min(attempt, len(_HOPELESS)) - 1] * count):
+        if not ess >= 1 or (not patient and _is_hopeless(ess / count, attempt)):
             break
-        if not opening.modes:  # a refit could lose one of them
-            try:
-                proposal = ridge if ridge and not attempt else _refit(proposal, bury(weights, u), weights, ess, attempt)
-                wide = None if least is None else widened(proposal, least)
-            except np.linalg.LinAlgError:
+        try:
+            proposal = _refit(proposal, bury(weights, u), weights, ess, attempt)
+        except np.linalg.LinAlgError:
+            break
+    if patient:
+        return sample_mixture(target, r, opening, settings, key, number)
+    return Answer("adaptive", record=record, reason=_UNPROVEN)
+
+
+def sample_mixture(
+    target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int, patient: bool = True
+) -> Answer:
+    """From a mixture that is fitted to all that the search has found, and then to each failed attempt's points too."""
+    record: dict[str, float] = {}
+    with suppress(np.linalg.LinAlgError):
+        search = search_for_mass(target, r, opening, settings, key, number)
+        if search.is_empty:
+            return Answer("adaptive", reason=_UNPROVEN)
+        for attempt, count in _counts(target, r, 2 * settings.draws):
+            mixture, u, log_factors, radii = search.propose(count)
+            weighed, log_likelihoods = search.weigher.weigh(u, log_factors - mixture.log_density(u), radii)
+            passed, record = judge(weighed, settings.draws, settings.level)
+            if passed and search.agrees(weighed.draws, weighed.weights):
+                return Answer("adaptive", weighed.draws, weighed.weights, record)
+            share = weighed.ess / count
+            is_futile = not weighed.ess >= 1 or (attempt > 2 and share < _FUTILE)
+            if is_futile or (not patient and _is_hopeless(share, attempt + 1)):
                 break
+            search.add(mixture, u, log_factors, log_likelihoods)
     return Answer("adaptive", record=record, reason=_UNPROVEN)
 
 
 def sample_slices(target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int) -> Answer:
     """The second rung's last resort, for a model with an auxiliary parameter."""
     slices = None if opening.modes else slice_posterior(target, r, opening.proposal.centre)
-    weigher = Weigher(target, r, settings.draws, key, number)
+    weigher = Weigher(target, r, settings.draws, key, number, is_log_concave(target, opening))
     for attempt, growth in enumerate(_GROWTH[1:-1]):
         count = point_count(settings.draws) * growth
         if slices is None or count * opening.proposal.centre.size > limits.FIT_VALUES / 4:
             break
-        weighed = weigher.weigh(*slices.propose(count, key, number, len(_GROWTH) + 1 + attempt))
+        weighed, _ = weigher.weigh(*slices.propose(count, key, number, len(_GROWTH) + 1 + attempt))
         passed, record = judge(weighed, settings.draws, settings.level)
         if passed:
             return Answer("adaptive", weighed.draws, weighed.weights, record)

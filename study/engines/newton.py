@@ -41,7 +41,8 @@ class Modes:
 
 
 @inline
-def _cholesky(hessian: Floats, damping: float, factor: Floats) -> bool:
+def cholesky(hessian: Floats, damping: float, factor: Floats) -> bool:
+    """Write the lower factor of -hessian + damping |its diagonal|; false if that is not positive definite."""
     for j in range(hessian.shape[0]):
         for m in range(j + 1):
             rest = -hessian[j, m] + (damping * abs(hessian[j, j]) + 1e-100 * damping if m == j else 0.0)
@@ -54,7 +55,8 @@ def _cholesky(hessian: Floats, damping: float, factor: Floats) -> bool:
 
 
 @inline
-def _solve(factor: Floats, x: Floats) -> None:
+def solve_factored(factor: Floats, x: Floats) -> None:
+    """Replace x by (factor factorᵀ)⁻¹ x."""
     for j in range(x.size):
         for k in range(j):
             x[j] -= factor[j, k] * x[k]
@@ -98,11 +100,11 @@ def _advance(
         )  # this near, the gradient is a better guide than the value's last digits
         if usable and (fresh or values[m] >= best[r] - slack):
             damping = 0.0
-            while not _cholesky(hessians[m], damping, factor[r]) and damping < 1e200:
+            while not cholesky(hessians[m], damping, factor[r]) and damping < 1e200:
                 damping = max(4 * damping, 1e-3)
             copy(u[r], trial[m])
             copy(step[r], gradients[m])
-            _solve(factor[r], step[r])
+            solve_factored(factor[r], step[r])
             best[r], size[r] = values[m], min(4 * size[r], 1.0)
             gain[r] = dot(step[r], gradients[m])
             for j in range(u.shape[1] if fresh else 0):

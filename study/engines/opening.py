@@ -5,7 +5,7 @@ conflicts with the data, or where a heavy-tailed prior outweighs them, so such f
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -17,6 +17,7 @@ from study.engines.points import Proposal
 from study.engines.space import FREE
 from study.engines.target import Target
 from study.jit.vectors import Floats, Integers
+from study.models.families import Hazard
 
 HEAVY_DF = 5.0
 _TOLERANCE = 0.3  # the last Newton step is taken unseen; the weights mend the rest
@@ -25,9 +26,12 @@ _NEGLIGIBLE = math.log(1e-3)  # a rival mode's mass beside the greatest
 
 @dataclass(frozen=True)
 class Opening:
-    """`modes` holds the normal approximations at each mode that matters, if there are several."""
+    """`height` is the log density at the mode. If several modes matter, `modes` holds the normal approximation at each,
+    and `proposal` spans them.
+    """
 
     proposal: Proposal
+    height: float
     is_easy: bool
     modes: tuple[Proposal, ...] = ()
 
@@ -58,6 +62,13 @@ def _doubtful(target: Target, which: Integers, sds: Floats) -> NDArray[np.bool_]
     return doubt
 
 
+def is_log_concave(target: Target, opening: Opening) -> bool:
+    """Whether the likelihood and the coefficients' priors are. All mass is then joined to the mode, by no neck."""
+    coefficients = target.model.parameters.auxiliary.start
+    bulges = (_outline(prior.distribution)[2] for prior in target.model.priors if prior.span.start < coefficients)
+    return target.hazard == Hazard.NONE and not opening.modes and not any(bulges)
+
+
 def _more_modes(target: Target, which: Integers) -> list[Modes]:
     """Searches from the priors' centre, and from where the data lead when the priors hardly count."""
     again, faint = Target(target.sample, walls=True), Target(target.sample, power=0.02, walls=True)
@@ -66,22 +77,25 @@ def _more_modes(target: Target, which: Integers) -> list[Modes]:
     return [find_modes(again, which, 1e-4, [start]) for start in (target.prior_centre(), from_data, target.latest[0])]
 
 
-def _among_rivals(searches: list[Modes], roots: list[Floats], r: int, first: Proposal) -> Opening:
+def _among_rivals(searches: list[Modes], roots: list[Floats], r: int, first: Opening) -> Opening:
     found = [
-        (modes.value[r] + np.log(np.diag(root[r])).sum(), Proposal(modes.u[r], root[r], 3.0))
+        (modes.value[r] + np.log(np.diag(root[r])).sum(), modes.value[r], Proposal(modes.u[r], root[r], 3.0))
         for modes, root in zip(searches, roots, strict=True)
         if modes.state[r] == CONVERGED
     ]
-    found.sort(key=lambda pair: -pair[0])
+    if not found:
+        return replace(first, is_easy=False)
+    found.sort(key=lambda each: -each[0])
+    greatest, height, _ = found[0]
     kept: list[Proposal] = []
-    for mass, mode in found:
-        if mass - found[0][0] > _NEGLIGIBLE and all(other.distances(mode.centre[:, None])[0] > 1 for other in kept):
+    for mass, _, mode in found:
+        if mass - greatest > _NEGLIGIBLE and all(other.distances(mode.centre[:, None])[0] > 1 for other in kept):
             kept.append(mode)
     if len(kept) < 2:
-        return Opening(kept[0] if kept else first, is_easy=False)
+        return Opening(found[0][2], height, is_easy=False)
     centres = np.array([mode.centre for mode in kept])
     spread = np.cov(centres.T, bias=True) + np.mean([mode.root @ mode.root.T for mode in kept], axis=0)
-    return Opening(Proposal(centres.mean(axis=0), np.linalg.cholesky(spread), 3.0), False, tuple(kept))
+    return Opening(Proposal(centres.mean(axis=0), np.linalg.cholesky(spread), 3.0), height, False, tuple(kept))
 
 
 def open_ladder(target: Target, which: Integers) -> dict[int, Opening]:
@@ -94,14 +108,14 @@ def open_ladder(target: Target, which: Integers) -> dict[int, Opening]:
     rows = target.sample.n_used[which] if not target.model.groups else np.diff(target.sample.cluster_starts)[which]
     dfs = np.where(skewed, HEAVY_DF, np.clip(2 * rows / d, HEAVY_DF, 30 + 3 * d))
     openings = {
-        r: Opening(Proposal(centres[r], roots[r], df), df > HEAVY_DF)
+        r: Opening(Proposal(centres[r], roots[r], df), modes.value[r], df > HEAVY_DF)
         for r, df in zip(which.tolist(), dfs.tolist(), strict=True)
     }
     doubtful = which[_doubtful(target, which, sds) | (modes.state[which] != CONVERGED)]
     if doubtful.size:
         searches = _more_modes(target, doubtful)
         all_roots = [search.roots for search in searches]
-        openings |= {r: _among_rivals(searches, all_roots, r, openings[r].proposal) for r in doubtful.tolist()}
+        openings |= {r: _among_rivals(searches, all_roots, r, openings[r]) for r in doubtful.tolist()}
     return openings
 
 

@@ -137,21 +137,6 @@ def propose(proposal: Proposal, count: int, key: int, replicate: int, lane: int)
     return _points(_sobol(centre.size + 1), centre, root, df, count, key, replicate, lane)
 
 
-def propose_from_two(
-    one: Proposal, other: Proposal, count: int, key: int, replicate: int, lane: int
-) -> tuple[Floats, Floats, Floats]:
-    """As `propose`, with half of each group from each of two proposals that have the same, finite df."""
-    halves = [propose(own, count // 2, key ^ k, replicate, lane) for k, own in enumerate((one, other))]
-    u, log_weights, radii = (
-        np.concatenate([half.reshape(*half.shape[:-1], GROUPS, -1) for half in pair], axis=-1).reshape(-1, count)
-        for pair in zip(*halves, strict=True)
-    )
-    power, distances = (one.df + len(u)) / 2, np.array([own.distances(u) for own in (one, other)])
-    volumes = np.array([[np.linalg.slogdet(own.root)[1]] for own in (one, other)])
-    mixed = np.logaddexp(*(-power * np.log1p(distances / one.df) - volumes))
-    return u, log_weights[0] - power * np.log1p(radii[0] / one.df) - mixed, distances.min(axis=0)
-
-
 def point_count(draws: int) -> int:
     """Sobol points are evenly spread only in powers of two."""
     return max(512, 1 << (draws - 1).bit_length())

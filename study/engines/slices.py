@@ -23,8 +23,9 @@ _MOST = 1000  # on each side
 class _Held(Target):
     """Newton's method leaves the auxiliary parameter where it starts."""
 
-    def derivatives(self, which: Integers, u: Floats) -> Derivatives:
-        (values, gradients, hessians), held = super().derivatives(which, u), self.model.parameters.auxiliary
+    def derivatives(self, which: Integers, u: Floats, keep: bool = True) -> Derivatives:
+        values, gradients, hessians = super().derivatives(which, u, keep)
+        held = self.model.parameters.auxiliary
         gradients[:, held] = hessians[:, held] = hessians[:, :, held] = 0
         hessians[:, held, held] = -1
         return values, gradients, hessians

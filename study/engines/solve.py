@@ -1,6 +1,7 @@
 """Fit a block of samples with the engine that the settings name."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -11,9 +12,10 @@ from study.engines.hmc import can_take, sample_hmc
 from study.engines.importance import sample_importance, sample_slices
 from study.engines.mle import maximise
 from study.engines.newton import CONVERGED, find_modes
-from study.engines.opening import Opening, open_ladder
+from study.engines.opening import Opening, is_log_concave, open_ladder
 from study.engines.points import Proposal, point_count, propose
 from study.engines.sandwich import widen
+from study.engines.search import search_for_mass
 from study.engines.settings import Settings
 from study.engines.target import Target
 from study.jit.vectors import Integers
@@ -26,9 +28,11 @@ _IMPROPER = (
     "the model fits the outcome exactly, so sigma has no posterior; check that the outcome varies (within groups, "
     "if there are any) and that no predictor is made from it"
 )
+_MISSED = "the posterior has a plateau or a second peak that the draws did not reach; try more informative priors"
 _WIDE = 10  # parameters; with fewer, even a quarter of a million points cost little more than chains
 
 Answers = Iterator[tuple[int, Answer]]
+Rung = Callable[[Target, int, Opening, Settings, int, int], Answer]
 
 
 def _pymc_answer(sample: Sample, r: int, settings: Settings, key: int, number: int) -> Answer:
@@ -46,22 +50,40 @@ def _pymc_rung(target: Target, r: int, opening: Opening, settings: Settings, key
     return _pymc_answer(target.sample, r, settings, key, number)
 
 
-def _rungs(target: Target, opening: Opening) -> Iterator[Callable[..., Answer]]:
-    """The ladder, from the quickest rung that may do."""
+def _against_search(
+    rung: Rung, target: Target, r: int, opening: Opening, settings: Settings, key: int, number: int
+) -> Answer:
+    """The rung's answer, unless the search finds mass that it has missed."""
+    answer = rung(target, r, opening, settings, key, number)
+    if answer.draws is None:
+        return answer
+    assert answer.weights is not None
+    with suppress(np.linalg.LinAlgError):
+        if search_for_mass(target, r, opening, settings, key, number).agrees(answer.draws, answer.weights):
+            return answer
+    return Answer(answer.engine, record=answer.record, reason=_MISSED)
+
+
+def _rungs(target: Target, opening: Opening) -> Iterator[Rung]:
+    """The ladder, from the quickest rung that may do. Importance sampling checks for missed mass by itself."""
+
+    def checked(rung: Rung) -> Rung:
+        return rung if is_log_concave(target, opening) else partial(_against_search, rung)
+
     model, hmc = target.model, can_take(target, opening)
     is_wide = hmc and len(model.names) >= _WIDE
     yield partial(sample_importance, patient=False) if is_wide else sample_importance
     if model.groups:
-        yield _pymc_rung  # it samples the intercepts, so needs no quadrature
+        yield checked(_pymc_rung)  # it samples the intercepts, so needs no quadrature
         return
-    slices = [sample_slices] if FAMILIES[model.family].auxiliary else []
-    chains = [sample_hmc] if hmc else []
+    slices = [checked(sample_slices)] if FAMILIES[model.family].auxiliary else []
+    chains = [checked(sample_hmc)] if hmc else []
     yield from chains + slices if is_wide and not model.is_linear else slices + chains
     if is_wide:
         yield sample_importance
     from study.engines.nuts import sample_nuts
 
-    yield sample_nuts
+    yield checked(sample_nuts)
 
 
 def _auto(sample: Sample, which: Integers, settings: Settings, key: int, numbers: list[int]) -> Answers:

@@ -1,12 +1,14 @@
 """The density that an engine climbs or samples, in the space of `study.engines.space`."""
 
 import copy
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from study.engines.space import (
+    BETWEEN,
     Space,
     constrain,
     constrain_each,
@@ -15,7 +17,9 @@ from study.engines.space import (
     pull_back_gradients,
     unconstrain,
 )
+from study.jit.special import LOG_ROOT_2PI
 from study.jit.vectors import Floats, Integers
+from study.models.families import FAMILIES, Hazard
 from study.models.likelihood import RowLikelihood
 from study.models.links import LINKS
 from study.models.sample import Sample
@@ -48,6 +52,13 @@ class Target:
             cubed[prior.span] = own.is_truncated or own.name in ("exponential", "half_normal")  # flat at the bound
         cubed[parameters.sds], cubed[parameters.cuts], cubed[parameters.auxiliary] = True, False, False
         return make_space(lower, upper, parameters.cuts, cubed if self.walls else None)
+
+    @cached_property
+    def hazard(self) -> Hazard:
+        """What the likelihood may hide. Under `recorded`, a row's likelihood can have a floor."""
+        family = FAMILIES[self.model.family]
+        own = Hazard.NONE if self.model.link in family.concave_links else family.hazard
+        return own if self.model.recorded is None else max(own, Hazard.PLATEAU)
 
     @cached_property
     def _shares(self) -> Floats:
@@ -84,6 +95,31 @@ class Target:
         centre[:, cuts] = self._guesses[0][:, cuts]
         return centre
 
+    def prior_points(self, r: int, count: int, rng: np.random.Generator) -> Floats:
+        """Draws (d, count) from replicate r's prior. Each parameter has one in each cell of equal probability."""
+        priors = self.sample.priors
+        cells = rng.permuted(np.tile(np.arange(count), (len(self.model.names), 1)), axis=1)
+        theta = (cells + rng.uniform(1e-9, 1 - 1e-9, cells.shape)) / count
+        for prior in priors.priors:
+            theta[prior.span] = prior.distribution.quantile(theta[prior.span])
+        theta = priors.locations[r, :, None] + priors.scales[r, :, None] * theta
+        theta[self.model.parameters.cuts].sort(axis=0)
+        return np.ascontiguousarray(self.unconstrain(np.full(count, r), np.ascontiguousarray(theta.T)).T)
+
+    def log_prior(self, r: int, u: Floats) -> Floats:
+        """The log density of `prior_points` at points (d, N). It integrates to 1."""
+        values = np.full(u.shape[1], self._prior_constants[r])
+        self.weigh_prior(r, u, values)
+        return values
+
+    @cached_property
+    def _prior_constants(self) -> Floats:
+        """What `weigh_prior` leaves out (R,): the defaults' scales, two-sided bounds, and the thresholds' order."""
+        space = self.space
+        widths = (space.upper - space.lower)[space.kinds == BETWEEN]
+        shared = (np.log(widths) - LOG_ROOT_2PI).sum() + math.lgamma(space.last_cut - space.first_cut + 1)
+        return shared - np.log(self.sample.priors.scales).sum(axis=1)
+
     def coarse(self, which: Integers, step: int) -> "Target":
         assert isinstance(self.likelihood, RowLikelihood)
         twin = copy.copy(self)
@@ -108,12 +144,14 @@ class Target:
         """Replicate r's points (d, N) on the original scale."""
         return self.original(r, self._constrain(r, u))
 
-    def derivatives(self, which: Integers, u: Floats) -> Derivatives:
+    def derivatives(self, which: Integers, u: Floats, keep: bool = True) -> Derivatives:
+        """The log densities (M,) of points (M, d), with gradients and Hessians. Unless `keep`, `latest` stays."""
         anchors = self.anchors[which]
         between, theta, log_jacobian = constrain_each(u, self.space, anchors)
         found = self.likelihood.derivatives(which, theta, rough=self.walls)
-        for kept, new in zip(self.latest, (theta, *found), strict=True):
-            kept[which] = new
+        if keep:
+            for kept, new in zip(self.latest, (theta, *found), strict=True):
+                kept[which] = new
         if self.power:
             found[0][:] += log_jacobian
             self.sample.priors.add_derivatives(which, theta, self.power, found)

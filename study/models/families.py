@@ -6,17 +6,26 @@ below the row's category, less η. In the others a is η with its intercept, and
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from study.jit import inline, named
 from study.jit.special import LOG_ROOT_2PI, TINY, lgamma, log, log1p, polygammas
-from study.models.links import Link, Mean, gap_terms
+from study.models.links import LARGEST_LOG_MEAN, Link, Mean, gap_terms
 
 Slopes = tuple[float, float, float, float, float]  # by a, b, aa, ab and bb
 
 LARGEST_SHAPE = 1e8  # beyond it a negative binomial is a Poisson, and its log gammas cancel to noise
+
+
+class Hazard(IntEnum):
+    """What a likelihood may hold that its curvature at the mode gives no hint of."""
+
+    NONE = 0  # it is log-concave, so where it has begun to fall it goes on falling
+    PLATEAU = 1  # it may level off, or follow a curved ridge, but any lesser peak lies on such a ridge
+    ANY = 2
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class Family:
 
     `inside(y, trials)` nudges outcomes to the inside of the mean's range, for starting values. `draw(rng, mean,
     trials, auxiliary)` simulates outcomes. The ordinal family has neither, and takes its terms from its link.
+    `hazard` holds for all its links but those in `concave_links`, which have none.
     """
 
     name: str
@@ -52,6 +62,8 @@ class Family:
     slopes: Any = None
     auxiliary: str | None = None
     is_rate: bool = False
+    hazard: Hazard = Hazard.ANY
+    concave_links: tuple[str, ...] = ()
 
     def terms(self, link: Link) -> Terms:
         return _cumulative_terms(link) if self.value is None else _linked_terms(self, link)
@@ -168,7 +180,8 @@ def _negative_binomial_shared(a: float, shape: float) -> tuple[float, float]:
 @inline
 def _negative_binomial_value(y: float, trials: float, mean: Mean, shape: float, s: float, t: float) -> float:
     shape = min(shape, LARGEST_SHAPE)
-    value = lgamma(y + shape) - t + _times(y, mean[2] - s) - (y + shape) * log1p(min(mean[0] / shape, 1e300))
+    log_ratio = log1p(min(mean[0] / shape, 1e300)) + max(mean[2] - LARGEST_LOG_MEAN, 0.0)
+    value = lgamma(y + shape) - t + _times(y, mean[2] - s) - (y + shape) * log_ratio
     return value - lgamma(y + 1) if (mean[0] >= 0) & (shape > 0) else -np.inf
 
 
@@ -225,6 +238,7 @@ def _rate(name: str, support: str, value: Any) -> Family:
         value=value,
         slopes=_binomial_slopes,
         is_rate=True,
+        hazard=Hazard.NONE,
     )
 
 
@@ -235,7 +249,13 @@ def _draw_count(rng: np.random.Generator, mean: Any) -> Any:
 FAMILIES = {
     family.name: family
     for family in (
-        Family("ordinal", ("logit", "probit", "cloglog"), "one of the categories", holds=lambda y, _: y >= 0),
+        Family(
+            "ordinal",
+            ("logit", "probit", "cloglog"),
+            "one of the categories",
+            holds=lambda y, _: y >= 0,
+            hazard=Hazard.NONE,
+        ),
         Family(
             "gaussian",
             ("identity", "log"),
@@ -247,6 +267,8 @@ FAMILIES = {
             value=_gaussian_value,
             slopes=_gaussian_slopes,
             auxiliary="sigma",
+            hazard=Hazard.PLATEAU,
+            concave_links=("identity",),  # in β / sigma and 1 / sigma
         ),
         _rate("bernoulli", "0 or 1", _bernoulli_value),
         _rate("binomial", "a whole number from 0 to the number of trials", _binomial_value),
@@ -260,6 +282,7 @@ FAMILIES = {
             shared=_nothing_shared,
             value=_poisson_value,
             slopes=_poisson_slopes,
+            hazard=Hazard.NONE,
         ),
         Family(
             "negative_binomial",
@@ -272,6 +295,7 @@ FAMILIES = {
             value=_negative_binomial_value,
             slopes=_negative_binomial_slopes,
             auxiliary="shape",
+            hazard=Hazard.PLATEAU,
         ),
         Family(
             "beta",
@@ -285,6 +309,7 @@ FAMILIES = {
             slopes=_beta_slopes,
             auxiliary="phi",
             is_rate=True,
+            hazard=Hazard.PLATEAU,
         ),
     )
 }

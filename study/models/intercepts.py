@@ -187,6 +187,9 @@ class InterceptLikelihood:
         guides = self._guides(r, centre)
         return (partial(self._quadrature, guides, count) for count in _SHORTCUTS)
 
+    def everywhere(self, r: int, centre: Floats) -> Density:
+        return partial(self._quadrature, self._guides(r, centre), _SHORTCUTS[1])
+
     def checker(self, r: int) -> Density:
         return partial(self.at, r)
 

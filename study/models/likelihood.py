@@ -53,6 +53,9 @@ class Likelihood(Protocol):
     ) -> Iterator[Density]:
         """Cheap stand-ins for `at`, each finer than the last. `known` holds the derivatives at `centre`."""
 
+    def everywhere(self, r: int, centre: Floats) -> Density:
+        """The quickest stand-in for `at` that leaves out no row, so may be trusted however far from `centre`."""
+
     def checker(self, r: int) -> Density:
         """What the shortcuts must match, at a few draws: `at`, but for rounding of a known and negligible size."""
 
@@ -160,6 +163,9 @@ class RowLikelihood:
     def coarse(self, which: Integers, step: int) -> "RowLikelihood":
         """For the replicates `which`, much the same likelihood from one row in `step`."""
         return RowLikelihood(self.sums, *every_nth(self.rows, self.bounds, which, step), self.layout)
+
+    def everywhere(self, r: int, centre: Floats) -> Density:
+        return self.checker(r)
 
     def checker(self, r: int) -> Density:
         return partial(self.quickly_at if self._is_quick[r] else self.at, r)

@@ -11,6 +11,7 @@ from study.jit import inline, named
 from study.jit.special import LOG_ROOT_2PI, TINY, exp, expm1, log, mills
 
 FAR = 1e100  # stands for an infinite threshold; its square is still finite
+LARGEST_LOG_MEAN = 300.0  # a log link's mean stops rising here, so that its square is finite
 
 # μ, 1 - μ, their logarithms, dμ/dη, dlog μ/dη, -dlog(1 - μ)/dη, and μ''/μ'.
 Mean = tuple[float, float, float, float, float, float, float, float]
@@ -149,7 +150,7 @@ def _identity_mean(eta: float, recorded: Any) -> Mean:
 
 @inline
 def _log_mean(eta: float, recorded: Any) -> Mean:
-    value, rest = exp(min(eta, 300.0)), -expm1(eta)
+    value, rest = exp(min(eta, LARGEST_LOG_MEAN)), -expm1(eta)
     return value, rest, eta, safe_log(rest), value, 1.0, value / rest, 1.0
 
 

@@ -5,7 +5,7 @@ from scipy import special, stats
 
 from study.engines import hmc, importance
 from study.engines.gate import Weighed, judge, limit_error, pareto_k
-from study.engines.points import Proposal, propose, propose_from_two
+from study.engines.points import Proposal, propose
 from study.engines.target import Target
 from study.models.families import FAMILIES
 from tests.blocks import fits_of, sample_of, simulated, summary_of
@@ -297,14 +297,6 @@ def test_the_plateau_of_a_prevalence_near_the_false_positive_rate_is_reached(pos
     options = {"recorded": [[0.9, 0.1], [0.1, 0.9]], "priors": {"b": f"normal(0, {sd})"}}
     gaps = lower_limit_gaps([(1, positives), (0, 1000 - positives)], log_density, grid, 20, **options)
     assert np.sqrt(np.mean(gaps**2)) < LIMIT_ERROR
-
-
-def test_points_from_two_proposals_recover_a_known_normal():
-    narrow, wide = Proposal(np.ones(2), np.eye(2) / 2, 5.0), Proposal(np.zeros(2), np.array([[3.0, 1], [0, 2]]), 5.0)
-    u, log_weights, _ = propose_from_two(narrow, wide, 2**16, 1, 0, 0)
-    weights = np.exp(log_weights - (u**2).sum(axis=0) / 2)
-    np.testing.assert_allclose(np.average(u, axis=1, weights=weights), 0, atol=4 / np.sqrt(2**14))
-    np.testing.assert_allclose(np.cov(u, aweights=weights), np.eye(2), atol=4 * np.sqrt(2 / 2**14))
 
 
 @pytest.mark.parametrize("sign", [-1, 1])
