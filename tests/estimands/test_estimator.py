@@ -106,7 +106,7 @@ def test_in_a_small_sample_the_rows_error_is_students(n):
     """Values in mirrored pairs have no skewness."""
     variables = {"W": lambda n, rng: np.resize(np.outer(rng.normal(size=n), [1, -1]), n), "Y": "normal(W, 1e-4)"}
     plan = planned(
-        "gaussian", {"e": {"mean": "Y", "truth": 0}}, n, {"variables": variables}, formula="Y ~ W", draws=8000
+        "gaussian", {"e": {"mean": "Y", "truth": 0}}, n, {"variables": variables}, formula="Y ~ W", draws=100_000
     )
     y, found = plan.simulate(plan.cells[0], 0).Y, estimates(plan)["e"]
     limits = stats.t.interval(0.95, n - 1, y.mean(), stats.sem(y))
