@@ -189,14 +189,14 @@ def _averages(c, mean, effect, is_additive):
     return found
 
 
-def _file(c, spec, folder, seed):
+def _file(c, spec, folder, seed, n):
     """Move what is not assigned, or also the outcome, into a file. Gives the shares of H there."""
     kept = ["H", "X", "_K", "Z"] + ["Y", "_high"] * (c.population == "file_outcome")
     kept = [name for name in kept if name in spec["variables"] and spec["variables"][name] != "assign(0.5)"]
     shown = {name.lstrip("_") + "_": name for name in kept}
     # A file's accidents bias all but design-based estimates of it, by as much as its size allows.
     is_design_based = c.observed == "all" and (c.selection == "random" or c.weights == "design")
-    size = 4 * ROWS if is_design_based else 200 * ROWS
+    size = 4 * n if is_design_based else 200 * n
     source = spec | {"seed": seed, "variables": spec["variables"] | shown, "grid": {"n": [size]}}
     rows = study.simulate(source | {"methods": {"m": {"formula": "X ~ 1"}}, "estimands": {"e": {"mean": "X"}}})
     frame = pd.DataFrame({name: rows[copy] for copy, name in shown.items()})
@@ -213,10 +213,12 @@ def spec_of(c, seed, replications, folder):
     n = ROWS if c.units == "none" else UNITS
     if c.selection == "pairs":
         n = ROWS if c.units == "none" else 100
+    if c.extra == "misclassified":  # it discards about two thirds of the information
+        n *= 3
     if c.population == "finite":
         spec["population"] = {"size": 8 * n if c.selection == "pairs" else 4 * n}
     elif c.population != "infinite":
-        shares = _file(c, spec, folder, seed)
+        shares = _file(c, spec, folder, seed, n)
     if c.sizes == "informative":
         shares = (np.array([2, 5, 8]) * SHARES / (np.array([2, 5, 8]) @ SHARES)).tolist()
     if c.weights in ("expression", "response") and "_c" in chance:
