@@ -37,8 +37,8 @@ class HeldLikelihood(Target):
         self.held[:, self.model.parameters.slopes] = np.einsum("rjj->rj", sample.regression.inverse) == 0
         self._holds_any = bool(self.held.any())
 
-    def derivatives(self, which: Integers, u: Floats) -> Derivatives:
-        values, gradients, hessians = super().derivatives(which, u)
+    def derivatives(self, which: Integers, u: Floats, keep: bool = True) -> Derivatives:
+        values, gradients, hessians = super().derivatives(which, u, keep)
         if self._holds_any:
             m, j = np.nonzero(self.held[which])
             curvature = hessians[m, j, j]

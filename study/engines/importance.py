@@ -124,8 +124,8 @@ def sample_mixture(
         if search.is_empty:
             return Answer("adaptive", reason=_UNPROVEN)
         for attempt, count in _counts(target, r, 2 * settings.draws):
-            mixture, u, log_factors, radii = search.propose(count)
-            weighed, log_likelihoods = search.weigher.weigh(u, log_factors - mixture.log_density(u), radii)
+            mixture, u, log_factors = search.propose(count)
+            weighed, log_likelihoods = search.weigher.weigh(u, log_factors - mixture.log_density(u), None)
             passed, record = judge(weighed, settings.draws, settings.level)
             if passed and search.agrees(weighed.draws, weighed.weights):
                 return Answer("adaptive", weighed.draws, weighed.weights, record)

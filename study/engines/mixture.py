@@ -173,14 +173,14 @@ class Mixture:
         ends = np.cumsum(np.maximum(self.shares, _LEAST_SHARE))
         return Mixture(self.centres, self.roots, np.diff(np.rint(ends / ends[-1] * size), prepend=0) / size)
 
-    def propose(self, count: int, key: int, replicate: int, lane: int) -> tuple[Floats, Floats, Floats]:
-        """Points (d, count) of a `rounded` mixture; the log weights that make them exact draws from it, which are
-        close to 0; and their squared distances from their own components.
+    def propose(self, count: int, key: int, replicate: int, lane: int) -> tuple[Floats, Floats]:
+        """Points (d, count) of a `rounded` mixture, and the log weights that make them exact draws from it, which are
+        close to 0.
         """
         d = self.centres.shape[1]
         z, log_weights, radii = propose(Proposal(np.zeros(d), np.eye(d), self.df), count, key, replicate, lane)
         log_weights -= (self.df + d) / 2 * np.log1p(radii / self.df)
-        return _place(z, np.cumsum(self.shares), self.centres, self.roots), log_weights, radii
+        return _place(z, np.cumsum(self.shares), self.centres, self.roots), log_weights
 
     def refitted(self, u: Floats, weights: Floats, log_densities: Floats, curvature: Curvature) -> "Mixture":
         """Fitted by EM to weighted points (d, N) of a density, after new components are put where it is most needed:

@@ -162,9 +162,9 @@ class Search:
 
     def _draw(self) -> None:
         mixture = self._mixture.rounded(self._count)
-        u, log_factors, radii = mixture.propose(self._count, self._key, self._number, len(self._proposals))
+        u, log_factors = mixture.propose(self._count, self._key, self._number, len(self._proposals))
         if self._is_local and self._target.likelihood.is_exact:
-            _, log_likelihoods = self.weigher.weigh(u, log_factors - mixture.log_density(u), radii)
+            _, log_likelihoods = self.weigher.weigh(u, log_factors - mixture.log_density(u), None)
         else:
             log_likelihoods = self._evaluate(u)
         self.add(mixture, u, log_factors, log_likelihoods)
@@ -223,7 +223,7 @@ class Search:
         log_densities = pool.log_priors + self._power * pool.log_likelihoods + np.log(tilts[kept])
         self._mixture = self._mixture.refitted(pool.u, weights[kept] / chances[kept], log_densities, self._curvature)
 
-    def propose(self, count: int) -> tuple[Mixture, Floats, Floats, Floats]:
+    def propose(self, count: int) -> tuple[Mixture, Floats, Floats]:
         """A mixture that is fitted to all the points so far, followed by what its `propose` gives."""
         weights = self._pool.weigh(1.0)[0]
         self._refit(weights, self._tilts(weights)[0], max(self._count, count // 16))

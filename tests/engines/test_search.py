@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
+import study
 from study.engines import nuts, solve
 from study.engines.fits import Answer
 from study.engines.mixture import Mixture
@@ -65,6 +66,20 @@ def test_the_tail_of_a_log_link_on_six_rows_is_reached():
     x = np.array([-0.461, -0.043, -2.200, 0.596, -0.495, 1.359])
     frame = pd.DataFrame({"x": x - x.mean(), "y": [0.430, 1.466, -0.561, 1.476, -1.098, 3.386]})
     assert_as_by_quadrature(long_tails.gaussian_case(frame, normal(10), normal(2.5), exponential(0.7)), 20)
+
+
+def test_the_quadrature_of_random_intercepts_does_not_cut_off_a_tail():
+    """Twelve clusters of four. The limits are from a grid over the three parameters, with 61 points an intercept."""
+    rng, clusters = np.random.default_rng(5), np.arange(12).repeat(4)
+    for _ in range(5):
+        scale, x, chance = rng.choice([5, 20]), rng.normal(size=48), rng.random(48)
+        x -= x.mean()
+        y = chance < special.expit(2.5 * x + rng.normal(0, 1, 12)[clusters])
+    priors = {"b": f"normal(0, {scale})", "intercept": f"normal(0, {scale})", "sd": "exponential(1)"}
+    data = {"x": x, "y": y, "g": clusters}
+    found = [study.fit("y ~ x + (1 | g)", data, family="bernoulli", priors=priors, seed=k).summary() for k in range(6)]
+    gaps = [(each.upper[1:] - [6.70, 5.33]) / each.sd[1:] for each in found]
+    assert np.sqrt(np.mean(np.square(gaps))) < LIMIT_ERROR * (1 + 3 / np.sqrt(2 * 6))
 
 
 def test_the_first_generated_data_sets_agree_with_quadrature():
@@ -137,7 +152,7 @@ def test_chains_that_miss_a_plateau_are_refused(greatest_slope, status, monkeypa
 def test_a_mixture_proposes_points_by_its_own_density():
     parts = [Proposal(np.ones(2), np.eye(2) / 2, 4.0), Proposal(np.zeros(2), np.array([[3.0, 1], [0, 2]]), 4.0)]
     mixture = replace(Mixture.of(parts), shares=np.array([0.3, 0.7])).rounded(2**16)
-    u, log_weights, _ = mixture.propose(2**16, 1, 0, 0)
+    u, log_weights = mixture.propose(2**16, 1, 0, 0)
     densities = [stats.multivariate_t(part.centre, part.root @ part.root.T, df=4).pdf(u.T) for part in parts]
     np.testing.assert_allclose(mixture.log_density(u), np.log(mixture.shares @ densities), atol=1e-9)
     weights = np.exp(log_weights - mixture.log_density(u) - (u**2).sum(axis=0) / 2)
