@@ -7,12 +7,14 @@ it may stand for something fixed. If all its random numbers come from such a see
 
 import gc
 import inspect
+import os
 import pickle
 import random
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
@@ -28,6 +30,9 @@ from study.streams import generator
 T = TypeVar("T")
 
 GLOBAL_GENERATORS = (np.random.normal.__self__, random.seed.__self__)  # type: ignore[attr-defined]
+
+_SYSTEM = random.SystemRandom()
+_call: ContextVar[tuple[int, int, int, Counter[str]] | None] = ContextVar("call", default=None)
 
 
 class SharedSeed(StudyError):
@@ -50,7 +55,7 @@ class Seeded:
 
     def __init__(self, function: Callable[..., Any], options: Any = None, own_code_only: bool = False) -> None:
         self.__wrapped__ = function
-        self.is_vetted = False
+        self.vetted: set[int] = set()  # the cells in which two calls have shown that it shares no seed
         self.draws = False  # whether a call, while it was watched, drew from its stream
         self._options = options
         self._own_code_only = own_code_only
@@ -75,9 +80,9 @@ class Seeded:
         with _kept(self._generators):
             yield
 
-    def run(self, call: Callable[[Any], T], key: int, stream: int) -> T:
-        """`call(rng)` calls the function. Until `is_vetted` it may be asked to do so twice, with fresh arguments."""
-        if self.is_vetted:
+    def run(self, call: Callable[[Any], T], key: int, stream: int, cell: int) -> T:
+        """`call(rng)` calls the function. Until the cell is vetted it may be asked twice, and needs fresh arguments."""
+        if cell in self.vetted:
             with _tied(self._generators, key, stream):
                 return call(generator(key, stream) if self.takes_rng else None)
         if not self._has_run:
@@ -89,7 +94,9 @@ class Seeded:
                 answer, use = self._watch(call, key, stream)
         else:
             answer, use = self._watch(call, key, stream)
-        self._judge(self._first.setdefault(key, use), use)
+        if (first := self._first.setdefault(key, use)).stream != stream:
+            self._judge(first, use)
+            self.vetted.add(cell)
         return answer
 
     def _watch(self, call: Callable[[Any], T], key: int, stream: int) -> tuple[T, _Use]:
@@ -103,16 +110,14 @@ class Seeded:
         return answer, _Use(stream, moved, seeds)
 
     def _judge(self, first: _Use, second: _Use) -> None:
-        if first.stream == second.stream:
-            return
-        self.draws = bool(first.moved ^ second.moved)
-        if (first.moved & second.moved or first.seeds & second.seeds) and not self.draws:
+        if first.moved ^ second.moved:
+            self.draws = True
+        elif first.moved or first.seeds & second.seeds:
             raise SharedSeed(
                 "the function seeds a generator itself, so every replicate would get the same random numbers. Remove "
                 "the seed, add the argument `rng` and draw from that, or pass it on, as in random_state=rng. Draw "
                 "values that are meant to be the same in all replicates once, at the top of the file."
             )
-        self.is_vetted = True
 
 
 @contextmanager
@@ -184,15 +189,25 @@ def _tied(generators: Sequence[Any], key: int, stream: int) -> Iterator[None]:
     """Seed these generators, and those that NumPy makes without a seed in the block, each differently."""
     for number, each in enumerate(generators, 1):
         _seed(each, [key & 0xFFFFFFFF, key >> 32, stream, number])
-    asked: dict[str, int] = Counter()
-
-    def entropy(bits: int) -> int:
-        caller = sys._getframe(1).f_code.co_qualname  # so that what a first call imports does not shift the others
-        asked[caller] += 1
-        return int(digest(key, stream, caller, asked[caller]), 16) % 2**bits
-
-    with _replaced(bit_generator, "randbits", lambda _: entropy):
+    bit_generator.randbits = _entropy  # type: ignore[attr-defined]
+    token = _call.set((os.getpid(), key, stream, Counter()))
+    try:
         yield
+    finally:
+        _call.reset(token)
+
+
+def _entropy(bits: int) -> int:
+    """NumPy's source of seeds. It is the system's outside a call, and in a thread or process that a call starts."""
+    if (call := _call.get()) is None or call[0] != os.getpid():
+        return _SYSTEM.getrandbits(bits)
+    _, key, stream, asked = call
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals is globals():
+        frame = frame.f_back
+    caller = frame.f_code.co_qualname  # so that what a first call imports does not shift the others
+    asked[caller] += 1
+    return int(digest(key, stream, caller, asked[caller]), 16) % 2**bits
 
 
 @contextmanager

@@ -1,11 +1,14 @@
 """Two replicates never share random numbers, and a replicate gets the same ones wherever it is computed."""
 
+import multiprocessing
 import pickle
 import random
+from multiprocessing.pool import ThreadPool
 
 import cloudpickle
 import numpy as np
 import pytest
+from scipy import stats
 
 import study
 from study.errors import StudyError
@@ -35,6 +38,7 @@ GENERATORS = {
     "imported late": "def draw():\n  import beside\n  return beside.G.random()",
     "spawned": "S = np.random.SeedSequence(3)\ndraw = lambda: np.random.default_rng(S.spawn(1)[0]).random()",
     "unseeded": "draw = lambda: np.random.default_rng().random()",
+    "unseeded legacy": "draw = lambda: np.random.RandomState().normal()",
     "unseeded at the top": "SHIFT = np.random.default_rng().random()\ndraw = lambda: SHIFT + np.random.random()",
     "beside a fixed design": "draw = lambda: np.random.default_rng(3).random() + np.random.random()",
 }
@@ -80,6 +84,35 @@ def test_a_function_that_seeds_itself_is_refused_with_the_remedy(tmp_path, seede
     place = {"method": "methods.mine", "variable": "variables.Y", "rows": "process"}[use]
     with pytest.raises(StudyError, match=f"{place}: the function seeds a generator itself.*`rng`"):
         estimates(bind(spec_of(tmp_path, f"draw = lambda: {seeded}", use)), [0, 1])
+
+
+@pytest.mark.parametrize("use", ["variable", "process"])
+def test_a_seed_is_seen_in_whichever_cell_sets_it(tmp_path, use):
+    def draw(n, shape, rng):
+        values = rng.normal(size=n) if shape == "normal" else stats.skewnorm.rvs(4, size=n, random_state=1)
+        return values if use == "variable" else {"X": np.arange(n), "Y": values}
+
+    spec = edited(LINE, variables__Y=draw) if use == "variable" else edited(LINE, process=draw, variables=None)
+    with pytest.raises(StudyError, match="seeds a generator itself"):
+        study.check(edited(spec, grid={"n": [20], "shape": ["normal", "skewed"]}))
+
+
+def unseeded(_):
+    return np.random.default_rng().random()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("pool", [multiprocessing.get_context("fork").Pool, ThreadPool])
+def test_the_processes_and_threads_that_a_method_starts_share_no_numbers(pool):
+    def mine(data):
+        found = set()
+        for _ in range(3):
+            with pool(1) as workers:
+                found.update(workers.map(unseeded, [0]))
+        return {"slope": {"estimate": len(found)}}
+
+    assert estimates(bind(edited(LINE, methods={"mine": {"function": mine}})), [0]) == [3]
+    assert unseeded(0) != unseeded(0)
 
 
 def test_a_seed_that_is_passed_to_a_library_is_a_part_of_a_method_but_not_of_a_process(tmp_path):

@@ -131,9 +131,9 @@ class OwnMethod:
 
         def call(rng: Any) -> Any:
             arguments = {name: self._argument(name, drawn, rng) for name in self.call.named}
-            return function(frame if function.is_vetted else frame.copy(), **arguments)
+            return function(frame if key in function.vetted else frame.copy(), **arguments)
 
-        reply = function.run(call, key, replicate)
+        reply = function.run(call, key, replicate, cell=key)
         if not self.method.model:
             return reply, {}
         from study.engines.pymc_own import sample_model

@@ -54,26 +54,28 @@ class Call:
     def reads(self) -> frozenset[str]:
         return frozenset(self.names).difference(_SUPPLIED)
 
-    def run(self, values: Mapping[str, Any], size: int, key: int, stream: int) -> Any:
+    def run(self, values: Mapping[str, Any], size: int, key: int, stream: int, cell: int) -> Any:
         """The function's answer with the random numbers of that stream. Call it within `function.isolated()`.
 
-        Rows are made again for each method and each intervention, so its first answer is checked to repeat.
+        Rows are made again for each method and each intervention, so its first answer in a cell is checked to repeat.
         """
-        if self.function.is_vetted:
-            return self._answer(values, size, key, stream)
-        first, second = (_columns(self._answer(values, size, key, stream)) for _ in range(2))
+        if cell in self.function.vetted:
+            return self._answer(values, size, key, stream, cell)
+        first = _columns(self._answer(values, size, key, stream, cell))
+        self._answer(values, size, key, stream + 1, cell)  # A second stream shows a seed of its own.
+        second = _columns(answer := self._answer(values, size, key, stream, cell))
         if len(first) != len(second) or not all(map(_are_alike, first, second)):
+            self.function.vetted.discard(cell)
             raise StudyError(
                 "the function gives other values each time that it is called for one replicate, so the methods would "
                 "not see the same rows. Add the argument `rng` and draw only from that, and keep nothing from one call "
                 "to the next. Seed another library in each call, with rng.integers(2**31)."
             )
-        self._answer(values, size, key, stream + 1)  # With a second stream, a seed of its own shows.
-        return self._answer(values, size, key, stream)
+        return answer
 
-    def _answer(self, values: Mapping[str, Any], size: int, key: int, stream: int) -> Any:
+    def _answer(self, values: Mapping[str, Any], size: int, key: int, stream: int, cell: int) -> Any:
         def call(rng: Any) -> Any:
-            given = {**(values if self.function.is_vetted else copy.deepcopy(values)), "n": size, "rng": rng}
+            given = {**(values if cell in self.function.vetted else copy.deepcopy(values)), "n": size, "rng": rng}
             try:
                 answer = self.function.__wrapped__(**{name: given[name] for name in self.names})
             except Exception as error:
@@ -81,7 +83,7 @@ class Call:
             _check_order(answer, [given[name] for name in self.names if np.shape(given[name]) == (size,)])
             return answer
 
-        return self.function.run(call, key, stream)
+        return self.function.run(call, key, stream, cell)
 
     def column(self, name: str, values: Any) -> Array:
         """What the function returned for one variable, as a column."""

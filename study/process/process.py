@@ -105,7 +105,7 @@ class Process:
         values = {name: constant_argument(self.parameters[name]) for name in call.reads & self.parameters.keys()}
         values |= {name: draws[0] for name, draws in self.draw_parameters(0, np.zeros(1, np.int64)).items()}
         with call.function.isolated():
-            answer = call.run(values, int(self.parameters.get("n", _TRIAL_ROWS)), self.seed, 0)
+            answer = call.run(values, int(self.parameters.get("n", _TRIAL_ROWS)), self.seed, 0, cell=self.seed)
         call = call.learning_from(answer)
         self.whole = Variable("(process)", "process", call.reads, of_unit=True, call=call)
         self._binder.levels |= call.levels

@@ -177,7 +177,8 @@ class Rows:
                 values[name] = as_argument(own[start:end], process.levels.get(name), name in process.integers)
             key = frame.key ^ variable.key ^ int(frame.firsts[run])
             try:
-                answers.append(read(call.run(values, end - start, key, int(frame.streams[run])), end - start))
+                answer = call.run(values, end - start, key, int(frame.streams[run]), cell=frame.key)
+                answers.append(read(answer, end - start))
             except InputError:
                 raise
             except StudyError as error:
