@@ -4,13 +4,17 @@ No such hash is complete, so a run also checks what it reuses. That check sees o
 branch, or to a row of a table, that they do not reach.
 """
 
+import argparse
 import ast
 import hashlib
 import inspect
+import re
 import sys
+from collections.abc import Callable
+from configparser import RawConfigParser, SectionProxy
 from contextlib import suppress
 from pathlib import Path, PurePath
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,17 +27,21 @@ from study.spec.document import read_text
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _REFLECTION = {"globals", "vars", "eval", "exec", "__name__"}  # With these, code may reach anything in its file.
+_PASSING = re.compile(  # calls whose answer belongs to one load of a file, and so is no setting
+    r"\b(time|time_ns|perf_counter|monotonic|process_time|default_timer|strftime|ctime|localtime|now|utcnow|today"
+    r"|getpid|uuid[14]|token_hex|mk[ds]temp|\w*Temporary\w+|gethostname|node|cpu_count)\("
+)
 
 
 def fingerprint(value: Any) -> str:
     """Of a function from a file, a function from a notebook, or any option that is passed to one."""
-    return digest(_from_source(value)) if isinstance(value, UserFunction) else _from_object(value)
+    return digest(_from_source(value)) if isinstance(value, UserFunction) else _from_object(value, _contents)
 
 
-def _from_object(root: Any) -> str:
+def _from_object(root: Any, contents: Callable[[Any], list[Any]]) -> str:
     """To a user's code 1.0 is not 1, as in scikit-learn's `max_features`, and a dict has an order."""
     found = hashlib.sha256()
-    for value, count in walk(root, _contents):
+    for value, count in walk(root, contents):
         if type(value) is bytes:
             found.update(b"%d:%b" % (len(value), value))
         else:
@@ -56,7 +64,7 @@ def _from_source(function: UserFunction) -> list[Any]:
     definitions = [node for node in statements if isinstance(node, ast.FunctionDef | ast.Import)]
     texts = [ast.unparse(node) for node in statements if node not in definitions]
     texts += [ast.unparse(node) for node in sorted(definitions, key=lambda node: sorted(_bound(node)))]
-    values = {name: value for name, value in vars(script.load()).items() if name in names}
+    values = {name: value for name, value in _lasting(script.load(), statements).items() if name in names}
 
     neighbours: dict[str, str] = {}
     waiting = [file for node in statements for file in imported_files(node, script.file)]
@@ -66,21 +74,41 @@ def _from_source(function: UserFunction) -> list[Any]:
             tree = _bare(script.sources[file], file)
             neighbours[file] = ast.unparse(tree)
             with suppress(StudyError):  # The import may be one that is tried, or never made.
-                values |= {f"{file}:{k}": value for k, value in vars(script.load(file)).items() if k[:2] != "__"}
+                values |= {f"{file}:{k}": value for k, value in _lasting(script.load(file), tree.body).items()}
             waiting += imported_files(tree, file)
-    tables = {name: _from_object(value) for name, value in values.items() if _is_data(value)}
-    return [function.name, texts, neighbours, tables, _libraries(list(values.values()))]
+    settings = {name: _from_object([value], _settings) for name, value in values.items()}
+    return [function.name, texts, neighbours, settings, _libraries(list(values.values()))]
 
 
-def _is_data(value: Any) -> bool:
-    """Whether a file's value is an array, a table, or a list or dict of such things and of plain ones.
+def _lasting(module: ModuleType, statements: list[ast.stmt]) -> dict[str, Any]:
+    """A file's values, but for those that it makes from the time, the process's number and the like."""
+    passing: set[str] = set()
+    for node in statements:
+        if not isinstance(node, _DEFINITIONS) and (_PASSING.search(ast.unparse(node)) or _mentioned(node) & passing):
+            targets = (part for part in ast.walk(node) if isinstance(getattr(part, "ctx", None), ast.Store))
+            passing.update(*map(_mentioned, targets))
+        elif _PASSING.search(ast.unparse(node)):
+            passing |= _bound(node)
+    return {name: value for name, value in vars(module).items() if name not in passing and name[:2] != "__"}
 
-    Others, such as the time or a path, differ from one load to the next.
-    """
-    items = (item for item, _ in walk(value, lambda each: parts(each) if type(each) in (list, tuple, dict) else []))
-    return not is_atom(value) and all(
-        type(item) in (list, tuple, dict) or is_table(item) or (is_atom(item) and not _is_path(item)) for item in items
-    )
+
+def _settings(value: Any) -> list[Any]:
+    """The numbers, texts and tables that a file's value holds. Absolute paths change when a folder moves."""
+    if is_table(value):
+        return [_from_object(value, _contents)]
+    if isinstance(value, np.generic):
+        found = [value.item()]
+    elif isinstance(value, dict | RawConfigParser | SectionProxy):
+        found = parts(dict(value))
+    elif isinstance(value, list | tuple):
+        found = list(value)
+    elif isinstance(value, set | frozenset):
+        found = sorted(filter(is_atom, value), key=repr)
+    elif isinstance(value, SimpleNamespace | argparse.Namespace) or not is_installed(type(value).__module__):
+        found = [getattr(value, "__dict__", None)]
+    else:
+        found = []
+    return [part for part in found if not _is_path(part)]
 
 
 def _is_path(value: Any) -> bool:

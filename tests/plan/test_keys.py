@@ -189,6 +189,32 @@ def test_a_functions_key_follows_values_from_outside_its_file(tmp_path, monkeypa
     assert keys[0] == keys[1] != keys[2]
 
 
+@pytest.mark.parametrize(
+    ("top", "changes"),
+    [
+        ("C = float(os.environ['TEST_CUT'])", True),
+        ("C = np.float32(os.environ['TEST_CUT'])", True),
+        ("C = types.SimpleNamespace(cut=os.environ['TEST_CUT'])", True),
+        ("C = {'cut': os.environ['TEST_CUT'], 'out': __file__, 'log': logging.getLogger()}", True),
+        ("C = configparser.ConfigParser()\nC['a'] = {'cut': os.environ['TEST_CUT']}", True),
+        ("@dataclasses.dataclass\nclass Own:\n  cut: str\nC = Own(os.environ['TEST_CUT'])", True),
+        ("C = '/data/' + os.environ['TEST_CUT']", False),
+        ("C = {'began': time.time()}", False),
+        ("C = {}\nC['began'] = time.perf_counter()", False),
+        ("def stamp():\n  return time.time_ns()\nfirst = stamp()\nC = [f'log{first}']", False),
+    ],
+)
+def test_a_functions_key_follows_the_settings_that_its_file_loads(tmp_path, monkeypatch, top, changes):
+    head = "import configparser, dataclasses, logging, os, time, types\nimport numpy as np\n"
+    (tmp_path / "mine.py").write_text(f"{head}{top}\ndef mine(data):\n  return {{'slope': {{'estimate': C is None}}}}")
+    keys = []
+    for cut in "112":
+        monkeypatch.setenv("TEST_CUT", cut)
+        plan = bind(edited(LINE, methods={"mine": {"function": f"{tmp_path}/mine.py:mine"}}))
+        keys.append(plan.key(plan.cells[0], "mine"))
+    assert (keys[0] != keys[1], keys[1] != keys[2]) == (False, changes)
+
+
 def test_an_option_of_1_is_not_one_of_1_point_0():
     def mine(data, rows):
         """A count or a share, as in scikit-learn."""
