@@ -2,19 +2,18 @@
 
 import inspect
 import re
-from collections import defaultdict
+from bisect import bisect_left
 from functools import cached_property
-
-import numpy as np
 
 from study.paths import without_paths
 from study.plan import mentions
 from study.plan.inputs import Inputs
 
 _BLANK = "…"
-_SHORTEST = 3  # letters of a label that is looked for
-_UNMISTAKABLE = 8  # letters, from which a label counts even within a longer word
-_LONG_NUMBER = re.compile(r"\d[\d.]{3,}\d(?:e[+-]?\d+)?")
+_WORD = re.compile(r"[^\W_]+")
+_SHORTEST = 3  # letters, from which the start of a word gives it away
+_SOURCE = re.compile(r'(^  File ".*", line \d+.*\n(?:    .*\n)*)', re.MULTILINE)  # a traceback's frame, with its code
+_BLANKS = re.compile(rf"{_BLANK}(?:[ .,+_-]*{_BLANK})+")
 
 
 def named(inputs: Inputs) -> set[str]:
@@ -27,59 +26,34 @@ def named(inputs: Inputs) -> set[str]:
 
 
 class Censor:
-    """Takes absolute paths, and the values of a file's columns that the spec does not name, out of a fit's messages.
+    """Takes absolute paths, and a file's columns that the spec does not name, out of a fit's messages.
 
-    A user's method is given every column, so its exceptions and warnings may quote any.
+    A user's method is given every column, so its exceptions and warnings may quote any, rounded or cut short. So they
+    lose every number, and every word that begins a word of those columns or of their names.
     """
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
 
-    def __call__(self, text: str) -> str:
+    def __call__(self, text: str, method: str) -> str:
         text = without_paths(text)
-        if not (text and self._unnamed):
+        if not (text and self._inputs.spec.methods[method].formula is None and self._words):
             return text
-        return _LONG_NUMBER.sub(self._number, self._without_labels(text))
+        pieces = _SOURCE.split(text)
+        pieces[::2] = [_BLANKS.sub(_BLANK, _WORD.sub(self._word, piece)) for piece in pieces[::2]]
+        return "".join(pieces)
 
     @cached_property
-    def _unnamed(self) -> list[str]:
-        file = self._inputs.file
-        return [] if file is None else sorted(file.columns.keys() - named(self._inputs))
+    def _words(self) -> list[str]:
+        if (file := self._inputs.file) is None:
+            return []
+        unnamed = file.columns.keys() - named(self._inputs)
+        texts = (str(text) for name in unnamed for text in (name, *file.levels.get(name, ())))
+        return sorted({word for text in texts for word in _WORD.findall(text.casefold())})
 
-    @cached_property
-    def _labels(self) -> dict[str, dict[int, set[str]]]:
-        """By their first letters and their length, since a column of names has as many labels as rows."""
-        assert self._inputs.file is not None
-        found: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for label in (label for name in self._unnamed for label in self._inputs.file.levels.get(name, ())):
-            if isinstance(label, str) and len(label) >= _SHORTEST:
-                found[label[:_SHORTEST]][len(label)].add(label)
-        return dict(found)
-
-    @cached_property
-    def _numbers(self) -> np.ndarray:
-        file = self._inputs.file
-        assert file is not None
-        return np.unique(
-            np.concatenate([[np.inf], *(abs(file.columns[k]) for k in self._unnamed if k not in file.levels)])
-        )
-
-    def _without_labels(self, text: str) -> str:
-        kept = []
-        at = 0
-        while at < len(text):
-            labels = self._labels.get(text[at : at + _SHORTEST], {})
-            lengths = [size for size in labels if text[at : at + size] in labels[size] and _stands_out(text, at, size)]
-            kept.append(_BLANK if lengths else text[at])
-            at += max(lengths, default=1)
-        return "".join(kept)
-
-    def _number(self, match: re.Match[str]) -> str:
-        value = float(match[0]) if match[0].count(".") < 2 else np.nan
-        return _BLANK if value < np.inf and self._numbers[np.searchsorted(self._numbers, value)] == value else match[0]
-
-
-def _stands_out(text: str, start: int, size: int) -> bool:
-    return size >= _UNMISTAKABLE or not (
-        text[start - 1 : start].isalnum() or text[start + size : start + size + 1].isalnum()
-    )
+    def _word(self, match: re.Match[str]) -> str:
+        word = match[0].casefold()
+        nearest = self._words[min(bisect_left(self._words, word), len(self._words) - 1)]
+        may_be_cut = len(word) >= _SHORTEST or match.string.startswith("..", match.end())
+        is_held = nearest.startswith(word) if may_be_cut else nearest == word
+        return _BLANK if is_held or word[0].isdigit() else match[0]

@@ -79,15 +79,15 @@ def perform(plan: "Plan", task: Task) -> Done:
     for method, keys in task.wanted.items():
         estimates = {key: answers[method].estimates[estimand] for estimand, key in keys.items()}
         fits = answers[method].fits
-        messages = {name: _censored(fits[name], plan) for name in _MESSAGES if name in fits}
+        messages = {name: _censored(fits[name], plan, method) for name in _MESSAGES if name in fits}
         pieces.append(Piece.of(task.replicates, {FITS: fits | messages, **estimates}))
     return Done(pieces, time.perf_counter() - began)
 
 
-def _censored(texts: np.ndarray, plan: "Plan") -> np.ndarray:
+def _censored(texts: np.ndarray, plan: "Plan", method: str) -> np.ndarray:
     if not texts.any():
         return texts
-    clean = {text: plan.censor(text) for text in set(texts)}
+    clean = {text: plan.censor(text, method) for text in set(texts)}
     return np.array([clean[text] for text in texts], object)
 
 

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -84,6 +85,19 @@ def results(project):
 def unzipped(packed):
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         return b"".join(map(archive.read, archive.namelist()))
+
+
+def test_a_table_in_an_exception_gives_nothing_away_though_it_is_rounded_and_cut_short(tmp_path):
+    def strict(data):
+        raise ValueError(f"outliers: {data.round(-2).to_string(max_colwidth=12)} {data.home.iloc[0].upper()}")
+
+    people = {"y": np.arange(9.0), "home": ["Acacia Boulevard", "Hawthorn Crescent", "Élan Row"] * 3}
+    pd.DataFrame(people | {"salary": 71234.5, "hiv_status": "no"}).to_csv(tmp_path / "people.csv", index=False)
+    spec = {"population": {"file": tmp_path / "people.csv"}, "grid": {"n": [6]}, "replications": 3}
+    spec |= {"methods": {"strict": {"function": strict}}, "estimands": {"level": {"mean": "y"}}}
+    fits = study.run(spec, tmp_path / "out", jobs=1, keep_going=True).failures()
+    told = [*fits.reason, *(text.rpartition("ValueError:")[2] for text in fits.traceback)]
+    assert set(re.findall(r"\w+", " ".join(told))) == {"ValueError", "outliers", "y"}
 
 
 def look_at(folder):
