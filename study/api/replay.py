@@ -38,6 +38,7 @@ class Replay:
     method: str
     replicate: int
     stored: str = ""
+    results: Results | None = None
 
     def __repr__(self) -> str:
         return f"<Replay of {self.label}>"
@@ -83,6 +84,23 @@ class Replay:
             found[name] = selecting(xr.Dataset(variables, estimand.coords))
         return found
 
+    def warn_of_change(self) -> None:
+        """Say so if a user's function no longer gives the run's estimates."""
+        estimates, results = self.estimates, self.results
+        if results is None or not self.plan.inputs.functions or self.replicate >= results.fits.sizes["replicate"]:
+            return
+        at = {**self.cell.coords, "method": self.method, "replicate": self.replicate}
+        for name, again in estimates.items():
+            stored = results.replicates[name]
+            old = stored[column_name(stored.dims, "estimate")].sel(at).values.ravel()
+            new = again[column_name(again.dims, "estimate")].values.ravel()
+            for i in np.flatnonzero(~np.isclose(old, new, rtol=1e-6, atol=1e-9) & ~np.isnan(old))[:1]:
+                _log.warning(
+                    f"This is not the run's fit: the estimate of {name} was {old[i]:.7g}, and is now {new[i]:.7g}. A "
+                    "function is not repeatable, or a file, an environment variable or a library has changed."
+                )
+                return
+
     @cached_property
     def fit(self) -> Fit | None:
         """The very draws behind the estimates, for a method with a formula whose fit succeeded."""
@@ -122,7 +140,7 @@ def replay(
     if found.stored.startswith((DIED, TIMED_OUT)):
         _log.warning(f"In the run, {found.stored}. So it is fitted only once you ask for more than its `data`.")
     else:
-        found.record  # noqa: B018
+        found.warn_of_change()
     return found
 
 
@@ -144,7 +162,7 @@ def choose(source: Any, replicate: int | None, method: str | None, failed: bool,
     elif replicate is None:
         raise StudyError("Say which replicate to replay: by its number (--replicate), or as the first --failed.")
     assert replicate is not None
-    found = Replay(plan, cell, method or plan.methods[0], replicate)
+    found = Replay(plan, cell, method or plan.methods[0], replicate, results=results)
     found.data  # noqa: B018
     if results and len(results.failures()) and replicate < results.fits.sizes["replicate"]:
         reasons = results.fits[column_name(plan.axes, "reason")]

@@ -46,6 +46,7 @@ def command(
         error = stop
     if error is None:
         _show_fit(again)
+        again.warn_of_change()
         return
     click.echo(error if isinstance(error, StudyError) else "".join(traceback.format_exception(error)), err=True)
     if debug:

@@ -100,6 +100,14 @@ def test_a_changed_method_is_computed_anew_and_going_back_fits_nothing(bench, ca
     assert "All 32 fits were stored" in caplog.text
 
 
+def test_a_replay_says_when_it_is_not_the_runs_fit(bench, caplog, monkeypatch):
+    study.replay(bench(), 3, n=9)
+    assert "not the run's fit" not in caplog.text
+    monkeypatch.setenv("TEST_SHIFT", "2")
+    study.replay(bench.out, 3, n=9)
+    assert "This is not the run's fit: the estimate of level was" in caplog.text
+
+
 def test_five_fits_check_many_cells_and_see_a_change_at_one_level(bench):
     spec = edited(SPEC, replications=2, variables__Y="normal(b*X, 1)", grid={"n": [5, 6, 7, 8], "b": [0, 1, 2]})
     first = bench(spec)
