@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -40,7 +41,7 @@ def option(name: str, value: object) -> str:
     return f"{name} = {value!r} (in study.read or [population]; on the command line, --{name} {shown!r})"
 
 
-class Cells:
+class Cells(ABC):
     """A table among rows of text. `names` has "" for a column without one; `last` is the last row that was read."""
 
     marks: DecimalMarks
@@ -60,8 +61,9 @@ class Cells:
             self.names.pop()
         self.last: Row = []
 
+    @abstractmethod
     def blocks(self, places: list[int]) -> Iterator[Block]:
-        raise NotImplementedError
+        """The text of the columns at these places."""
 
     def _block(self, rows: Iterable[tuple[int, Row]], places: list[int]) -> Block:
         """Of the numbered rows that hold values. Each must have the header's fields, and none but empty ones more."""
