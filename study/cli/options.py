@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,11 @@ from study.errors import StudyError
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 READING = ("separator", "decimal", "encoding", "sheet", "header", "missing")  # the keywords of `study.read`
+
+
+def _mark(text: str) -> str | int:
+    """A whole number is a code before it is a label, as it is in a spec."""
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text) else text
 
 
 def together(*options: Decorator) -> Decorator:
@@ -86,7 +92,9 @@ reading_options = together(
     click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not UTF-8."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
     click.option("--header", type=int, metavar="ROW", help="The row of column names, counted from 1."),
-    click.option("--missing", multiple=True, metavar="TEXT", help="Another mark of a missing value. Repeatable."),
+    click.option(
+        "--missing", multiple=True, type=_mark, metavar="TEXT", help="Another mark of a missing value. Repeatable."
+    ),
 )
 
 

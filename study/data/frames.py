@@ -18,7 +18,8 @@ from study.data.labelled import indexes_of, is_numbered
 from study.data.names import label_of, place_of
 from study.data.numbers import MARKS, DecimalMarks, Numerals, merged, widened
 from study.data.read import MISSING, DataFile
-from study.data.table import LOGICAL, Levels, Table, alphabetical, is_coded, is_labelled, own_level, scores
+from study.data.scales import with_codes
+from study.data.table import LOGICAL, Levels, Table, alphabetical, has_codes, is_coded, is_labelled, scores
 from study.errors import Problems, StudyError, suggest
 
 Values = NDArray[np.float64]
@@ -136,14 +137,8 @@ def find_column(frame: pd.DataFrame, name: str) -> pd.Series:
     """The column of this name, or else the only one that differs from it just in spaces or case."""
     with suppress(KeyError):
         if isinstance(column := frame[name], pd.Series):
-            return column
-    return frame.iloc[:, place_of(name, frame.columns.tolist())]
-
-
-def value_labels_of(column: pd.Series) -> list[Any]:
-    """Those of a scale whose categories all have codes; else none."""
-    levels = column.cat.categories.tolist() if isinstance(column.dtype, pd.CategoricalDtype) else []
-    return levels if is_coded(levels) else []
+            return with_codes(column)
+    return with_codes(frame.iloc[:, place_of(name, frame.columns.tolist())])
 
 
 def name_row(data: pd.Series | pd.DataFrame, position: int) -> str:
@@ -194,11 +189,14 @@ def _encode(
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     if given is not None and isinstance(given[0], str):
         _refuse_lost_levels(codes, words, given)
-        given = given if is_coded(given) else tuple(own_level(level, words) for level in given)
+        own = {word: word for word in words}  # as value labels, where the column has them
+        given = given if has_codes(given) else tuple(own.get(level, level) for level in given)
         return _positions(column, codes, words, given), given
     if given is None and is_coded(words):
         held = np.bincount(codes + 1, minlength=len(words) + 1)[1:] > 0
         scale = tuple(words if ordinal else itertools.compress(words, held))
+        _refuse_shared_codes(scale)
+        scale = scale if is_categorical else tuple(alphabetical(scale))
         return _positions(column, codes, words, scale), scale
     if not (label or _is_numeric(column) or is_categorical) or ordinal or given is not None:
         ordered = is_categorical and column.cat.ordered and given is None
@@ -340,6 +338,13 @@ def _refuse_near_twins(column: pd.Series, codes: NDArray[np.intp], words: list[s
                 f"{_first(column, codes == other)} and {_first(column, codes == at)}. These differ only in case, "
                 f"spaces or punctuation. Spell them alike or, if they are two levels, {_LIST_LEVELS}."
             )
+
+
+def _refuse_shared_codes(labels: Sequence[Any]) -> None:
+    """Two files that spell a label differently give it twice when they are joined."""
+    for one, other in itertools.pairwise(alphabetical(labels)):
+        if scores([one]) == scores([other]):
+            raise StudyError(f"{one!r} and {other!r} are labels of one code. Replace one of them with the other.")
 
 
 def _refuse_lost_levels(codes: NDArray[np.intp], words: list[str], levels: Levels) -> None:

@@ -18,7 +18,8 @@ from study.data.cells import Cells, DelimitedCells, SheetCells, option
 from study.data.layout import TOP_ROWS, is_number
 from study.data.names import clean_name, label_of, matching, place_of
 from study.data.numbers import MARKS, DecimalMarks, Numerals, are_integers, plain_numbers, widened
-from study.data.table import ValueLabel
+from study.data.scales import record_codes, value_labels_of
+from study.data.table import ValueLabel, scores
 from study.data.typed import READSTAT, PackageFile, ParquetFile, as_scale, value_labels
 from study.errors import Problems, StudyError, suggest
 
@@ -48,8 +49,10 @@ class DataFile:
     ) -> None:
         self.path = path = Path(path).expanduser()
         _check(path, decimal, encoding, header)
-        self._missing = list(map(label_of, [missing] if np.isscalar(missing) else missing))  # type: ignore[arg-type]
-        self._codes = pd.to_numeric(pd.Series(self._missing, dtype=object), errors="coerce").dropna().tolist()
+        self._given: list[Any] = [missing] if np.isscalar(missing) else list(missing)  # type: ignore[arg-type]
+        self._missing = list(map(label_of, self._given))
+        self._codes = _numbers(self._missing)
+        self._labels: dict[int, tuple[list[ValueLabel], list[ValueLabel]]] = {}
         self._source: Cells | ParquetFile | PackageFile
         with _reading(path):
             if (suffix := path.suffix.lower()) in READSTAT:
@@ -89,25 +92,35 @@ class DataFile:
         frame = pd.DataFrame({at: column.array for at, column in enumerate(values)}, index, copy=False)
         frame.columns = [self.names[at] for at in chosen]
         frame.attrs = {"source": self.path.name, "marks": tuple(self._marks)}
+        record_codes(frame)
         return frame
 
     def labels(self, name: str) -> tuple[list[ValueLabel], list[ValueLabel]]:
-        """All of a column's value labels, and those that do not mean a missing value."""
-        labels, gone = self._labels(self._places[place_of(name, self.names)])
-        return labels, [label for label in labels if label.code not in gone]
+        """All the value labels of a column that has been read, and those that do not mean a missing value."""
+        return self._labels.get(self._places[place_of(name, self.names)], ([], []))
 
-    def _labels(self, place: int) -> tuple[list[ValueLabel], list[Any]]:
-        """A column's value labels, and the values that are missing in it: by declaration, by code or by label."""
-        labels, declared = self._source.labels(place) if isinstance(self._source, PackageFile) else ({}, [])
-        named = [value for value, text in labels.items() if label_of(text) in self._missing]
-        return value_labels(labels), [*self._missing, *self._codes, *declared, *named]
+    def _gone(self, labels: Mapping[Any, str], column: pd.Series) -> list[Any]:
+        """The values that `missing` names. A number is a code, and a text is a label; failing that, the other."""
+        gone: list[Any] = []
+        for given, text in zip(self._given, self._missing, strict=True):
+            named = [value for value, label in labels.items() if label_of(label) == text]
+            is_code = named and not isinstance(given, str) and (given in labels or column.isin([given]).any())
+            gone += named if named and not is_code else [text, *_numbers([text])]
+        return gone
 
     def _tidied(self, place: int, column: pd.Series) -> pd.Series:
         """A stored column without its missing values and, if all the rest have labels, as a scale."""
-        labels, gone = self._labels(place)
-        column = _without(pd.Series(widened(column)) if column.dtype.kind == "f" else column, gone)
-        labels = [label for label in labels if label.code not in gone]
-        scale = as_scale(widened(column), labels) if labels and column.dtype.kind in "iuf" else None
+        texts, declared = self._source.labels(place) if isinstance(self._source, PackageFile) else ({}, [])
+        if own := value_labels_of(column):  # a scale that was saved as Parquet
+            texts = {label.code: label for label in own}
+            column = pd.Series(np.append(scores(own), np.nan)[column.array.codes])
+        column = pd.Series(widened(column)) if column.dtype.kind == "f" else column
+        gone = [*declared, *self._gone(texts, column)]
+        column = _without(column, gone)
+        labels = own or value_labels(texts)
+        kept = [label for label in labels if label.code not in gone]
+        self._labels[place] = (labels, kept)
+        scale = as_scale(widened(column), kept) if kept and column.dtype.kind in "iuf" else None
         return column if scale is None else pd.Series(scale)
 
     def _parsed(self, cells: Cells, marks: dict[int, list[str]]) -> tuple[pd.Index, list[pd.Series]]:
@@ -183,6 +196,11 @@ def _reading(path: Path) -> Iterator[None]:
         raise StudyError(f"{path} cannot be read: {error}. Check that it opens, or save it again as CSV.") from error
 
 
+def _numbers(marks: list[str]) -> list[float]:
+    """Those of these marks that spell a number."""
+    return pd.to_numeric(pd.Series(marks, dtype=object), errors="coerce").dropna().tolist()
+
+
 def _unlisted(levels: Any) -> list[str]:
     """The usual marks of a missing value, but for those among these levels."""
     listed = list(map(label_of, levels)) if isinstance(levels, Iterable) else []
@@ -226,7 +244,9 @@ def _without(column: pd.Series, values: list[Any]) -> pd.Series:
     if not values or column.dtype.kind in "bmM":
         return column
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.remove_categories([level for level in column.cat.categories if level in values])
+        return column.cat.remove_categories(
+            [each for each in column.cat.categories if getattr(each, "code", each) in values]
+        )
     return column.mask(column.isin(values))
 
 

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from study.errors import StudyError
+
 if TYPE_CHECKING:
     import pandas as pd
 
 Levels = tuple[str, ...] | tuple[float, ...]
 LOGICAL = (False, True)
+CODES = "study.codes"  # the key in a DataFrame's `attrs` under which its scales' codes are recorded
 
 
 class ValueLabel(str):
@@ -41,10 +44,22 @@ def is_coded(levels: Sequence[Any] | None) -> bool:
     return bool(levels) and all(isinstance(level, ValueLabel) for level in levels or ())
 
 
+def has_codes(levels: Sequence[Any] | None) -> bool:
+    """Whether any of these levels has a code."""
+    return any(isinstance(level, ValueLabel) for level in levels or ())
+
+
 def scores(levels: Sequence[Any]) -> NDArray[np.float64]:
     """What categories count as in a mean: numbers as themselves, value labels as their codes, other names as 1 to K."""
     if is_coded(levels):
         return np.array([level.code for level in levels])
+    if has_codes(levels):
+        bare = next(level for level in levels if not isinstance(level, ValueLabel))
+        raise StudyError(
+            f"the category {bare!r} has no code and others of its scale have, so it cannot count as a number. Use a "
+            "number in its place. In pandas, take the codes before you edit the column: "
+            "column.map(lambda label: label.code, na_action='ignore').astype(float)."
+        )
     return np.arange(1.0, len(levels) + 1) if isinstance(levels[0], str) else np.array(levels, np.float64)
 
 
@@ -67,8 +82,11 @@ def levels_from_json(stored: Mapping[str, list[Any]]) -> dict[str, Any]:
 
 
 def alphabetical(labels: Iterable[str]) -> list[str]:
-    """Sorted without regard to case, as R does: "no" comes before "Yes", and "a" just before "A"."""
-    return sorted(labels, key=lambda label: (label.casefold(), label.swapcase()))
+    """Sorted without regard to case, as R does: "no" comes before "Yes", and "a" just before "A".
+
+    Value labels come first, by their codes.
+    """
+    return sorted(labels, key=lambda label: (getattr(label, "code", np.inf), label.casefold(), label.swapcase()))
 
 
 @dataclass(frozen=True)
@@ -102,6 +120,13 @@ class Table:
 
         return frozenset(name for name, x in self.columns.items() if is_whole(x[:100]) and is_whole(x))
 
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        """A column in which value labels count as their codes."""
+        column, levels = self.columns[name], self.levels.get(name, ())
+        if not is_coded(levels):
+            return column
+        return np.append(scores(levels), np.nan)[np.nan_to_num(column, nan=-1).astype(np.intp)]
+
     def owners(self) -> NDArray[np.int64]:
         """Each row's replicate, by its place in the block."""
         return np.arange(self.replicates).repeat(np.diff(self.starts))
@@ -120,13 +145,13 @@ class Table:
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
+        from study.data.scales import scale_at
+
         def decode(name: str, column: NDArray[np.float64]) -> object:
             levels = self.levels.get(name)
             if is_labelled(levels):
-                return pd.Categorical.from_codes(
-                    np.nan_to_num(column, nan=-1).astype(np.int64),
-                    pd.Index(levels, dtype=object if is_coded(levels) else None),
-                )
+                make = scale_at if has_codes(levels) else pd.Categorical.from_codes
+                return make(np.nan_to_num(column, nan=-1).astype(np.int64), levels or ())
             whole = (levels is not None or name in self.integers) and np.array_equal(column, np.rint(column))
             return column.astype(np.int64) if whole else column
 

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from study.data.names import label_of
+from study.data.scales import scale_at, with_codes
 from study.data.table import ValueLabel
 
 READSTAT = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
@@ -32,7 +33,10 @@ class ParquetFile:
     def read(self, names: list[str]) -> list[pd.Series]:
         stored = [name for name in names if name in self._stored] or self._stored[:1]
         frame = pd.read_parquet(self._path, columns=stored).rename(columns=str)
-        return [frame[name] if name in frame else frame.index.get_level_values(name).to_series() for name in names]
+        return [
+            with_codes(frame[name]) if name in frame else frame.index.get_level_values(name).to_series()
+            for name in names
+        ]
 
 
 class PackageFile:
@@ -85,4 +89,4 @@ def as_scale(values: NDArray[np.float64], labels: Sequence[ValueLabel]) -> pd.Ca
     positions = pd.Index([label.code for label in labels]).get_indexer(values)
     if not labels or not np.isnan(values[positions < 0]).all():
         return None
-    return pd.Categorical.from_codes(positions, pd.Index(labels, dtype=object), ordered=True)
+    return scale_at(positions, labels, ordered=True)

@@ -31,7 +31,7 @@ _CONSTANTS = {
     **dict.fromkeys(("inf", "Inf"), "Leave out a limit that does not apply."),
     **dict.fromkeys(("TRUE", "FALSE", "true", "false"), "Write 1 for true and 0 for false."),
 }
-_TAKE_LABELS = ("where", "lookup", "lag", "choice")  # any other function gets a value label's code
+_TAKE_LABELS = ("where", "lookup", "lag", "choice", "missing")  # any other function gets a value label's code
 _signature = cache(inspect.signature)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from study import limits
-from study.data.table import Levels, is_coded, is_labelled, scores
+from study.data.table import Levels, ValueLabel, alphabetical, has_codes, is_coded, is_labelled, scores
 from study.distributions.rowwise import Array, Value, at
 from study.errors import StudyError, suggest
 from study.expressions.nodes import BINARY, Column, Constant, LookBack, Node, Operation, constant, show
@@ -38,7 +38,7 @@ def numeric(*nodes: Node) -> None:
 
 def as_number(node: Node) -> Node:
     """Value labels as their codes; any other node as it is."""
-    if not is_coded(node.levels):
+    if not has_codes(node.levels):
         return node
     codes = scores(node.levels or ())
     return operation(lambda x: take(codes, x), node, shape=node.shape, levels=tuple(codes.tolist()))
@@ -188,9 +188,15 @@ def recoded(node: Node, levels: Levels) -> Node:
     return operation(lambda x: take(codes, x), node, shape=node.shape, levels=levels)
 
 
+def _disagree(nodes: Sequence[Node]) -> bool:
+    """Whether these scales give one code two labels, or one label two codes."""
+    pairs = {(label, label.code) for node in nodes for label in node.levels or () if isinstance(label, ValueLabel)}
+    return any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))
+
+
 def _alike(nodes: Sequence[Node]) -> tuple[list[Node], Levels | None]:
     """Nodes that are alternatives to each other, on one set of categories if they all have one."""
-    if not all(is_labelled(node.levels) for node in nodes):
+    if not all(is_labelled(node.levels) for node in nodes) or _disagree(nodes):
         nodes = list(map(as_number, nodes))
     if not any(is_labelled(node.levels) for node in nodes):
         sets = [_possible(node) for node in nodes]
@@ -199,6 +205,8 @@ def _alike(nodes: Sequence[Node]) -> tuple[list[Node], Levels | None]:
         raise StudyError("labels and numbers cannot be mixed. Put each label in quotation marks.")
     declared_first = sorted(nodes, key=lambda node: isinstance(node, Constant))
     levels: Any = tuple(dict.fromkeys(label for node in declared_first for label in node.levels or ()))
+    if is_coded(levels) and levels != declared_first[0].levels:
+        levels = tuple(alphabetical(levels))
     return [recoded(node, levels) for node in nodes], levels
 
 
@@ -217,9 +225,8 @@ def _comparable(left: Node, right: Node) -> list[Node]:
 
 
 def compare(operator: ast.cmpop, left: Node, right: Node) -> Node:
-    is_ranking = isinstance(operator, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
     has_number = not (is_labelled(left.levels) and is_labelled(right.levels))
-    if has_number or (is_ranking and is_coded(left.levels) and is_coded(right.levels)):
+    if has_number or (has_codes(left.levels) and has_codes(right.levels)):
         left = as_number(left)
         right = as_number(right)
     left, right = _comparable(left, right)

@@ -81,7 +81,7 @@ class Context:
 
     def _standards(self, values: Floats, table: Table, kind: str) -> tuple[Floats, Floats]:
         owner, count = table.owners(), table.replicates
-        weights = table.columns[self.frequencies] if self.frequencies else np.ones(table.rows)
+        weights = table.numbers(self.frequencies) if self.frequencies else np.ones(table.rows)
         with np.errstate(divide="ignore", invalid="ignore"):
             total = np.bincount(owner, weights, count)
             means = np.bincount(owner, weights * values, count) / total

@@ -331,7 +331,7 @@ def _row_options(
         with problems.at(place):
             if column is not None:
                 context.require(column)
-    if is_labelled(context.levels.get(context.frequencies or "")):
+    if is_labelled(counts := context.levels.get(context.frequencies or "")) and not is_coded(counts):
         problems.add("frequencies", f"{context.frequencies} holds names, and counts are needed.")
     return found
 

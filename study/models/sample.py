@@ -148,7 +148,7 @@ class Sample:
         names them only where the design does not know its own."""
         model, columns, design = self.model, self.sampled.columns, self.sampling
         name = model.context.frequencies
-        counts = None if name is None else np.nan_to_num(columns[name])
+        counts = None if name is None else np.nan_to_num(self.sampled.numbers(name))
         labels = columns[model.cluster] if model.cluster else None
         if labels is None and model.groups and design.may_cluster:
             labels = columns[model.groups[0].by[0]]
@@ -237,7 +237,7 @@ def _complete(model: Model, table: Table, weights: Floats | None) -> NDArray[np.
     columns = [table.columns[name] for name in model.variables]
     gaps = [np.isnan(column) for column in columns if np.isnan(column @ column)]
     if model.context.frequencies is not None:
-        gaps.append(table.columns[model.context.frequencies] == 0)
+        gaps.append(table.numbers(model.context.frequencies) == 0)
     if weights is not None and not weights.all():
         gaps.append(weights == 0)
     return ~np.logical_or.reduce(gaps) if gaps else None
@@ -318,7 +318,7 @@ def _prepare(
     table = sampled if keep is None else sampled.where(keep)
     used = None if keep is None else np.flatnonzero(keep)
     faults, name = _Faults(), model.context.frequencies
-    frequencies = None if name is None else table.columns[name]
+    frequencies = None if name is None else table.numbers(name)
     if frequencies is not None:
         whole = (frequencies > 0) & (frequencies < np.inf) & (frequencies == np.floor(frequencies))
         faults.require(

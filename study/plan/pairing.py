@@ -104,7 +104,7 @@ def _own_weights(setting: Setting, estimand: Estimand, model: Model) -> str | No
     counts = model.context.frequencies
     if counts in process.given:
         return counts
-    if not isinstance(model.weights, Factor) or (process.file is not None and model.weights.expression is not None):
+    if not isinstance(model.weights, Factor) or (process.file is not None and model.weights.label not in process.names):
         return None
     own = process.sources(model.weights.names) & process.given
     return min(own.difference(sampling_causes(setting), model.formula.names), default=None)

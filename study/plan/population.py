@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.data.frames import find_column, from_frame, numeric_column, value_labels_of
+from study.data.frames import find_column, from_frame, numeric_column
 from study.data.names import label_of, matching, respelled, subtracted
 from study.data.numbers import merged, rounded
 from study.data.read import DataFile
+from study.data.scales import value_labels_of
 from study.data.table import Levels, Table, ValueLabel
 from study.data.typed import as_scale
 from study.engines.settings import cluster_of

@@ -10,7 +10,7 @@ import numpy as np
 
 from study import limits
 from study.data.labelled import has_index, indexes_of, is_numbered
-from study.data.table import LOGICAL, Levels, alphabetical, is_labelled
+from study.data.table import CODES, LOGICAL, Levels, ValueLabel, alphabetical, is_coded, is_labelled
 from study.distributions.rowwise import Array
 from study.errors import StudyError, suggest
 from study.process.definition import UserFunction
@@ -25,7 +25,11 @@ def as_levels(categories: Any) -> Levels | None:
     if len(categories) > limits.CATEGORIES:
         raise StudyError(f"has {len(categories):,} categories; the limit is {limits.CATEGORIES:,}.")
     labelled = any(isinstance(category, str) for category in categories)
-    return tuple(map(str, categories)) if labelled else tuple(map(float, categories))
+    return (
+        tuple(each if isinstance(each, ValueLabel) else str(each) for each in categories)
+        if labelled
+        else tuple(map(float, categories))
+    )
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,10 @@ class Call:
 
 def as_argument(column: Array, levels: Levels | None, is_integer: bool = False) -> Any:
     """A column as a function gets it: a copy, with labels as text."""
+    if levels and is_coded(levels):
+        from study.data.scales import scale_at
+
+        return scale_at(np.nan_to_num(column, nan=-1).astype(np.int64), levels)
     if levels and is_labelled(levels):
         return np.array([*levels, None], object)[np.nan_to_num(column, nan=-1).astype(np.int64)]
     is_whole = (levels or is_integer) and np.array_equal(column, np.rint(column))
@@ -184,6 +192,10 @@ def _named(answer: Any) -> dict[str, Any]:
 
 
 def _levels_of(values: Any) -> Levels | None:
+    if CODES in getattr(values, "attrs", ()):
+        from study.data.scales import with_codes
+
+        values = with_codes(values)
     if (categories := getattr(getattr(values, "dtype", None), "categories", None)) is not None:
         return as_levels(list(categories))
     array = np.asarray(values)

@@ -1,6 +1,6 @@
 """A selection scheme: who takes part, and in which numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from study.distributions.categorical import are_shares
 from study.distributions.rowwise import Array, lies_within
 from study.errors import Problems, StudyError, suggest
 from study.expressions.evaluate import evaluate
-from study.expressions.functions import lookup, numeric
+from study.expressions.functions import as_number, lookup, numeric
 from study.expressions.nodes import Column, Constant, Operation, constant, show
 from study.expressions.parse import parse
 from study.process.frame import Index
@@ -191,6 +191,7 @@ def bind_scheme(process: Process, n: int, weight: str | None, by: str | None, sh
     rule = None if weight is None else process.define("(weight)", "weight", weight, problems, process.unit is not None)
     with problems.at("weight"):
         if rule is not None:
+            rule = replace(rule, node=as_number(rule.node))
             numeric(rule.node)
     if by is not None and shares is not None:
         with problems.at("by"):

@@ -206,6 +206,6 @@ def test_a_chance_is_the_mean_only_of_the_codes_0_and_1(path):
         population(path, {"mean": "sex"}, {"m": {"formula": "sex ~ 1", "family": "bernoulli"}})
 
 
-def test_names_are_no_frequencies(path):
+def test_names_are_no_frequencies():
     with pytest.raises(StudyError, match="sex holds names, and counts are needed"):
-        study.fit("x ~ 1", path, frequencies="sex")
+        study.fit("x ~ 1", ROWS.assign(sex=ROWS.sex.map(LABELS["sex"])), frequencies="sex")

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -271,7 +272,7 @@ def _settle_levels(
     columns, levels, unused = dict(table.columns), dict(table.levels), {}
     complete = ~np.isnan(sum(columns.values(), np.zeros(table.rows)))
     if request.frequencies in columns:
-        complete &= columns[request.frequencies] != 0
+        complete &= table.numbers(request.frequencies) != 0
     if not complete.any():
         gaps = ", ".join(f"{name} in {count:,}" for name, c in columns.items() if (count := np.isnan(c).sum()))
         raise StudyError(f"No row is complete, so there is nothing to fit. Values are missing for {gaps or 'none'}.")
@@ -288,8 +289,10 @@ def _settle_levels(
             held = np.bincount(columns[name][complete].astype(np.intp), minlength=len(own)) > 0
             if not held.all():
                 unused[name] = [str(level) for level, kept in zip(own, held, strict=True) if not kept]
-                levels[name] = tuple(str(level) for level, kept in zip(own, held, strict=True) if kept)
+                levels[name] = tuple(compress(own, held))  # type: ignore[assignment]
                 places = np.append(np.maximum(np.cumsum(held) - 1.0, 0), np.nan)
+                if name == request.frequencies:  # a row that counts 0 times must not take another category's count
+                    places[:-1][~held] = np.nan
                 columns[name] = places[np.nan_to_num(columns[name], nan=-1).astype(np.intp)]
         if len(levels.get(name, ())) == 1:
             raise StudyError(f"column {name!r}: all rows used hold {levels[name][0]!r}. Take it out of the formula.")
