@@ -187,7 +187,9 @@ class _Source:
     def dataset(self, name: str, group: str | None = None) -> xr.Dataset:
         lazy = xr.open_dataset(self.file(name), engine="h5netcdf", group=group, decode_timedelta=False)
         # An encoding would cut longer labels to these ones' width, if the Dataset were joined with others and saved.
-        dataset = selecting(from_file(lazy.drop_encoding()))
+        for variable in lazy.variables.values():  # `drop_encoding` reads all the values, in xarray of 2025
+            variable.encoding = {}
+        dataset = selecting(from_file(lazy))
         if lazy.nbytes > _IN_MEMORY:
             return dataset
         with lazy:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -67,7 +68,8 @@ class Expression:
     @cached_property
     def canonical(self) -> str:
         """The same for texts that differ only in spaces, brackets, quotation marks or the spelling of a number."""
-        return ast.dump(self.tree, annotate_fields=False)
+        every_field = {"show_empty": True} if sys.version_info >= (3, 13) else {}  # so that all Pythons key alike
+        return ast.dump(self.tree, annotate_fields=False, **every_field)
 
     def fault(self, message: str, node: ast.AST | None = None) -> InputError:
         return _fault(message, self.text, None if node is None else _span(node))

@@ -182,3 +182,8 @@ def test_a_fused_expression_is_rounded_as_it_was_written(text):
     with np.errstate(all="ignore"):
         found, expected = fused(node).evaluate(source), node.evaluate(source)
     np.testing.assert_allclose(found, expected, rtol=1e-14 * ("logistic" in text))
+
+
+def test_an_expression_has_one_canonical_form_on_every_python():
+    """It keys random streams, and `ast.dump` leaves out empty lists from Python 3.13 on."""
+    assert parse("exp( x )").canonical == "Call(Name('exp', Load()), [Name('x', Load())], [])"
