@@ -18,6 +18,7 @@ from study.models.sums import Derivatives
 
 _FLAT = 1e-8  # a curvature, over that where the search began
 _SETTLED = 1e-5  # the longest Newton step that may be left along the other directions, in standard errors
+_LONGEST = 1e3  # of a direction along a threshold's coordinate, so that a small step keeps them in order
 
 
 class Axes(NamedTuple):
@@ -58,4 +59,6 @@ def find_axes(sample: Sample, modes: Modes, which: Integers) -> Axes:
     is_maximum = (abs(np.einsum("rj,rjk->rk", gradients, axes)) < _SETTLED).all(axis=1) & (curvatures[:, 0] > -_FLAT)
     spreads = abs(axes[:, parameters.auxiliary.start :]) * flat[:, None]
     is_maximum &= (spreads < 1e-6).all(axis=(1, 2))  # a spread that runs off takes the other errors with it
+    # Nothing curves the gap between two empty categories, so any axis may be endless along it.
+    axes[:, parameters.cuts] = axes[:, parameters.cuts].clip(-_LONGEST, _LONGEST)
     return Axes(axes, flat, is_maximum)

@@ -4,6 +4,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
+import study
 from study.engines.settings import Settings
 from study.engines.solve import solve
 from study.models.sample import prepare
@@ -188,6 +189,23 @@ def test_empty_categories_change_no_other_estimate(options, group):
         np.testing.assert_allclose(full[name][[0, 1, 3, 4, 5, 7]], held[name][:6], rtol=1e-4)
         assert full[name][5] == pytest.approx(full[name][6])
         assert np.isnan(full[name][[2, 8]]).all()
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("se", ["model", "robust"])
+def test_empty_categories_anywhere_and_in_any_number_change_no_prediction(link, se):
+    rng = np.random.default_rng(3)
+    for seed in range(25):
+        frame, _ = simulated("ordinal", 100, seed=seed)
+        held = np.sort(rng.choice(rng.integers(5, 12), 4, replace=False))
+        frame["y"] = held[frame.y.clip(1, 4).astype(int) - 1]
+        options = {"family": "ordinal", "link": link, "engine": "mle", "se": se}
+        found, expected = (
+            study.fit("y ~ x", frame, categories=own.tolist(), **options).predict({"x": [0, 1]})
+            for own in (np.arange(held[-1] + rng.integers(1, 4)), held)
+        )
+        for name in ("expected", "expected_se"):
+            np.testing.assert_allclose(found[name], expected[name], rtol=1e-3, err_msg=f"{held} of {found.category}")
 
 
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli", "poisson", "ordinal"])
