@@ -5,7 +5,7 @@ from typing import Any
 
 from study.errors import StudyError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 # Each name is imported on first use, so that `import study` and `study --help` load nothing heavy.
 _HOMES: dict[str, str] = {

@@ -114,7 +114,8 @@ def _moved(target: Target, r: int, draws: Floats, weights: Floats, move: Floats,
 
 def _bread(before: Floats, after: Floats, weights: Floats) -> Floats:
     """Σ_after⁻¹ Σ_before of two sets of draws (d, N): it turns covariances with the one into those with the other."""
-    earlier, later = (np.atleast_2d(np.cov(each, aweights=weights, bias=True)) for each in (before, after))
+    offsets = (each - (each @ weights)[:, None] for each in (before, after))
+    earlier, later = ((each * weights) @ each.T for each in offsets)
     units = np.outer(*[np.sqrt(earlier.diagonal())] * 2)
     if not np.isfinite(later / units).all():
         return np.zeros_like(later)

@@ -112,6 +112,10 @@ class SurveyDesign:
         cells, count = self._cells
         return np.bincount(cells, values, (self.starts.size - 1) * count).astype(np.float64).reshape(-1, count)
 
+    @cached_property
+    def _sizes(self) -> Floats:
+        return self._by_stratum(self.counts)
+
     def sums(self, values: Floats) -> Floats:
         """Units' values (k, units) summed in each replicate (k, R)."""
         return weighted_sums(np.ascontiguousarray(values), np.ones(values.shape[1]), self.unit_starts)
@@ -125,8 +129,8 @@ class SurveyDesign:
 
     def degrees_of_freedom(self, used: NDArray[np.bool_] | None = None) -> Floats:
         """Units less strata (R,), among those that hold a used row, as R's `degf` of a subset."""
-        counts = self.counts if used is None else self._counts_with(used)
-        return np.maximum(self._by_stratum(counts) - 1, 0).sum(axis=1)
+        sizes = self._sizes if used is None else self._by_stratum(self._counts_with(used))
+        return np.maximum(sizes - 1, 0).sum(axis=1)
 
     def residuals(self, influence: Floats, between: float | None = None) -> Floats:
         """From rows' influences (k, rows) to units' residuals (k, units), whose outer products sum to the variance.
@@ -135,7 +139,9 @@ class SurveyDesign:
         White's uncentred sum of squares. A redrawn population's strata vary in size, and design weights follow them.
         That leaves n_h / N_h of it (Korn and Graubard 1998), which is the default there.
         """
-        sizes = self._by_stratum(self.counts)
+        if between == 1 and self.frequencies is None:
+            return self._totals(influence)
+        sizes = self._sizes
         left = np.full(sizes.shape, between or 0.0)
         if between is None and self.strata is not None and self.weights_by_design and self.population == "redrawn":
             assert self.inclusion is not None
@@ -232,19 +238,23 @@ def _centre(totals: Floats, cells: Integers, counts: Floats, sizes: Floats, left
 
     A unit observed f times stands for f equal ones, so its residual is √f times one of theirs.
     """
-    out, means, scales, kept = np.empty_like(totals), np.empty(sizes.size), np.empty(sizes.size), np.sqrt(left)
-    for h in range(sizes.size):
-        scales[h] = 1.0 if left[h] == 1 else np.sqrt((sizes[h] - left[h]) / (sizes[h] - 1))
+    out, sums = np.empty_like(totals), np.empty(sizes.size)
+    own, shared = np.zeros(cells.size), np.zeros(cells.size)  # the multiples of a unit's total and of its stratum's
+    for i in range(cells.size):
+        size, part, root = sizes[cells[i]], left[cells[i]], np.sqrt(counts[i])
+        if root > 0:
+            scale = 1.0 if part == 1 else np.sqrt((size - part) / (size - 1))
+            own[i], shared[i] = scale / root, (np.sqrt(part) - scale) * root / size
     for j in range(totals.shape[0]):
-        total, residual = totals[j], out[j]
-        means[:] = 0.0
+        total, residual, running = totals[j], out[j], 0.0
+        sums[:] = 0.0
         for i in range(cells.size):
-            means[cells[i]] += total[i]
+            running += total[i]
+            if i + 1 == cells.size or cells[i + 1] != cells[i]:
+                sums[cells[i]] += running
+                running = 0.0
         for i in range(cells.size):
-            h, count = cells[i], counts[i]
-            mean = means[h] / sizes[h]
-            each = scales[h] * (total[i] / count - mean) + kept[h] * mean
-            residual[i] = np.sqrt(count) * each if count > 0 else 0.0
+            residual[i] = own[i] * total[i] + shared[i] * sums[cells[i]] if counts[i] > 0 else 0.0
     return out
 
 
