@@ -63,6 +63,7 @@ class Fits:
     A maximum-likelihood fit has 2d + 1 "draws" instead: the estimate, then a small step up and a small step down each
     of d directions. Any function of draws thus gives its own delta method. `correlation` (R, d, d) is the estimate's
     covariance in units of those directions, and is infinite on the diagonal where the likelihood is flat along one.
+    `is_separated` (R,) says that a slope has run off along one, and `is_aliased` that a column is determined by others.
 
     `df` (R,) are the degrees of freedom of the errors, infinite for a normal. A weighted posterior has them too: its
     draws are stretched by `student_scales`. `bread` (R, d, d) is for `sensitivity`.
@@ -75,6 +76,8 @@ class Fits:
     correlation: Floats | None = None
     df: Floats | None = None
     bread: Floats | None = None
+    is_separated: NDArray[np.bool_] | None = None
+    is_aliased: NDArray[np.bool_] | None = None
 
     @classmethod
     def collect(cls, answers: Sequence[Answer], dimension: int) -> "Fits":
@@ -226,10 +229,20 @@ class Fits:
             nearest = np.where(own - bounds.low < bounds.high - own, bounds.low, bounds.high)
             arrived = (abs(own - nearest) < _ON_BOUND) & flat.any(axis=1)
             moves = drift > _DRIFT * np.sqrt(self.variance(values)[:, ok]) + 1e-9 * abs(own)
+            if self.is_separated is not None and self.is_aliased is not None:
+                hidden = arrived & (self.is_separated & self.is_aliased)[ok]  # A saturated link hides an empty cell.
+                arrived, moves = arrived & ~hidden, moves | hidden
             own = np.where(arrived, nearest, np.where(moves, np.nan, own))
             on_bound[ok] = arrived.T
         estimate[ok] = np.where(np.isfinite(own), own, np.nan).T
         return estimate, on_bound
+
+    def saturated(self, values: Floats, bounds: Range) -> NDArray[np.bool_]:
+        """Where (R, Q) separation has driven values (Q, total) to a bound, at which the delta method sees no error."""
+        if self.is_separated is None or not self.is_separated.any():
+            return np.zeros((self.ok.size, values.shape[0]), bool)
+        estimate, on_bound = self._point_estimates(values, bounds)
+        return (on_bound | np.isnan(estimate)) & self.is_separated[:, None]
 
     def _wald(
         self,

@@ -175,4 +175,7 @@ def maximise(sample: Sample, settings: Settings) -> Fits:
         records["warning"][partial] = [_warning(sample, empty[r], r) for r in partial.tolist()]
     points = _delta_points(sample, which[sound], theta[sound], directions[sound])
     starts = np.concatenate([[0], np.cumsum(ok)]) * (2 * d + 1)
-    return Fits(points, np.full(points.shape[1], 1 / (2 * d + 1)), starts, records, covariance, df, bread)
+    held = target.held.sum(axis=1)
+    is_separated = ok & (axes.flat.sum(axis=1) > held + _empty_categories(sample).sum(axis=1))
+    weights = np.full(points.shape[1], 1 / (2 * d + 1))
+    return Fits(points, weights, starts, records, covariance, df, bread, is_separated, held > 0)

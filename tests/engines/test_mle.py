@@ -208,6 +208,29 @@ def test_empty_categories_anywhere_and_in_any_number_change_no_prediction(link, 
             np.testing.assert_allclose(found[name], expected[name], rtol=1e-3, err_msg=f"{held} of {found.category}")
 
 
+@pytest.mark.parametrize("outcome", [0, 1])
+def test_a_separated_level_tells_nothing_of_its_empty_cell(outcome):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"g": ["a", "b"] * 50, "z": rng.integers(0, 2, 100), "y": rng.integers(0, 2, 100)})
+    frame = pd.concat([frame, pd.DataFrame({"g": "c", "z": [1] * 3, "y": outcome})])
+    found = study.fit("y ~ g * z", frame, family="bernoulli", engine="mle").predict({"g": ["a", "c"], "z": 0})
+    np.testing.assert_allclose(found.expected, [frame.query("g == 'a' and z == 0").y.mean(), np.nan], rtol=1e-6)
+
+
+@pytest.mark.parametrize("contrast", ["difference", "ratio"])
+def test_a_contrast_with_a_separated_level_has_no_limits(tmp_path, contrast):
+    """Taking that level's risk of 0 or 1 as exact gave a coverage of 0.63."""
+    variables = {"G": "choice(['a', 'b'], p=[0.05, 0.95])", "X": "normal(0, 1)", "Y": "bernoulli(0.5)"}
+    spec = {"replications": 400, "variables": variables, "grid": {"n": [60]}}
+    spec["methods"] = {"logistic": {"formula": "Y ~ X + G", "family": "bernoulli", "engine": "mle"}}
+    spec["estimands"] = {"e": {"mean": "Y", "at": {"G": "a"}, "versus": {"G": "b"}, "contrast": contrast}}
+    results = study.run(spec, tmp_path, jobs=1)
+    is_separated = np.char.startswith(results.fits.warning.values.astype(str), "separation")
+    assert is_separated.sum() > 50
+    assert np.isnan(results.replicates["e"].lower.values[is_separated]).all()
+    assert results.summary["e"].coverage.item() > 0.93
+
+
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli", "poisson", "ordinal"])
 @pytest.mark.parametrize("site", [0, 2])
 @pytest.mark.parametrize("rows", [0, 1])

@@ -274,7 +274,9 @@ def test_a_failed_fit_has_no_estimate_and_spoils_no_other():
     answers = plan.compute(plan.cells[0], ["m"], range(40))["m"]
     failed = answers.fits["status"] == "failed"
     assert 0 < failed.sum() < 40
-    assert (np.isnan(answers.estimates["e"]["lower"][:, 0]) == failed).all()
+    assert (np.isnan(answers.estimates["e"]["estimate"][:, 0]) == failed).all()
+    is_whole = answers.fits["warning"] == ""
+    assert (np.isnan(answers.estimates["e"]["lower"][:, 0]) == failed)[is_whole].all()
     assert np.isnan(estimates(plan, np.flatnonzero(failed))["e"]["estimate"]).all()
 
 

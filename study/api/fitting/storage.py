@@ -22,7 +22,7 @@ from study.report.files import write
 FORMAT = 2  # format 1 has the same layout, but its formula is read as a `Format1Formula`
 
 _KIND = "study fit"
-_ARRAYS = ("draws", "weights", "starts", "correlation", "df")
+_ARRAYS = ("draws", "weights", "starts", "correlation", "df", "is_separated", "is_aliased")
 
 
 def write_fit(path: Path, analysis: Analysis, fits: Fits) -> Path:

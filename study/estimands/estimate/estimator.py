@@ -68,7 +68,9 @@ class Estimator:
             parts = [
                 summarise(each.draws())
                 if block.is_bayesian
-                else summarise(each.values, bounds=self._range(estimand), error=each.wald_error())
+                else _unless_saturated(
+                    summarise(each.values, bounds=self._range(estimand), error=each.wald_error()), each
+                )
                 for each in self._chunks(estimand, block)
             ]
         return _joined(parts, axis=1)
@@ -197,6 +199,14 @@ class Estimator:
 
         values = self._evaluate(estimand, quantities, block.draws, record)
         return SamplingError(block, values, found, combine, finite, estimand.is_census_fit)
+
+
+def _unless_saturated(found: dict[str, Floats], quantities: SamplingError) -> dict[str, Floats]:
+    """Without errors or tests where separation has put a mean in them on its bound, as if it were known exactly."""
+    for response, side in quantities.sides:
+        if (lost := quantities.block.fits.saturated(side.values, response.range)).any():
+            found = {name: own if name == "estimate" else np.where(lost, np.nan, own) for name, own in found.items()}
+    return found
 
 
 def _joined(parts: list[dict[str, Floats]], axis: int) -> dict[str, Floats]:
