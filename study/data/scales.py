@@ -25,6 +25,11 @@ class Scale(pd.Categorical):
     def isin(self, values: Iterable[Any]) -> Any:
         return super().isin(list(map(self._label, values)))
 
+    @classmethod
+    def _concat_same_type(cls, to_concat: Sequence[Any], axis: int = 0) -> Any:
+        joined = super()._concat_same_type(to_concat, axis)
+        return cls.from_codes(joined.codes, dtype=joined.dtype)
+
     def _label(self, value: Any) -> Any:
         return own_level(value, self.categories.tolist()) if pd.api.types.is_number(value) else value
 

@@ -211,6 +211,7 @@ def test_a_scale_that_weights_the_rows_leaves_no_truth_to_derive(path, csv, key)
 
 
 def share(data):
+    data = pd.concat([data, data[:9]])
     return {"e": {"estimate": (data.cars == 2).mean() + (data.before != 7).mean() + data.after.isin([0, 7]).mean()}}
 
 
