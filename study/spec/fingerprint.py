@@ -8,11 +8,13 @@ import argparse
 import ast
 import hashlib
 import inspect
+import os
 import re
 import sys
 from collections.abc import Callable
 from configparser import RawConfigParser, SectionProxy
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -29,7 +31,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _REFLECTION = {"globals", "vars", "eval", "exec", "__name__"}  # With these, code may reach anything in its file.
 _PASSING = re.compile(  # calls whose answer belongs to one load of a file, and so is no setting
     r"\b(time|time_ns|perf_counter|monotonic|process_time|default_timer|strftime|ctime|localtime|now|utcnow|today"
-    r"|getpid|uuid[14]|token_hex|mk[ds]temp|\w*Temporary\w+|gethostname|node|cpu_count)\("
+    r"|getpid|uuid[14]|token_hex|mk[ds]temp|\w*Temporary\w+|gethostname|node|cpu_count|Timestamp|empty|empty_like)\("
 )
 
 
@@ -64,7 +66,8 @@ def _from_source(function: UserFunction) -> list[Any]:
     definitions = [node for node in statements if isinstance(node, ast.FunctionDef | ast.Import)]
     texts = [ast.unparse(node) for node in statements if node not in definitions]
     texts += [ast.unparse(node) for node in sorted(definitions, key=lambda node: sorted(_bound(node)))]
-    values = {name: value for name, value in _lasting(script.load(), statements).items() if name in names}
+    values = {name: value for name, value in vars(script.load()).items() if name in names}
+    passing = _passing(statements)
 
     neighbours: dict[str, str] = {}
     waiting = [file for node in statements for file in imported_files(node, script.file)]
@@ -74,14 +77,19 @@ def _from_source(function: UserFunction) -> list[Any]:
             tree = _bare(script.sources[file], file)
             neighbours[file] = ast.unparse(tree)
             with suppress(StudyError):  # The import may be one that is tried, or never made.
-                values |= {f"{file}:{k}": value for k, value in _lasting(script.load(file), tree.body).items()}
+                values |= {f"{file}:{k}": value for k, value in vars(script.load(file)).items() if k[:2] != "__"}
+            passing |= {f"{file}:{name}" for name in _passing(tree.body)}
             waiting += imported_files(tree, file)
-    settings = {name: _from_object([value], _settings) for name, value in values.items()}
+    settings = {
+        name: _from_object([value], partial(_settings, folder=script.folder, is_passing=name in passing))
+        for name, value in values.items()
+        if name[:2] != "__" and not (name in passing and is_atom(value))
+    }
     return [function.name, texts, neighbours, settings, _libraries(list(values.values()))]
 
 
-def _lasting(module: ModuleType, statements: list[ast.stmt]) -> dict[str, Any]:
-    """A file's values, but for those that it makes from the time, the process's number and the like."""
+def _passing(statements: list[ast.stmt]) -> set[str]:
+    """The names whose values a file may make from the time, the process's number and the like."""
     passing: set[str] = set()
     for node in statements:
         if not isinstance(node, _DEFINITIONS) and (_PASSING.search(ast.unparse(node)) or _mentioned(node) & passing):
@@ -89,30 +97,44 @@ def _lasting(module: ModuleType, statements: list[ast.stmt]) -> dict[str, Any]:
             passing.update(*map(_mentioned, targets))
         elif _PASSING.search(ast.unparse(node)):
             passing |= _bound(node)
-    return {name: value for name, value in vars(module).items() if name not in passing and name[:2] != "__"}
+    return passing
 
 
-def _settings(value: Any) -> list[Any]:
-    """The numbers, texts and tables that a file's value holds. Absolute paths change when a folder moves."""
+def _settings(value: Any, folder: str, is_passing: bool) -> list[Any]:
+    """The numbers, texts and tables that a file's value holds. Of a passing value, only numbers that look typed.
+
+    Paths change when a folder moves, and the order of words from a set changes with each process, so neither counts.
+    """
     if is_table(value):
-        return [_from_object(value, _contents)]
+        return [] if is_passing else [_from_object(value, _contents)]
+    found = [part for part in _held(value) if not (isinstance(part, str) and PurePath(part).is_absolute())]
+    if is_passing:
+        return [part for part in found if not is_atom(part) or _looks_typed(part)]
+    words = (re.findall(r"[\w.]+|\S", part.replace(folder, "")) for part in found if type(part) is str)
+    return [*sorted(word for own in words for word in own), *(part for part in found if type(part) is not str)]
+
+
+def _held(value: Any) -> list[Any]:
+    """What a container, or an object of the user's own, holds."""
     if isinstance(value, np.generic):
-        found = [value.item()]
-    elif isinstance(value, dict | RawConfigParser | SectionProxy):
-        found = parts(dict(value))
-    elif isinstance(value, list | tuple):
-        found = list(value)
-    elif isinstance(value, set | frozenset):
-        found = sorted(filter(is_atom, value), key=repr)
-    elif isinstance(value, SimpleNamespace | argparse.Namespace) or not is_installed(type(value).__module__):
-        found = [getattr(value, "__dict__", None)]
-    else:
-        found = []
-    return [part for part in found if not _is_path(part)]
+        return [value.item()] if is_atom(value.item()) else []
+    if isinstance(value, RawConfigParser):
+        return list(value.values())
+    if isinstance(value, SectionProxy):
+        return value.parser.items(value.name, raw=True)
+    if isinstance(value, dict):
+        return sorted(value.items(), key=lambda item: item[0] if isinstance(item[0], str) else "")
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, set | frozenset):
+        return sorted(filter(is_atom, value), key=repr)
+    is_own = isinstance(value, SimpleNamespace | argparse.Namespace) or not is_installed(type(value).__module__)
+    return [getattr(value, "__dict__", None)] if is_own else []
 
 
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str) and PurePath(value).is_absolute()
+def _looks_typed(value: Any) -> bool:
+    """A clock's reading has many digits."""
+    return isinstance(value, int | float) and len(repr(value)) < 9 and value not in (os.getpid(), os.cpu_count())
 
 
 def _libraries(values: list[Any]) -> dict[str, str]:
