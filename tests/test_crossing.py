@@ -15,6 +15,8 @@ SLICE = [
     "bernoulli default auto none fixed outcome all infinite recorded bernoulli none",
     "poisson default mle cluster fixed class class infinite response bernoulli none",
     "binomial default mle none fixed random all file_outcome margins bernoulli robust",
+    "gaussian default mle none fixed strata all finite design bernoulli none",
+    "gaussian default mle cluster informative random all infinite none bernoulli none",
 ]
 
 
@@ -23,5 +25,5 @@ def test_a_right_model_is_unbiased_and_covers(levels):
     choice = SimpleNamespace(**dict(zip(FEATURES, levels.split(), strict=True)))
     assert is_right(choice)
     assert refusal(choice, 0) is None
-    failing = wrong(measured(choice, 0, 400))
+    failing = wrong(measured(choice, 0, 2000 if choice.engine == "mle" else 400))
     assert failing.empty, failing.to_string()
