@@ -9,6 +9,8 @@ from study.jit import inline, kernel, named
 from study.jit.vectors import TILE, Floats, add_combination, copy, fill
 from study.models.links import LINKS, between
 
+WIDEST_SPAN = 600.0  # of thresholds that are measured from the lowest; `exp` is clamped at 700
+
 
 @kernel
 def linear_predictor(x: Floats, offset: Floats, draws: Floats, slope: int) -> Floats:
@@ -41,21 +43,32 @@ def inverse_link(link: str) -> Callable[[Floats], Floats]:
     return apply
 
 
+@inline
+def spans_far(cuts: Floats, first: int) -> bool:
+    """Whether some draw in a tile has thresholds (K - 1, N) so far apart that exp(τ - τ₁) may overflow."""
+    lowest, highest, count = cuts[0, first : first + TILE], cuts[-1, first:], 0
+    for r in range(lowest.size):
+        count += highest[r] - lowest[r] > WIDEST_SPAN
+    return count > 0
+
+
 @cache
-def _split_cuts(link: str) -> Callable[[Floats, Floats, int], None]:
+def cut_splitter(link: str) -> Callable[[Floats, Floats, int, Floats], None]:
     latent = LINKS[link].latent
     assert latent is not None
     split = latent.split
 
     @inline
     @named(link)
-    def split_cuts(ready: Floats, cuts: Floats, first: int) -> None:
-        """A tile of cuts, less the lowest, as the link's `tails` takes them. They serve every row."""
-        lowest = cuts[0, first : first + TILE]
+    def split_cuts(ready: Floats, cuts: Floats, first: int, origin: Floats) -> None:
+        """A tile of cuts, less an origin, as the link's `tails` takes them.
+
+        With the lowest cut as the origin they serve every row. If they span far, each row's η is its own origin.
+        """
         for k in range(cuts.shape[0]):
             source, target = cuts[k, first:], ready[k]
-            for r in range(lowest.size):
-                target[r] = split(source[r] - lowest[r])
+            for r in range(origin.size):
+                target[r] = split(source[r] - origin[r])
 
     return split_cuts
 
@@ -64,7 +77,7 @@ def _split_cuts(link: str) -> Callable[[Floats, Floats, int], None]:
 def ordinal_mean(link: str) -> Callable[[Floats, Floats, Floats], Floats]:
     latent = LINKS[link].latent
     assert latent is not None
-    split, tails, split_cuts = latent.split, latent.tails, _split_cuts(link)
+    split, tails, split_cuts = latent.split, latent.tails, cut_splitter(link)
 
     @kernel
     @named(link)
@@ -72,15 +85,18 @@ def ordinal_mean(link: str) -> Callable[[Floats, Floats, Floats], Floats]:
         """values[0] + Σₖ (values[k + 1] - values[k]) P(Y > k), for η (rows, N) and cuts (K - 1, N)."""
         out, ready, shifted = np.empty_like(eta), np.empty((cuts.shape[0], TILE)), np.empty(TILE)
         for first in range(0, eta.shape[1], TILE):
-            lowest = cuts[0, first : first + TILE]
-            split_cuts(ready, cuts, first)
+            origin, is_wide = cuts[0, first : first + TILE].copy(), spans_far(cuts, first)
+            split_cuts(ready, cuts, first, origin)
             for i in range(eta.shape[0]):
+                if is_wide:
+                    copy(origin, eta[i, first:])
+                    split_cuts(ready, cuts, first, origin)
                 source, total = eta[i, first:], out[i, first : first + TILE]
-                for r in range(lowest.size):
-                    shifted[r], total[r] = split(lowest[r] - source[r]), values[0]
+                for r in range(origin.size):
+                    shifted[r], total[r] = split(origin[r] - source[r]), values[0]
                 for k in range(cuts.shape[0]):
                     cut, rise = ready[k], values[k + 1] - values[k]
-                    for r in range(lowest.size):
+                    for r in range(origin.size):
                         total[r] += rise * tails(cut[r], shifted[r])[1]
         return out
 
@@ -91,7 +107,7 @@ def ordinal_mean(link: str) -> Callable[[Floats, Floats, Floats], Floats]:
 def ordinal_probabilities(link: str) -> Callable[[Floats, Floats], Floats]:
     latent = LINKS[link].latent
     assert latent is not None
-    split, tails, split_cuts = latent.split, latent.tails, _split_cuts(link)
+    split, tails, split_cuts = latent.split, latent.tails, cut_splitter(link)
 
     @kernel
     @named(link)
@@ -100,15 +116,18 @@ def ordinal_probabilities(link: str) -> Callable[[Floats, Floats], Floats]:
         out, work = np.empty((eta.shape[0], cuts.shape[0] + 1, eta.shape[1])), np.empty(3 * TILE)
         ready = np.empty((cuts.shape[0], TILE))
         for first in range(0, eta.shape[1], TILE):
-            lowest = cuts[0, first : first + TILE]
-            split_cuts(ready, cuts, first)
+            origin, is_wide = cuts[0, first : first + TILE].copy(), spans_far(cuts, first)
+            split_cuts(ready, cuts, first, origin)
             for i in range(eta.shape[0]):
+                if is_wide:
+                    copy(origin, eta[i, first:])
+                    split_cuts(ready, cuts, first, origin)
                 source = eta[i, first:]
-                for r in range(lowest.size):
-                    work[r], work[TILE + r], work[2 * TILE + r] = split(lowest[r] - source[r]), 0.0, 1.0
+                for r in range(origin.size):
+                    work[r], work[TILE + r], work[2 * TILE + r] = split(origin[r] - source[r]), 0.0, 1.0
                 for k in range(cuts.shape[0]):
                     cut, share = ready[k], out[i, k, first:]
-                    for r in range(lowest.size):
+                    for r in range(origin.size):
                         below, above = tails(cut[r], work[r])
                         share[r] = between(below, above, work[TILE + r], work[2 * TILE + r])
                         work[TILE + r], work[2 * TILE + r] = below, above

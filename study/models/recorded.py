@@ -14,6 +14,7 @@ from study.jit import kernel, named
 from study.jit.special import TINY, log
 from study.jit.vectors import TILE, Floats, Integers, add_multiple, copy, dot, fill
 from study.models.links import Link, between
+from study.models.predict import WIDEST_SPAN, cut_splitter, spans_far
 from study.models.rows import WEIGHT
 from study.models.sums import Layout, Sums, add_other_terms, add_slope_terms, predictor_over_draws, predictor_over_rows
 
@@ -24,24 +25,24 @@ def _mixer(link: Link) -> Callable[..., None]:
 
     @kernel
     @named(link.name)
-    def mix(eta: Floats, cuts: Floats, recorded: Floats, totals: Floats, y: int, work: Floats) -> None:
+    def mix(eta: Floats, cuts: Floats, recorded: Floats, y: int, work: Floats) -> None:
         """Leave the two sums in work[0] and work[1], and the log-likelihood in work[2].
 
-        `cuts` (K - 1, TILE) holds the thresholds after `split`; they and η are measured from the first threshold.
+        `cuts` (K - 1, TILE) holds the thresholds after `split`; they and η are measured from one origin.
         """
         flat = work.reshape(-1)
         for i in range(eta.size):
             flat[i], flat[TILE + i], flat[2 * TILE + i] = 0.0, 0.0, split(-eta[i])
             flat[3 * TILE + i], flat[4 * TILE + i] = 0.0, 1.0
         for k in range(cuts.shape[0]):
-            seen, kept, cut = recorded[k, y], totals[k], cuts[k]
+            seen, kept, cut = recorded[k, y], recorded[k].sum(), cuts[k]
             for i in range(eta.size):
                 below, above = tails(cut[i], flat[2 * TILE + i])
                 share = between(below, above, flat[3 * TILE + i], flat[4 * TILE + i])
                 flat[i] += seen * share
                 flat[TILE + i] += kept * share
                 flat[3 * TILE + i], flat[4 * TILE + i] = below, above
-        seen, kept = recorded[-1, y], totals[-1]
+        seen, kept = recorded[-1, y], recorded[-1].sum()
         for i in range(eta.size):
             top, bottom = max(flat[i] + seen * flat[4 * TILE + i], TINY), flat[TILE + i] + kept * flat[4 * TILE + i]
             flat[i], flat[TILE + i], flat[2 * TILE + i] = top, bottom, log(top / max(bottom, TINY))
@@ -49,8 +50,31 @@ def _mixer(link: Link) -> Callable[..., None]:
     return mix
 
 
-def _over_draws(link: Link, mix: Any) -> Callable[..., Floats]:
+def _row_mixer(link: Link, mix: Any) -> Callable[..., None]:
     split = link.latent.split  # type: ignore[union-attr]
+
+    @kernel
+    @named(link.name)
+    def mix_rows(eta: Floats, thresholds: Floats, cuts: Floats, recorded: Floats, y: int, work: Floats) -> None:
+        """`mix` for a tile of rows under one draw's thresholds (K - 1,). `cuts` (K, TILE) is overwritten."""
+        shifted, lowest = cuts[-1, : eta.size], thresholds[0]
+        if thresholds[-1] - lowest > WIDEST_SPAN:
+            fill(shifted, 0.0)
+            for k in range(thresholds.size):
+                for i in range(eta.size):
+                    cuts[k, i] = split(thresholds[k] - eta[i])
+        else:
+            for k in range(thresholds.size):
+                fill(cuts[k, : eta.size], split(thresholds[k] - lowest))
+            for i in range(eta.size):
+                shifted[i] = eta[i] - lowest
+        mix(shifted, cuts[:-1], recorded, y, work)
+
+    return mix_rows
+
+
+def _over_draws(link: Link, mix: Any) -> Callable[..., Floats]:
+    split_cuts = cut_splitter(link.name)
 
     @kernel
     @named(link.name)
@@ -60,24 +84,25 @@ def _over_draws(link: Link, mix: Any) -> Callable[..., Floats]:
         eta, cuts, work = np.empty(TILE), np.empty((totals.size - 1, TILE)), np.empty((5, TILE))
         for first in range(0, out.size, TILE):
             size = min(TILE, out.size - first)
-            lowest = draws[cut, first:]
-            for k in range(cuts.shape[0]):
-                source, target = draws[cut + k, first:], cuts[k]
-                for r in range(size):
-                    target[r] = split(source[r] - lowest[r])
+            thresholds = draws[cut : cut + cuts.shape[0]]
+            origin, is_wide = draws[cut, first : first + size].copy(), spans_far(thresholds, first)
+            split_cuts(cuts, thresholds, first, origin)
             for y in range(totals.size):
                 for i in range(bounds[y], bounds[y + 1]):
                     predictor_over_draws(eta[:size], rows, i, draws, first, slope)
-                    add_multiple(eta[:size], -1.0, lowest)
-                    mix(eta[:size], cuts, recorded, totals, y, work)
+                    if is_wide:
+                        copy(origin, eta)
+                        split_cuts(cuts, thresholds, first, origin)
+                    add_multiple(eta[:size], -1.0, origin)
+                    mix(eta[:size], cuts, recorded, y, work)
                     add_multiple(out[first : first + size], rows[WEIGHT, i], work[2])
         return out
 
     return over_draws
 
 
-def _derivatives(link: Link, mix: Any) -> Callable[..., Any]:
-    split, mean = link.latent.split, link.mean  # type: ignore[union-attr]
+def _derivatives(link: Link, mix_rows: Any) -> Callable[..., Any]:
+    mean = link.mean
 
     @kernel
     @named(link.name)
@@ -89,24 +114,20 @@ def _derivatives(link: Link, mix: Any) -> Callable[..., Any]:
         (count, d), totals, cut, cut_count = theta.shape, recorded.sum(1), slots[0, 0], recorded.shape[0] - 1
         values, gradients, hessians = np.zeros(count), np.zeros((count, d)), np.zeros((count, d, d))
         eta, work, sums = np.empty(TILE), np.empty((5, TILE)), np.empty((4, TILE))
-        cuts, moves = np.empty((cut_count, TILE)), np.empty((cut_count, 3 * TILE))
+        cuts, moves = np.empty((cut_count + 1, TILE)), np.empty((cut_count, 3 * TILE))
         for m in range(count):
-            edges, gradient, hessian, lowest = bounds[segments[m]], gradients[m], hessians[m], theta[m, cut]
-            for k in range(cut_count):
-                fill(cuts[k, : min(TILE, edges[-1] - edges[0])], split(theta[m, cut + k] - lowest))
+            edges, gradient, hessian = bounds[segments[m]], gradients[m], hessians[m]
             for y in range(cut_count + 1):
                 for first in range(edges[y], edges[y + 1], TILE):
                     size = min(TILE, edges[y + 1] - first)
                     weight = rows[WEIGHT, first : first + size]
                     predictor_over_rows(eta[:size], rows, first, theta[m], slope)
-                    for i in range(size):
-                        eta[i] -= lowest
-                    mix(eta[:size], cuts, recorded, totals, y, work)
+                    mix_rows(eta[:size], theta[m, cut : cut + cut_count], cuts, recorded, y, work)
                     values[m] += dot(weight, work[2])
                     top, bottom = work[0], work[1]
                     for k in range(cut_count):
                         seen, kept = recorded[k, y] - recorded[k + 1, y], totals[k] - totals[k + 1]
-                        move, place = moves[k], theta[m, cut + k] - lowest
+                        move, place = moves[k], theta[m, cut + k]
                         for i in range(size):
                             _, _, _, _, density, _, _, bend = mean(place - eta[i], 0.0)
                             up, down = seen * density / top[i], kept * density / bottom[i]
@@ -149,26 +170,20 @@ def _add_tile(
     add_slope_terms(rows, first, size, slope, work, gradient, hessian, scores)
 
 
-def _over_rows(link: Link, mix: Any) -> Callable[..., Floats]:
-    split = link.latent.split  # type: ignore[union-attr]
-
+def _over_rows(link: Link, mix_rows: Any) -> Callable[..., Floats]:
     @kernel
     @named(link.name)
     def over_rows(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
         slope, slots, _, recorded = layout
         out, totals, cut = np.zeros(draws.shape[1]), recorded.sum(1), slots[0, 0]
-        eta, cuts, work = np.empty(TILE), np.empty((totals.size - 1, TILE)), np.empty((5, TILE))
+        eta, cuts, work = np.empty(TILE), np.empty((totals.size, TILE)), np.empty((5, TILE))
         for r in range(out.size):
-            lowest = draws[cut, r]
-            for k in range(cuts.shape[0]):
-                fill(cuts[k], split(draws[cut + k, r] - lowest))
+            thresholds = draws[cut : cut + totals.size - 1, r].copy()
             for y in range(totals.size):
                 for first in range(bounds[y], bounds[y + 1], TILE):
                     size = min(TILE, bounds[y + 1] - first)
                     predictor_over_rows(eta[:size], rows, first, draws[:, r], slope)
-                    for i in range(size):
-                        eta[i] -= lowest
-                    mix(eta[:size], cuts, recorded, totals, y, work)
+                    mix_rows(eta[:size], thresholds, cuts, recorded, y, work)
                     out[r] += dot(rows[WEIGHT, first : first + size], work[2])
         return out
 
@@ -177,4 +192,5 @@ def _over_rows(link: Link, mix: Any) -> Callable[..., Floats]:
 
 def sum_recorded(link: Link) -> Sums:
     mix = _mixer(link)
-    return Sums(_over_draws(link, mix), _over_rows(link, mix), _derivatives(link, mix))
+    mix_rows = _row_mixer(link, mix)
+    return Sums(_over_draws(link, mix), _over_rows(link, mix_rows), _derivatives(link, mix_rows))
