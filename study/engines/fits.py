@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from study.jit import kernel
 from study.jit.sums import weighted_sums
 from study.jit.vectors import Floats
 from study.posterior.ranges import Range, wald
@@ -16,6 +17,7 @@ from study.posterior.summary import describe_block, highest_density
 STEP = 1e-4  # of the delta method's central differences, in standard errors
 _DRIFT = 1e-3  # in standard errors: a quantity that moves more along a flat direction has no estimate
 _ON_BOUND = 1e-9
+_STRAY = 1e-16  # a weight, of 1 in all
 _SCALES = 256
 _MODERATE = 1.5  # a stretch
 _FREE = Range()
@@ -45,6 +47,19 @@ class Answer:
     weights: Floats | None = None
     record: Mapping[str, float] = field(default_factory=dict)
     reason: str = ""
+
+
+@kernel
+def _drop_stray(draws: Floats, weights: Floats, starts: NDArray[np.int64]) -> None:
+    """Drop points of next to no weight, whose exponentials could yet swamp a mean or an SD. They copy another."""
+    for r in range(starts.size - 1):
+        kept = -1
+        for i in range(starts[r], starts[r + 1]):
+            if 0 < weights[i] < _STRAY:
+                kept = starts[r] + weights[starts[r] : starts[r + 1]].argmax() if kept < 0 else kept
+                weights[i] = 0.0
+                for j in range(draws.shape[0]):
+                    draws[j, i] = draws[j, kept]
 
 
 def blank_records(count: int, engine: str) -> dict[str, NDArray[Any]]:
@@ -93,7 +108,9 @@ class Fits:
             size = sizes[r + 1] = records["points"][r] = answer.draws.shape[1]
             draws.append(answer.draws)
             weights.append(np.full(size, 1 / size) if answer.weights is None else answer.weights)
-        return cls(np.concatenate(draws, axis=1), np.concatenate(weights), np.cumsum(sizes), records)
+        fits = cls(np.concatenate(draws, axis=1), np.concatenate(weights), np.cumsum(sizes), records)
+        _drop_stray(fits.draws, fits.weights, fits.starts)
+        return fits
 
     @property
     def is_bayesian(self) -> bool:

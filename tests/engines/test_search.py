@@ -9,13 +9,14 @@ from scipy import special, stats
 
 import study
 from study.engines import nuts, solve
-from study.engines.fits import Answer
+from study.engines.fits import Answer, Fits
 from study.engines.mixture import Mixture
 from study.engines.points import Proposal
 from study.engines.settings import Settings
 from study.engines.target import Target
 from study.models.families import FAMILIES, Family
 from study.models.likelihood import RowLikelihood
+from study.models.predict import ordinal_mean, ordinal_probabilities
 from tests.blocks import fits_of, sample_of, simulated
 from tests.reference import long_tails, quadrature
 from tests.reference.long_tails import exponential, normal
@@ -80,6 +81,40 @@ def test_the_quadrature_of_random_intercepts_does_not_cut_off_a_tail():
     found = [study.fit("y ~ x + (1 | g)", data, family="bernoulli", priors=priors, seed=k).summary() for k in range(6)]
     gaps = [(each.upper[1:] - [6.70, 5.33]) / each.sd[1:] for each in found]
     assert np.sqrt(np.mean(np.square(gaps))) < LIMIT_ERROR * (1 + 3 / np.sqrt(2 * 6))
+
+
+@pytest.mark.parametrize("number", [45, 154])
+def test_a_threshold_far_out_in_a_cauchy_tail_makes_no_plateau(number):
+    """1,000 independent draws would put such a tail's limit a fifth off, so the mean of ten fits is judged."""
+    case = long_tails.case(number, 11274)
+    gaps = long_tails.gaps(case, case.limits()[0], fits_of(case.formula, [case.frame] * 10, **case.options))
+    assert np.abs(gaps.mean(axis=0)).max() < 3 * 0.2 / np.sqrt(10)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("recorded", [None, [[0.8, 0.15, 0.05], [0.1, 0.8, 0.1], [0.0, 0.1, 0.5]]])
+@pytest.mark.parametrize("count", [3, 300])
+def test_a_far_threshold_changes_neither_likelihood_nor_predictions(link, recorded, count):
+    rng = np.random.default_rng(2)
+    frame = pd.DataFrame({"x": rng.normal(size=40), "y": rng.integers(2, 4, 40)})
+    sample = sample_of("y ~ x", frame, family="ordinal", link=link, categories=[1, 2, 3], recorded=recorded)
+    eta = rng.normal(size=(5, count))
+    slopes, upper = rng.normal(0, 0.5, (2, count))
+
+    def values(lowest):
+        theta = np.array([slopes, np.resize([lowest, -50.0], count), upper])
+        derivatives = sample.likelihood.derivatives(np.zeros(count, int), theta.T.copy())
+        means = ordinal_mean(link)(eta, theta[1:], np.arange(3.0))
+        return [sample.likelihood.at(0, theta), *derivatives, means, ordinal_probabilities(link)(eta, theta[1:])]
+
+    for far, near in zip(values(-7000.0), values(-50.0), strict=True):
+        np.testing.assert_allclose(far, near, rtol=1e-7, atol=1e-7)
+
+
+def test_a_point_of_no_weight_does_not_swamp_an_sd():
+    draws = np.r_[np.random.default_rng(1).normal(size=999), 200.0][None]
+    fits = Fits.collect([Answer("adaptive", draws, np.r_[np.full(999, 1 / 999), 1e-99])], 1)
+    assert fits.summarise(np.exp(fits.draws))["sd"].item() == pytest.approx(np.exp(draws[0, :-1]).std(), rel=1e-3)
 
 
 def test_the_first_generated_data_sets_agree_with_quadrature():
