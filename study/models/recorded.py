@@ -25,7 +25,7 @@ def _mixer(link: Link) -> Callable[..., None]:
 
     @kernel
     @named(link.name)
-    def mix(eta: Floats, cuts: Floats, recorded: Floats, y: int, work: Floats) -> None:
+    def mix(eta: Floats, cuts: Floats, recorded: Floats, totals: Floats, y: int, work: Floats) -> None:
         """Leave the two sums in work[0] and work[1], and the log-likelihood in work[2].
 
         `cuts` (K - 1, TILE) holds the thresholds after `split`; they and η are measured from one origin.
@@ -35,14 +35,14 @@ def _mixer(link: Link) -> Callable[..., None]:
             flat[i], flat[TILE + i], flat[2 * TILE + i] = 0.0, 0.0, split(-eta[i])
             flat[3 * TILE + i], flat[4 * TILE + i] = 0.0, 1.0
         for k in range(cuts.shape[0]):
-            seen, kept, cut = recorded[k, y], recorded[k].sum(), cuts[k]
+            seen, kept, cut = recorded[k, y], totals[k], cuts[k]
             for i in range(eta.size):
                 below, above = tails(cut[i], flat[2 * TILE + i])
                 share = between(below, above, flat[3 * TILE + i], flat[4 * TILE + i])
                 flat[i] += seen * share
                 flat[TILE + i] += kept * share
                 flat[3 * TILE + i], flat[4 * TILE + i] = below, above
-        seen, kept = recorded[-1, y], recorded[-1].sum()
+        seen, kept = recorded[-1, y], totals[-1]
         for i in range(eta.size):
             top, bottom = max(flat[i] + seen * flat[4 * TILE + i], TINY), flat[TILE + i] + kept * flat[4 * TILE + i]
             flat[i], flat[TILE + i], flat[2 * TILE + i] = top, bottom, log(top / max(bottom, TINY))
@@ -55,7 +55,9 @@ def _row_mixer(link: Link, mix: Any) -> Callable[..., None]:
 
     @kernel
     @named(link.name)
-    def mix_rows(eta: Floats, thresholds: Floats, cuts: Floats, recorded: Floats, y: int, work: Floats) -> None:
+    def mix_rows(
+        eta: Floats, thresholds: Floats, cuts: Floats, recorded: Floats, totals: Floats, y: int, work: Floats
+    ) -> None:
         """`mix` for a tile of rows under one draw's thresholds (K - 1,). `cuts` (K, TILE) is overwritten."""
         shifted, lowest = cuts[-1, : eta.size], thresholds[0]
         if thresholds[-1] - lowest > WIDEST_SPAN:
@@ -68,7 +70,7 @@ def _row_mixer(link: Link, mix: Any) -> Callable[..., None]:
                 fill(cuts[k, : eta.size], split(thresholds[k] - lowest))
             for i in range(eta.size):
                 shifted[i] = eta[i] - lowest
-        mix(shifted, cuts[:-1], recorded, y, work)
+        mix(shifted, cuts[:-1], recorded, totals, y, work)
 
     return mix_rows
 
@@ -94,7 +96,7 @@ def _over_draws(link: Link, mix: Any) -> Callable[..., Floats]:
                         copy(origin, eta)
                         split_cuts(cuts, thresholds, first, origin)
                     add_multiple(eta[:size], -1.0, origin)
-                    mix(eta[:size], cuts, recorded, y, work)
+                    mix(eta[:size], cuts, recorded, totals, y, work)
                     add_multiple(out[first : first + size], rows[WEIGHT, i], work[2])
         return out
 
@@ -122,7 +124,7 @@ def _derivatives(link: Link, mix_rows: Any) -> Callable[..., Any]:
                     size = min(TILE, edges[y + 1] - first)
                     weight = rows[WEIGHT, first : first + size]
                     predictor_over_rows(eta[:size], rows, first, theta[m], slope)
-                    mix_rows(eta[:size], theta[m, cut : cut + cut_count], cuts, recorded, y, work)
+                    mix_rows(eta[:size], theta[m, cut : cut + cut_count], cuts, recorded, totals, y, work)
                     values[m] += dot(weight, work[2])
                     top, bottom = work[0], work[1]
                     for k in range(cut_count):
@@ -183,7 +185,7 @@ def _over_rows(link: Link, mix_rows: Any) -> Callable[..., Floats]:
                 for first in range(bounds[y], bounds[y + 1], TILE):
                     size = min(TILE, bounds[y + 1] - first)
                     predictor_over_rows(eta[:size], rows, first, draws[:, r], slope)
-                    mix_rows(eta[:size], thresholds, cuts, recorded, y, work)
+                    mix_rows(eta[:size], thresholds, cuts, recorded, totals, y, work)
                     out[r] += dot(rows[WEIGHT, first : first + size], work[2])
         return out
 
