@@ -7,12 +7,12 @@ import numpy as np
 
 from benchmarks.specs import thermal
 from benchmarks.timing import best_seconds, header, replicate_seconds, row, run_seconds
-from study.engines.opening import open_ladder
-from study.engines.solve import solve
-from study.engines.target import Target
 from study.estimands.estimate.estimator import Estimator
-from study.models.sample import prepare
+from study.inference.initial import initial_proposals
+from study.inference.solve import solve
+from study.inference.target import Target
 from study.plan.plan import bind
+from study.regression.sample import prepare
 
 SIZES = (100, 1000, 10000)
 
@@ -28,7 +28,7 @@ def stages(n):
     jobs = [
         lambda: random.setting(random.cells[0]).sample(numbers),
         lambda: setting.sample(numbers),
-        lambda: open_ladder(Target(prepare(method.model, table), walls=True), numbers),
+        lambda: initial_proposals(Target(prepare(method.model, table), walls=True), numbers),
         lambda: solve(prepare(method.model, table), method.settings, 1, numbers),
         lambda: estimator.estimate(replace(block)),
     ]

@@ -23,7 +23,7 @@ _HOMES: dict[str, str] = {
     "new": "study.api.new",
     "fit": "study.api.fit",
     "load_fit": "study.api.fit",
-    "Fit": "study.api.fitting.result",
+    "Fit": "study.fitted.fit",
     "read": "study.api.read",
     "summarize": "study.api.summarize",
 }

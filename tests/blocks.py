@@ -6,10 +6,10 @@ from scipy.special import expit
 
 from study.data.frames import from_frame
 from study.data.table import Table
-from study.engines.settings import Settings, check_settings, cluster_of
-from study.engines.solve import solve
-from study.models.model import define_model
-from study.models.sample import prepare
+from study.inference.options import EngineOptions, check_settings, cluster_of
+from study.inference.solve import solve
+from study.regression.model import define_model
+from study.regression.sample import prepare
 
 CUTS = np.array([-1.5, -0.2, 0.6, 2.0])
 
@@ -29,7 +29,7 @@ def sample_of(formula, frames, levels=None, **options):
 def fits_of(formula, frames, engine="auto", draws=1000, se=None, values=None, key=1, first=0, **options):
     sample, settings = (
         sample_of(formula, frames, cluster=cluster_of(se), **options),
-        Settings(engine, draws, 0.95, se, values),
+        EngineOptions(engine, draws, 0.95, se, values),
     )
     check_settings(sample.model, settings)
     return solve(sample, settings, key, first + np.arange(sample.replicates))

@@ -13,9 +13,9 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from study import limits
-from study.api.checking.gaps import REPEATS, STATISTICS, compare
 from study.api.results import Results, load, plan_to_repeat
 from study.arguments import checked, checked_methods
+from study.checks.gaps import REPEATS, STATISTICS, compare
 from study.errors import Problems, StudyError, printable
 from study.measures.layout import column_name
 from study.plan.grid import Cell, locate

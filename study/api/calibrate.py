@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 
 from study import limits
-from study.api.checking.ranks import UNUSABLE, Simulation
 from study.arguments import checked, checked_methods
-from study.engines.settings import check_settings
+from study.checks.ranks import UNUSABLE, Simulation
 from study.errors import Problems, StudyError, printable
+from study.inference.options import check_settings
 from study.measures.ranks import p_value
-from study.plan.formula import FormulaMethod
+from study.methods.formula import FormulaMethod
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan, bind
 from study.report.sheet import Sheet

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from study.api import checkup
 from study.arguments import checked, checked_methods
+from study.checks import check_text as checkup
+from study.checks import forecast
 from study.data.table import Table, is_labelled
-from study.models.design import level_name
-from study.plan import forecast
 from study.plan.description import Description, describe
 from study.plan.grid import Cell
 from study.plan.inputs import Source
 from study.plan.plan import Plan, bind
 from study.plan.traces import check_samples_differ
+from study.regression.design import level_name
 from study.report.labels import Labels, point_names
 from study.report.sheet import Sheet
 

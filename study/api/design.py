@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from study.api import checkup
 from study.api.check import describe_samples, described_cells, parameters_of
+from study.checks import check_text as checkup
+from study.checks import forecast
 from study.errors import StudyError
 from study.paths import without_paths
-from study.plan import forecast
 from study.plan.description import Description, MethodDescription, describe, outline
 from study.plan.plan import Plan
 from study.report.labels import Labels

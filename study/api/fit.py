@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from study.api.fitting.request import Analysis, Request, bind, plain
-from study.api.fitting.result import Fit
-from study.api.fitting.storage import read_fit, reusable
 from study.arguments import checked
 from study.data.frames import as_source
 from study.data.labelled import arranged, check_unambiguous, has_index
 from study.data.names import label_of
-from study.engines.solve import solve
 from study.errors import Problems, StudyError
+from study.fitted.fit import Fit
+from study.fitted.request import Analysis, Request, bind, plain
+from study.fitted.storage import read_fit, reusable
+from study.inference.solve import solve
 from study.streams import stream_key
 
 _log = logging.getLogger("study")

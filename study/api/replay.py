@@ -13,15 +13,15 @@ import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from study.api.fitting.facts import first_record
-from study.api.fitting.request import Analysis, Request, plain
-from study.api.fitting.result import Fit
 from study.api.results import Results, load, plan_to_repeat
 from study.arguments import checked
 from study.errors import StudyError
+from study.fitted.fit import Fit
+from study.fitted.header import first_record
+from study.fitted.request import Analysis, Request, plain
 from study.measures.layout import column_name
 from study.measures.selecting import selecting
-from study.plan.answers import Answers
+from study.methods.estimates import Estimates
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan, bind
 from study.runner.tasks import DIED, TIMED_OUT
@@ -53,7 +53,7 @@ class Replay:
         return self.plan.simulate(self.cell, self.replicate)
 
     @cached_property
-    def _outcome(self) -> tuple[Answers | None, BaseException | None]:
+    def _outcome(self) -> tuple[Estimates | None, BaseException | None]:
         with threadpool_limits(1):
             try:
                 return self.plan.compute(self.cell, [self.method], [self.replicate], strict=True)[self.method], None

@@ -15,15 +15,15 @@ import h5py
 import pandas as pd
 import xarray as xr
 
-from study.api.findings import Findings, attach, from_file
 from study.arguments import checked
 from study.errors import StudyError, suggest
 from study.measures.selecting import selecting
-from study.runner.export import export, publish, published
-from study.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
-from study.store.index import Index
-from study.store.netcdf import read_group
-from study.store.record import Record
+from study.results.export import export, publish, published
+from study.results.netcdf import read_group
+from study.results.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
+from study.results.store.index import Index
+from study.results.store.record import Record
+from study.results.views import Findings, attach, from_file
 
 if TYPE_CHECKING:
     from study.api.design import StoredDesign
@@ -74,7 +74,7 @@ def plan_to_repeat(results: "Results") -> "Plan":
 
 def _as_in_format_1(plan: "Plan") -> "Plan":
     """A plan whose formulas mean what they did when its run was stored."""
-    from study.models.formula import Format1Formula
+    from study.regression.formula import Format1Formula
 
     methods = {
         name: method.model_copy(update={"formula": Format1Formula(method.formula)}) if method.formula else method

@@ -18,12 +18,12 @@ from study.errors import StudyError, suggest
 from study.measures.definitions import MEASURES
 from study.plan.grid import locate
 from study.plan.plan import Plan, bind
+from study.results.gather import Gatherer
+from study.results.store.folder import Folder
 from study.runner.describe import describe
 from study.runner.editions import Editions
 from study.runner.fill import Runner
-from study.runner.gather import Gatherer
 from study.runner.search import Point, Search
-from study.store.folder import Folder
 
 _LEVEL = 0.95
 _LEAST_N = 4

@@ -11,7 +11,6 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from study.api.findings import attach
 from study.arguments import checked, listed
 from study.data.frames import as_source
 from study.data.names import matching
@@ -20,6 +19,7 @@ from study.errors import Problems, StudyError, suggest
 from study.measures.estimates import as_replicates
 from study.measures.summary import OwnMeasures, complete_cases, measure
 from study.report.labels import Labels
+from study.results.views import attach
 
 _ALTERNATIVES = ("two_sided", "greater", "less")
 _SHARED = ("df", "truth")  # one column or number may serve all methods

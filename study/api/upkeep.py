@@ -8,11 +8,11 @@ from dataclasses import replace
 from study.api.results import Results, conclude
 from study.arguments import checked
 from study.errors import StudyError
+from study.results.store.folder import Folder
+from study.results.store.index import Index
+from study.results.store.record import Record, tagged, untagged
+from study.results.store.upkeep import Cleaned, copy_pieces, remove_superseded
 from study.runner.parts import Part, disagreement
-from study.store.folder import Folder
-from study.store.index import Index
-from study.store.record import Record, tagged, untagged
-from study.store.upkeep import Cleaned, copy_pieces, remove_superseded
 
 Place = str | os.PathLike[str]
 _log = logging.getLogger("study")

@@ -9,7 +9,7 @@ import click
 from study.cli.options import READING, named, number_or_text, reading_options, spare, words
 
 if TYPE_CHECKING:
-    from study.api.fitting.result import Fit
+    from study.fitted.fit import Fit
 
 _PASSED_ON = (
     *("family", "link", "trials", "center_priors", "weights", "frequencies"),

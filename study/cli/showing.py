@@ -26,7 +26,7 @@ table_options = together(
 
 def show_table(findings: Any, estimand: str | None, options: Mapping[str, Any]) -> None:
     """Print or write the table that `table_options` ask for."""
-    from study.api.findings import Remade
+    from study.results.views import Remade
 
     again = {"reference": options["reference"], "complete": options["complete"]}
     estimands = [estimand] if estimand else list(findings.summary)

@@ -12,8 +12,8 @@ from study.errors import Problems, StudyError, suggest
 from study.estimands.estimand import Setting
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
-from study.models.design import level_name
 from study.process.process import Process
+from study.regression.design import level_name
 
 
 def require_variable(name: str, process: Process) -> None:

@@ -20,7 +20,7 @@ import numpy as np
 from study.data.table import Table, levels_from_json, levels_to_json
 from study.errors import Problems, StudyError
 from study.paths import follow, routes, without_paths
-from study.plan import mentions
+from study.plan import names_used as mentions
 from study.plan.inputs import Inputs, Pickler
 from study.plan.plan import Plan
 from study.plan.privacy import named

@@ -8,9 +8,10 @@ from numbers import Number
 from typing import Any
 
 from study.expressions.parse import parse
+from study.methods.formula import FormulaMethod
 from study.paths import without_paths
-from study.plan import grid, mentions
-from study.plan.formula import FormulaMethod
+from study.plan import grid
+from study.plan import names_used as mentions
 from study.plan.inputs import placeholder
 from study.plan.plan import Plan
 from study.plan.privacy import named

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from study.errors import Problems, StudyError
-from study.plan import mentions
+from study.plan import names_used as mentions
 from study.plan.archive import unpack_plain
 from study.plan.inputs import Inputs
 from study.plan.plan import Plan

@@ -16,7 +16,8 @@ import cloudpickle
 
 from study.data.table import Table
 from study.errors import Problems, StudyError
-from study.plan import grid, mentions
+from study.plan import grid
+from study.plan import names_used as mentions
 from study.plan.parameters import resolve
 from study.reachable import is_installed
 from study.seeding import GLOBAL_GENERATORS, Seeded, global_generator
@@ -141,7 +142,7 @@ def _load_code(
     spec: Spec, folder: Path, problems: Problems, dropped: set[Place]
 ) -> tuple[dict[str, Any], dict[str, str]]:
     if any(method.model for method in spec.methods.values()):
-        from study.engines.pymc_folder import claim_compile_folder
+        from study.pymc.folder import claim_compile_folder
 
         claim_compile_folder()
     functions, fingerprints, scripts = {}, {}, dict[str, Script]()

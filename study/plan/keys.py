@@ -12,13 +12,13 @@ from study.digest import digest
 from study.errors import StudyError
 from study.estimands.estimand import Estimand
 from study.expressions.parse import parse
-from study.models.formula import Factor, Terms
-from study.plan.formula import FormulaMethod
-from study.plan.mentions import definitions, method_texts
-from study.plan.whole import corrections
+from study.methods.formula import FormulaMethod
+from study.plan.names_used import definitions, method_texts
+from study.plan.population_truth import corrections
+from study.regression.formula import Factor, Terms
 
 if TYPE_CHECKING:
-    from study.plan.setting import Setting
+    from study.plan.bound_cell import BoundCell
 
 # Raise this with any change to the package that changes a replicate's numbers.
 ALGORITHM = 3
@@ -36,7 +36,7 @@ class Key(str):
         return key
 
 
-def _key(setting: "Setting", *parts: Any) -> Key:
+def _key(setting: "BoundCell", *parts: Any) -> Key:
     return Key.of(digest(*parts), _places(parts) if setting.inputs.functions else ())
 
 
@@ -49,18 +49,18 @@ def _places(part: Any) -> Iterator[str]:
             yield from _places(item)
 
 
-def _code(setting: "Setting", place: str) -> Key:
+def _code(setting: "BoundCell", place: str) -> Key:
     return Key.of(setting.inputs.fingerprints[place], [place])
 
 
-def _function(setting: "Setting", place: str) -> list[Any]:
+def _function(setting: "BoundCell", place: str) -> list[Any]:
     """A function of the process, with the parameters that it is given."""
     named = inspect.signature(setting.inputs.functions[place]).parameters
     values = {name: setting.parameters.value(name) for name in setting.parameters if name in named}
     return [_code(setting, place), values]
 
 
-def _process(setting: "Setting", names: Iterable[str]) -> dict[str, Any]:
+def _process(setting: "BoundCell", names: Iterable[str]) -> dict[str, Any]:
     """The part of the process that makes these variables."""
     inputs, process, resolved = setting.inputs, setting.process, setting.parameters.resolved
     spec, population, defined = inputs.spec, inputs.spec.population, definitions(inputs.spec)
@@ -85,7 +85,7 @@ def _process(setting: "Setting", names: Iterable[str]) -> dict[str, Any]:
     return found
 
 
-def _sample(setting: "Setting", seen: Collection[str]) -> list[Any]:
+def _sample(setting: "BoundCell", seen: Collection[str]) -> list[Any]:
     """What a method that reads these variables gets in a replicate."""
     scheme, resolved = setting.scheme, setting.parameters.resolved
     observed = {name: parse(text) for name, text in setting.inputs.spec.observed.items() if name in seen}
@@ -96,25 +96,25 @@ def _sample(setting: "Setting", seen: Collection[str]) -> list[Any]:
     return [_process(setting, names), setting.cell.n, selection, masks, setting.sampler.key]
 
 
-def _factor(setting: "Setting", factor: Factor) -> list[Any]:
+def _factor(setting: "BoundCell", factor: Factor) -> list[Any]:
     steps = [[step.kind, setting.parameters.resolved(step.expression)] for step in factor.steps]
     body = factor.label if factor.expression is None else setting.parameters.resolved(factor.expression)
     return [body, steps, factor.as_categories]
 
 
-def _terms(setting: "Setting", terms: Terms) -> list[Any]:
+def _terms(setting: "BoundCell", terms: Terms) -> list[Any]:
     products = [[_factor(setting, factor) for factor in product] for product in (*terms.products, terms.offsets)]
     return [terms.intercept, products]
 
 
-def _option(setting: "Setting", text: str) -> Any:
+def _option(setting: "BoundCell", text: str) -> Any:
     try:
         return setting.parameters.resolved(text)
     except StudyError:  # It is the name of a column, such as `survey weight`.
         return text
 
 
-def _analysis(setting: "Setting", name: str) -> list[Any]:
+def _analysis(setting: "BoundCell", name: str) -> list[Any]:
     """A method, whatever rows it is given."""
     bound, method = setting.method(name), setting.inputs.spec.methods[name]
     summary = [setting.inputs.spec.level, method.draws, method.estimate, method.interval]
@@ -133,27 +133,27 @@ def _analysis(setting: "Setting", name: str) -> list[Any]:
     ]
 
 
-def process_key(setting: "Setting", names: Iterable[str]) -> Key:
+def process_key(setting: "BoundCell", names: Iterable[str]) -> Key:
     return _key(setting, _process(setting, names))
 
 
-def fit_key(setting: "Setting", method: str) -> Key:
+def fit_key(setting: "BoundCell", method: str) -> Key:
     return _key(setting, _sample(setting, setting.method(method).variables), _analysis(setting, method))
 
 
-def _question(setting: "Setting", method: str, estimand: Estimand) -> list[Any]:
+def _question(setting: "BoundCell", method: str, estimand: Estimand) -> list[Any]:
     """A user's function answers by name."""
     by_name = not isinstance(setting.method(method), FormulaMethod)
     return [estimand.identity, [estimand.name, estimand.shape] if by_name else None]
 
 
-def estimate_key(setting: "Setting", method: str, name: str, fit: Key) -> Key:
+def estimate_key(setting: "BoundCell", method: str, name: str, fit: Key) -> Key:
     """A truth that varies by replicate is stored with the estimates, and so is a part of their key."""
     truth = truth_key(setting, name) if setting.truths.varies(name) else None
     return _key(setting, fit, _question(setting, method, setting.estimands[name]), truth)
 
 
-def truth_key(setting: "Setting", name: str) -> Key:
+def truth_key(setting: "BoundCell", name: str) -> Key:
     estimand = setting.estimands[name]
     parts: list[Any] = [ALGORITHM, {k: v for k, v in estimand.identity.items() if k not in ("null", "alternative")}]
     if estimand.truth is not None:

@@ -11,17 +11,17 @@ import numpy as np
 
 from study.expressions.evaluate import PerReplicate
 from study.jit.vectors import Floats
-from study.models.formula import Factor
-from study.models.model import Model
+from study.regression.formula import Factor
+from study.regression.model import Model
 
 if TYPE_CHECKING:
-    from study.plan.setting import Setting
+    from study.plan.bound_cell import BoundCell
 
 _TRIAL_ROWS = 50_000
 _TRIAL_SAMPLES = 500
 
 
-def complete_rows_gain(setting: "Setting", model: Model) -> dict[str, float]:
+def complete_rows_gain(setting: "BoundCell", model: Model) -> dict[str, float]:
     """For each predictor, how much nearer to the population's its weighted mean and mean square are over the complete
     rows than over all rows, in squared SDs, in trial samples. An average takes the complete rows alone if that sums to
     more than 0 over the predictors that it leaves unset."""

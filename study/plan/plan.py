@@ -16,16 +16,16 @@ from study.errors import Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
 from study.estimands.estimate.fitted import FittedBlock
 from study.estimands.truth.truths import Truth
-from study.models.model import Model
+from study.methods.estimates import Estimates
+from study.methods.formula import FormulaMethod
 from study.plan import grid, keys
-from study.plan.answers import Answers
-from study.plan.faults import find_faults
-from study.plan.formula import FormulaMethod
+from study.plan.bound_cell import BoundCell
 from study.plan.grid import Cell
 from study.plan.inputs import Inputs, Source, read_inputs, subject_of
 from study.plan.privacy import Censor
-from study.plan.setting import Setting
+from study.plan.validation.faults import find_faults
 from study.process.process import Process
+from study.regression.model import Model
 from study.spec.document import plain
 from study.spec.read import validate
 
@@ -48,7 +48,7 @@ class Plan:
         self.inputs, self.spec, self.name, self.text = inputs, inputs.spec, inputs.name, inputs.text
         self.methods = list(self.spec.methods)
         self.axes, self.cells = grid.lay_out(self.spec)
-        self._settings: dict[int, Setting] = {}
+        self._settings: dict[int, BoundCell] = {}
         self.censor = Censor(inputs)
         self._kept = _kept_settings(inputs)
         self._fit_keys: dict[tuple[int, str], keys.Key] = {}
@@ -57,8 +57,8 @@ class Plan:
     def __reduce__(self) -> tuple[Any, ...]:
         return unpickle, (self.inputs.pickled(),)
 
-    def setting(self, cell: Cell) -> Setting:
-        found = self._settings.pop(cell.index) if cell.index in self._settings else Setting(self.inputs, cell)
+    def setting(self, cell: Cell) -> BoundCell:
+        found = self._settings.pop(cell.index) if cell.index in self._settings else BoundCell(self.inputs, cell)
         self._settings[cell.index] = found
         if len(self._settings) > self._kept:
             del self._settings[next(iter(self._settings))]
@@ -122,15 +122,15 @@ class Plan:
         replicates: ArrayLike,
         strict: bool = False,
         estimands: Collection[str] | None = None,
-    ) -> dict[str, Answers]:
+    ) -> dict[str, Estimates]:
         """Each method's answers. A failed fit is only recorded, unless `strict` asks for its exception."""
         wanted = {m: [name for name in self.answers(m) if estimands is None or name in estimands] for m in methods}
         setting, numbers = self.setting(cell), _numbers(replicates)
         size = setting.block_size()
         blocks = [setting.compute(wanted, numbers[i : i + size], strict) for i in range(0, numbers.size, size)]
-        return {method: Answers.join([block[method] for block in blocks]) for method in wanted}
+        return {method: Estimates.join([block[method] for block in blocks]) for method in wanted}
 
-    def answers_alone(self, cell: Cell, method: str, replicates: ArrayLike) -> Answers:
+    def answers_alone(self, cell: Cell, method: str, replicates: ArrayLike) -> Estimates:
         """As `compute`, but without the truths that vary by replicate, which may take fits of their own."""
         setting = self.setting(cell)
         wanted = {name: setting.estimands[name] for name in self.answers(method)}

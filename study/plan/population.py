@@ -16,11 +16,12 @@ from study.data.read import DataFile
 from study.data.scales import value_labels_of
 from study.data.table import Levels, Table, ValueLabel
 from study.data.typed import as_scale
-from study.engines.settings import cluster_of
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression, called, parse
-from study.plan import grid, mentions
+from study.inference.options import cluster_of
+from study.plan import grid
+from study.plan import names_used as mentions
 from study.spec.schema import READING_KEYS, Spec
 
 

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from functools import cached_property
 
 from study.paths import without_paths
-from study.plan import mentions
+from study.plan import names_used as mentions
 from study.plan.inputs import Inputs
 
 _BLANK = "…"

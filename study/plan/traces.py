@@ -14,7 +14,7 @@ from study.plan.keys import Key
 from study.streams import generator, stream_key
 
 if TYPE_CHECKING:
-    from study.plan.setting import Setting
+    from study.plan.bound_cell import BoundCell
 
 _ROWS = 4096  # so that a change of one in a thousand shows, even in a variable that is 0 or 1
 _MOST_SAMPLES = 16
@@ -22,7 +22,7 @@ _MISSING = 0.618  # counted for a missing value, and unlike any category
 _UNIT_ROWS = 8  # taken for units whose sizes vary
 
 
-def traces(setting: "Setting") -> dict[Key, Callable[[], Floats]]:
+def traces(setting: "BoundCell") -> dict[Key, Callable[[], Floats]]:
     """The way to make each of a cell's traces. A key's one place is that of the function that it traces."""
     process = setting.process
     n = setting.cell.n
@@ -39,7 +39,7 @@ def traces(setting: "Setting") -> dict[Key, Callable[[], Floats]]:
     return found
 
 
-def _made(setting: "Setting") -> Iterator[tuple[str, list[str]]]:
+def _made(setting: "BoundCell") -> Iterator[tuple[str, list[str]]]:
     """Each function of the process, with the variables that it makes."""
     process = setting.process
     if process.opaque:
@@ -47,7 +47,7 @@ def _made(setting: "Setting") -> Iterator[tuple[str, list[str]]]:
     yield from ((variable.place, [name]) for name, variable in process.variables.items() if variable.call)
 
 
-def _interventions(setting: "Setting", name: str) -> Iterator[dict[str, float]]:
+def _interventions(setting: "BoundCell", name: str) -> Iterator[dict[str, float]]:
     """The first and last setting of a variable's causes in each estimand, since samples may never reach those."""
     process = setting.process
     causes = process.ancestors([name]) - {name, process.index}
@@ -56,7 +56,7 @@ def _interventions(setting: "Setting", name: str) -> Iterator[dict[str, float]]:
             yield {cause: float(side[cause][point]) for cause in sorted(causes & side.keys())}
 
 
-def _trace(setting: "Setting", names: list[str], size: int, count: int, values: dict[str, float]) -> Floats:
+def _trace(setting: "BoundCell", names: list[str], size: int, count: int, values: dict[str, float]) -> Floats:
     """(3, columns): a hash of each column's name and labels, a randomly weighted sum of it, and the sum of its sizes.
 
     A fault is a way to behave like any other. If it matters to the study, the run itself reports it.
@@ -75,7 +75,7 @@ def _trace(setting: "Setting", names: list[str], size: int, count: int, values: 
     return np.array(sums).T
 
 
-def check_samples_differ(setting: "Setting") -> None:
+def check_samples_differ(setting: "BoundCell") -> None:
     """Refuse a process of functions that draw nothing from the replicate's stream, unless every method does."""
     inputs = setting.inputs
     process = setting.process

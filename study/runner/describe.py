@@ -14,7 +14,7 @@ import numpy as np
 from study import __version__
 from study.paths import without_paths
 from study.plan.keys import ALGORITHM, Key
-from study.store.record import FORMAT, Record, tagged
+from study.results.store.record import FORMAT, Record, tagged
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any
 
 from study.plan.keys import Key
 from study.plan.traces import traces
+from study.results.store.record import AGAIN, CHECK, TRACE, tagged, untagged
+from study.results.store.shard import Piece
+from study.results.store.upkeep import copy_pieces
 from study.runner.describe import stored_key
 from study.runner.fill import Runner
 from study.runner.outcomes import Outcome, are_same_traces, difference, read_outcome, stored_outcome
 from study.runner.probes import Evidence, Probe, shared_probes, stored_probes
 from study.runner.tasks import Done, Task
-from study.store.record import AGAIN, CHECK, TRACE, tagged, untagged
-from study.store.shard import Piece
-from study.store.upkeep import copy_pieces
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from study.results.store.folder import Folder
+from study.results.store.index import Index
+from study.results.store.record import Record
+from study.results.store.shard import SHARD_BYTES, Piece
 from study.runner.crew import Crew
-from study.runner.probation import Probation
+from study.runner.probation import FailFast
 from study.runner.schedule import Progress, Schedule
 from study.runner.stopping import Stopping
 from study.runner.tasks import Done, Lost, Task
-from study.store.folder import Folder
-from study.store.index import Index
-from study.store.record import Record
-from study.store.shard import SHARD_BYTES, Piece
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan
@@ -36,7 +36,7 @@ class Runner:
         schedule = Schedule(record, wanted, self.index)
         if not schedule:
             return schedule.progress
-        probation = Probation(record, wanted, self.index, {} if self.keep_going else schedule.planned())
+        probation = FailFast(record, wanted, self.index, {} if self.keep_going else schedule.planned())
         with Stopping() as stopping:
             unwritten = _Unwritten(self.folder, self.index, stopping)
             try:
@@ -78,7 +78,7 @@ class Runner:
         return given
 
 
-def _take_in(task: Task, outcome: Done | Lost, schedule: Schedule, probation: Probation) -> list[Piece]:
+def _take_in(task: Task, outcome: Done | Lost, schedule: Schedule, probation: FailFast) -> list[Piece]:
     done = schedule.lost(task, outcome) if isinstance(outcome, Lost) else outcome
     if done is None:
         return []

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from study.plan.reply import FIELDS
+from study.methods.user_result import FIELDS
+from study.results.store.index import Index
+from study.results.store.shard import FITS, Piece
 from study.runner.tasks import DIED, TIMED_OUT
-from study.store.index import Index
-from study.store.shard import FITS, Piece
 
 Outcome = dict[str, np.ndarray]  # (fields, quantities) for each estimand; empty for a fit that failed
 

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from study.results.store.folder import Folder
+from study.results.store.index import Index
+from study.results.store.record import AGAIN, CHECK, TRACE, Record, untagged
 from study.runner.editions import method_of, shown
 from study.runner.outcomes import Outcome, are_same_traces, difference, stored_outcome
 from study.runner.probes import PROBES, Probe
-from study.store.folder import Folder
-from study.store.index import Index
-from study.store.record import AGAIN, CHECK, TRACE, Record, untagged
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from study import limits
 from study.errors import StudyError
 from study.measures.definitions import MEASURES
 from study.measures.influence import wilson
-from study.runner.gather import Gatherer
-from study.store.index import Index
-from study.store.record import Record
+from study.results.gather import Gatherer
+from study.results.store.index import Index
+from study.results.store.record import Record
 
 _PILOT = 200
 _LARGEST_PILOT = 2000

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from study.errors import StudyError
-from study.store.index import Index, succeeded
-from study.store.record import Record
-from study.store.shard import FITS, Piece
+from study.results.store.index import Index, succeeded
+from study.results.store.record import Record
+from study.results.store.shard import FITS, Piece
 
 _FAILURES = 20  # in all, before a method is given up
 _IN_EACH_CELL = 2  # since it may be only some cells that it cannot do
 
 
-class Probation:
+class FailFast:
     """Holds back a method's failures until it first succeeds.
 
     Those of a method that is given up are never stored, as their cause often lies outside the spec: once a missing

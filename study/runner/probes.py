@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from study.plan.grid import Cell
+from study.results.store.index import Index, succeeded
+from study.results.store.record import CHECK
 from study.runner.outcomes import stored_outcome
-from study.store.index import Index, succeeded
-from study.store.record import CHECK
 
 Evidence = Mapping[int, Sequence[tuple[str, str]]]  # for each cell, estimands with the keys that they are stored under
 

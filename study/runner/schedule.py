@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from study.errors import StudyError
+from study.results.store.index import Index
+from study.results.store.ranges import split, union, without
+from study.results.store.record import Record
 from study.runner.tasks import Done, Lost, Task, failure
-from study.store.index import Index
-from study.store.ranges import split, union, without
-from study.store.record import Record
 
 # A task takes a twentieth of the time so far, within these bounds. The upper one is work that a kill would lose.
 _SHORTEST, _LONGEST = 0.1, 2.0

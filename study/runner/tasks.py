@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from study.plan.traces import traces
-from study.store.shard import FITS, Piece
+from study.results.store.shard import FITS, Piece
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import study
 from study import limits
 from study.cli import main
-from study.engines.fits import Answer
+from study.inference.fits import Attempt
 
 RATE = {"formula": "Y ~ 1", "family": "bernoulli", "link": "identity", "priors": {"intercept": "beta(1, 1)"}}
 SPEC = {
@@ -31,9 +31,9 @@ def results(tmp_path_factory):
 def exact_chains(monkeypatch):
     def sample(sample, settings, seed):
         draws = np.random.default_rng(seed).beta(1 + sample.y.sum(), 1 + (1 - sample.y).sum(), (1, 8192))
-        return Answer("pymc", draws, record={"chains": 4})
+        return Attempt("pymc", draws, record={"chains": 4})
 
-    monkeypatch.setattr("study.engines.pymc.sample_pymc", sample)
+    monkeypatch.setattr("study.pymc.engine.sample_pymc", sample)
 
 
 def test_a_right_engine_passes_and_its_worst_fits_are_among_those_chosen(results):
@@ -57,7 +57,7 @@ def test_the_command_flags_laplace(results, tmp_path):
 
 
 def test_an_audit_without_a_single_comparison_does_not_pass(results, monkeypatch):
-    monkeypatch.setattr("study.engines.pymc.sample_pymc", lambda *_: Answer("pymc", reason="the chains diverged"))
+    monkeypatch.setattr("study.pymc.engine.sample_pymc", lambda *_: Attempt("pymc", reason="the chains diverged"))
     with pytest.raises(study.StudyError, match="PyMC gave no answer: the chains diverged"):
         study.audit(results, "exact")
 

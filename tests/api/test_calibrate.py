@@ -5,10 +5,10 @@ from scipy import stats
 
 import study
 from study import limits
-from study.api.checking.ranks import Simulation
-from study.api.fitting.groups import new_effects
+from study.checks.ranks import Simulation
 from study.cli import main
-from study.engines.settings import Settings
+from study.fitted.groups import new_effects
+from study.inference.options import EngineOptions
 from study.plan.plan import bind
 
 SPEC = """
@@ -61,7 +61,7 @@ def test_random_slopes_are_drawn_with_their_covariance():
     method = {"formula": "Y ~ 1 + (visit | g)"}
     spec = {"units": units, "variables": {"Y": "normal(0, 1)"}, "grid": {"n": [4000]}, "methods": {"m": method}}
     plan = bind(spec | {"estimands": {"mean": {"mean": "Y"}}})
-    simulation, rng = Simulation(plan, plan.cells[0], "m", Settings(), {}), np.random.default_rng(1)
+    simulation, rng = Simulation(plan, plan.cells[0], "m", EngineOptions(), {}), np.random.default_rng(1)
     theta = np.array([[0, 1, 1.0, 0.5, -0.6]]).T  # Intercept, sigma, the two SDs, their correlation
     table = plan.setting(plan.cells[0]).sample(np.array([0])).table
     terms = new_effects(simulation.model, table, table, theta, rng)

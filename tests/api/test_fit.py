@@ -13,7 +13,7 @@ from scipy import special, stats
 
 import study
 from study import StudyError, limits
-from study.api.fitting import storage
+from study.fitted import storage
 from tests.reference import POSTERIORS, case_data, data_file
 
 GLM = pd.read_csv(data_file("glm_60.csv"))

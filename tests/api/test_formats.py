@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import study
-from study.store.record import FORMAT
+from study.results.store.record import FORMAT
 
 STORED = Path(__file__).parent / "stored_by_0_2_0"
 SPEC = {

@@ -15,7 +15,8 @@ from scipy import stats
 import study
 from study import limits
 from study.api import results as results_module
-from study.runner import crew, fits, gather
+from study.results import fits, gather
+from study.runner import crew
 from tests.runner.studies import LINE, assert_same
 
 MAIN = Path(__file__).parents[2] / "experiments" / "selection_bias.toml"

@@ -19,7 +19,7 @@ from study.paths import without_paths
 from study.plan.archive import unpack
 from study.plan.plan import bind
 from study.report import page
-from study.store.folder import Folder
+from study.results.store.folder import Folder
 
 FORMAT_1 = Path(__file__).parent / "code_in_format_1"  # made by version 0.2.0, and never to be made again
 CODE = """

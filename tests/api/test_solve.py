@@ -4,7 +4,7 @@ from scipy import stats
 from statsmodels.stats.power import TTestIndPower
 
 import study
-from study.store.folder import Folder
+from study.results.store.folder import Folder
 
 TRIAL = {
     "parameters": {"d": 0.5},

@@ -10,7 +10,7 @@ import xarray as xr
 import study
 from study.data.labelled import arranged
 from study.errors import StudyError
-from study.plan.own import _in_order
+from study.methods.function_method import _in_order
 from study.plan.plan import bind
 
 COORDS = {"T": [30, 16, 23], "S": ["male", "female"]}

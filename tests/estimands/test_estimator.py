@@ -7,11 +7,11 @@ from scipy import integrate, stats
 from scipy.special import expit
 
 import study
-from study.engines.fits import Answer, Fits
 from study.estimands.estimate import averages
 from study.estimands.estimate.estimator import Estimator
 from study.estimands.estimate.obstacles import obstacle
 from study.estimands.estimate.response import Response
+from study.inference.fits import Attempt, Fits
 from study.plan.plan import bind
 from study.posterior.ranges import Range
 from tests.blocks import sample_of, simulated
@@ -298,7 +298,7 @@ def test_a_typical_unit_leaves_the_intercepts_out():
     estimands = {unit: {"mean": "Y", "at": {"X": 1}, "unit": unit} for unit in ("typical", "average")}
     plan = planned("poisson", estimands, 10, sections, formula="Y ~ X + (1 | g)")
     block = replace(
-        plan.refit(plan.cells[0], "m", 0, engine="laplace"), fits=Fits.collect([Answer("", np.ones((3, 8)))], 3)
+        plan.refit(plan.cells[0], "m", 0, engine="laplace"), fits=Fits.collect([Attempt("", np.ones((3, 8)))], 3)
     )
     found = Estimator(list(plan.estimands.values()), block.sample.model).estimate(block)
     assert [found[unit]["estimate"].item() for unit in estimands] == pytest.approx(np.exp([2, 2.5]))

@@ -4,7 +4,7 @@ import study
 from study.errors import InputError, StudyError
 from study.measures.definitions import MEASURES
 from study.plan.plan import bind
-from study.plan.rules import RESULT_NAMES
+from study.plan.validation.rules import RESULT_NAMES
 from tests.plan.studies import EXPERIMENTS, LINE, THERMAL, edited, faults
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from study.engines.nutpie_chains import CAREFUL
-from study.engines.pymc import chains_of
-from study.engines.pymc_compiling import quietly
+from study.inference.chains.nutpie import CAREFUL
 from study.posterior.chains import rhat
+from study.pymc.compiling import quietly
+from study.pymc.engine import chains_of
 from tests.blocks import sample_of
 
 FILE = Path(__file__).with_suffix(".json")

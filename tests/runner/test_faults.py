@@ -11,10 +11,10 @@ import pytest
 import xarray as xr
 
 import study
+from study.results.store.folder import Folder
 from study.runner import crew, starting
 from study.runner.probes import PROBES
 from study.runner.worker import Worker
-from study.store.folder import Folder
 from tests.runner.studies import LINE, assert_same, kill_at_random, start, wait_until, write_own
 
 

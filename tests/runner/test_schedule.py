@@ -1,8 +1,8 @@
 from study.plan.plan import bind
+from study.results.store.index import Index
 from study.runner.describe import describe
 from study.runner.schedule import Schedule
 from study.runner.tasks import Done
-from study.store.index import Index
 from tests.plan.studies import LINE, edited
 
 

@@ -27,7 +27,7 @@ def test_limits_are_within_a_tenth_of_an_sd_of_long_runs(selection, n, samples, 
         return [each.summarise(each.draws) for each in fits], plan.compute(cell, ["ordinal"], numbers)["ordinal"]
 
     parameters, answers = limits(plan)
-    monkeypatch.setattr("study.models.likelihood.RowLikelihood.shortcuts", lambda *_: iter(()))
+    monkeypatch.setattr("study.regression.likelihood.block.RowLikelihood.shortcuts", lambda *_: iter(()))
     long = bind(SPEC | {"methods": {"ordinal": SPEC["methods"]["ordinal"] | {"draws": 30_000}}})
     exact_parameters, exact = limits(long)
     errors = {name: gaps(answers.estimates[name], own) for name, own in exact.estimates.items()}

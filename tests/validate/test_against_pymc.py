@@ -8,7 +8,9 @@ import pytest
 from scipy import stats
 
 import study
-from study.engines import hmc, importance, solve
+from study.inference import solve
+from study.inference.chains import hmc
+from study.inference.importance import sampling as importance
 from tests.blocks import fits_of, summary_of
 from tests.reference import POSTERIORS, case_data, generated, trolley
 

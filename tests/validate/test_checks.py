@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import study
-from study.models.families import FAMILIES
+from study.regression.families import FAMILIES
 
 pytestmark = pytest.mark.validate
 

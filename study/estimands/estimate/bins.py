@@ -9,7 +9,7 @@ import numpy as np
 
 from study.jit import kernel
 from study.jit.vectors import TILE, Floats, Integers, add_combination, add_dots, fill
-from study.models.rows import sort_into_strata
+from study.regression.likelihood.rows import sort_into_strata
 
 
 @kernel

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from study.engines.fits import Fits
+from study.inference.fits import Fits
 from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
-from study.models.sample import Sample
 from study.process.rows import Rows
+from study.regression.sample import Sample
 
 
 def one_fit(fits: Fits, r: int) -> Fits:

@@ -7,8 +7,8 @@ import numpy as np
 from study.data.table import Table, is_coded, scores
 from study.errors import suggest
 from study.estimands.estimand import Estimand
-from study.models.design import level_name
-from study.models.model import Model
+from study.regression.design import level_name
+from study.regression.model import Model
 
 
 def obstacle(estimand: Estimand, model: Model) -> str | None:

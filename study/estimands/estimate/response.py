@@ -9,8 +9,8 @@ import numpy as np
 from study.data.table import Table
 from study.distributions.rowwise import whole_vectors
 from study.jit.vectors import Floats, Integers
-from study.models.model import Model
 from study.posterior.ranges import Range
+from study.regression.model import Model
 
 # The trapezoidal rule over a standard normal. It keeps 4 digits of a logistic mean up to an SD of 4 between units,
 # where Gauss-Hermite with as many nodes keeps 2.

@@ -15,8 +15,8 @@ from study.estimands.estimate.fitted import FittedBlock
 from study.estimands.estimate.response import Response
 from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
-from study.models.sample import given_weights, scatter
-from study.models.weights import margins_in, raked
+from study.regression.sample import given_weights, scatter
+from study.regression.weights import margins_in, raked
 from study.survey.calibration import Margin, calibration_residuals
 
 

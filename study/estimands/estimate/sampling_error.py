@@ -17,7 +17,7 @@ from study.estimands.estimate.response import Response
 from study.estimands.estimate.rows import normalised
 from study.estimands.estimate.spread import skewed, student_scores
 from study.jit.vectors import Floats, Integers
-from study.models.rows import WEIGHT
+from study.regression.likelihood.rows import WEIGHT
 from study.survey.design import SurveyDesign
 
 Combine = Callable[[Sequence[Floats], Floats], Floats]  # a quantity (Q, N), from its sides' values and the parameters

@@ -1,0 +1,210 @@
+"""What a short trial says of a study before it is run: its samples, each method's bias, and its cost."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from study.data.table import Table
+from study.errors import StudyError
+from study.estimands.truth.truths import Truth
+from study.jit.vectors import Floats
+from study.methods.estimates import Estimates
+from study.methods.formula import FormulaMethod
+from study.plan.bound_cell import BoundCell
+from study.plan.grid import Cell
+from study.plan.plan import Plan
+from study.process.sampler import Sampler
+from study.streams import stream_key
+
+T = TypeVar("T")
+
+_LARGE_ROWS = 100_000  # of a large sample
+_LARGE_REPLICATES = 8
+_DESCRIBED_ROWS = 200_000
+_FEWEST_ROWS = 10_000
+_DESCRIBING = 0.5  # seconds for each scheme's samples from a user's function
+_TIMED_CELLS = 12
+_TIMING = 0.01  # seconds that are enough to time
+_TIMING_ALL = 5  # seconds, after which only a much larger n is still timed
+_RECORD_BYTES = 90  # of a fit's status, texts and blank diagnostics, as measured on the shipped experiments
+_FEW, _MANY = 3, 30  # replicates
+
+
+@dataclass(frozen=True)
+class Bias:
+    """For each estimand: a method's mean error (Q,) in samples of size n, its Monte Carlo error, and the truth's."""
+
+    n: int
+    estimands: dict[str, tuple[Floats, Floats, Floats]]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`failures` counts, for each method, the reasons for which fits of the trial failed, out of `fits`."""
+
+    seconds: float
+    bytes: float
+    fits: Counter[str]
+    failures: dict[str, Counter[str]]
+    tracebacks: dict[str, str]
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """At most `count` of them, evenly from the first to the last."""
+    return [items[i] for i in sorted({round(at) for at in np.linspace(0, len(items) - 1, min(count, len(items)))})]
+
+
+def population_rows(plan: Plan, cell: Cell, names: Sequence[str], count: int | None = None) -> Table:
+    """The whole file, or as many rows of the process as `count` samples have, each with its own drawn parameters."""
+    setting = plan.setting(cell)
+    process = setting.process
+    replicates = np.arange(count or _described(setting))
+    if process.file is not None:
+        return process.population().select(names)
+    return process.generate(min(cell.n, _DESCRIBED_ROWS), stream_key(plan.spec.seed, "check"), replicates).select(names)
+
+
+def sample_rows(plan: Plan, cell: Cell, count: int | None = None) -> Table:
+    setting = plan.setting(cell)
+    return setting.sample(np.arange(count or _described(setting))).table
+
+
+def briefly_described(plan: Plan, cell: Cell) -> int:
+    """How many samples to describe as a run begins, which must take little time beside even a short run."""
+    setting = plan.setting(cell)
+    count = min(_described(setting), max(plan.spec.replications, _FEWEST_ROWS // setting.sampler.rows))
+    if setting.process.calls_user(setting.process.names):
+        began = time.perf_counter()
+        setting.sample(np.arange(1))
+        count = min(count, int(_DESCRIBING / (time.perf_counter() - began)))
+    return max(count, 1)
+
+
+def varying_truths(plan: Plan, cell: Cell, estimand: str) -> Floats:
+    """(R, Q), of up to 200 replicates."""
+    setting = plan.setting(cell)
+    numbers = np.arange(np.clip(_described(setting), 8, 200))
+    return setting.truths.varying(estimand, setting.sample(numbers))["truth"]
+
+
+def _described(setting: BoundCell) -> int:
+    """How many samples to describe."""
+    most = 200 if any("methods." not in place for place in setting.inputs.functions) else 20_000
+    return int(np.clip(_DESCRIBED_ROWS // setting.sampler.rows, 1, most))
+
+
+def _resized(plan: Plan, cell: Cell, n: int, is_random: bool) -> BoundCell:
+    """The cell with only its sampler changed, so that a parameter which follows n keeps its value."""
+    setting = BoundCell(plan.inputs, cell)
+    setting.process, scheme = plan.process(cell), setting.scheme
+    setting.sampler = Sampler(setting.process, n, *(() if is_random else (scheme.weight, scheme.by, scheme.shares)))
+    setting.sampler.check()
+    return setting
+
+
+def _large_size(plan: Plan, cell: Cell, method: str, budget: float) -> int:
+    """The cell's own n where the population is finite. A method of unknown cost gets as many rows as time allows."""
+    setting = plan.setting(cell)
+    bound, large = setting.method(method), max(_LARGE_ROWS * cell.n // setting.sampler.rows, cell.n)
+    if setting.process.finite and not setting.process.replace:
+        return cell.n
+    if isinstance(bound, FormulaMethod) and not bound.model.groups and bound.settings.engine != "pymc":
+        return large
+    n, wanted = cell.n, {method: plan.answers(method)}
+    setting.compute(wanted, np.arange(1), False)  # This one may compile.
+    while 4 * n <= large:
+        began = time.perf_counter()
+        try:
+            answers = _resized(plan, cell, 4 * n, False).compute(wanted, np.arange(1), False)[method]
+        except StudyError:
+            break
+        if answers.fits["status"][0] != "ok":
+            break
+        n *= 4
+        if time.perf_counter() - began > budget / _LARGE_REPLICATES:
+            break
+    return n
+
+
+def large_sample_bias(plan: Plan, cell: Cell, method: str, budget: float) -> tuple[Bias, Bias]:
+    """Under the cell's scheme, and in a simple random sample of the same size. Each takes about `budget` seconds."""
+    n = _large_size(plan, cell, method, budget)
+    try:
+        setting = _resized(plan, cell, n, False)
+    except StudyError:  # The process fixes the size, as with groups of given counts.
+        setting, n = plan.setting(cell), cell.n
+    own = _bias(plan, setting, method, budget)
+    is_random = setting.scheme.weight is None and setting.scheme.by is None
+    return own, own if is_random else _bias(plan, _resized(plan, cell, n, True), method, budget)
+
+
+def _bias(plan: Plan, setting: BoundCell, method: str, budget: float) -> Bias:
+    fewest = 8 * _LARGE_REPLICATES if setting.process.drawn else _LARGE_REPLICATES
+    wanted = int(np.clip(_LARGE_ROWS * _LARGE_REPLICATES // setting.sampler.rows, fewest, 2000))
+    blocks, done, began = [], 0, time.perf_counter()
+    while done < wanted and (done < _FEW or time.perf_counter() - began < budget):
+        numbers = np.arange(done, min(done + min(max(done, 1), setting.block_size()), wanted))
+        blocks.append(setting.compute({method: plan.answers(method)}, numbers, False)[method])
+        began, done = began if done else time.perf_counter(), done + numbers.size  # The first may have compiled.
+    found = {}
+    for name, fields in Estimates.join(blocks).estimates.items():
+        truth = plan.truth(setting.cell, name) or Truth(fields["truth"], np.zeros(1))
+        errors = fields["estimate"] - truth.value
+        if (count := (good := np.isfinite(errors).all(axis=1)).sum()) >= _FEW:
+            variance = errors[good].var(axis=0, ddof=1)
+            if count < _MANY:  # So few may agree by chance, and the method's own standard error is then a floor.
+                variance = np.fmax(variance, np.mean(fields["sd"][good] ** 2, axis=0))
+            found[name] = errors[good].mean(axis=0), np.sqrt(variance / count), truth.error
+    return Bias(setting.sampler.n, found)
+
+
+def _timed(plan: Plan, cell: Cell, methods: list[str]) -> Iterator[tuple[float, dict[str, Estimates]]]:
+    """Seconds a replicate, over ever more of them. The first round may include compiling."""
+    done = 0
+    while True:
+        began = time.perf_counter()
+        answers = plan.compute(cell, methods, np.arange(done, 4 * done + 1))
+        seconds = time.perf_counter() - began
+        yield seconds / (3 * done + 1), answers
+        if done and (seconds > _TIMING or done > plan.spec.replications):
+            return
+        done = 4 * done + 1
+
+
+def estimate_cost(plan: Plan) -> Cost:
+    """Of the whole study on one core. Some cells are timed, and each other is taken to be like the nearest in size."""
+    timed: list[tuple[Cell, float]] = []
+    fits, failures, tracebacks = Counter[str](), {method: Counter[str]() for method in plan.methods}, dict[str, str]()
+    began = time.perf_counter()
+    for cell in spread(sorted(plan.cells, key=lambda cell: cell.n), _TIMED_CELLS):
+        if timed and time.perf_counter() - began > _TIMING_ALL and cell.n <= 2 * timed[-1][0].n:
+            continue
+        rounds = list(_timed(plan, cell, plan.methods))
+        timed.append((cell, min(seconds for seconds, _ in rounds[1:][-2:])))
+        for method, answers in (pair for _, each in rounds for pair in each.items()):
+            fits[method] += len(answers.fits["status"])
+            failures[method].update(answers.fits["reason"][answers.fits["status"] != "ok"].tolist())
+            tracebacks[method] = tracebacks.get(method) or next(filter(None, answers.fits.get("traceback", ())), "")
+
+    def seconds(cell: Cell) -> float:
+        near, each = min(timed, key=lambda pair: (abs(np.log(pair[0].n / cell.n)), abs(pair[0].index - cell.index)))
+        return each * max(cell.n / near.n, 1)
+
+    values = sum(_values(answers) for answers in rounds[-1][1].values()) * len(plan.cells)
+    return Cost(
+        sum(map(seconds, plan.cells)) * plan.spec.replications,
+        (16 * values + _RECORD_BYTES * len(plan.cells) * len(plan.methods)) * plan.spec.replications,
+        fits,
+        failures,
+        tracebacks,
+    )
+
+
+def _values(answers: Estimates) -> Any:
+    """How many numbers one fit stores. Each is kept in a shard and once more in the exported files."""
+    records = sum(column.dtype != object and not np.isnan(column).all() for column in answers.fits.values())
+    return records + sum(column.shape[1] for fields in answers.estimates.values() for column in fields.values())

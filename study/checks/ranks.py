@@ -1,0 +1,200 @@
+"""One block of simulation-based calibration: predictors, then parameters, then outcomes, then ranks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from study.data.table import Table, is_labelled
+from study.errors import Problems, StudyError
+from study.expressions.evaluate import PerReplicate, evaluate
+from study.expressions.parse import parse
+from study.fitted.groups import new_effects
+from study.inference.fits import Fits
+from study.inference.options import EngineOptions
+from study.inference.solve import solve
+from study.jit.vectors import Floats, Integers
+from study.plan.grid import Cell
+from study.plan.plan import Plan
+from study.process.sampler import Drawn
+from study.regression.families import FAMILIES
+from study.regression.formula import Factor
+from study.regression.model import Model
+from study.regression.priors import Prior, define_priors
+from study.regression.sample import Sample, prepare
+from study.streams import generator, stream_key
+
+LIKELIHOOD = "log-likelihood"
+UNUSABLE = "the simulated outcomes are beyond what a float can hold"
+
+_OUTCOME = "(outcome)"
+_LIKELIHOOD_DRAWS = 63  # a rank is uniform among any number of draws, and each costs a pass over the rows
+_CANDIDATES = (1, 64, 1024, 16_384)  # draws from the prior, in turn, to find one that keeps every mean in its range
+
+
+def _frozen(model: Model, table: Table) -> Model:
+    """Defaults that follow the data are no priors to draw from, so they stay as they are for this one sample."""
+    sample = prepare(model, table)
+    if sample.faults:
+        raise StudyError(f"The method cannot take the process's first sample: {sample.faults[0]}.")
+    resolved, priors = sample.priors.resolved(0), []
+    for prior in model.priors:
+        each = [Prior(prior.key, slice(j, j + 1), resolved[j], True) for j in range(prior.span.start, prior.span.stop)]
+        priors += each if prior.rule else [prior]
+    return replace(model, priors=tuple(priors))
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """Parameters are drawn from the method's priors, but for those that `priors` replaces."""
+
+    plan: Plan
+    cell: Cell
+    method: str
+    settings: EngineOptions
+    priors: Mapping[str, str]
+
+    @cached_property
+    def _key(self) -> int:
+        return stream_key(self.plan.spec.seed, "calibrate")
+
+    @cached_property
+    def _first(self) -> Table:
+        return self.plan.setting(self.cell).sample(np.zeros(1, np.int64)).table
+
+    @cached_property
+    def _natural(self) -> Model:
+        return _frozen(self.plan.model(self.cell, self.method), self._first)
+
+    @cached_property
+    def model(self) -> Model:
+        """The method's, with its outcome read from a column of its own."""
+        model = self._natural
+        categories = tuple(model.values.tolist()) if model.family == "ordinal" else None
+        formula, variables = replace(model.formula, outcome=Factor(_OUTCOME)), (*model.variables, _OUTCOME)
+        return replace(model, formula=formula, categories=categories, variables=variables)
+
+    @cached_property
+    def sources(self) -> list[Prior]:
+        """The priors that the parameters are drawn from."""
+        model, problems = self.plan.model(self.cell, self.method), Problems()
+        given = {**self.plan.spec.methods[self.method].priors, **self.priors}
+        with problems.at("priors"):
+            priors = define_priors(
+                given,
+                model.parameters,
+                model.context.parameters,
+                FAMILIES[model.family],
+                model.link,
+                model.center_priors,
+            )
+        problems.raise_any()
+        return list(_frozen(replace(model, priors=priors), self._first).priors)
+
+    @property
+    def quantities(self) -> list[str]:
+        return self.model.names + [LIKELIHOOD] * (not self.model.groups or self.model.has_one_intercept_term)
+
+    @cached_property
+    def selects_on_outcome(self) -> bool:
+        scheme, process = self.plan.setting(self.cell).scheme, self.plan.process(self.cell)
+        read = {*(parse(scheme.weight).names if scheme.weight else ()), scheme.by}
+        return not read.isdisjoint(process.descendants(self._natural.formula.outcome.names & set(process.names)))
+
+    @cached_property
+    def applies_selection(self) -> bool:
+        """Whether simulated outcomes pass through the scheme, which takes a weight for each row and category."""
+        scheme, process, model = self.plan.setting(self.cell).scheme, self.plan.process(self.cell), self._natural
+        levels = process.levels.get(model.outcome)
+        if not self.selects_on_outcome or scheme.weight is None or scheme.by or process.opaque or process.observed:
+            return False
+        weight = parse(scheme.weight)
+        same = levels == (model.categories or (0, 1)) and model.family in ("ordinal", "bernoulli")
+        return same and not weight.is_random and process.unit is None and process.file is None
+
+    def _chances(self, drawn: Drawn) -> Floats:
+        """Each row's weight in the scheme, had it each category (rows, K)."""
+        process, name = self.plan.process(self.cell), self._natural.outcome
+        weight, levels = parse(str(self.plan.setting(self.cell).scheme.weight)), process.levels[name]
+        values = {**process.parameters, **{key: PerReplicate(each) for key, each in drawn.parameters.items()}}
+        codes, read = range(len(levels)) if is_labelled(levels) else levels, weight.names & set(process.names)
+        return np.column_stack([evaluate(weight, values, drawn.rows.under({name: float(k)}, read)) for k in codes])
+
+    def _draw(self, count: int, means: Floats, rng: np.random.Generator) -> Floats:
+        """(d, count) on the original scale. Correlations are LKJ(1): those of k + 1 standard normal vectors."""
+        parameters, draws = self.model.parameters, np.empty((len(self.model.names), count))
+        for prior in self.sources:
+            shape = (prior.span.stop - prior.span.start, count)
+            draws[prior.span] = prior.distribution.quantile(rng.uniform(2.0**-53, 1, shape).ravel()).reshape(shape)
+        draws[parameters.cuts].sort(axis=0)
+        first = parameters.correlations.start
+        for group in self.model.groups:
+            if size := len(group.correlation_names):
+                vectors = rng.normal(size=(count, len(group.effects), len(group.effects) + 1))
+                vectors /= np.linalg.norm(vectors, axis=2, keepdims=True)
+                matrices = vectors @ vectors.transpose(0, 2, 1)
+                draws[first : first + size] = matrices.T[np.triu_indices(len(group.effects), 1)]
+                first += size
+        return parameters.uncentre(draws, means)
+
+    def _simulate(
+        self, table: Table, means: Floats, chances: Floats | None, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Parameters (d, 1) and outcomes. Where a link lets means leave their range, the prior is cut to the rest."""
+        model, family = self.model, FAMILIES[self.model.family]
+        x, offset = model.design.matrix(table)
+        for count in _CANDIDATES:
+            for theta in self._draw(count, means, rng).T[:, :, None]:
+                eta = model.predictor(x, offset, theta)
+                for column, codes, effects in new_effects(model, table, table, theta, rng):
+                    eta += column[:, None] * effects[codes]
+                mean = model.mean_at(eta, theta)
+                out_of_range = mean.min() < 0 or (family.is_rate and mean.max() > 1)
+                if out_of_range and family.name not in ("ordinal", "gaussian"):
+                    continue
+                if chances is None:
+                    return theta, model.simulate_at(eta, theta, rng, model.trials_of(table))[:, 0]
+                shares = model.probabilities_at(eta, theta)[..., 0]
+                if model.recorded is not None:  # its own account of the selection gives way to the scheme's
+                    shares = shares @ (model.recorded / model.recorded.sum(axis=1, keepdims=True))
+                running = np.cumsum(shares * chances, axis=1)
+                positions = (running[:, :-1] < rng.random((table.rows, 1)) * running[:, -1:]).sum(axis=1)
+                return theta, model.values[positions] if family.name == "ordinal" else positions.astype(np.float64)
+        raise StudyError("Hardly any draw from these priors keeps the outcome's mean in its range. Narrow the priors.")
+
+    def ranks(self, replicates: Integers) -> tuple[Floats, list[str]]:
+        """Each quantity's true value as a share of its posterior (R, Q), and why a replicate has none."""
+        drawn = self.plan.setting(self.cell).sample(replicates)
+        natural = prepare(self._natural, drawn.table)
+        table, chances = natural.table, self._chances(drawn) if self.applies_selection else None
+        outcomes, truths = np.empty(table.rows), {}
+        generators = [generator(self._key, number) for number in replicates.tolist()]
+        for r in set(range(replicates.size)) - set(natural.faults):
+            own = None if chances is None else chances[drawn.table.starts[r] : drawn.table.starts[r + 1]]
+            truths[r], y = self._simulate(table.part(r, r + 1), natural.means[r : r + 1], own, generators[r])
+            outcomes[table.starts[r] : table.starts[r + 1]] = np.where(abs(y) < 2.0**53, y, np.inf)
+        sample = prepare(self.model, Table({**table.columns, _OUTCOME: outcomes}, table.levels, table.starts))
+        fits = solve(sample, self.settings, self._key, replicates)
+        ranks = np.full((replicates.size, len(self.quantities)), np.nan)
+        for r in np.flatnonzero(fits.ok).tolist():
+            ranks[r] = self._rank(truths[r], sample, fits, r, generators[r])
+        reasons = dict(enumerate(fits.records["reason"])) | dict.fromkeys(sample.faults, UNUSABLE) | natural.faults
+        return ranks, list(reasons.values())
+
+    def _rank(self, theta: Floats, sample: Sample, fits: Fits, r: int, rng: np.random.Generator) -> list[float]:
+        """A rank among N draws is spread over its (N + 1)th of the unit interval, and ties are broken at random."""
+
+        def share(truth: float, values: Floats, weights: Floats) -> float:
+            below, level = weights @ (values < truth), weights @ (values == truth)
+            return (below * weights.size + rng.random() * (level * weights.size + 1)) / (weights.size + 1)
+
+        own = slice(fits.starts[r], fits.starts[r + 1])
+        draws, weights = fits.draws[:, own], fits.weights[own]
+        ranks = [share(truth, values, weights) for truth, values in zip(theta[:, 0], draws, strict=True)]
+        if LIKELIHOOD in self.quantities:
+            chosen = np.hstack([theta, draws[:, rng.choice(weights.size, _LIKELIHOOD_DRAWS, p=weights)]])
+            centred = self.model.parameters.uncentre(np.ascontiguousarray(chosen), -sample.means[r : r + 1])
+            values = sample.likelihood.at(r, centred)
+            ranks.append(share(values[0], values[1:], np.full(_LIKELIHOOD_DRAWS, 1 / _LIKELIHOOD_DRAWS)))
+        return ranks

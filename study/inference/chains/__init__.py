@@ -1,0 +1,1 @@
+"""Markov chains, for posteriors that importance sampling cannot reach."""

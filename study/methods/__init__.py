@@ -1,0 +1,1 @@
+"""Methods: from a block of samples to estimates."""

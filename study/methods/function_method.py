@@ -1,0 +1,210 @@
+"""Users' own methods: a function of a DataFrame that returns answers, or one that builds a PyMC model."""
+
+import copy
+import inspect
+import itertools
+import traceback
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from study.data.labelled import arranged
+from study.data.table import Table
+from study.errors import Problems, StudyError, suggest
+from study.estimands.estimand import Estimand
+from study.estimands.estimate.variables import from_variables
+from study.inference.fits import blank_records
+from study.methods.block import Block
+from study.methods.estimates import Estimates, texts
+from study.methods.user_result import FIELDS, complete, read_reply
+from study.process.calls import constant_argument
+from study.seeding import Seeded, SharedSeed
+from study.spec.schema import Method
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MESSAGE = 500  # characters kept of an exception or a warning
+_NO_DATA = "the function must take the sample as its first argument, as in f(data)."
+
+
+@dataclass(frozen=True)
+class MethodCall:
+    """A function with what its signature asks for. `parameters` are all that it gets, singly or as one dict.
+
+    They and the options are sorted by name, so that the spec's order does not reach the function.
+    """
+
+    function: Seeded
+    options: Mapping[str, Any]
+    named: tuple[str, ...]
+    parameters: tuple[str, ...]
+
+
+def inspect_call(function: Seeded, options: Mapping[str, Any], parameters: Collection[str]) -> MethodCall:
+    try:
+        data, *rest = inspect.signature(function).parameters.values()
+    except (ValueError, TypeError):
+        raise StudyError(_NO_DATA) from None
+    problems, options = Problems(), dict(sorted(options.items()))
+    if data.kind in (data.KEYWORD_ONLY, data.VAR_KEYWORD):
+        problems.add("", _NO_DATA)
+    keywords = [each.name for each in rest if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    offered = [*options, *parameters, "rng", "level", "options", "parameters"]
+    named = tuple(name for name in keywords if name in offered)
+    for each in rest:
+        is_needed = each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        if is_needed and each.name not in named:
+            advice = suggest(each.name, offered)
+            problems.add("", f"the function needs {each.name!r}, which is no option or parameter. {advice}")
+    if any(each.kind == each.VAR_KEYWORD for each in rest):
+        named = tuple(dict.fromkeys([*named, *options]))
+    for name in () if "options" in named else sorted(options.keys() - named):
+        problems.add("", f"the function takes no option {name!r}. {suggest(name, keywords)}")
+    problems.raise_any()
+    wanted = set(parameters) if "parameters" in named else set(named).intersection(parameters) - options.keys()
+    return MethodCall(function, options, named, tuple(sorted(wanted)))
+
+
+@dataclass(frozen=True)
+class OwnMethod:
+    """A user's method in one cell. `parameters` holds the fixed values of those that the call names."""
+
+    name: str
+    method: Method
+    call: MethodCall
+    parameters: Mapping[str, Any]
+    estimands: Mapping[str, Estimand]
+    variables: tuple[str, ...]
+    level: float
+    key: int
+
+    @property
+    def follows_draws(self) -> bool:
+        return any(name not in self.parameters for name in self.call.parameters)
+
+    def answer(self, block: Block, wanted: Mapping[str, Estimand], strict: bool = False) -> Estimates:
+        """All of its estimands are read, so that whether a fit fails does not depend on which are wanted."""
+        estimands = {**self.estimands, **wanted}
+        count = len(block)
+        fits = blank_records(count, "pymc" if self.method.model else "function")
+        fits |= {"warning": texts(count), "traceback": texts(count)}
+        values = {name: {f: np.full((count, each.size), np.nan) for f in FIELDS} for name, each in estimands.items()}
+        with self.call.function.isolated(), warnings.catch_warnings(record=True, action="always") as caught:
+            for i, (replicate, frame) in enumerate(zip(block.replicates.tolist(), _frames(block.table), strict=True)):
+                try:
+                    reply, record = self._reply(frame, block.parameters_of(i), block.key, replicate, estimands)
+                    found = read_reply(reply, estimands, self.method, self.level)
+                except SharedSeed as error:
+                    raise SharedSeed(f"methods.{self.name}: {error}") from None
+                except (Exception, SystemExit) as error:
+                    if strict:
+                        raise
+                    fits["status"][i], (fits["reason"][i], fits["traceback"][i]) = "failed", _blame(error)
+                else:
+                    for name, number in record.items():
+                        fits[name][i] = number
+                    for name, fields in found.items():
+                        for field, value in fields.items():
+                            values[name][field][i] = value
+                if caught:
+                    notes = (f"{each.category.__name__}: {each.message}"[:_MESSAGE] for each in caught)
+                    fits["warning"][i] = "; ".join(list(dict.fromkeys(notes))[:3])
+                    caught.clear()
+        return Estimates(fits, {name: complete(values[name], self.level) for name in wanted})
+
+    def _reply(
+        self,
+        frame: "pd.DataFrame",
+        drawn: Mapping[str, Any],
+        samples: int,
+        replicate: int,
+        estimands: Mapping[str, Estimand],
+    ) -> tuple[Any, Mapping[str, float]]:
+        """`samples` is the key of the rows' stream: cells with different rows get different random numbers."""
+        function = self.call.function
+        key = self.key ^ samples
+
+        def call(rng: Any) -> Any:
+            arguments = {name: self._argument(name, drawn, rng) for name in self.call.named}
+            return function(frame if key in function.vetted else frame.copy(), **arguments)
+
+        reply = function.run(call, key, replicate, cell=key)
+        if not self.method.model:
+            return reply, {}
+        from study.pymc.user_model import sample_model
+
+        draws, record = sample_model(reply, self.method.draws, (key + 0x9E3779B1 * replicate) % 2**32)
+        return _match_draws(_in_order(draws, reply, estimands), estimands), record
+
+    def _argument(self, name: str, drawn: Mapping[str, Any], rng: Any) -> Any:
+        """A fresh copy each time, since a function may change what it is given."""
+        call, values = self.call, {**self.parameters, **drawn}
+        if name in call.options:
+            return copy.deepcopy(call.options[name])
+        if name in call.parameters:
+            return constant_argument(values[name])
+        if name == "level":
+            return self.level
+        if name == "rng":
+            return rng
+        if name == "options":
+            return copy.deepcopy(call.options)
+        return {each: constant_argument(values[each]) for each in call.parameters}
+
+
+def _in_order(draws: Mapping[str, Any], model: Any, estimands: Mapping[str, Estimand]) -> dict[str, Any]:
+    """The draws, with each variable whose `dims` hold an estimand's labels put in that estimand's order."""
+    import xarray as xr
+
+    found = dict(draws)
+    for name in estimands.keys() & draws.keys():
+        dims = model.named_vars_to_dims.get(name, ())
+        if dims and all(model.coords.get(dim) is not None for dim in dims):
+            labelled = xr.DataArray(draws[name], {dim: list(model.coords[dim]) for dim in dims}, ("(draw)", *dims))
+            with suppress(StudyError):  # labels of the model's own leave its order standing
+                found[name] = np.asarray(arranged(labelled, estimands[name].coords, leading=True))
+    return found
+
+
+def _match_draws(draws: Mapping[str, Any], estimands: Mapping[str, Estimand]) -> dict[str, Any]:
+    """The answers that a PyMC model's variables give. It is a fault only if they give none."""
+    found, faults = {}, []
+    for name, estimand in estimands.items():
+        try:
+            found[name] = {"draws": from_variables(estimand, draws)}
+        except StudyError as error:
+            faults.append(error)
+    if not found:
+        raise faults[0]
+    return found
+
+
+def _frames(table: Table) -> Iterator["pd.DataFrame"]:
+    """A DataFrame of its own for each replicate. Copying a slice of the block's takes less time than building one."""
+    import pandas as pd
+
+    if any(np.isnan(table.columns[name]).any() for name in {*table.levels, *table.integers} & table.columns.keys()):
+        # A missing value turns a column of integers into floats, which must not spread to other replicates.
+        yield from (table.part(i, i + 1).to_frame() for i in range(table.replicates))
+        return
+    block, starts = table.to_frame(), table.starts.tolist()
+    for first, last in itertools.pairwise(starts):
+        frame = block.iloc[first:last].copy()
+        frame.index = pd.RangeIndex(last - first)
+        yield frame
+
+
+def _blame(error: BaseException) -> tuple[str, str]:
+    """The reason for a failure, and the traceback from the user's code on."""
+    if isinstance(error, StudyError):
+        return str(error).rstrip(".")[:_MESSAGE], ""
+    trace = error.__traceback__
+    while trace and trace.tb_next and trace.tb_frame.f_globals.get("__name__", "").startswith("study."):
+        trace = trace.tb_next
+    reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0].removesuffix(":")
+    return reason[:_MESSAGE], "".join(traceback.format_exception(type(error), error, trace, limit=-30))

@@ -1,0 +1,1 @@
+"""Find every fault of a spec before any work."""

@@ -1,0 +1,179 @@
+"""Find every fault of a spec before any work.
+
+A fault must not hide the others, nor be reported again as its consequences. So stand-ins take the place of faulty
+variables and parameters, and whatever is then said about one of those doubtful names is left out.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from study.errors import InputError, Problem, Problems
+from study.estimands.estimand import Estimand
+from study.plan import grid
+from study.plan import names_used as mentions
+from study.plan.bound_cell import BoundCell
+from study.plan.grid import Cell
+from study.plan.inputs import Inputs
+from study.plan.validation import pairing, rules
+from study.plan.validation import placeholders as stand_ins
+from study.process.process import Process
+from study.spec.read import Place
+from study.spec.schema import Spec
+
+_SHOWN = 5  # faults at one place
+_ENOUGH = 1000  # faults in all cells together, after which the rest would only repeat them
+
+
+class _Findings:
+    """Each fault with the cells in which it was found."""
+
+    def __init__(self, doubtful: set[str]) -> None:
+        self.doubtful, self.cells = doubtful, dict[Problem, list[Cell]]()
+        self.tried: set[int] = set()  # the cells whose trial rows are sound, and rest on no stand-in
+
+    @contextmanager
+    def at(self, place: str, cell: Cell) -> Iterator[Problems]:
+        problems = Problems()
+        with problems.at(""):
+            yield problems
+        for problem in problems:
+            if not self._follows(problem):
+                whole = ".".join(filter(None, (place, problem.place)))
+                self.cells.setdefault(replace(problem, place=whole), []).append(cell)
+
+    def _follows(self, problem: Problem) -> bool:
+        blamed = problem.source[slice(*problem.span)] if problem.span else problem.source
+        cause, setting = re.split("Did you mean|Choose from", problem.message)[0], problem.place.partition(".at.")[2]
+        return not self.doubtful.isdisjoint(re.findall(r"\w+(?:\.\w+)*", f"{cause} {blamed} {setting}"))
+
+    def report(self, checked: list[Cell], problems: Problems) -> None:
+        shown: dict[tuple[str, Any], int] = {}
+        for problem, cells in self.cells.items():
+            spot = problem.place, problem.span
+            shown[spot] = shown.get(spot, 0) + 1
+            if shown[spot] <= _SHOWN:
+                problems.extend([replace(problem, message=problem.message + _where(problem, cells, checked))])
+
+
+def _where(problem: Problem, cells: list[Cell], checked: list[Cell]) -> str:
+    """The levels that the faulty cells share, and others do not."""
+    first = cells[0].coords
+    dims = [dim for dim in first if len({c.coords[dim] for c in cells}) < len({c.coords[dim] for c in checked})]
+    dims = [dim for dim in dims if not (dim == "selection" and problem.place.startswith("selection."))]
+    return f" (At {', '.join(f'{dim} = {first[dim]}' for dim in dims)}.)" if dims else ""
+
+
+def find_faults(inputs: Inputs, dropped: Collection[Place], problems: Problems, kept: int) -> dict[int, BoundCell]:
+    """Add the faults to `problems`. Returns the first `kept` cells as they were bound, for a spec that has none."""
+    spec = inputs.spec
+    rules.check_methods(spec, dropped, problems)
+    if not _is_grid_sound(spec, dropped, problems):
+        inputs = stand_ins.one_cell(inputs)
+    inputs, doubtful = stand_ins.for_dropped(inputs, dropped)
+    if not (mentions.definitions(inputs.spec) or spec.process or spec.population.file or dropped):
+        problems.add("variables", 'there are none. Describe the data under [variables], as in Y = "normal(0, 1)".')
+        return {}
+    cells, findings, settings = grid.lay_out(inputs.spec)[1], _Findings(doubtful), dict[int, BoundCell]()
+    first: BoundCell | None = None
+    is_whole = not dropped and len(inputs.spec.methods) == len(spec.methods)
+    for count, cell in enumerate(cells, 1):
+        setting = BoundCell(inputs, cell)
+        if _check_process(setting, findings):
+            first = first or setting
+            setting.estimands = _sound_estimands(setting, findings)
+            _check_answers(setting, first, findings, is_whole)
+        if count <= kept:
+            settings[cell.index] = setting
+        if sum(map(len, findings.cells.values())) > _ENOUGH:
+            break
+    findings.report(cells[:count], problems)
+    if first is not None:
+        rules.check_dimensions(spec, first.estimands, problems)
+        if not dropped:
+            rules.check_labels(spec, first.process.names, first.process.levels, problems)
+        if not problems:
+            rules.check_grid_is_used(inputs, problems)
+            sizes = [first.estimands[name].size for method in spec.methods for name in first.answers(method)]
+            rules.check_size(spec, len(cells), sum(sizes), problems)
+    return settings
+
+
+def _is_grid_sound(spec: Spec, dropped: Collection[Place], problems: Problems) -> bool:
+    found = Problems()
+    grid.check_grid(spec, found)
+    is_reported = any(place[0] in ("grid", "n", "N") for place in dropped)
+    problems.extend(each for each in found if not (is_reported and "is needed" in each.message))
+    return not found
+
+
+def _check_process(setting: BoundCell, findings: _Findings) -> bool:
+    """Whether there is a process, or a stand-in for it, that methods and estimands can be bound to."""
+    cell, spec = setting.cell, setting.inputs.spec
+    with findings.at("", cell) as problems:
+        setting.parameters = setting.resolve(problems)
+    faulty = {*spec.parameters, *cell.given} - set(setting.parameters)
+    setting.parameters.fixed |= dict.fromkeys(faulty, stand_ins.PARAMETER)
+    findings.doubtful |= faulty
+    process, definition = None, setting.definition()
+    with findings.at("", cell):
+        process = Process(definition)
+    if (process := process or stand_ins.for_process(definition, spec, findings.doubtful)) is None:
+        return False
+    setting.process, sampler = process, None
+    with findings.at(f"selection.{cell.selection}", cell):
+        sampler = setting.sampler
+    if sampler is not None:
+        made_up = stand_ins.made_up(process, spec, findings.doubtful)
+        with findings.at("", cell) as problems:
+            problems.extend(_trial_faults(setting, made_up))
+        if not problems and not made_up:
+            findings.tried.add(cell.index)
+    return True
+
+
+def _trial_faults(setting: BoundCell, made_up: set[str]) -> Iterator[Problem]:
+    """Those that show in trial rows, such as a negative sd or a scheme that can never fill n."""
+    found = Problems()
+    with found.at(""):
+        setting.sampler.check()
+    for problem in found:
+        if "." in problem.place:
+            if problem.place.rpartition("variables.")[2] not in made_up:
+                yield problem
+        elif made_up.isdisjoint(mentions.scheme_names(setting.scheme)):
+            yield replace(problem, place=f"selection.{setting.cell.selection}.{problem.place}".rstrip("."))
+
+
+def _sound_estimands(setting: BoundCell, findings: _Findings) -> dict[str, Estimand]:
+    spec = setting.inputs.spec
+    names = list(spec.estimands)
+    while True:
+        try:
+            return setting.define_estimands(names)
+        except InputError as error:
+            with findings.at("estimands", setting.cell):
+                raise
+            faulty = {name for name in names if any(f"{p.place}.".startswith(f"{name}.") for p in error.problems)}
+        read = {name for each in mentions.parsed(e.expression for e in spec.estimands.values()) for name in each.names}
+        findings.doubtful |= faulty & read
+        names = [name for name in names if name not in faulty] if faulty else []
+
+
+def _check_answers(setting: BoundCell, first: BoundCell, findings: _Findings, is_whole: bool) -> None:
+    """Only where every method is sound can it be a fault that none answers an estimand."""
+    methods, obstacles = setting.inputs.spec.methods, dict[str, dict[str, str | None]]()
+    for name in methods:
+        with findings.at(f"methods.{name}", setting.cell):
+            setting.method(name)
+            obstacles[name] = {estimand: setting.obstacle(name, estimand) for estimand in setting.estimands}
+    with findings.at("", setting.cell) as problems:
+        pairing.check_estimands(setting, first, obstacles, problems)
+        if setting.cell.index in findings.tried:
+            pairing.check_design_weights(setting, obstacles, problems)
+        pairing.check_derived_truths(setting, obstacles, problems)
+        pairing.check_listed(setting, first, obstacles, problems)
+        if is_whole and len(obstacles) == len(methods):
+            pairing.check_unpaired(setting, obstacles, problems)

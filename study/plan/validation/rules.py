@@ -1,0 +1,123 @@
+"""The faults of a spec that show without binding it to any cell."""
+
+import inspect
+from collections.abc import Collection, Mapping
+
+from study import limits
+from study.errors import Problems, suggest
+from study.estimands.estimand import Estimand
+from study.plan import grid
+from study.plan import names_used as mentions
+from study.plan.inputs import Inputs
+from study.plan.parameters import names_read
+from study.process.graph import reach
+from study.spec.schema import MODEL_KEYS, Method, Spec
+
+# A dimension cannot share its name with another, or with a variable of the summary. A test holds these to the measures.
+RESULT_NAMES = frozenset(
+    """selection method replicate estimand truth truth_error n_ok n_failed bias relative_bias median_bias empirical_se
+    model_se model_se_error precision_gain mse rmse mean_estimate mean_lower mean_upper coverage coverage_worst
+    coverage_best bias_eliminated_coverage miss_left miss_right width interval_score power
+    error_skewness coverage_lower coverage_upper power_lower power_upper""".split()  # noqa: SIM905
+)
+
+
+def check_methods(spec: Spec, dropped: Collection[tuple[str, ...]], problems: Problems) -> None:
+    for name, method in spec.methods.items():
+        for key, why in _idle_keys(method).items():
+            problems.add(f"methods.{name}.{key}", f"{why} Remove it.")
+        for estimand in method.estimands or ():
+            if estimand not in spec.estimands and not {("estimands", estimand), ("estimands",)} & set(dropped):
+                problems.add(
+                    f"methods.{name}.estimands", f"unknown estimand {estimand!r}. {suggest(estimand, spec.estimands)}"
+                )
+        if method.estimands == []:
+            problems.add(f"methods.{name}.estimands", "it is empty. List at least one, or leave it out for all.")
+    for name, asked in spec.estimands.items():
+        source = asked.truth["method"] if isinstance(asked.truth, Mapping) else None
+        if source is not None and source not in spec.methods and not {("methods", source), ("methods",)} & set(dropped):
+            problems.add(f"estimands.{name}.truth", f"unknown method {source!r}. {suggest(source, spec.methods)}")
+    if spec.precision.power and not dropped and all(each.null is None for each in spec.estimands.values()):
+        problems.add("precision.power", "no estimand has a null, so there is no power. Give one, as in null = 0.")
+
+
+def _idle_keys(method: Method) -> dict[str, str]:
+    """The keys that would have no effect, and why."""
+    if method.formula is not None:
+        idle = dict.fromkeys(method.given("options"), "options are passed to a function, and this method is a formula.")
+        if method.engine == "mle":
+            idle |= dict.fromkeys(method.given("draws", "estimate", "interval"), "engine = 'mle' makes no draws.")
+        return idle
+    keys = (*MODEL_KEYS, "frequencies", "engine", "se", "values", *["draws"] * (method.model is None))
+    return dict.fromkeys(
+        method.given(*keys), "only a formula takes this. A function's own settings go in options = { ... }."
+    )
+
+
+def check_grid_is_used(inputs: Inputs, problems: Problems) -> None:
+    """A misspelt name in the grid would give cells that are all alike."""
+    spec = inputs.spec
+    used = mentions.variables(spec) | {"n"}
+    for function in inputs.functions.values():
+        used |= set(inspect.signature(function).parameters)
+    if "parameters" in used:
+        return
+    given = [*spec.parameters.items()]
+    for dim, factor in spec.grid.items():
+        given += [pair for _, settings in grid.levels(dim, factor) for pair in settings.items()]
+    reads: dict[str, set[str]] = {}
+    for name, value in given:
+        reads.setdefault(name, set()).update(names_read(value))
+    used = reach(reads, used)
+    for name, place in grid.places(spec).items():
+        if name not in used and place.startswith("grid."):
+            others = [other for other in ("n", *spec.parameters) if other != name]
+            hint = suggest(name, others)
+            hint = hint if hint.startswith("Did") else "Name it in an expression or in a function's arguments."
+            problems.add(
+                place, f"nothing in the spec uses {name!r}, so its levels would all give the same results. {hint}"
+            )
+
+
+def check_dimensions(spec: Spec, estimands: Mapping[str, Estimand], problems: Problems) -> None:
+    dims = {f"grid.{dim}": dim for dim in spec.grid if dim not in ("n", "selection")}
+    for name, estimand in estimands.items():
+        for dim in estimand.dims:
+            if dim in spec.grid:
+                problems.add(f"grid.{dim}", f"{dim!r} is a dimension of the estimand {name} too. Give it another name.")
+            elif estimand.sides:
+                dims[f"estimands.{name}.at.{dim}"] = dim
+    for place, dim in dims.items():
+        if dim == "n" or dim.removesuffix("_mcse") in RESULT_NAMES:
+            cause = f"the results have a {dim!r} of their own"
+        elif "/" in dim or not (dim[:1].isalnum() or dim[:1] == "_") or not dim.isprintable():
+            cause = "the name of one must start with a letter and hold no /"
+        else:
+            continue
+        problems.add(place, f"this becomes a dimension, and {cause}. Give it another name.")
+
+
+def check_size(spec: Spec, cells: int, quantities: int, problems: Problems) -> None:
+    """`quantities` are those of one replicate, over all methods."""
+    if (total := cells * quantities * spec.replications) > limits.STORED_VALUES:
+        problems.add(
+            "replications",
+            f"{spec.replications:,} replicates of {quantities:,} quantities in {cells:,} cells make {total:,} "
+            f"estimates; the limit is {limits.STORED_VALUES:,}. Ask for fewer replicates, cells or points in `at`.",
+        )
+
+
+def check_labels(
+    spec: Spec, variables: Collection[str], levels: Mapping[str, Collection[object]], problems: Problems
+) -> None:
+    counted = {**levels, "selection": grid.schemes(spec), "method": spec.methods, **spec.grid}
+    known = [*variables, *grid.places(spec), *counted, *spec.estimands, *spec.methods, *grid.schemes(spec), "category"]
+    known += [label for factor in spec.grid.values() if isinstance(factor, dict) for label in factor]
+    known += [level for each in levels.values() for level in each if isinstance(level, str)]
+    for name, label in spec.labels.items():
+        if name not in known and name not in RESULT_NAMES and spec.population.file is None:
+            problems.add(f"labels.{name}", f"nothing in the spec has this name. {suggest(name, known)}")
+        elif isinstance(label, list) and name in counted and len(label) != len(counted[name]):
+            problems.add(
+                f"labels.{name}", f"needs {len(counted[name])} labels, one for each level; it got {len(label)}."
+            )

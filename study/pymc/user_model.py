@@ -1,0 +1,173 @@
+"""Sample a PyMC model that a user's function built.
+
+The function builds a new model for each replicate, with the data as constants, and compiling one takes seconds.
+So the constants of its graph are made inputs, and a graph of the same form reuses the compiled function.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from study.errors import StudyError
+from study.inference.chains.nutpie import (
+    CAREFUL,
+    CHAINS,
+    NutsSettings,
+    Run,
+    Trace,
+    converge,
+    python_model,
+    run_nutpie,
+    verdict,
+)
+from study.inference.fits import Attempt
+from study.jit.vectors import Floats
+from study.posterior.chains import convergence
+from study.pymc.compiling import compiled_once, quietly
+from study.pymc.folder import claim_compile_folder
+
+_DIVERGENT_SHARE = 0.005
+_PLAIN = (0, 1, -1, 2, 0.5)  # these stay constants: they may be axes, and PyTensor's stabilising rewrites match them
+
+_compiled: dict[tuple[Any, ...], tuple[Any, Any]] = {}
+
+
+def _walk(outputs: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+    """A graph's form, and its constants and data in a fixed order. An inner graph's constants belong to the form."""
+    from pytensor.compile import SharedVariable
+    from pytensor.graph.traversal import toposort
+    from pytensor.tensor import TensorConstant
+
+    places: dict[Any, Any] = {}
+    leaves: list[Any] = []
+
+    def mark(variable: Any) -> Any:
+        if variable not in places:
+            is_data = isinstance(variable, TensorConstant | SharedVariable)
+            leaves.extend([variable] * is_data)
+            places[variable] = (len(places), str(variable.type), "" if is_data else str(variable))
+        return places[variable]
+
+    def steps() -> Iterator[Any]:
+        for node in toposort(outputs):
+            inner: Any = ()
+            if hasattr(node.op, "inner_outputs"):
+                form, constants = _walk(node.op.inner_outputs)
+                inner = (form, *(_value(constant).tobytes() for constant in constants))
+            yield type(node.op) if inner else node.op, inner, *map(mark, node.inputs)
+            places.update({output: (len(places), k) for k, output in enumerate(node.outputs)})
+
+    return (*steps(), *map(mark, outputs)), leaves
+
+
+def _value(leaf: Any) -> Any:
+    return np.asarray(leaf.get_value() if hasattr(leaf, "get_value") else leaf.data)
+
+
+def _compile(outputs: list[Any], variables: list[Any], shapes: list[Any], leaves: list[Any]) -> tuple[Any, Any]:
+    """The log density with its gradient, and the reported values, as functions of one flat point and `leaves`."""
+    import pytensor.tensor as pt
+    from pymc.pytensorf import compile as compile_graph
+    from pytensor.graph import clone_replace, rewrite_graph
+
+    point, inputs = pt.dvector("point"), [leaf.type() for leaf in leaves]
+    ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
+    parts = [point[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
+    swaps = dict(zip([*variables, *leaves], [*parts, *inputs], strict=True))
+    density, values = clone_replace(outputs, {old: new.astype(old.dtype) for old, new in swaps.items()})
+    density = rewrite_graph(density, include=["canonicalize", "stabilize"])
+    options = {"mode": "NUMBA", "on_unused_input": "ignore"}
+    graphs = ([density, pt.grad(density, point)], [values])
+    first, second = (compile_graph([point, *inputs], graph, **options).vm.jit_fn for graph in graphs)
+    return first, second
+
+
+def _functions(model: Any, reported: list[Any], shapes: list[Any]) -> tuple[Any, Any, list[Any]]:
+    """The two compiled functions for this model, and the values of their further inputs."""
+    import pytensor.tensor as pt
+    from pytensor.compile import SharedVariable
+    from pytensor.graph import clone_replace
+
+    outputs = [model.logp(), pt.concatenate([pt.as_tensor(each).ravel().astype("float64") for each in reported])]
+    data = {leaf: pt.constant(_value(leaf)) for leaf in _walk(outputs)[1] if isinstance(leaf, SharedVariable)}
+    outputs = clone_replace(outputs, data, rebuild_strict=False) if data else outputs
+    form, leaves = _walk(outputs)
+    plain = [leaf.data.item() if leaf.data.size == 1 and leaf.data.item() in _PLAIN else None for leaf in leaves]
+    inputs = [leaf for leaf, value in zip(leaves, plain, strict=True) if value is None]
+    functions = compiled_once(
+        _compiled, (form, *shapes, *plain), partial(_compile, outputs, model.value_vars, shapes, inputs)
+    )
+    return *functions, [np.array(leaf.data, order="C") for leaf in inputs]
+
+
+def _nuts(model: Any, reported: list[Any], start: dict[str, Any]) -> Run:
+    parts = [start[variable.name] for variable in model.value_vars]
+    density, expand, data = _functions(model, reported, [part.shape for part in parts])
+    centre = np.concatenate([part.ravel() for part in parts]).astype(np.float64)
+
+    def log_density(point: Floats) -> tuple[float, Floats]:
+        try:
+            value, gradient = density(point, *data)
+        except ValueError:  # a parameter outside its range
+            return -np.inf, np.zeros_like(point)
+        return float(value), gradient
+
+    def report(point: Floats) -> Floats:
+        return expand(point, *data)[0]
+
+    return partial(run_nutpie, python_model(log_density, report, centre))
+
+
+def _compound(model: Any, names: list[str]) -> Run:
+    """NUTS cannot move a discrete variable, so PyMC picks the steps."""
+    import pymc as pm
+
+    def run(care: NutsSettings, length: int, seed: int) -> Trace:
+        trace = pm.sample(
+            length, tune=care.tune, chains=CHAINS, cores=1, random_seed=seed, model=model, nuts_sampler="pymc",
+            progressbar=False, compute_convergence_checks=False, compile_kwargs={"mode": "NUMBA"},
+        )  # fmt: skip
+        parts = [np.asarray(trace.posterior[name], np.float64).reshape(CHAINS, length, -1) for name in names]
+        draws = np.concatenate(parts, axis=2).transpose(2, 0, 1)
+        return Trace(draws, int(np.sum(trace.sample_stats.get("diverging", 0))))
+
+    return run
+
+
+def _judge(free: int, wanted: int, draws: Floats, divergences: int) -> Attempt:
+    """By R-hat and ESS of the first `free` rows: the limits' own errors mean nothing for a discrete variable."""
+    moving = draws[:free][np.ptp(draws[:free], axis=1) != 0]
+    rhat, ess = convergence(moving.reshape(len(moving), CHAINS, -1)) if moving.size else (np.nan, np.nan)
+    record = {"chains": CHAINS, "divergences": divergences, "rhat": rhat, "ess": ess, "error": (wanted / ess) ** 0.5}
+    return verdict("pymc", draws, record, _DIVERGENT_SHARE * draws.shape[1])
+
+
+def sample_model(model: Any, draws: int, seed: int) -> tuple[dict[str, Floats], dict[str, float]]:
+    """Draws (N, ...) of each free and deterministic variable by name, and the chains' diagnostics.
+
+    Chains that do not converge raise a StudyError.
+    """
+    claim_compile_folder()
+    import pymc as pm
+    import pytensor
+
+    if not isinstance(model, pm.Model):
+        raise StudyError(f"the function must return the pm.Model that it built; it returned {type(model).__name__}.")
+    if not model.free_RVs:
+        raise StudyError("the PyMC model has no variable to estimate; give at least one a prior.")
+    with quietly():
+        named = [*model.free_RVs, *model.deterministics]
+        names, reported = [each.name for each in named], model.replace_rvs_by_values(named)
+        start = model.initial_point(0)
+        sizes = pytensor.function(model.value_vars, reported, mode="FAST_COMPILE", on_unused_input="ignore")
+        shapes = [np.shape(value) for value in sizes(*(start[each.name] for each in model.value_vars))]
+        free = sum(int(np.prod(shape)) for shape in shapes[: len(model.free_RVs)])
+        run = _compound(model, names) if model.discrete_value_vars else _nuts(model, reported, start)
+        answer = converge("pymc", run, partial(_judge, free, draws), CAREFUL, draws, seed)
+    if answer.draws is None:
+        raise StudyError(answer.reason)
+    parts = np.split(answer.draws, np.cumsum([int(np.prod(shape)) for shape in shapes])[:-1])
+    found = {name: part.T.reshape(-1, *shape) for name, part, shape in zip(names, parts, shapes, strict=True)}
+    return found, dict(answer.record)

@@ -1,0 +1,1 @@
+"""A family's log-likelihood summed over a sample's rows, and the shortcuts to it."""

@@ -1,0 +1,175 @@
+"""A model's priors: those given, and weakly informative defaults that follow the data's units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from study.distributions.univariate import Univariate
+from study.errors import Problems, StudyError, suggest
+from study.expressions.priors import parse_prior
+from study.jit.vectors import Floats, Integers
+from study.regression.design import Design
+from study.regression.families import Family
+from study.regression.likelihood.sums import Derivatives
+from study.regression.parameters import Parameters
+
+SPREAD = 2.5  # a default's SD, in units of the outcome's spread
+CUT_SPREAD = 5.0
+
+_OTHER_NAMES = {"Intercept": "intercept", "cut": "cuts", "beta": "b"}
+_FIXED_DEFAULTS = {
+    "cuts": f"normal(0, {CUT_SPREAD})",
+    "shape": "lognormal(1, 1.5)",
+    "phi": "lognormal(2.5, 2)",
+    "cor": "uniform(-1, 1)",
+}
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The prior of the parameters in `span`. If `rule` is set, it is a default for (θ - location) / scale, where
+    those two come from each sample and `rule` says how.
+    """
+
+    key: str
+    span: slice
+    distribution: Univariate
+    is_default: bool
+    rule: str = ""
+
+    def __str__(self) -> str:
+        return self.rule or str(self.distribution)
+
+    def resolved(self, location: float, scale: float) -> Univariate:
+        if not self.rule:
+            return self.distribution
+        arguments = f"{location!r}, {scale!r}" if self.distribution.name == "normal" else repr(1 / scale)
+        return parse_prior(f"{self.distribution.name}({arguments})", {})
+
+
+def _is_mean(key: str, design: Design, centred: bool) -> bool:
+    """Whether, under the identity link, these parameters are themselves means of the outcome, so have its range."""
+    if key == "intercept":
+        return not design.has_offset and (centred or not design.names)
+    return key == "b" and not design.has_offset and len(design.cells) == len(design.names)
+
+
+def _default(key: str, family: Family, link: str, design: Design, centred: bool) -> tuple[str, str]:
+    """A default's text and its rule, which `study.regression.scales.scale_priors` carries out."""
+    if key == "cuts" and (design.has_offset or design.names):
+        return "normal(0, 1)", f"normal(0, {CUT_SPREAD:g}), wider if the linear predictor lies far from 0"
+    if key in _FIXED_DEFAULTS:
+        return _FIXED_DEFAULTS[key], ""
+    if link == "identity" and family.name != "gaussian" and _is_mean(key, design, centred):
+        rule = f"exponential(1 / ({SPREAD} (mean(y) + 0.5)))"
+        return ("uniform(0, 1)", "") if family.is_rate else ("exponential(1)", rule)
+    scale = f"{SPREAD} sd(y)" if link == "identity" else str(SPREAD)
+    if key == "b":
+        return "normal(0, 1)", f"normal(0, {scale} / sd(x given the other columns))"
+    if key == "intercept":
+        level = {"identity": "mean(y)", "log": "mean(log(y))"}.get(link, "0")
+        return (
+            "normal(0, 1)",
+            f"normal({level}, {scale}){'' if link == 'identity' else ', wider if mean(y) lies far out'}",
+        )
+    return "exponential(1)", "exponential(1 / sd(y))" if key == "sigma" or link == "identity" else "exponential(1)"
+
+
+def _keys(parameters: Parameters) -> list[tuple[str, str]]:
+    """Each parameter's own key and the key of its kind."""
+    names, keys = parameters.names, []
+    for kind, span in (("intercept", parameters.intercept), ("b", parameters.slopes), ("cuts", parameters.cuts)):
+        keys += [(f"b[{name}]" if kind == "b" else kind, kind) for name in names[span]]
+    keys += [(name, name) for name in names[parameters.auxiliary]]
+    return keys + [(name, "sd") for name in names[parameters.sds]] + [("", "cor")] * len(names[parameters.correlations])
+
+
+def _given(text: Any, values: Mapping[str, Any], positive: bool, within: tuple[float, float]) -> Univariate:
+    if not isinstance(text, str):
+        raise StudyError("a prior is text, such as 'normal(0, 1)'.")
+    prior = parse_prior(text, values)
+    lower, upper = (0.0, np.inf) if positive else within
+    if prior.upper <= lower or prior.lower >= upper:
+        raise StudyError(f"{prior} leaves nothing of this parameter's range, which is {lower:g} to {upper:g}.")
+    return prior.truncated(lower, upper)
+
+
+def define_priors(
+    given: Mapping[str, Any],
+    parameters: Parameters,
+    values: Mapping[str, Any],
+    family: Family,
+    link: str,
+    centred: bool = True,
+) -> tuple[Prior, ...]:
+    """Priors in the parameters' order. One that reaches beyond its parameter's range is cut to it, as in brms."""
+    keys, problems, priors = _keys(parameters), Problems(), []
+    known = list(dict.fromkeys(key for pair in keys for key in reversed(pair) if key not in ("", "cor")))
+    for key in given:
+        if key not in known and key != "b":
+            near = _OTHER_NAMES.get(key, f"b[{key}]")
+            hint = f"Did you mean {near!r}?" if near in known else suggest(str(key), known)
+            problems.add(str(key), f"this model has no such parameter. {hint}")
+    bounded = link == "identity" and family.name != "gaussian" and _is_mean("intercept", parameters.design, False)
+    chosen = [own if own in given else kind for own, kind in keys]
+    starts = [j for j, key in enumerate(chosen) if j == 0 or key != chosen[j - 1]]
+    for start, stop in zip(starts, [*starts[1:], len(keys)], strict=True):
+        key, kind = chosen[start], keys[start][1]
+        with problems.at(key):
+            if key in given:
+                within = (
+                    (0.0, 1.0 if family.is_rate else np.inf) if bounded and kind == "intercept" else (-np.inf, np.inf)
+                )
+                prior = _given(given[key], values, start >= parameters.auxiliary.start, within)
+                priors.append(Prior(key, slice(start, stop), prior, False))
+            else:
+                text, rule = _default(kind, family, link, parameters.design, centred)
+                priors.append(Prior(key, slice(start, stop), parse_prior(text, {}), True, rule))
+    problems.raise_any()
+    return tuple(priors)
+
+
+@dataclass(frozen=True)
+class ScaledPriors:
+    """Priors with the locations and scales (R, d) that a block's samples give the defaults; 0 and 1 for the rest."""
+
+    priors: tuple[Prior, ...]
+    locations: Floats
+    scales: Floats
+
+    def resolved(self, r: int) -> list[Univariate]:
+        """Replicate r's prior for each parameter, on the centred scale."""
+        return [
+            prior.resolved(float(self.locations[r, j]), float(self.scales[r, j]))
+            for prior in self.priors
+            for j in range(prior.span.start, prior.span.stop)
+        ]
+
+    @cached_property
+    def _calls(self) -> list[tuple[Any, tuple[int, int, Any]]]:
+        return [(p.distribution.loops, (p.span.start, p.span.stop, p.distribution.limits)) for p in self.priors]
+
+    def add_log_density(self, r: int, draws: Floats, total: Floats) -> None:
+        """Add the log density of draws (d, N), up to a constant."""
+        locations, scales = self.locations[r], self.scales[r]
+        for loops, own in self._calls:
+            loops.log_density(total, draws, locations, scales, *own)
+
+    def add_gradients(self, r: int, draws: Floats, gradients: Floats) -> None:
+        for loops, own in self._calls:
+            loops.slopes(gradients, draws, self.locations[r], self.scales[r], *own)
+
+    def add_derivatives(self, which: Integers, theta: Floats, power: float, found: Derivatives) -> None:
+        """Add `power` times the log density and its derivatives, for the replicates `which` at theta (M, d)."""
+        for loops, own in self._calls:
+            loops.expansion(found, theta, which, self.locations, self.scales, *own, power)
+
+    def quantiles(self, share: float) -> Floats:
+        """(R, d)."""
+        standard = np.empty(self.scales.shape[1])
+        for prior in self.priors:
+            standard[prior.span] = prior.distribution.quantile(np.array([share]))
+        return self.locations + self.scales * standard

@@ -1,0 +1,372 @@
+"""A block of samples made ready for one model: complete rows, weights, the centred design, the likelihood."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.data.table import Table, is_labelled
+from study.errors import StudyError
+from study.jit.vectors import Floats, Integers
+from study.regression.design import level_name
+from study.regression.families import FAMILIES
+from study.regression.likelihood.block import Likelihood, RowLikelihood, family_sums
+from study.regression.likelihood.intercepts import InterceptLikelihood
+from study.regression.likelihood.rows import (
+    OFFSET,
+    TRIALS,
+    WEIGHT,
+    X,
+    Y,
+    centre,
+    gather,
+    sort_into_strata,
+    without_outliers,
+)
+from study.regression.links import LINKS
+from study.regression.model import Model
+from study.regression.priors import ScaledPriors
+from study.regression.scales import Regression, regress, scale_priors
+from study.regression.weights import category_positions, margins_in, raked
+from study.survey.calibration import calibration_residuals
+from study.survey.design import SurveyDesign, first_groups, number_groups
+
+ROW = "(row)"  # the column, in real data, of each row's number in its file
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`sampled` holds every row, drawn by `sampling`. `table` holds those that are used, which are its rows `used`
+    (None for all), and `y`, `weights`, `frequencies` and `clusters` follow its order.
+
+    A replicate with an entry in `faults` cannot be fitted, and has no rows. Sampling weights have a mean of 1 in each
+    replicate. `y` holds an ordinal outcome's positions. `clusters` numbers the groups through the whole block.
+    `rows` and `bounds` are as in `likelihood.rows`; sorted row i is row order[i] of the table. `means` (R, p) are
+    where the priors on the intercept and the thresholds apply.
+    """
+
+    model: Model
+    sampled: Table
+    sampling: SurveyDesign
+    used: Integers | None
+    table: Table
+    faults: dict[int, str]
+    y: Floats
+    weights: Floats | None
+    frequencies: Floats | None
+    clusters: Integers | None
+    rows: Floats
+    bounds: Integers
+    order: Integers | None
+    means: Floats
+
+    @property
+    def replicates(self) -> int:
+        return self.table.replicates
+
+    @cached_property
+    def n_used(self) -> Floats:
+        if self.frequencies is None:
+            return np.diff(self.table.starts).astype(np.float64)
+        return np.bincount(self.table.owners(), self.frequencies, self.replicates).astype(np.float64)
+
+    @cached_property
+    def cluster_starts(self) -> Integers:
+        assert self.clusters is not None
+        return first_groups(self.table.starts, self.clusters)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        model, slopes = self.model, self.model.parameters.slopes
+        sums = family_sums(model.family, model.link, model.recorded is not None)
+        recorded = np.eye(2) if model.recorded is None else model.recorded
+        layout = (slopes.start, *model.parameters.slots(len(model.groups)), recorded)
+        logistic = (model.family, model.link) == ("ordinal", "logit") and model.recorded is None
+        if not model.groups:
+            traits = (logistic, model.walls if model.has_walls else None, model.is_linear, model.recorded is not None)
+            return RowLikelihood(sums, self.rows, self.bounds, layout, *traits)
+        inner = RowLikelihood(sums, np.vstack([self.rows, np.ones(self.table.rows)]), self.bounds, layout, logistic)
+        places = np.array([*range(slopes.stop), *range(slopes.stop + 1, len(model.names)), slopes.stop])
+        return InterceptLikelihood(inner, self.cluster_starts, places)
+
+    @cached_property
+    def regression(self) -> Regression:
+        return regress(self.model, self.rows, self.table.starts)
+
+    @cached_property
+    def priors(self) -> ScaledPriors:
+        if any(prior.rule for prior in self.model.priors):
+            return scale_priors(self.model, self.regression, *without_outliers(self.rows, self.table.starts))
+        shape = (self.replicates, len(self.model.names))
+        return ScaledPriors(self.model.priors, np.zeros(shape), np.ones(shape))
+
+    @cached_property
+    def category_weights(self) -> Floats:
+        """The weight in each category of an ordinal outcome (R, K)."""
+        count = self.bounds.shape[1] - 1
+        if self.weights is None and self.frequencies is None and not self.model.groups:
+            return np.diff(self.bounds).astype(np.float64)
+        cells = self.table.owners() * count + self.rows[Y].astype(np.int64)
+        return np.bincount(cells, self.rows[WEIGHT], self.replicates * count).astype(np.float64).reshape(-1, count)
+
+    def is_improper(self, r: int) -> bool:
+        """Whether a gaussian model leaves no residual though it has rows to spare, and lets sigma fall to 0."""
+        model, rows = self.model, self.rows[:, self.table.starts[r] : self.table.starts[r + 1]]
+        if model.family != "gaussian":
+            return False
+        prior = next(prior.distribution for prior in model.priors if prior.key == "sigma")
+        y = LINKS[model.link].apply(rows[Y]) - rows[OFFSET]
+        if prior.lower > 0 or prior.name in ("lognormal", "gamma", "weibull", "beta") or not np.isfinite(y).all():
+            return False
+        columns, absorbed = np.vstack([y, rows[X:], np.ones((int(model.design.has_intercept), y.size))]), 0
+        sizes = np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
+        if model.has_one_intercept_term and self.clusters is not None:
+            own = self.sorted(self.clusters)[self.table.starts[r] : self.table.starts[r + 1]] - self.cluster_starts[r]
+            columns -= np.array([np.bincount(own, column) / np.bincount(own) for column in columns])[:, own]
+            absorbed = own.max() + 1
+        columns, rounding = columns / sizes, 1e-14 * y.size**0.5
+        rank = np.linalg.matrix_rank(columns[1:], rounding) if len(columns) > 1 else 0
+        return bool(np.linalg.matrix_rank(columns, rounding) == rank and self.n_used[r] > rank + absorbed)
+
+    def one(self, r: int) -> "Sample":
+        if self.replicates == 1:
+            return self
+        return prepare(self.model, self.sampled.part(r, r + 1), self.sampling.part(r, r + 1))
+
+    def sorted(self, column: NDArray) -> NDArray:
+        return column if self.order is None else column[self.order]
+
+    @property
+    def outcomes(self) -> Floats:
+        """The used rows' outcomes as they count in a mean."""
+        return self.model.values[self.y.astype(np.intp)] if self.model.family == "ordinal" else self.y
+
+    @cached_property
+    def is_used(self) -> NDArray[np.bool_]:
+        """For each sampled row."""
+        return self.among_sampled(np.ones(self.table.rows)) > 0
+
+    def among_sampled(self, values: Floats) -> Floats:
+        """The used rows' values (..., rows) laid out over all sampled rows, with 0 for the others."""
+        return scatter(values, self.used, self.sampled.rows)
+
+    @cached_property
+    def unit_design(self) -> SurveyDesign:
+        """The design as it was drawn, unless the method names other clusters: nothing else is then known. A group term
+        names them only where the design does not know its own."""
+        model, columns, design = self.model, self.sampled.columns, self.sampling
+        name = model.context.frequencies
+        counts = None if name is None else np.nan_to_num(self.sampled.numbers(name))
+        labels = columns[model.cluster] if model.cluster else None
+        if labels is None and model.groups and design.may_cluster:
+            labels = columns[model.groups[0].by[0]]
+        if labels is not None and not (design.clusters is not None and np.array_equal(design.clusters, labels)):
+            design = replace(design, clusters=labels, strata=None, assignments=(), population="infinite")
+            counts = ~np.isnan(labels) * (1.0 if counts is None else counts)
+        return replace(design, frequencies=counts)
+
+    @cached_property
+    def design(self) -> SurveyDesign:
+        """The design that the fit's errors follow: all of it under `weights = "design"`, its strata under other
+        weights, and without weights only the used rows in their clusters or groups."""
+        model = self.model
+        if model.weights == "design" or (model.is_weighted and model.cluster):
+            return self.unit_design
+        if model.is_weighted:
+            return replace(self.unit_design, clusters=None, population="infinite")
+        counts = self.among_sampled(np.ones(self.table.rows) if self.frequencies is None else self.frequencies)
+        clusters = self.sampled.columns[model.cluster] if model.cluster else None
+        if clusters is None and self.clusters is not None:
+            clusters = self.among_sampled(self.clusters.astype(np.float64) + 1)
+        return SurveyDesign(self.sampled.starts, clusters, frequencies=counts)
+
+    def unsorted(self, values: Floats) -> Floats:
+        """Sorted rows' values (k, rows) in the order of the sampled rows, with 0 for those not used."""
+        return self.among_sampled(scatter(values, self.order, self.table.rows))
+
+    def calibrated(self, influence: Floats) -> Floats:
+        """Sampled rows' influences on the fit (k, rows), less the part that raking to margins removes."""
+        if not self.model.margins:
+            return influence
+        margins, weights = margins_in(self.sampled, self.model.margins), self.unsorted(self.rows[WEIGHT])
+        return calibration_residuals(influence, weights, margins, self.sampled.starts)
+
+    def pointwise(self, draws: Floats) -> Floats:
+        """The first replicate's weighted log-likelihood (rows, N) at original-scale draws; by group if it has any."""
+        values = self.likelihood.pointwise(0, self.model.parameters.uncentre(draws.copy(), -self.means))
+        return values if self.order is None or self.model.groups else values[np.argsort(self.order[: len(values)])]
+
+    def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """(d, count) on the original scale, from the first replicate's priors. Thresholds are sorted."""
+        draws = np.array([prior.quantile(rng.uniform(2.0**-53, 1, count)) for prior in self.priors.resolved(0)])
+        draws[self.model.parameters.cuts].sort(axis=0)
+        return self.model.parameters.uncentre(draws, self.means)
+
+
+class _Faults:
+    """The first fault of each replicate."""
+
+    def __init__(self) -> None:
+        self.found: dict[int, str] = {}
+
+    def require(self, table: Table, good: NDArray[np.bool_], reason: Callable[[int], str]) -> None:
+        if not good.all():
+            bad = np.flatnonzero(~good)
+            owners, firsts = np.unique(np.searchsorted(table.starts, bad, side="right") - 1, return_index=True)
+            for r, i in zip(owners.tolist(), bad[firsts].tolist(), strict=True):
+                place = f" (row {table.columns[ROW][i]:.0f})" if ROW in table.columns else ""
+                self.found.setdefault(r, reason(i) + place)
+
+    def require_finite(self, table: Table, name: str, column: Floats) -> None:
+        if not np.isfinite(column @ column):  # four times as fast as a sum
+            self.require(table, np.isfinite(column), lambda i: f"{name} is {column[i]} in some row; it must be finite")
+
+
+def scatter(values: Floats, places: Integers | None, size: int) -> Floats:
+    """Values (..., k) put at these of `size` places, with 0 at the others. Without places they are all, in order."""
+    if places is None:
+        return values
+    out = np.zeros((*values.shape[:-1], size))
+    out[..., places] = values
+    return out
+
+
+def given_weights(model: Model, table: Table, design: SurveyDesign) -> Floats:
+    """Each sampled row's weight before any raking."""
+    if not isinstance(model.weights, str):
+        return np.ones(table.rows) if model.weights is None else model.context.values(model.weights, table)
+    if design.inclusion is None:
+        raise StudyError("weights = 'design' needs a selection scheme. For real data, name the column of weights.")
+    return 1 / design.inclusion
+
+
+def _complete(model: Model, table: Table, weights: Floats | None) -> NDArray[np.bool_] | None:
+    """Which rows have every value, and a weight and a frequency other than 0. None if all do."""
+    columns = [table.columns[name] for name in model.variables]
+    gaps = [np.isnan(column) for column in columns if np.isnan(column @ column)]
+    if model.context.frequencies is not None:
+        gaps.append(table.numbers(model.context.frequencies) == 0)
+    if weights is not None and not weights.all():
+        gaps.append(weights == 0)
+    return ~np.logical_or.reduce(gaps) if gaps else None
+
+
+def _outcome(model: Model, table: Table, trials: Floats | float, faults: _Faults) -> NDArray:
+    """The outcome's values, or its positions if it has categories."""
+    values, name, family = model.context.values(model.formula.outcome, table), model.outcome, FAMILIES[model.family]
+    y: NDArray = values
+    support = family.support
+    own = None if model.categories is None else table.levels.get(name)
+    if model.categories is not None:
+        y = category_positions(Table({name: values}, table.levels, table.starts), name, model.categories)
+        support = "one of the categories " + ", ".join(map(level_name, model.categories))
+
+    def reason(i: int) -> str:
+        shown = own[int(values[i])] if own is not None and is_labelled(own) else level_name(values[i])
+        return f"the outcome {name} must be {support} for the {family.name} family; it holds {shown}"
+
+    faults.require(table, family.holds(y, trials), reason)
+    return y
+
+
+def _sampling_weights(model: Model, table: Table, given: Floats, frequencies: Floats | None, faults: _Faults) -> Floats:
+    """Raked to any margins, and scaled to a mean of 1 in each replicate."""
+    faults.require(
+        table, (given > 0) & (given < np.inf), lambda i: f"a weight is {given[i]:g}; none may be negative or infinite"
+    )
+    counts = np.ones(table.rows) if frequencies is None else frequencies
+    totals, reasons = raked(given * counts, margins_in(table, model.margins), table.starts)
+    faults.found = reasons | faults.found
+    owners = table.owners()
+    return totals / counts * (np.bincount(owners, counts) / np.bincount(owners, totals))[owners]
+
+
+def cluster_codes(table: Table, names: tuple[str, ...]) -> Integers:
+    """Number the combinations of these variables in sorted order, and on through the replicates."""
+    return number_groups(table.starts, [table.columns[name] for name in names])
+
+
+def _require_nesting(model: Model, table: Table, faults: _Faults) -> None:
+    """Clusters are independent only if no group's shared intercept reaches across two of them."""
+    group, own = model.groups[0], table.columns[model.cluster or ""]
+    codes = cluster_codes(table, group.by)
+    firsts = np.unique(codes, return_index=True)[1]
+    reason = f"se = 'cluster({model.cluster})' needs each {group.label} to lie within one {model.cluster}; one does not"
+    faults.require(table, own == own[firsts[codes]], lambda _: reason)
+
+
+def _arrange(model: Model, table: Table, y: NDArray, clusters: Integers | None) -> tuple[Integers | None, Integers]:
+    """The order of the rows, and the bounds of their strata."""
+    starts, order = table.starts, None
+    if clusters is not None:
+        order = np.argsort(clusters, kind="stable")
+        starts, y = np.concatenate([[0], np.cumsum(np.bincount(clusters))]).astype(np.int64), y[order]
+    if model.family != "ordinal":
+        return order, np.column_stack([starts[:-1], starts[1:]])
+    within, bounds = sort_into_strata(y, starts, len(model.categories or ()))
+    return within if order is None else order[within], bounds
+
+
+def prepare(model: Model, table: Table, sampling: SurveyDesign | None = None) -> Sample:
+    """Drop incomplete rows, and set aside with its reason each replicate whose rows the model cannot take."""
+    sampling = replace(sampling or SurveyDesign(table.starts), weights_by_design=model.weights == "design")
+    with np.errstate(all="ignore"):
+        weights = given_weights(model, table, sampling) if model.is_weighted else None
+        return _prepare(model, table, sampling, weights, _complete(model, table, weights), {})
+
+
+def _prepare(
+    model: Model,
+    sampled: Table,
+    sampling: SurveyDesign,
+    given: Floats | None,
+    keep: NDArray[np.bool_] | None,
+    earlier: dict[int, str],
+) -> Sample:
+    table = sampled if keep is None else sampled.where(keep)
+    used = None if keep is None else np.flatnonzero(keep)
+    faults, name = _Faults(), model.context.frequencies
+    frequencies = None if name is None else table.numbers(name)
+    if frequencies is not None:
+        whole = (frequencies > 0) & (frequencies < np.inf) & (frequencies == np.floor(frequencies))
+        faults.require(
+            table, whole, lambda i: f"the frequencies {name} must be whole numbers from 0 up; one is {frequencies[i]:g}"
+        )
+    trials = 1.0 if model.trials is None else model.trials_of(table)
+    y, weights = _outcome(model, table, trials, faults), None
+    if given is not None:
+        weights = _sampling_weights(model, table, given if used is None else given[used], frequencies, faults)
+    columns, offset = model.design.columns(table), model.design.offset(table)
+    for label, column in zip([*model.design.names, "the offset"], [*columns, offset], strict=True):
+        if column is not None:
+            faults.require_finite(table, label, column)
+    if model.groups and model.cluster:
+        _require_nesting(model, table, faults)
+    if faults.found:
+        keep = ~np.isin(sampled.owners(), list(faults.found)) & (True if keep is None else keep)
+        return _prepare(model, sampled, sampling, given, keep, earlier | faults.found)
+
+    clusters = cluster_codes(table, model.groups[0].by) if model.groups else None
+    order, bounds = _arrange(model, table, y, clusters)
+    weight = weights if frequencies is None else frequencies if weights is None else weights * frequencies
+    rows, y = np.empty((X + len(columns), table.rows)), y.astype(np.float64, copy=False)
+    sources = {
+        Y: y,
+        TRIALS: trials,
+        OFFSET: 0.0 if offset is None else offset,
+        WEIGHT: 1.0 if weight is None else weight,
+    }
+    for j, source in (sources | dict(enumerate(columns, X))).items():
+        if order is None or isinstance(source, float):
+            rows[j] = source
+        else:
+            gather(rows[j], np.ascontiguousarray(source), order)
+    centred = model.center_priors and model.design.has_intercept
+    means = centre(rows, table.starts) if centred else np.zeros((table.replicates, len(columns)))
+    empty = dict.fromkeys(
+        np.flatnonzero(np.diff(table.starts) == 0).tolist(), "no row is complete, so there is nothing to fit"
+    )
+    chosen = (sampled, sampling, used, table)
+    return Sample(model, *chosen, empty | earlier, y, weights, frequencies, clusters, rows, bounds, order, means)

@@ -1,0 +1,1 @@
+"""A run's results: the store, the netCDF files, and `Results`."""

@@ -1,0 +1,299 @@
+"""Tables, comparisons, plots and the report: what a run's Results and a summary's `.study` have in common."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xarray as xr
+
+from study.arguments import checked_methods, listed
+from study.errors import StudyError, suggest
+from study.measures import summary as measures_of
+from study.measures.flags import flags
+from study.measures.selecting import selecting
+from study.measures.summary import OwnMeasures
+from study.paths import without_paths
+from study.report import documents, tables
+from study.report.files import write
+from study.report.labels import Labels
+from study.report.sheet import NARROWEST
+from study.report.subject import Subject
+from study.results.store.record import FORMAT
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from study.api.design import StoredDesign
+    from study.plan.plan import Plan
+
+Where = Mapping[str, Any] | None
+
+
+@checked_methods
+class Findings:
+    """A base class. `where`, as in `{"n": 1000, "T": [16, 23]}`, keeps only some levels of some dimensions."""
+
+    if TYPE_CHECKING:  # what a subclass provides, as attributes or properties
+        summary: Any  # an estimand's name to its Dataset
+        replicates: Any
+        fits: Any  # None for estimates made elsewhere
+        provenance: Any
+        progress: Any
+
+        def failures(self) -> pd.DataFrame: ...
+
+    def table(self, estimand: str | None = None, *, where: Where = None) -> pd.DataFrame:
+        """Every measure at full precision, with a row for each estimand, cell, method and point."""
+        subjects = self._subjects(estimand, where)
+        return tables.stacked([tables.tidy(subject) for subject in subjects], subjects)
+
+    def text(
+        self,
+        estimand: str | None = None,
+        measures: str | Sequence[str] | None = None,
+        *,
+        format: str | None = None,
+        where: Where = None,
+        across: str | None = None,
+        decimals: int | None = None,
+        width: int = 80,
+        path: str | os.PathLike[str] | None = None,
+    ) -> str:
+        """A table of "estimate (Monte Carlo error)", as text, markdown, latex, csv or html; written to `path` if given.
+
+        Without `measures` (a list, or "all"), `across` or `decimals` it is the short table that ends a run. `across`
+        names a dimension, such as "method", whose levels become the columns.
+        """
+        form, subjects = documents.format_of(format, path), self._subjects(estimand, where)
+        width = max(width, NARROWEST)
+        if measures is None and across is None and decimals is None and form != "csv":
+            text = documents.brief(subjects, self.flags(), form, width, self.provenance.get("title", ""))
+        else:
+            text = documents.full(subjects, listed(measures), form, across, decimals, width)
+        if path is not None:
+            write(path, ("\ufeff" if form == "html" or (form == "csv" and not text.isascii()) else "") + text)
+        return text
+
+    def flags(self) -> dict[str, xr.Dataset]:
+        """For each estimand, 1 where `bias` or `coverage` is off by more than Monte Carlo error, by Holm's test."""
+        found = flags({subject.name: subject.summary for subject in self._subjects()})
+        return {name: selecting(marks) for name, marks in found.items()}
+
+    def measure(
+        self,
+        estimand: str | None = None,
+        *,
+        reference: Any = None,
+        complete: bool = False,
+        own: OwnMeasures | None = None,
+        resampling: str = "bootstrap",
+    ) -> xr.Dataset:
+        """An estimand's summary, made again from its stored replicates.
+
+        `complete` keeps only the replicates in which every method succeeded. `own` adds measures by name: functions
+        of any of the arrays estimate, sd, lower, upper, p, truth and error, with a "bootstrap" or "jackknife" error.
+        """
+        replicates = self._subjects(estimand)[0].replicates()
+        replicates = measures_of.complete_cases(replicates) if complete else replicates
+        summary = measures_of.measure(replicates, reference=reference, own=own, resampling=resampling)
+        if "format_version" in summary.attrs:  # whatever the replicates' format, these measures are this version's
+            summary.attrs["format_version"] = FORMAT
+        return attach(summary, replicates.copy)
+
+    def compare(
+        self,
+        estimand: str | None = None,
+        measures: str | Sequence[str] | None = None,
+        *,
+        reference: Any = None,
+        contrast: str = "difference",
+        complete: bool = False,
+        own: OwnMeasures | None = None,
+        resampling: str = "bootstrap",
+    ) -> xr.Dataset:
+        """Each method's measures against the reference's, as a "difference" or "ratio", paired by replicate."""
+        asked = self._subjects(estimand)[0]
+        subject = asked.answered()
+        left = list(map(str, subject.levels(subject.method))) if subject.method in subject.dims else []
+        lost = [str(name) for name in (asked.levels(asked.method) if left else ()) if str(name) not in left]
+        if lost and (len(left) < 2 or str(reference) in lost):
+            raise StudyError(f"There is nothing to compare: {subject.name} has no good fit by {', '.join(lost)}.")
+        options: dict[str, Any] = {"reference": reference, "complete": complete, "own": own, "resampling": resampling}
+        comparison = measures_of.compare(subject.replicates(), listed(measures), contrast=contrast, **options)
+        return attach(comparison, subject.load)
+
+    def plot(
+        self,
+        kind: str = "overview",
+        estimand: str | None = None,
+        *,
+        where: Where = None,
+        path: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> "Figure":
+        """A figure of an estimand, by default the first; saved to `path`, as PNG, SVG or PDF, if that is given.
+
+        The kinds are overview, lines, lollipop, nested_loop, heat, curve, zip, distribution, versus and dag. A
+        measure's name draws that measure as lines.
+        """
+        from study.report import style
+        from study.report.plots import kinds
+
+        options = {name: value for name, value in options.items() if value is not None}
+        subject = self._subjects(estimand, where)[0]
+        figure = self._dag(subject.labels, options) if kind == "dag" else kinds.draw(subject, kind, options)
+        return style.saved(figure, path)
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
+        """Write one self-contained HTML file, by default `report.html` in a run's folder, and give its path."""
+        from study.report.page import page
+        from study.runner.starting import map_on_cores
+
+        path = Path(path or Path(getattr(self, "folder", ".")) / "report.html")
+        if path.suffix.lower() not in (".html", ".htm"):
+            raise StudyError(f"A report is a web page: end the name {path} with .html.")
+        subjects = self._subjects()
+        if not all(subject.is_whole for subject in subjects):
+            raise StudyError("A report needs a whole summary, and this is a comparison or a part of one.")
+        title = self.provenance.get("title") or f"A simulation study of {subjects[0].labels.name(subjects[0].name)}"
+        about = self._about_the_run(subjects[0].labels)
+        return write(path, page(subjects, self.flags(), title, map_on_cores, **about))
+
+    def _about_the_run(self, labels: Labels) -> dict[str, Any]:
+        from study.report.design import design
+        from study.report.engines import engines_sheet, failures_sheet
+
+        about: dict[str, Any] = {
+            "engines": engines_sheet(self.fits, labels),
+            "failures": failures_sheet(self.failures(), labels),
+        }
+        spec = without_paths(self.provenance["spec"])  # Format 1 has them.
+        about |= {"provenance": self.provenance, "progress": self.progress, "spec": spec}
+        try:
+            stored = self._design()
+        except StudyError as error:  # the numbers outlive a spec that can no longer be read
+            return about | {"undescribed": without_paths(str(error))}
+        return about | {"design": design(stored.description, labels, stored.samples_sheet(labels), spec)}
+
+    def _design(self) -> "StoredDesign":
+        raise StudyError("A summary has no process to draw. Ask a run's Results for the DAG.")
+
+    def _dag(self, labels: Labels, options: Mapping[str, Any]) -> "Figure":
+        from study.report.design import draw_dag
+
+        description = self._design().description
+        if options:
+            raise StudyError(f"A plot of kind dag has no option {next(iter(options))!r}.")
+        return draw_dag(description, labels)
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        return self.text(format="html")
+
+    def _subjects(self, estimand: str | None = None, where: Where = None) -> list[Subject]:
+        """The named estimand or, without a name, all those that have the dimensions in `where`."""
+        if not self.summary:
+            raise StudyError("There are no results to show: the study has no estimands.")
+        if estimand is not None and estimand not in self.summary:
+            raise StudyError(f"There is no estimand {estimand!r}. {suggest(str(estimand), self.summary)}")
+        subjects = [self._subject(name) for name in ([estimand] if estimand else self.summary)]
+        fitting = [subject for subject in subjects if set(where or ()) <= set(subject.dims)]
+        return [subject.where(where or {}) for subject in fitting or subjects]
+
+    def _subject(self, name: str) -> Subject:
+        return Subject.of(name, self.summary[name], partial(self.replicates.__getitem__, name))
+
+
+def stored_labels(plan: "Plan", estimand: str) -> dict[str, Any]:
+    """What a summary keeps, as JSON in its attribute `labels`, so that it can be shown without its plan."""
+    words = {name: name.replace("_", " ").capitalize() for name in plan.estimands if name.islower() and len(name) > 3}
+    categories: dict[str, Any] = {**plan.axes, "method": list(plan.methods), **plan.estimands[estimand].coords}
+    if any(isinstance(label, list) for label in plan.spec.labels.values()):
+        categories |= plan.process(plan.cells[0]).levels
+    labels = Labels.read(words | plan.spec.labels, categories)
+    outcome = plan.spec.estimands[estimand].probabilities
+    return asdict(labels.alias("category", outcome) if outcome else labels)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """The way from a summary back to its replicates. Copies of the summary share it."""
+
+    load: Callable[[], xr.Dataset]
+
+    def __deepcopy__(self, memo: dict) -> "_Source":
+        return self
+
+
+def attach(summary: xr.Dataset, load: Callable[[], xr.Dataset]) -> xr.Dataset:
+    """Let `summary.study` find the replicates, and `summary.sel` a method."""
+    summary.encoding["study"] = _Source(load)  # it outlives a selection, and is not written to a netCDF file
+    return selecting(summary)
+
+
+def from_file(dataset: xr.Dataset) -> xr.Dataset:
+    """A group of a run's netCDF files, of any format, with the methods' dimension called `method`.
+
+    From format 2 on, the attribute `method_dim` gives its name in the file. Format 1 has no such attribute.
+    """
+    attrs = dict(dataset.attrs)
+    stored = attrs.pop("method_dim", None)
+    if "format_version" not in attrs or stored not in dataset.coords:
+        return dataset
+    renamed = dataset.rename({stored: "method"})
+    renamed.attrs = attrs
+    return renamed
+
+
+def _no_replicates() -> xr.Dataset:
+    raise StudyError("This needs the replicates, which this Dataset lacks. Ask the run's Results for it instead.")
+
+
+@xr.register_dataset_accessor("study")
+class SummaryFindings(Findings):
+    """`summary.study`, on a Dataset of measures or of comparisons."""
+
+    def __init__(self, summary: xr.Dataset) -> None:
+        self._source = summary.encoding.get("study", _Source(_no_replicates))
+        self.summary = {str(summary.attrs.get("estimand", "estimate")): from_file(summary)}
+        self.fits = None
+        self.provenance = {}
+
+    @property
+    def replicates(self) -> dict[str, xr.Dataset]:  # type: ignore[override]
+        return {subject.name: selecting(subject.replicates()) for subject in self._subjects()}
+
+    def _about_the_run(self, labels: Labels) -> dict[str, Any]:
+        return {}
+
+    def _subject(self, name: str) -> Subject:
+        summary = self.summary[name]
+        if not any(f"{variable}_mcse" in summary for variable in summary.data_vars):
+            raise StudyError("This Dataset holds no measure with its Monte Carlo error, such as bias and bias_mcse.")
+        return Subject.of(name, summary, self._source.load)
+
+
+class Remade(Findings):
+    """Several estimands' summaries or comparisons, made again by `remake`, to be shown as one text.
+
+    An estimand that does not allow it, as when only one method answers it, is passed over unless all are.
+    """
+
+    def __init__(self, names: Sequence[str], remake: Callable[[str], xr.Dataset]) -> None:
+        self.summary, self.provenance, refusals = {}, {}, []
+        for name in names:
+            try:
+                self.summary[name] = remake(name)
+            except StudyError as error:
+                refusals.append(error)
+        if refusals and not self.summary:
+            raise refusals[0]
+
+    def _subject(self, name: str) -> Subject:
+        return Subject.of(name, self.summary[name], _no_replicates)
