@@ -20,7 +20,7 @@ def stream_key(*parts: Any) -> int:
 
 
 def generator(key: int, replicate: int) -> np.random.Generator:
-    """A NumPy generator for code outside kernels. InitialProposal one takes about 10 µs."""
+    """A NumPy generator for code outside kernels. Opening one takes about 10 µs."""
     return np.random.default_rng([key, replicate])
 
 
