@@ -20,13 +20,13 @@ SIZES = (100, 1000, 10000)
 def stages(n):
     """Microseconds a replicate. Selection, the weights and the store are what is left of a job that includes them."""
     plan, random = bind(thermal(n)), bind(thermal(n, "random"))
-    setting, method = plan.setting(plan.cells[0]), plan.setting(plan.cells[0]).method("ordinal")
+    setting, method = plan.bound_cell(plan.cells[0]), plan.bound_cell(plan.cells[0]).method("ordinal")
     numbers = np.arange(min(setting.block_size(), 32))
     table = setting.sample(numbers).table
     block = method.fit(setting.block(setting.sample(numbers), "ordinal", setting.estimands))
     estimator = Estimator(list(setting.estimands.values()), method.model)
     jobs = [
-        lambda: random.setting(random.cells[0]).sample(numbers),
+        lambda: random.bound_cell(random.cells[0]).sample(numbers),
         lambda: setting.sample(numbers),
         lambda: initial_proposals(Target(prepare(method.model, table), walls=True), numbers),
         lambda: solve(prepare(method.model, table), method.settings, 1, numbers),

@@ -85,7 +85,7 @@ def thermal_seconds(n, p):
 def estimand_seconds(spec, count):
     """Of the estimands alone, given that many fits."""
     plan, numbers = bind(spec), np.arange(count)
-    setting = plan.setting(plan.cells[0])
+    setting = plan.bound_cell(plan.cells[0])
     method = setting.method("ordinal")
     fitted = method.fit(setting.block(setting.sample(numbers), "ordinal", setting.estimands))
     estimator = Estimator(list(setting.estimands.values()), method.model)

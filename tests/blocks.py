@@ -6,8 +6,9 @@ from scipy.special import expit
 
 from study.data.frames import from_frame
 from study.data.table import Table
-from study.inference.options import EngineOptions, check_settings, cluster_of
+from study.inference.options import EngineOptions
 from study.inference.solve import solve
+from study.methods.engine_limits import check_settings, cluster_of
 from study.regression.model import define_model
 from study.regression.sample import prepare
 

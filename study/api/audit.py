@@ -94,7 +94,7 @@ class Audit:
 
 def _methods(plan: Plan, method: str | None) -> list[str]:
     if method is not None:
-        plan.answers(method)
+        plan.estimands_of(method)
     asked = {name: each for name, each in plan.spec.methods.items() if method in (None, name)}
     found = [name for name, each in asked.items() if each.formula and each.engine != "mle" and each.values is None]
     if not found:
@@ -129,7 +129,7 @@ def _choose(fits: xr.Dataset, dims: list[str], random: int, worst: int, key: int
 
 def _stored(results: Results, cell: Cell, method: str, replicate: int) -> dict[str, dict[str, Any]]:
     found = {}
-    for name in results.plan.answers(method):
+    for name in results.plan.estimands_of(method):
         data, dims = results.replicates[name], results.plan.estimands[name].dims
         own = data.sel({**cell.coords, "method": method, "replicate": replicate})
         found[name] = {each: own[column_name(data.dims, each)].transpose(*dims).values.ravel() for each in STATISTICS}

@@ -17,8 +17,8 @@ from study import limits
 from study.arguments import checked, checked_methods
 from study.checks.ranks import UNUSABLE, Simulation
 from study.errors import Problems, StudyError, printable
-from study.inference.options import check_settings
 from study.measures.ranks import p_value
+from study.methods.engine_limits import check_settings
 from study.methods.formula import FormulaMethod
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan, bind
@@ -112,7 +112,7 @@ class Calibration:
 
 
 def _obstacle(plan: Plan, cell: Cell, name: str, engine: str | None) -> str:
-    method, bound = plan.spec.methods[name], plan.setting(cell).method(name)
+    method, bound = plan.spec.methods[name], plan.bound_cell(cell).method(name)
     if not isinstance(bound, FormulaMethod):
         return "it has no formula to simulate from. Draw the spec's parameters from its priors, and read its coverage"
     if (engine or method.engine) == "mle" or bound.model.is_weighted:
@@ -126,7 +126,7 @@ def _choose(plan: Plan, cell: Cell, method: str | None, engine: str | None) -> s
     if not plan.methods:
         raise StudyError("The spec has no method to calibrate.")
     name = method or next((each for each in plan.methods if not _obstacle(plan, cell, each, engine)), plan.methods[0])
-    plan.answers(name)
+    plan.estimands_of(name)
     if reason := _obstacle(plan, cell, name, engine):
         raise StudyError(f"Cannot calibrate {name}: {reason}.")
     return name
@@ -199,7 +199,7 @@ def calibrate(
     plan = bind(spec)
     cell = plan.cells[locate(plan.axes, {**(where or {}), **levels})]
     name = _choose(plan, cell, method, engine)
-    bound = plan.setting(cell).method(name)
+    bound = plan.bound_cell(cell).method(name)
     assert isinstance(bound, FormulaMethod)
     settings = replace(bound.settings, engine=engine or bound.settings.engine)
     check_settings(bound.model, settings)

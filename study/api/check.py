@@ -84,7 +84,7 @@ class Check:
         rows, plan = [], self.plan
         trials = list(itertools.product(itertools.chain(*forecast.spread(self._groups, _SETTINGS)), plan.methods))
         for cell, method in trials:
-            if not any(plan.estimands[name].has_truth for name in plan.answers(method)):
+            if not any(plan.estimands[name].has_truth for name in plan.estimands_of(method)):
                 continue
             own, random = forecast.large_sample_bias(plan, cell, method, min(max(_SECONDS / len(trials), 0.3), 2))
             for name, (bias, error, shared) in own.estimands.items():
@@ -185,5 +185,5 @@ def check(spec: Source, population: str | os.PathLike[str] | None = None) -> Che
     `population` replaces the spec's population file.
     """
     plan = bind(spec, population_file=population)
-    check_samples_differ(plan.setting(plan.cells[0]))
+    check_samples_differ(plan.bound_cell(plan.cells[0]))
     return Check(plan)

@@ -111,9 +111,9 @@ class Replay:
         with threadpool_limits(1):
             fitted = self.plan.refit(self.cell, self.method, self.replicate)
         given = {**dict(method), "parameters": process.parameters, "level": spec.level, "seed": spec.seed}
-        given["values"] = self.plan.setting(self.cell).method(self.method).settings.values  # type: ignore[union-attr]
+        given["values"] = self.plan.bound_cell(self.cell).method(self.method).settings.values  # type: ignore[union-attr]
         request = Request(**plain({field.name: given[field.name] for field in fields(Request)}))
-        table = self.plan.setting(self.cell).sample(np.array([self.replicate])).table
+        table = self.plan.bound_cell(self.cell).sample(np.array([self.replicate])).table
         analysis = Analysis(request, table, list(process.visible))
         vars(analysis).update(model=fitted.sample.model, sample=fitted.sample)  # in place of those it would bind itself
         return Fit(analysis, fitted.fits)
@@ -152,7 +152,7 @@ def choose(source: Any, replicate: int | None, method: str | None, failed: bool,
     if not plan.methods:
         raise StudyError("The spec has no method to replay. `study simulate` gives a replicate's rows.")
     cell = plan.cells[locate(plan.axes, levels)]
-    plan.answers(method or plan.methods[0])
+    plan.estimands_of(method or plan.methods[0])
     if failed:
         if results is None:
             raise StudyError("Only a run knows which fits failed: give its folder in place of the spec.")

@@ -80,7 +80,7 @@ def running(
     folder: Folder, plan: Plan, jobs: int, scheduler: str | None, progress: bool, keep_going: bool = False
 ) -> Iterator[Runner]:
     """A Runner on the locked folder. BLAS is held to one thread here as in workers, so that its sums are the same."""
-    check_samples_differ(plan.setting(plan.cells[0]))
+    check_samples_differ(plan.bound_cell(plan.cells[0]))
     with closing(_crew(jobs, scheduler)) as crew, folder.locked(), threadpool_limits(1), Display(progress) as display:
         yield Runner(folder, Index(folder.pieces(mend=True), plan.spec.timeout), crew, display, keep_going)
 

@@ -84,7 +84,7 @@ def solve(
     _check_numbers(vary, between, step, tolerance, budget)
     plan = bind(spec, population_file=population)
     method = _one("method", method, plan.methods)
-    estimand = _one("estimand", estimand, plan.answers(method))
+    estimand = _one("estimand", estimand, plan.estimands_of(method))
     if measure == "power" and plan.estimands[estimand].null is None:
         raise StudyError(f"Power needs a hypothesis to reject: add null = 0, say, to [estimands.{estimand}].")
     sizes = [cell.n for cell in plan.cells]

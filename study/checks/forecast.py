@@ -60,7 +60,7 @@ def spread(items: Sequence[T], count: int) -> list[T]:
 
 def population_rows(plan: Plan, cell: Cell, names: Sequence[str], count: int | None = None) -> Table:
     """The whole file, or as many rows of the process as `count` samples have, each with its own drawn parameters."""
-    setting = plan.setting(cell)
+    setting = plan.bound_cell(cell)
     process = setting.process
     replicates = np.arange(count or _described(setting))
     if process.file is not None:
@@ -69,13 +69,13 @@ def population_rows(plan: Plan, cell: Cell, names: Sequence[str], count: int | N
 
 
 def sample_rows(plan: Plan, cell: Cell, count: int | None = None) -> Table:
-    setting = plan.setting(cell)
+    setting = plan.bound_cell(cell)
     return setting.sample(np.arange(count or _described(setting))).table
 
 
 def briefly_described(plan: Plan, cell: Cell) -> int:
     """How many samples to describe as a run begins, which must take little time beside even a short run."""
-    setting = plan.setting(cell)
+    setting = plan.bound_cell(cell)
     count = min(_described(setting), max(plan.spec.replications, _FEWEST_ROWS // setting.sampler.rows))
     if setting.process.calls_user(setting.process.names):
         began = time.perf_counter()
@@ -86,7 +86,7 @@ def briefly_described(plan: Plan, cell: Cell) -> int:
 
 def varying_truths(plan: Plan, cell: Cell, estimand: str) -> Floats:
     """(R, Q), of up to 200 replicates."""
-    setting = plan.setting(cell)
+    setting = plan.bound_cell(cell)
     numbers = np.arange(np.clip(_described(setting), 8, 200))
     return setting.truths.varying(estimand, setting.sample(numbers))["truth"]
 
@@ -108,13 +108,13 @@ def _resized(plan: Plan, cell: Cell, n: int, is_random: bool) -> BoundCell:
 
 def _large_size(plan: Plan, cell: Cell, method: str, budget: float) -> int:
     """The cell's own n where the population is finite. A method of unknown cost gets as many rows as time allows."""
-    setting = plan.setting(cell)
+    setting = plan.bound_cell(cell)
     bound, large = setting.method(method), max(_LARGE_ROWS * cell.n // setting.sampler.rows, cell.n)
     if setting.process.finite and not setting.process.replace:
         return cell.n
     if isinstance(bound, FormulaMethod) and not bound.model.groups and bound.settings.engine != "pymc":
         return large
-    n, wanted = cell.n, {method: plan.answers(method)}
+    n, wanted = cell.n, {method: plan.estimands_of(method)}
     setting.compute(wanted, np.arange(1), False)  # This one may compile.
     while 4 * n <= large:
         began = time.perf_counter()
@@ -136,7 +136,7 @@ def large_sample_bias(plan: Plan, cell: Cell, method: str, budget: float) -> tup
     try:
         setting = _resized(plan, cell, n, False)
     except StudyError:  # The process fixes the size, as with groups of given counts.
-        setting, n = plan.setting(cell), cell.n
+        setting, n = plan.bound_cell(cell), cell.n
     own = _bias(plan, setting, method, budget)
     is_random = setting.scheme.weight is None and setting.scheme.by is None
     return own, own if is_random else _bias(plan, _resized(plan, cell, n, True), method, budget)
@@ -148,7 +148,7 @@ def _bias(plan: Plan, setting: BoundCell, method: str, budget: float) -> Bias:
     blocks, done, began = [], 0, time.perf_counter()
     while done < wanted and (done < _FEW or time.perf_counter() - began < budget):
         numbers = np.arange(done, min(done + min(max(done, 1), setting.block_size()), wanted))
-        blocks.append(setting.compute({method: plan.answers(method)}, numbers, False)[method])
+        blocks.append(setting.compute({method: plan.estimands_of(method)}, numbers, False)[method])
         began, done = began if done else time.perf_counter(), done + numbers.size  # The first may have compiled.
     found = {}
     for name, fields in Estimates.join(blocks).estimates.items():

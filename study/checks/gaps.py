@@ -43,12 +43,12 @@ def compare(
     """
     own, key = plan.refit(cell, method, replicate), stream_key(plan.spec.seed, "audit")
     given, number = plan.spec.methods[method], np.array([replicate])
-    settings = plan.setting(cell).method(method).settings  # type: ignore[union-attr]
+    settings = plan.bound_cell(cell).method(method).settings  # type: ignore[union-attr]
     check = solve(own.sample, replace(settings, engine="pymc", draws=draws), key, number)
     for fits, who in ((own.fits, "the method"), (check, "PyMC")):
         if not fits.ok[0]:
             raise StudyError(f"{who} gave no answer: {fits.records['reason'][0]}")
-    estimands = [plan.setting(cell).estimands[name] for name in stored]
+    estimands = [plan.bound_cell(cell).estimands[name] for name in stored]
     options = (plan.spec.level, given.estimate, given.interval)
     estimator = Estimator(estimands, own.sample.model, *options)
 

@@ -61,7 +61,7 @@ class Simulation:
 
     @cached_property
     def _first(self) -> Table:
-        return self.plan.setting(self.cell).sample(np.zeros(1, np.int64)).table
+        return self.plan.bound_cell(self.cell).sample(np.zeros(1, np.int64)).table
 
     @cached_property
     def _natural(self) -> Model:
@@ -98,14 +98,14 @@ class Simulation:
 
     @cached_property
     def selects_on_outcome(self) -> bool:
-        scheme, process = self.plan.setting(self.cell).scheme, self.plan.process(self.cell)
+        scheme, process = self.plan.bound_cell(self.cell).scheme, self.plan.process(self.cell)
         read = {*(parse(scheme.weight).names if scheme.weight else ()), scheme.by}
         return not read.isdisjoint(process.descendants(self._natural.formula.outcome.names & set(process.names)))
 
     @cached_property
     def applies_selection(self) -> bool:
         """Whether simulated outcomes pass through the scheme, which takes a weight for each row and category."""
-        scheme, process, model = self.plan.setting(self.cell).scheme, self.plan.process(self.cell), self._natural
+        scheme, process, model = self.plan.bound_cell(self.cell).scheme, self.plan.process(self.cell), self._natural
         levels = process.levels.get(model.outcome)
         if not self.selects_on_outcome or scheme.weight is None or scheme.by or process.opaque or process.observed:
             return False
@@ -116,7 +116,7 @@ class Simulation:
     def _chances(self, drawn: Drawn) -> Floats:
         """Each row's weight in the scheme, had it each category (rows, K)."""
         process, name = self.plan.process(self.cell), self._natural.outcome
-        weight, levels = parse(str(self.plan.setting(self.cell).scheme.weight)), process.levels[name]
+        weight, levels = parse(str(self.plan.bound_cell(self.cell).scheme.weight)), process.levels[name]
         values = {**process.parameters, **{key: PerReplicate(each) for key, each in drawn.parameters.items()}}
         codes, read = range(len(levels)) if is_labelled(levels) else levels, weight.names & set(process.names)
         return np.column_stack([evaluate(weight, values, drawn.rows.under({name: float(k)}, read)) for k in codes])
@@ -165,7 +165,7 @@ class Simulation:
 
     def ranks(self, replicates: Integers) -> tuple[Floats, list[str]]:
         """Each quantity's true value as a share of its posterior (R, Q), and why a replicate has none."""
-        drawn = self.plan.setting(self.cell).sample(replicates)
+        drawn = self.plan.bound_cell(self.cell).sample(replicates)
         natural = prepare(self._natural, drawn.table)
         table, chances = natural.table, self._chances(drawn) if self.applies_selection else None
         outcomes, truths = np.empty(table.rows), {}

@@ -22,7 +22,8 @@ from study.data.table import Levels, Table, is_labelled, levels_to_json
 from study.digest import digest
 from study.errors import Problems, StudyError
 from study.expressions.parse import parse
-from study.inference.options import EngineOptions, check_settings, cluster_of
+from study.inference.options import EngineOptions
+from study.methods.engine_limits import check_settings, cluster_of
 from study.regression.formula import Format1Formula, Formula, parse_formula
 from study.regression.model import Model, define_model
 from study.regression.sample import ROW, Sample, prepare

@@ -20,7 +20,7 @@ import numpy as np
 from study.data.table import Table, levels_from_json, levels_to_json
 from study.errors import Problems, StudyError
 from study.paths import follow, routes, without_paths
-from study.plan import names_used as mentions
+from study.plan import names_used
 from study.plan.inputs import Inputs, Pickler
 from study.plan.plan import Plan
 from study.plan.privacy import named
@@ -64,7 +64,7 @@ class _Unpickler(pickle.Unpickler):
 def _short_names(inputs: Inputs) -> dict[str, str]:
     """For the spec's names of files, which have been read and are not needed again."""
     population = inputs.spec.population
-    names = [population.file, population.source, *mentions.code(inputs.spec).values()]
+    names = [population.file, population.source, *names_used.code(inputs.spec).values()]
     short = {name: without_paths(f'"{name}"')[1:-1] for name in names if isinstance(name, str)}
     return {name: each for name, each in short.items() if each != name}
 
@@ -84,7 +84,7 @@ def _readable(plan: Plan) -> Table | None:
     """The population's columns that the spec names or a method is given."""
     if (file := plan.inputs.file) is None:
         return None
-    setting = plan.setting(plan.cells[0])
+    setting = plan.bound_cell(plan.cells[0])
     kept = named(plan.inputs).union(*(setting.method(name).variables for name in plan.methods))
     columns = {name: column for name, column in file.columns.items() if name in kept}
     return replace(file, columns=columns, levels={name: own for name, own in file.levels.items() if name in kept})

@@ -116,7 +116,7 @@ class BoundCell:
         bound = self.method(method)
         return obstacle(self.estimands[estimand], bound.model) if isinstance(bound, FormulaMethod) else None
 
-    def answers(self, method: str) -> list[str]:
+    def estimands_of(self, method: str) -> list[str]:
         listed = self.inputs.spec.methods[method].estimands
         return [name for name in self.estimands if name in (listed or [name]) and not self.obstacle(method, name)]
 

@@ -10,8 +10,7 @@ from typing import Any
 from study.expressions.parse import parse
 from study.methods.formula import FormulaMethod
 from study.paths import without_paths
-from study.plan import grid
-from study.plan import names_used as mentions
+from study.plan import grid, names_used
 from study.plan.inputs import placeholder
 from study.plan.plan import Plan
 from study.plan.privacy import named
@@ -65,8 +64,8 @@ def outline(plan: Plan) -> Description:
     spec = plan.spec
     functions = plan.inputs.functions
     reads = {place.rpartition("variables.")[2]: inspect.signature(each).parameters for place, each in functions.items()}
-    defined = mentions.definitions(spec)
-    given = mentions.variables(spec) - {*defined, *grid.places(spec), *spec.estimands, "n", "design"}
+    defined = names_used.definitions(spec)
+    given = names_used.variables(spec) - {*defined, *grid.places(spec), *spec.estimands, "n", "design"}
     parents: dict[str, list[str]] = {name: [] for name in sorted(given)}
     for name, each in defined.items():
         parents[name] = sorted({*given, *defined} & set(parse(each).names if isinstance(each, str) else reads[name]))
@@ -78,7 +77,7 @@ def _description(plan: Plan, parents: dict[str, list[str]], methods: dict[str, M
     spec = plan.spec
     known = set(parents)
     causes = parents | {f"{name} observed": sorted(parse(text).names & known) for name, text in spec.observed.items()}
-    selecting = {name for scheme in spec.selection.values() for name in mentions.scheme_names(scheme)} & known
+    selecting = {name for scheme in spec.selection.values() for name in names_used.scheme_names(scheme)} & known
     selected = "selected" if "selected" not in known else "in the sample"
     causes |= {selected: sorted(selecting)} if selecting else {}
     counters = {name for unit, units in spec.units.items() for name in (unit, units.index)}
@@ -143,7 +142,7 @@ def _equations(spec: Spec) -> Iterator[tuple[str, str]]:
     each_unit = {name: f", for each {unit}" for unit, units in spec.units.items() for name in units.variables}
     for unit, units in spec.units.items():
         yield f"rows of a {unit}", units.rows
-    for name, given in mentions.definitions(spec).items():
+    for name, given in names_used.definitions(spec).items():
         text = given if isinstance(given, str) else f"the function {_code(given.function)}"
         yield name, text + each_unit.get(name, "")
     for name, text in spec.observed.items():
@@ -190,9 +189,9 @@ def _as_written(method: Method, estimands: list[str]) -> MethodDescription:
 
 
 def _method(plan: Plan, name: str) -> MethodDescription:
-    method, setting = plan.spec.methods[name], plan.setting(plan.cells[0])
+    method, setting = plan.spec.methods[name], plan.bound_cell(plan.cells[0])
     if not isinstance(bound := setting.method(name), FormulaMethod):
-        return _as_written(method, plan.answers(name))
+        return _as_written(method, plan.estimands_of(name))
     model, is_bayesian = bound.model, method.engine != "mle"
     keys = method.given("trials", "categories", "recorded", "weights", "frequencies", "se")
     keys += ["draws", "estimate", "interval"] * is_bayesian
@@ -209,7 +208,7 @@ def _method(plan: Plan, name: str) -> MethodDescription:
         centred = model.center_priors and prior.key in ("intercept", "cuts") and len(model.design.names) > 0
         notes = ["default"] * prior.is_default + ["at the predictors' means"] * centred
         priors[prior.key] = (written if changes else str(prior)) + (f" ({', '.join(notes)})" if notes else "")
-    return MethodDescription(method.formula or "", settings, priors, plan.answers(name))
+    return MethodDescription(method.formula or "", settings, priors, plan.estimands_of(name))
 
 
 def _estimand(asked: Estimand) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from study.errors import Problems, StudyError
-from study.plan import names_used as mentions
+from study.plan import names_used
 from study.plan.archive import unpack_plain
 from study.plan.inputs import Inputs
 from study.plan.plan import Plan
@@ -55,7 +55,7 @@ def _from_text(text: str) -> Inputs:
         document = parse_toml(text, subject)
     spec, _ = validate(plain(document, subject), problems)
     problems.raise_any(subject)
-    return Inputs("study", text, spec, mentions.code(spec), {}, None)
+    return Inputs("study", text, spec, names_used.code(spec), {}, None)
 
 
 def _signature(function: Any) -> inspect.Signature | None:

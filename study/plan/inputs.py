@@ -16,8 +16,7 @@ import cloudpickle
 
 from study.data.table import Table
 from study.errors import Problems, StudyError
-from study.plan import grid
-from study.plan import names_used as mentions
+from study.plan import grid, names_used
 from study.plan.parameters import resolve
 from study.reachable import is_installed
 from study.seeding import GLOBAL_GENERATORS, Seeded, global_generator
@@ -146,7 +145,7 @@ def _load_code(
 
         claim_compile_folder()
     functions, fingerprints, scripts = {}, {}, dict[str, Script]()
-    for place, given in mentions.code(spec).items():
+    for place, given in names_used.code(spec).items():
         with problems.at(place):
             if isinstance(given, str):
                 file, _, name = given.rpartition(":")

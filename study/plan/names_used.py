@@ -6,7 +6,7 @@ from typing import Any
 
 from study.errors import StudyError
 from study.expressions.parse import Expression, parse
-from study.inference.options import cluster_of
+from study.methods.engine_limits import cluster_of
 from study.regression.formula import Formula, parse_formula
 from study.spec.schema import Method, Selection, Spec, VariableFunction
 from study.spec.values import as_text

@@ -57,7 +57,7 @@ class Plan:
     def __reduce__(self) -> tuple[Any, ...]:
         return unpickle, (self.inputs.pickled(),)
 
-    def setting(self, cell: Cell) -> BoundCell:
+    def bound_cell(self, cell: Cell) -> BoundCell:
         found = self._settings.pop(cell.index) if cell.index in self._settings else BoundCell(self.inputs, cell)
         self._settings[cell.index] = found
         if len(self._settings) > self._kept:
@@ -71,49 +71,49 @@ class Plan:
     @cached_property
     def estimands(self) -> dict[str, Estimand]:
         """As in the first cell. Their dimensions are the same in all."""
-        return self.setting(self.cells[0]).estimands
+        return self.bound_cell(self.cells[0]).estimands
 
     @cached_property
     def _answers(self) -> dict[str, list[str]]:
-        return {method: self.setting(self.cells[0]).answers(method) for method in self.methods}
+        return {method: self.bound_cell(self.cells[0]).estimands_of(method) for method in self.methods}
 
-    def answers(self, method: str) -> list[str]:
+    def estimands_of(self, method: str) -> list[str]:
         """The estimands that a method answers: those that it lists, or else all that it can."""
         if method not in self._answers:
             raise StudyError(f"The spec has no method {method!r}. {suggest(method, self.methods)}")
         return self._answers[method]
 
     def process(self, cell: Cell) -> Process:
-        return self.setting(cell).process
+        return self.bound_cell(cell).process
 
     def model(self, cell: Cell, method: str) -> Model:
         return self._formula_method(cell, method).model
 
     def _formula_method(self, cell: Cell, method: str) -> FormulaMethod:
-        self.answers(method)
-        if not isinstance(bound := self.setting(cell).method(method), FormulaMethod):
+        self.estimands_of(method)
+        if not isinstance(bound := self.bound_cell(cell).method(method), FormulaMethod):
             raise StudyError(f"{method} is a method of your own, and this needs one that is given by a formula.")
         return bound
 
     def key(self, cell: Cell, method: str, estimand: str | None = None) -> keys.Key:
         """A hash of all that a method's fits in a cell depend on, or its estimates of one estimand."""
         if (cell.index, method) not in self._fit_keys:
-            self._fit_keys[cell.index, method] = keys.fit_key(self.setting(cell), method)
+            self._fit_keys[cell.index, method] = keys.fit_key(self.bound_cell(cell), method)
         fit = self._fit_keys[cell.index, method]
-        return fit if estimand is None else keys.estimate_key(self.setting(cell), method, estimand, fit)
+        return fit if estimand is None else keys.estimate_key(self.bound_cell(cell), method, estimand, fit)
 
     def truth_key(self, cell: Cell, estimand: str) -> keys.Key:
-        return keys.truth_key(self.setting(cell), estimand)
+        return keys.truth_key(self.bound_cell(cell), estimand)
 
     def truth(self, cell: Cell, estimand: str) -> Truth | None:
         """None where it varies by replicate: it then comes with the estimates."""
         if (key := self.truth_key(cell, estimand)) not in self._truths:
-            self._truths[key] = self.setting(cell).truths.fixed(estimand)
+            self._truths[key] = self.bound_cell(cell).truths.fixed(estimand)
         return self._truths[key]
 
     def simulate(self, cell: Cell, replicate: int) -> "pd.DataFrame":
         """The rows that the methods see."""
-        return self.setting(cell).sample(_numbers([replicate])).table.to_frame()
+        return self.bound_cell(cell).sample(_numbers([replicate])).table.to_frame()
 
     def compute(
         self,
@@ -124,24 +124,26 @@ class Plan:
         estimands: Collection[str] | None = None,
     ) -> dict[str, Estimates]:
         """Each method's answers. A failed fit is only recorded, unless `strict` asks for its exception."""
-        wanted = {m: [name for name in self.answers(m) if estimands is None or name in estimands] for m in methods}
-        setting, numbers = self.setting(cell), _numbers(replicates)
+        wanted = {m: [name for name in self.estimands_of(m) if estimands is None or name in estimands] for m in methods}
+        setting, numbers = self.bound_cell(cell), _numbers(replicates)
         size = setting.block_size()
         blocks = [setting.compute(wanted, numbers[i : i + size], strict) for i in range(0, numbers.size, size)]
         return {method: Estimates.join([block[method] for block in blocks]) for method in wanted}
 
-    def answers_alone(self, cell: Cell, method: str, replicates: ArrayLike) -> Estimates:
+    def estimates_alone(self, cell: Cell, method: str, replicates: ArrayLike) -> Estimates:
         """As `compute`, but without the truths that vary by replicate, which may take fits of their own."""
-        setting = self.setting(cell)
-        wanted = {name: setting.estimands[name] for name in self.answers(method)}
+        setting = self.bound_cell(cell)
+        wanted = {name: setting.estimands[name] for name in self.estimands_of(method)}
         block = setting.block(setting.sample(_numbers(replicates)), method, wanted)
         return setting.method(method).answer(block, wanted, False)
 
     def refit(self, cell: Cell, method: str, replicate: int, **settings: Any) -> FittedBlock:
         """One replicate's fit with its draws. `settings`, such as engine or draws, replace the method's own."""
-        setting = self.setting(cell)
+        setting = self.bound_cell(cell)
         bound = self._formula_method(cell, method)
-        return bound.fit(setting.block(setting.sample(_numbers([replicate])), method, self.answers(method)), **settings)
+        return bound.fit(
+            setting.block(setting.sample(_numbers([replicate])), method, self.estimands_of(method)), **settings
+        )
 
     def varied(self, levels: Mapping[str, Sequence[Any]]) -> "Plan":
         """The same study with other levels of n or of parameters, in place of any that its scenarios set."""

@@ -19,9 +19,8 @@ from study.data.typed import as_scale
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression, called, parse
-from study.inference.options import cluster_of
-from study.plan import grid
-from study.plan import names_used as mentions
+from study.methods.engine_limits import cluster_of
+from study.plan import grid, names_used
 from study.spec.schema import READING_KEYS, Spec
 
 
@@ -34,7 +33,7 @@ def read_population(spec: Spec, path: Path, constants: Mapping[str, Any]) -> Tab
             raise StudyError(f"there is no file {path}.{source} To read it from another place, give --population FILE.")
         file = DataFile(path, **population.model_dump(include=set(READING_KEYS)))
         header, named, further = _columns(spec, file.names)
-        in_filter = {name for each in mentions.parsed([population.filter]) for name in each.names} - constants.keys()
+        in_filter = {name for each in names_used.parsed([population.filter]) for name in each.names} - constants.keys()
         in_filter = {name for name in in_filter if matching(name, file.names)}
         frame = file.read([*named, *further, *in_filter], _categories(spec, header))
     problems.raise_any()
@@ -51,13 +50,13 @@ def read_population(spec: Spec, path: Path, constants: Mapping[str, Any]) -> Tab
 def _columns(spec: Spec, names: list[str]) -> tuple[list[str], list[str], list[str]]:
     """The file's columns as the spec spells them: all, those that it names, and those that only code or a dot sees."""
     taken, population = {*spec.variables, *grid.places(spec)}, spec.population
-    typed = {name for name in mentions.variables(spec) if isinstance(name, str)} - taken
+    typed = {name for name in names_used.variables(spec) if isinstance(name, str)} - taken
     typed |= {*population.categories, *(population.columns or ())}
     left_out = {name for method in spec.methods.values() for name in subtracted(method.formula or "")} - taken
     header = respelled(names, (typed | left_out) - ({"design", *spec.estimands} - set(names)))
     named = [name for name in dict.fromkeys(header) if name in typed]
     named += [name for name in (*population.categories, *(population.columns or ())) if name not in named]
-    sees_all = mentions.sees_everything(spec) and population.columns is None
+    sees_all = names_used.sees_everything(spec) and population.columns is None
     further = [
         name for name in header if sees_all and name not in typed and name not in taken and header.count(name) == 1
     ]
@@ -66,7 +65,7 @@ def _columns(spec: Spec, names: list[str]) -> tuple[list[str], list[str], list[s
 
 def _categories(spec: Spec, header: list[str]) -> dict[str, list[Any]]:
     """Those that the population lists, and the named ones that a method lists for its outcome."""
-    formulas = mentions.formulas(spec, header)
+    formulas = names_used.formulas(spec, header)
     listed = {formula.outcome.label: spec.methods[name].categories for name, formula in formulas.items()}
     return {name: own for name, own in listed.items() if own and isinstance(own[0], str)} | spec.population.categories
 
@@ -128,7 +127,7 @@ def _is_labels(spec: Spec, name: str) -> bool:
 
 
 def _convert(frame: pd.DataFrame, spec: Spec, header: list[str], named: list[str], further: list[str]) -> Table:
-    formulas = mentions.formulas(spec, header)
+    formulas = names_used.formulas(spec, header)
     counted = {
         name for name in set(_with_categories(spec)) & set(named) if find_column(frame, name).dtype.kind in "biuf"
     }
@@ -154,15 +153,15 @@ def _convert(frame: pd.DataFrame, spec: Spec, header: list[str], named: list[str
 def _asked(spec: Spec) -> set[str]:
     """The names that must be those of variables, parameters or columns."""
     options = [each for method in spec.methods.values() for each in (method.weights, method.trials)]
-    computed = {each.text for each in mentions.parsed(options) if each.text not in each.names}
-    names = mentions.variables(spec.model_copy(update={"estimands": {}}))
+    computed = {each.text for each in names_used.parsed(options) if each.text not in each.names}
+    names = names_used.variables(spec.model_copy(update={"estimands": {}}))
     names |= {name for estimand in spec.estimands.values() for name in (estimand.mean, estimand.probabilities) if name}
     return {name for name in names if isinstance(name, str)} - computed - {"design"}
 
 
 def _scales(spec: Spec) -> Iterator[str]:
     """The names for which the spec gives or asks for something in every category, whether a row has it or not."""
-    for expression in mentions.expressions(spec):
+    for expression in names_used.expressions(spec):
         for node in ast.walk(expression.tree):
             if isinstance(node, ast.Call) and called(node) == "lookup":
                 yield from (first.id for first in node.args[:1] if isinstance(first, ast.Name))
@@ -172,7 +171,7 @@ def _scales(spec: Spec) -> Iterator[str]:
 def _with_categories(spec: Spec) -> Iterator[str]:
     """The names that are used as only a variable with a fixed set of categories can be."""
     yield from _scales(spec)
-    for formula in mentions.formulas(spec).values():
+    for formula in names_used.formulas(spec).values():
         yield from formula.categorical
     for method in spec.methods.values():
         yield from method.margins or ()

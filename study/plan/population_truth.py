@@ -11,8 +11,7 @@ from study.jit.vectors import Floats
 from study.methods.block import Block
 from study.methods.formula import FormulaMethod
 from study.methods.function_method import OwnMethod
-from study.plan import grid
-from study.plan import names_used as mentions
+from study.plan import grid, names_used
 from study.process.process import Process
 from study.process.rows import Rows
 from study.regression.formula import Factor
@@ -33,8 +32,8 @@ _POPULATION_DRAWS = 4000  # a simulated population's errors are independent, and
 def sampling_causes(setting: "BoundCell") -> set[str]:
     """The variables that decide, under any scheme of the spec, whether a row is sampled or a value observed."""
     spec = setting.inputs.spec
-    names = {name for scheme in grid.schemes(spec).values() for name in mentions.scheme_names(scheme)}
-    return setting.process.sources(names.union(*(each.names for each in mentions.parsed(spec.observed.values()))))
+    names = {name for scheme in grid.schemes(spec).values() for name in names_used.scheme_names(scheme)}
+    return setting.process.sources(names.union(*(each.names for each in names_used.parsed(spec.observed.values()))))
 
 
 def corrections(setting: "BoundCell", method: str) -> dict[str, Any]:

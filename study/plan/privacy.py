@@ -6,7 +6,7 @@ from bisect import bisect_left
 from functools import cached_property
 
 from study.paths import without_paths
-from study.plan import names_used as mentions
+from study.plan import names_used
 from study.plan.inputs import Inputs
 
 _BLANK = "…"
@@ -18,7 +18,7 @@ _BLANKS = re.compile(rf"{_BLANK}(?:[ .,+_-]*{_BLANK})+")
 
 def named(inputs: Inputs) -> set[str]:
     """The names in the spec's expressions, formulas and estimands, and those that its variables' functions ask for."""
-    names = mentions.variables(inputs.spec) | inputs.spec.population.categories.keys()
+    names = names_used.variables(inputs.spec) | inputs.spec.population.categories.keys()
     for place, function in inputs.functions.items():
         if not place.startswith("methods."):
             names.update(inspect.signature(function).parameters)

@@ -127,4 +127,4 @@ def _compile_kernels(plan: "Plan") -> None:
             plan.compute(cell, methods, np.arange(1))
         else:  # A truth may be the value of a user's method.
             for method in methods:
-                plan.answers_alone(cell, method, np.arange(1))
+                plan.estimates_alone(cell, method, np.arange(1))

@@ -35,7 +35,7 @@ def describe(
 ) -> Record:
     """`labels[estimand]` is kept with that estimand's results, as JSON. `editions` has each function's tag."""
     tags = dict(editions or {})
-    answers = {method: plan.answers(method) for method in plan.methods}
+    answers = {method: plan.estimands_of(method) for method in plan.methods}
     keys, truths = [], []
     for cell in plan.cells:
         keys.append({m: {e: stored_key(plan.key(cell, m, e), tags) for e in answers[m]} for m in answers})

@@ -93,7 +93,9 @@ class Editions:
         keys: dict[Key, None] = {}
         tasks = []
         for cell in self._plan.cells:
-            if new := [key for key in traces(self._plan.setting(cell)) if key.places[0] in places and key not in keys]:
+            if new := [
+                key for key in traces(self._plan.bound_cell(cell)) if key.places[0] in places and key not in keys
+            ]:
                 keys |= dict.fromkeys(new)
                 tasks.append(Task(cell.index, range(1), {}, {}, traces=tuple(map(str, new))))
         pieces = [done.pieces[0] for done in self._runner.perform(self._plan, tasks) if isinstance(done, Done)]
@@ -143,7 +145,7 @@ class Editions:
 
     def _keys(self, place: str, cell: int) -> dict[str, Key]:
         method = str(method_of(place))
-        return {name: self._plan.key(self._plan.cells[cell], method, name) for name in self._plan.answers(method)}
+        return {name: self._plan.key(self._plan.cells[cell], method, name) for name in self._plan.estimands_of(method)}
 
     def _evidence(self, place: str) -> dict[str, Evidence]:
         """What each edition has stored of the method's answers to rows that are still the same."""
@@ -221,7 +223,7 @@ class Editions:
     def _asked(self) -> Iterator[Key]:
         plan = self._plan
         for cell in plan.cells:
-            yield from (plan.key(cell, method, name) for method in plan.methods for name in plan.answers(method))
+            yield from (plan.key(cell, method, name) for method in plan.methods for name in plan.estimands_of(method))
             yield from (plan.truth_key(cell, name) for name in plan.estimands)
 
     def _take_over(self) -> None:

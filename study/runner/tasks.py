@@ -59,7 +59,7 @@ def perform(plan: "Plan", task: Task) -> Done:
     if task.traces:
         made = {
             key: {"value": make().ravel()[None]}
-            for key, make in traces(plan.setting(cell)).items()
+            for key, make in traces(plan.bound_cell(cell)).items()
             if key in task.traces
         }
         return Done([Piece.of(task.replicates, {str(key): made[key] for key in made})], time.perf_counter() - began)
@@ -72,7 +72,7 @@ def perform(plan: "Plan", task: Task) -> Done:
         return Done([Piece.of(task.replicates, parts)], time.perf_counter() - began)
     replicates = np.arange(task.replicates.start, task.replicates.stop)
     if task.is_check:
-        answers = {method: plan.answers_alone(cell, method, replicates) for method in task.wanted}
+        answers = {method: plan.estimates_alone(cell, method, replicates) for method in task.wanted}
     else:
         answers = plan.compute(cell, list(task.wanted), replicates, estimands=task.estimands)
     pieces = []

@@ -63,7 +63,7 @@ def test_random_slopes_are_drawn_with_their_covariance():
     plan = bind(spec | {"estimands": {"mean": {"mean": "Y"}}})
     simulation, rng = Simulation(plan, plan.cells[0], "m", EngineOptions(), {}), np.random.default_rng(1)
     theta = np.array([[0, 1, 1.0, 0.5, -0.6]]).T  # Intercept, sigma, the two SDs, their correlation
-    table = plan.setting(plan.cells[0]).sample(np.array([0])).table
+    table = plan.bound_cell(plan.cells[0]).sample(np.array([0])).table
     terms = new_effects(simulation.model, table, table, theta, rng)
     first, second = sum(column * effects[codes, 0] for column, codes, effects in terms).reshape(-1, 2).T
     assert np.cov(2 * first - second, second - first) == pytest.approx(np.array([[1, -0.3], [-0.3, 0.25]]), rel=0.12)

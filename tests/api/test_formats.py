@@ -73,7 +73,7 @@ def test_a_stored_spec_keeps_its_meaning(tmp_path):
     plan = results.plan
     assert plan.model(plan.cells[0], "crude").names == ["Intercept", "X", "sigma"]
     assert plan.model(plan.cells[0], "kinked").names == ["Intercept", "X", "I(X > 0):Z", "sigma"]
-    assert plan.answers("kinked") == ["level", "kink"]
+    assert plan.estimands_of("kinked") == ["level", "kink"]
 
 
 def test_saved_fits_keep_their_meaning(tmp_path):

@@ -330,7 +330,7 @@ def test_a_model_of_a_misclassified_outcome_answers_for_the_true_one():
         "estimands": {"true": {"mean": "_Y"}, "seen": {"mean": "Y"}},
     }
     plan, share = bind(spec), integrate.quad(lambda x: expit(x - 1) * stats.norm.pdf(x), -9, 9)[0]
-    assert (list(plan.answers("naive")), list(plan.answers("aware"))) == (["true", "seen"], ["true"])
+    assert (list(plan.estimands_of("naive")), list(plan.estimands_of("aware"))) == (["true", "seen"], ["true"])
     assert plan.truth(plan.cells[0], "true").value == pytest.approx(share, abs=1e-5)
     answers = plan.compute(plan.cells[0], ["naive", "aware"], [0])
     for method, expected in (("naive", 0.1 + 0.8 * share), ("aware", share)):
@@ -347,7 +347,7 @@ def test_the_true_outcome_is_found_by_its_name_among_other_parents():
     estimands = {"true": {"mean": "_Y"}, "seen": {"mean": "Y"}}
     methods = {"m": AWARE, "naive": {"formula": "Y ~ X"}}
     plan = bind({"variables": variables, "grid": {"n": [50_000]}, "methods": methods, "estimands": estimands})
-    assert plan.answers("m") == ["true"]
+    assert plan.estimands_of("m") == ["true"]
     found = estimates(plan)["true"]
     assert plan.truth(plan.cells[0], "true").value == pytest.approx(0.2, abs=1e-4)
     assert abs(found["estimate"] - 0.2) < 4 * found["sd"] < 0.012
@@ -357,14 +357,14 @@ def test_a_latent_score_of_the_outcomes_name_is_not_its_true_outcome():
     variables = {"X": "normal(0, 1)", "_Y": "normal(X, 1)", "_ill": "_Y > 0", "Y": "bernoulli(0.1 + 0.8*_ill)"}
     estimands = {"true": {"mean": "_ill"}}
     plan = bind({"variables": variables, "grid": {"n": [100]}, "methods": {"m": AWARE}, "estimands": estimands})
-    assert plan.answers("m") == ["true"]
+    assert plan.estimands_of("m") == ["true"]
 
 
 def test_a_correction_is_not_judged_against_the_outcome_as_recorded():
     variables = {"X": "normal(0, 1)", "Y": "bernoulli(0.1 + 0.8*logistic(X - 1))"}
     spec = {"variables": variables, "grid": {"n": [100]}, "methods": {"m": AWARE}}
     assert "hidden variable _Y" in faults(spec | {"estimands": {"e": {"mean": "Y"}}})["estimands.e"]
-    assert bind(spec | {"estimands": {"e": {"mean": "Y", "truth": 0.3033}}}).answers("m") == ["e"]
+    assert bind(spec | {"estimands": {"e": {"mean": "Y", "truth": 0.3033}}}).estimands_of("m") == ["e"]
 
 
 def test_bins_are_right_for_a_small_contrast_of_votes_about_zero():

@@ -227,7 +227,9 @@ def test_a_function_that_samples_for_itself_has_no_derived_truth():
     assert truth(spec | {"estimands": {"e": {"mean": "Y", "truth": 0.5}}}) == 0.5
     assert "missing in some rows" in faults(spec_of({}, {"mean": "Y"}, process=_rows_with_gaps))["estimands.e.truth"]
     selected = {"selection": {"s": {"weight": "logistic(X)"}}, "process": _weighted_rows}
-    assert bind(spec_of({}, {"mean": "Y"}, method={"weights": "1 / logistic(X)"}, **selected)).answers("m") == ["e"]
+    assert bind(spec_of({}, {"mean": "Y"}, method={"weights": "1 / logistic(X)"}, **selected)).estimands_of("m") == [
+        "e"
+    ]
 
 
 @pytest.mark.parametrize(

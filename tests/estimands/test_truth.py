@@ -23,7 +23,7 @@ def truth(variables, estimand, **sections):
 
 
 def varying(plan, name, replicates):
-    setting, replicates = plan.setting(plan.cells[0]), np.array(replicates)
+    setting, replicates = plan.bound_cell(plan.cells[0]), np.array(replicates)
     assert setting.truths.fixed(name) is None
     drawn = setting.sample(replicates)
     return setting.truths.varying(name, drawn)["truth"], drawn
@@ -227,7 +227,7 @@ def test_a_varying_truth_comes_with_its_error():
     }
     plan, numbers = bind(spec), np.arange(1000)
     found = plan.compute(plan.cells[0], ["m"], numbers)["m"].estimates
-    exact = stats.norm.sf(plan.setting(plan.cells[0]).sample(numbers).parameters["b"], scale=np.sqrt(2))
+    exact = stats.norm.sf(plan.bound_cell(plan.cells[0]).sample(numbers).parameters["b"], scale=np.sqrt(2))
     gaps = (found["share"]["truth"][:, 0] - exact) ** 2 - found["share"]["truth_error"][:, 0] ** 2
     assert abs(gaps.mean()) < 4 * stats.sem(gaps) < 0.4 * np.mean(found["share"]["truth_error"] ** 2)
     assert found["percent"]["truth_error"] == pytest.approx(100 * found["share"]["truth_error"])

@@ -105,7 +105,7 @@ def test_a_methods_value_in_the_whole_population_is_its_projection():
 def test_a_method_answers_what_it_can_or_what_it_lists():
     methods = {"mean": {"formula": "Y ~ 1"}, "listed": {"formula": "Y ~ X", "estimands": ["slope"]}}
     plan = bind(edited(LINE, methods=LINE["methods"] | methods, estimands__level={"mean": "Y"}))
-    assert list(map(plan.answers, plan.methods)) == [["slope", "level"], ["level"], ["slope"]]
+    assert list(map(plan.estimands_of, plan.methods)) == [["slope", "level"], ["level"], ["slope"]]
 
 
 def test_the_description_has_the_selection_node_and_the_priors_as_run():
@@ -121,5 +121,5 @@ def test_the_description_has_the_selection_node_and_the_priors_as_run():
 @pytest.mark.parametrize("population", [{}, {"size": 1_000_000}])
 def test_each_cell_is_bound_once(population):
     plan = bind(edited(LINE, population=population, grid__b={"from": 0, "to": 1, "points": 300}))
-    bound = [plan.setting(cell) for cell in plan.cells]
-    assert all(plan.setting(cell) is setting for cell, setting in zip(plan.cells, bound, strict=True))
+    bound = [plan.bound_cell(cell) for cell in plan.cells]
+    assert all(plan.bound_cell(cell) is setting for cell, setting in zip(plan.cells, bound, strict=True))

@@ -248,5 +248,5 @@ def test_a_samples_rows_come_in_random_order(population, scheme):
     plan = bind(
         spec | {"grid": {"n": [100]}, "methods": {"m": {"formula": "Y ~ 1"}}, "estimands": {"e": {"mean": "Y"}}}
     )
-    y = plan.setting(plan.cells[0]).sample(np.arange(400)).table.columns["Y"].reshape(400, 4, 25)
+    y = plan.bound_cell(plan.cells[0]).sample(np.arange(400)).table.columns["Y"].reshape(400, 4, 25)
     assert np.ptp(y.mean(axis=(0, 2))) < 5 * 0.5 / np.sqrt(400 * 25)

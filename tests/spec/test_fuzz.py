@@ -74,7 +74,7 @@ def attempt(source):
         plan = bind(source)
         describe(plan)
         for method in plan.methods:
-            for estimand in plan.answers(method):
+            for estimand in plan.estimands_of(method):
                 assert plan.key(plan.cells[0], method, estimand) != plan.truth_key(plan.cells[0], estimand)
     assert MARK not in os.environ
 

@@ -13,10 +13,10 @@ BY_R = json.loads(STORED.read_text())
 def pairs(number, **method):
     """Our answer and R's, for each coefficient and mean. A regression's mean is `svymean` if no outcome is missing."""
     plan, expected = bind(spec_of(number, **method)), BY_R[number]
-    setting = plan.setting(plan.cells[0])
+    setting = plan.bound_cell(plan.cells[0])
     drawn = setting.sample(np.array([0]))
     for name in plan.methods:
-        asked = {each: setting.estimands[each] for each in plan.answers(name)}
+        asked = {each: setting.estimands[each] for each in plan.estimands_of(name)}
         for estimand, found in setting.method(name).answer(setting.block(drawn, name, asked), asked).estimates.items():
             if "_" in estimand:
                 own = expected[name]

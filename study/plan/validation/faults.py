@@ -12,13 +12,11 @@ from typing import Any
 
 from study.errors import InputError, Problem, Problems
 from study.estimands.estimand import Estimand
-from study.plan import grid
-from study.plan import names_used as mentions
+from study.plan import grid, names_used
 from study.plan.bound_cell import BoundCell
 from study.plan.grid import Cell
 from study.plan.inputs import Inputs
-from study.plan.validation import pairing, rules
-from study.plan.validation import placeholders as stand_ins
+from study.plan.validation import pairing, placeholders, rules
 from study.process.process import Process
 from study.spec.read import Place
 from study.spec.schema import Spec
@@ -71,9 +69,9 @@ def find_faults(inputs: Inputs, dropped: Collection[Place], problems: Problems, 
     spec = inputs.spec
     rules.check_methods(spec, dropped, problems)
     if not _is_grid_sound(spec, dropped, problems):
-        inputs = stand_ins.one_cell(inputs)
-    inputs, doubtful = stand_ins.for_dropped(inputs, dropped)
-    if not (mentions.definitions(inputs.spec) or spec.process or spec.population.file or dropped):
+        inputs = placeholders.one_cell(inputs)
+    inputs, doubtful = placeholders.for_dropped(inputs, dropped)
+    if not (names_used.definitions(inputs.spec) or spec.process or spec.population.file or dropped):
         problems.add("variables", 'there are none. Describe the data under [variables], as in Y = "normal(0, 1)".')
         return {}
     cells, findings, settings = grid.lay_out(inputs.spec)[1], _Findings(doubtful), dict[int, BoundCell]()
@@ -96,7 +94,7 @@ def find_faults(inputs: Inputs, dropped: Collection[Place], problems: Problems, 
             rules.check_labels(spec, first.process.names, first.process.levels, problems)
         if not problems:
             rules.check_grid_is_used(inputs, problems)
-            sizes = [first.estimands[name].size for method in spec.methods for name in first.answers(method)]
+            sizes = [first.estimands[name].size for method in spec.methods for name in first.estimands_of(method)]
             rules.check_size(spec, len(cells), sum(sizes), problems)
     return settings
 
@@ -115,18 +113,18 @@ def _check_process(setting: BoundCell, findings: _Findings) -> bool:
     with findings.at("", cell) as problems:
         setting.parameters = setting.resolve(problems)
     faulty = {*spec.parameters, *cell.given} - set(setting.parameters)
-    setting.parameters.fixed |= dict.fromkeys(faulty, stand_ins.PARAMETER)
+    setting.parameters.fixed |= dict.fromkeys(faulty, placeholders.PARAMETER)
     findings.doubtful |= faulty
     process, definition = None, setting.definition()
     with findings.at("", cell):
         process = Process(definition)
-    if (process := process or stand_ins.for_process(definition, spec, findings.doubtful)) is None:
+    if (process := process or placeholders.for_process(definition, spec, findings.doubtful)) is None:
         return False
     setting.process, sampler = process, None
     with findings.at(f"selection.{cell.selection}", cell):
         sampler = setting.sampler
     if sampler is not None:
-        made_up = stand_ins.made_up(process, spec, findings.doubtful)
+        made_up = placeholders.made_up(process, spec, findings.doubtful)
         with findings.at("", cell) as problems:
             problems.extend(_trial_faults(setting, made_up))
         if not problems and not made_up:
@@ -143,7 +141,7 @@ def _trial_faults(setting: BoundCell, made_up: set[str]) -> Iterator[Problem]:
         if "." in problem.place:
             if problem.place.rpartition("variables.")[2] not in made_up:
                 yield problem
-        elif made_up.isdisjoint(mentions.scheme_names(setting.scheme)):
+        elif made_up.isdisjoint(names_used.scheme_names(setting.scheme)):
             yield replace(problem, place=f"selection.{setting.cell.selection}.{problem.place}".rstrip("."))
 
 
@@ -157,7 +155,9 @@ def _sound_estimands(setting: BoundCell, findings: _Findings) -> dict[str, Estim
             with findings.at("estimands", setting.cell):
                 raise
             faulty = {name for name in names if any(f"{p.place}.".startswith(f"{name}.") for p in error.problems)}
-        read = {name for each in mentions.parsed(e.expression for e in spec.estimands.values()) for name in each.names}
+        read = {
+            name for each in names_used.parsed(e.expression for e in spec.estimands.values()) for name in each.names
+        }
         findings.doubtful |= faulty & read
         names = [name for name in names if name not in faulty] if faulty else []
 

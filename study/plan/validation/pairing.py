@@ -56,7 +56,7 @@ def check_listed(setting: BoundCell, first: BoundCell, obstacles: Obstacles, pro
     """A method must answer what it lists or, if it lists nothing, what it does in the first cell."""
     for method, found in obstacles.items():
         listed = setting.inputs.spec.methods[method].estimands
-        for name in listed or (first.answers(method) if first.has_bound(method) else ()):
+        for name in listed or (first.estimands_of(method) if first.has_bound(method) else ()):
             if why := found.get(name):
                 problems.add(f"methods.{method}" + ".estimands" * bool(listed), f"it cannot answer {name}: {why}")
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from study.errors import StudyError
-from study.plan import grid
-from study.plan import names_used as mentions
+from study.plan import grid, names_used
 from study.plan.inputs import Inputs
 from study.process.definition import Definition
 from study.process.process import Process
@@ -40,12 +39,12 @@ def for_dropped(inputs: Inputs, dropped: Collection[Place]) -> tuple[Inputs, set
     def names(*within: str) -> set[str]:
         return {place[1] for place in dropped if place[0] in within and len(place) > 1}
 
-    unloaded = mentions.code(spec).keys() - inputs.functions.keys()
+    unloaded = names_used.code(spec).keys() - inputs.functions.keys()
     constants = names("parameters", "grid") - {"n"}
     variables = names("variables") | {place.rpartition(".")[2] for place in unloaded if "variables." in place}
     if sections & {"population", "process", "units", "grid"} or {("variables",), ("parameters",)} & set(dropped):
         # Any name may have been defined there.
-        variables |= mentions.variables(spec) - _defined(spec) - {*constants, "design"}
+        variables |= names_used.variables(spec) - _defined(spec) - {*constants, "design"}
     update: dict[str, Any] = {
         "process": None if "process" in sections else spec.process,
         "parameters": spec.parameters | dict.fromkeys(constants, PARAMETER),
@@ -62,7 +61,7 @@ def for_process(definition: Definition, spec: Spec, doubtful: set[str]) -> Proce
     """First only unknown names are made up, which keeps a variable's categories; then whole variables, which are
     added to `doubtful`."""
     known = _defined(spec) | set(definition.file.columns if definition.file is not None else ())
-    unknown = {name for each in mentions.variable_expressions(spec) for name in each.names} - known
+    unknown = {name for each in names_used.variable_expressions(spec) for name in each.names} - known
     parameters = {**definition.parameters, **dict.fromkeys(unknown, PARAMETER)}
     definition = replace(definition, parameters=parameters, observed={})
     for _ in range(_ROUNDS):
@@ -70,7 +69,7 @@ def for_process(definition: Definition, spec: Spec, doubtful: set[str]) -> Proce
             return Process(definition)
         except StudyError as error:
             places = {problem.place for problem in getattr(error, "problems", ())}
-        variables = {place.rpartition("variables.")[2] for place in places} & mentions.definitions(spec).keys()
+        variables = {place.rpartition("variables.")[2] for place in places} & names_used.definitions(spec).keys()
         drawn = {name for name in definition.drawn if f"parameters.{name}" in places}
         if not variables | drawn:
             break
@@ -93,7 +92,7 @@ def made_up(process: Process, spec: Spec, doubtful: set[str]) -> set[str]:
 
 def _defined(spec: Spec) -> set[str]:
     indices = filter(None, (units.index for units in spec.units.values()))
-    return {*mentions.definitions(spec), *grid.places(spec), *spec.units, *indices}
+    return {*names_used.definitions(spec), *grid.places(spec), *spec.units, *indices}
 
 
 def _without(table: Any, names: Collection[str]) -> dict[str, Any]:

@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping
 from study import limits
 from study.errors import Problems, suggest
 from study.estimands.estimand import Estimand
-from study.plan import grid
-from study.plan import names_used as mentions
+from study.plan import grid, names_used
 from study.plan.inputs import Inputs
 from study.plan.parameters import names_read
 from study.process.graph import reach
@@ -57,7 +56,7 @@ def _idle_keys(method: Method) -> dict[str, str]:
 def check_grid_is_used(inputs: Inputs, problems: Problems) -> None:
     """A misspelt name in the grid would give cells that are all alike."""
     spec = inputs.spec
-    used = mentions.variables(spec) | {"n"}
+    used = names_used.variables(spec) | {"n"}
     for function in inputs.functions.values():
         used |= set(inspect.signature(function).parameters)
     if "parameters" in used:
