@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test validate lint benchmark
+.PHONY: demo test validate lint benchmark windows
 
 demo: $(VENV)/installed
 	$(BIN)/study run experiments/selection_bias.toml
@@ -22,6 +22,9 @@ lint: $(VENV)/installed
 
 benchmark: $(VENV)/installed
 	$(BIN)/python -m benchmarks $(WHICH)
+
+windows:
+	.ci/windows
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,16 +1,24 @@
 """The one root exception, and the collector that reports every fault of an input together."""
 
 import difflib
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 _SOURCE_WIDTH = 100
+_IN_ASCII = {"←": "<-", "→": "->", "−": "-", "×": "x", "÷": "/", "…": "..."}
 
 
 def printable(text: str) -> str:
     """A user's text without line breaks and the control characters that a terminal obeys."""
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def encodable(text: str) -> str:
+    """Text that `print` can write. Redirected output has a narrow encoding on Windows, such as cp1252."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return "".join(c if c.isascii() or c.encode(encoding, "ignore") else _IN_ASCII.get(c, "?") for c in text)
 
 
 class StudyError(Exception):

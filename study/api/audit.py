@@ -16,7 +16,7 @@ from study import limits
 from study.api.results import Results, load, plan_to_repeat
 from study.arguments import checked, checked_methods
 from study.checks.gaps import REPEATS, STATISTICS, compare
-from study.errors import Problems, StudyError, printable
+from study.errors import Problems, StudyError, encodable, printable
 from study.measures.layout import column_name
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan
@@ -82,7 +82,7 @@ class Audit:
         return "\n\n".join([*tables, "\n".join(textwrap.fill(printable(line), width) for line in lines)])
 
     def __repr__(self) -> str:
-        return self.text()
+        return encodable(self.text())
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Every gap of every refitted replicate, beside what Monte Carlo error explains."""

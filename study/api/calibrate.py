@@ -16,7 +16,7 @@ import pandas as pd
 from study import limits
 from study.arguments import checked, checked_methods
 from study.checks.ranks import UNUSABLE, Simulation
-from study.errors import Problems, StudyError, printable
+from study.errors import Problems, StudyError, encodable, printable
 from study.measures.ranks import p_value
 from study.methods.engine_limits import check_settings
 from study.methods.formula import FormulaMethod
@@ -101,7 +101,7 @@ class Calibration:
         return "\n".join([(sheet.without("") if self.table.passed.all() else sheet).text(width), "", *lines])
 
     def __repr__(self) -> str:
-        return self.text()
+        return encodable(self.text())
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Each quantity's rank ECDF, less the uniform's, in the band that holds for all of them at once."""

@@ -14,6 +14,7 @@ from study.arguments import checked, checked_methods
 from study.checks import check_text as checkup
 from study.checks import forecast
 from study.data.table import Table, is_labelled
+from study.errors import encodable
 from study.plan.description import Description, describe
 from study.plan.grid import Cell
 from study.plan.inputs import Source
@@ -131,7 +132,7 @@ class Check:
         yield checkup.cost(plan, cost, width)
 
     def __repr__(self) -> str:
-        return "\n".join(self.sections())
+        return encodable("\n".join(self.sections()))
 
 
 def parameters_of(cell: Cell) -> dict[str, Any]:

@@ -17,6 +17,7 @@ import xarray as xr
 
 from study.arguments import checked
 from study.errors import StudyError, suggest
+from study.files import open_shared
 from study.measures.selecting import selecting
 from study.results.export import export, publish, published
 from study.results.netcdf import read_group
@@ -39,7 +40,7 @@ def load(folder: str | os.PathLike[str], run: int | None = None) -> "Results":
     place = Folder(folder)
     if not place.has_store() and run is None and (place.path / SUMMARY).is_file():
         files: dict[str, IO[bytes]] = {
-            name: path.open("rb") for name in DATASETS if (path := place.path / name).exists()
+            name: open_shared(path) for name in DATASETS if (path := place.path / name).exists()
         }
         return Results(place, None, files)
     record = place.record(run)

@@ -3,6 +3,9 @@
 import atexit
 import gc
 import importlib
+import io
+import os
+import sys
 from typing import Any
 
 import click
@@ -31,6 +34,14 @@ _COMMANDS: dict[str, str] = {
 }
 
 
+def _redirect_in_utf8() -> None:
+    """Output to a file or pipe is UTF-8 on every system, unless PYTHONIOENCODING says otherwise, and never fails."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            is_chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
+
+
 class _Commands(click.Group):
     def __call__(self, *args: Any, **options: Any) -> Any:
         """Run as the whole process, most of whose objects are its libraries' and never become garbage.
@@ -39,6 +50,7 @@ class _Commands(click.Group):
         """
         gc.set_threshold(*gc.get_threshold()[:2], 100)
         atexit.register(gc.freeze)
+        _redirect_in_utf8()
         return super().__call__(*args, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -1,6 +1,8 @@
 """`study new`."""
 
+import os
 import shlex
+import subprocess
 
 import click
 
@@ -19,5 +21,5 @@ class _Command(click.Command):
 def command(file: str, experiment: str) -> None:
     """Write a short spec to FILE, to start from."""
     written = new(file, experiment)
-    spec = shlex.quote(str(written[0]))
+    spec = (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(written[0])])
     click.echo(f"Wrote {' and '.join(map(str, written))}. Next:\n  study check {spec}\n  study run {spec}")

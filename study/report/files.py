@@ -13,5 +13,6 @@ def write(path: str | os.PathLike[str], content: str | bytes) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     except OSError as error:
-        raise StudyError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+        remedy = "Close any program that has it open, or choose" if isinstance(error, PermissionError) else "Choose"
+        raise StudyError(f"Cannot write {path}: {error.strerror}. {remedy} another place.") from error
     return path

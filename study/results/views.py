@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from study.arguments import checked_methods, listed
-from study.errors import StudyError, suggest
+from study.errors import StudyError, encodable, suggest
 from study.measures import summary as measures_of
 from study.measures.flags import flags
 from study.measures.selecting import selecting
@@ -191,7 +191,7 @@ class Findings:
         return draw_dag(description, labels)
 
     def __str__(self) -> str:
-        return self.text()
+        return encodable(self.text())
 
     def _repr_html_(self) -> str:
         return self.text(format="html")

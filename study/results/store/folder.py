@@ -15,15 +15,14 @@ import logging
 import os
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import IO
 
-from filelock import FileLock, Timeout
-
 from study.errors import StudyError
+from study.files import locked, move, open_shared
 from study.results.store.record import FORMAT, Record
 from study.results.store.shard import SUFFIX, Piece, assemble, file_checksum, read_pieces
 
@@ -32,6 +31,7 @@ DATASETS = (REPLICATES, FITS_FILE, SUMMARY)
 
 _LOCK_SECONDS = 2  # the workers of a run that was killed hold its lock for a moment longer
 _PARTIAL = ".partial"
+_IN_USE = 32  # Windows' ERROR_SHARING_VIOLATION
 _SHARD = re.compile(rf"[0-9a-f]+-[0-9a-f]{{8}}-[0-9a-f]{{8}}\{SUFFIX}")
 _log = logging.getLogger("study")
 
@@ -45,6 +45,8 @@ def check_format(version: int, place: Path) -> None:
 
 
 class Folder:
+    _is_held: Callable[[], bool] | None = None  # of its lock, while it is locked
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.shown = Path(path)
         self.path = self.shown.expanduser().absolute()
@@ -70,14 +72,16 @@ class Folder:
                 self._check_free()
                 self.store.mkdir(parents=True, exist_ok=True)
                 try:
-                    stack.enter_context(FileLock(self.store / "lock", timeout=_LOCK_SECONDS))
-                except Timeout:
+                    self._is_held = stack.enter_context(locked(self.store / "lock", _LOCK_SECONDS))
+                except TimeoutError:
                     raise StudyError(
                         f"Another run is writing to {self.shown}. Wait for it to end, or choose another folder with "
                         "--out. `study show` gives its results so far."
                     ) from None
+                stack.callback(delattr, self, "_is_held")
                 for leftover in self.store.glob(f"*{_PARTIAL}"):
-                    leftover.unlink()
+                    with suppress(OSError):  # On Windows a deleted file keeps its name while it is being read.
+                        leftover.unlink()
                 if not self.has_store():
                     self._mark_format()
             yield
@@ -96,7 +100,7 @@ class Folder:
             return
         taken = [name for name in (*DATASETS, FIGURE) if os.path.lexists(self.path / name)]
         inside = self.store.iterdir() if self.store.is_dir() else filter(os.path.lexists, [self.store])
-        if any(file.name != "lock" and file.suffix != _PARTIAL for file in inside):
+        if any(not file.name.startswith("lock") and file.suffix != _PARTIAL for file in inside):
             taken.append("store")
         if taken and not self.has_store():
             raise StudyError(
@@ -109,28 +113,45 @@ class Folder:
         try:
             yield
         except OSError as error:
+            if getattr(error, "winerror", None) == _IN_USE:
+                raise StudyError(
+                    f"{error.filename} is open in a program, so Windows will not let it be replaced. Close it there, "
+                    "and run again to go on. What was stored is intact."
+                ) from error
             raise StudyError(
                 f"Cannot write to {self.shown}: {os.strerror(error.errno) if error.errno else error}. What was stored "
                 "before is intact. Make room or choose another folder with --out, and run again to go on."
             ) from error
 
     @contextmanager
-    def _draft(self) -> Iterator[IO[bytes]]:
+    def _draft(self) -> Iterator[Path]:
+        """A name in the store for a file on its way in or out. Whatever is left under it is deleted."""
+        if self._is_held and not self._is_held():
+            raise StudyError(
+                f"Another run took over {self.shown} while this one was suspended. What was stored is intact."
+            )
         path = self.store / f"{secrets.token_hex(8)}{_PARTIAL}"
         try:
-            with self._writing(), path.open("w+b") as file:
-                yield file
+            with self._writing():
+                yield path
         finally:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.unlink()
 
     def write(self, path: Path, chunks: Sequence[bytes]) -> None:
         """Put a file in the store, whole or not at all."""
-        with self._draft() as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
+        with self._draft() as draft:
+            with draft.open("wb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
             path.parent.mkdir(exist_ok=True)
-            os.replace(file.name, path)
+            move(draft, path)
+
+    def remove(self, path: Path) -> None:
+        """Delete a file. It is renamed first, so that its name is free at once even if a reader has it open."""
+        with self._draft() as draft:
+            move(path, draft)
 
     # Shards
 
@@ -152,7 +173,7 @@ class Folder:
                     outcome = "What it held is computed again" if mend else "A run will compute what it held again"
                     _log.warning(f"{self.shown / path.relative_to(self.path)} is damaged. {outcome}.")
                     if mend:
-                        path.rename(path.with_suffix(".damaged"))
+                        move(path, path.with_suffix(".damaged"))
                 yield from found or ()
 
     # Runs
@@ -225,32 +246,34 @@ class Folder:
     @contextmanager
     def publishing(self, name: str, tag: str) -> Iterator[IO[bytes]]:
         """A file to write, which then takes the place of `name`. `tag` names what it was made from."""
-        with self._draft() as file:
-            yield file
-            file.flush()
-            mark = self._mark(name, file, tag)
+        with self._draft() as draft:
+            with draft.open("w+b") as file:
+                yield file
+                file.flush()
+                mark = self._mark(name, file, tag)
             mark.parent.mkdir(exist_ok=True)
             self.withdraw(name)
             mark.touch()
-            os.replace(file.name, self.path / name)
+            move(draft, self.path / name)
 
     def withdraw(self, name: str) -> None:
         """Remove a file that we made. One that someone else wrote or changed is kept, under another name."""
         path = self.path / name
         if self.is_published(name):
-            path.unlink()
+            self.remove(path)
         elif os.path.lexists(path):
             others = (path.with_stem(f"{path.stem}.kept-{number}") for number in itertools.count(1))
-            kept = path.rename(next(other for other in others if not os.path.lexists(other)))
+            kept = next(other for other in others if not os.path.lexists(other))
+            move(path, kept)
             _log.warning(f"{self.shown / name} is not as a run left it, so it is kept as {kept.name}.")
         for mark in (self.store / "written").glob(f"{name}-*"):
             mark.unlink()
 
     def published(self, name: str, tag: str) -> IO[bytes] | None:
         """The open file, if it is as we wrote it from `tag`."""
-        with ExitStack() as stack, suppress(FileNotFoundError, IsADirectoryError):
-            if any((self.store / "written").glob(f"{name}-{tag}-*")):
-                file = stack.enter_context((self.path / name).open("rb"))
+        with ExitStack() as stack, suppress(FileNotFoundError):
+            if (self.path / name).is_file() and any((self.store / "written").glob(f"{name}-{tag}-*")):
+                file = stack.enter_context(open_shared(self.path / name))
                 if any((self.store / "written").glob(self._mark(name, file, tag).name)):
                     stack.pop_all()
                     return file

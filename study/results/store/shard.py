@@ -19,6 +19,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from study.files import open_shared
+
 FITS = "fits"  # the key of the part that holds the fits' records
 SUFFIX = ".shard"
 SHARD_BYTES = 32 << 20  # of pieces, after which a shard is written
@@ -93,7 +95,7 @@ class Piece:
     def _bytes(self, offset: int, size: int) -> bytes:
         if isinstance(self.source, bytes):
             return self.source[offset : offset + size]
-        with self.source.open("rb", buffering=0) as file:
+        with open_shared(self.source) as file:
             file.seek(self.offset + offset)
             return file.read(size)
 
@@ -122,7 +124,7 @@ def assemble(pieces: Sequence[Piece], folder: Path) -> tuple[Path, list[bytes], 
 
 def read_pieces(path: Path) -> list[Piece] | None:
     """A shard's pieces, or None if it is damaged."""
-    with path.open("rb") as file:
+    with open_shared(path) as file:
         if not path.name.endswith(f"-{file_checksum(file)}{SUFFIX}") or not file.tell():
             return None
         file.seek(0)

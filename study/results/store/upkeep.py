@@ -55,7 +55,7 @@ def remove_superseded(folder: Folder, record: Record, dry_run: bool) -> Cleaned:
     for path in [*earlier, *_leftovers(folder, record)]:
         size += path.stat().st_size
         if not dry_run:
-            path.unlink()
+            folder.remove(path)
     for path in folder.shards():
         pieces = read_pieces(path)
         if pieces is not None and all(key == FITS or record.rests_on(key) for p in pieces for key in p.parts):
@@ -66,7 +66,7 @@ def remove_superseded(folder: Folder, record: Record, dry_run: bool) -> Cleaned:
         if not dry_run:
             if kept:
                 folder.add(kept)
-            path.unlink()
+            folder.remove(path)
     return Cleaned(len(earlier), answers, size)
 
 
