@@ -18,7 +18,6 @@ from study.jit.vectors import Floats, Integers
 from study.plan.grid import Cell
 from study.plan.plan import Plan
 from study.process.sampler import Drawn
-from study.regression.families import FAMILIES
 from study.regression.formula import Factor
 from study.regression.model import Model
 from study.regression.priors import Prior, define_priors
@@ -71,7 +70,7 @@ class Simulation:
     def model(self) -> Model:
         """The method's, with its outcome read from a column of its own."""
         model = self._natural
-        categories = tuple(model.values.tolist()) if model.family == "ordinal" else None
+        categories = tuple(model.values.tolist()) if model.family.has_thresholds else None
         formula, variables = replace(model.formula, outcome=Factor(_OUTCOME)), (*model.variables, _OUTCOME)
         return replace(model, formula=formula, categories=categories, variables=variables)
 
@@ -85,7 +84,7 @@ class Simulation:
                 given,
                 model.parameters,
                 model.context.parameters,
-                FAMILIES[model.family],
+                model.family,
                 model.link,
                 model.center_priors,
             )
@@ -110,7 +109,7 @@ class Simulation:
         if not self.selects_on_outcome or scheme.weight is None or scheme.by or process.opaque or process.observed:
             return False
         weight = parse(scheme.weight)
-        same = levels == (model.categories or (0, 1)) and model.family in ("ordinal", "bernoulli")
+        same = levels == (model.categories or (0, 1)) and model.family.has_categories
         return same and not weight.is_random and process.unit is None and process.file is None
 
     def _chances(self, drawn: Drawn) -> Floats:
@@ -142,7 +141,7 @@ class Simulation:
         self, table: Table, means: Floats, chances: Floats | None, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         """Parameters (d, 1) and outcomes. Where a link lets means leave their range, the prior is cut to the rest."""
-        model, family = self.model, FAMILIES[self.model.family]
+        model, family = self.model, self.model.family
         x, offset = model.design.matrix(table)
         for count in _CANDIDATES:
             for theta in self._draw(count, means, rng).T[:, :, None]:
@@ -150,8 +149,7 @@ class Simulation:
                 for column, codes, effects in new_effects(model, table, table, theta, rng):
                     eta += column[:, None] * effects[codes]
                 mean = model.mean_at(eta, theta)
-                out_of_range = mean.min() < 0 or (family.is_rate and mean.max() > 1)
-                if out_of_range and family.name not in ("ordinal", "gaussian"):
+                if mean.min() < family.mean_range.low or mean.max() > family.mean_range.high:
                     continue
                 if chances is None:
                     return theta, model.simulate_at(eta, theta, rng, model.trials_of(table))[:, 0]
@@ -160,7 +158,7 @@ class Simulation:
                     shares = shares @ (model.recorded / model.recorded.sum(axis=1, keepdims=True))
                 running = np.cumsum(shares * chances, axis=1)
                 positions = (running[:, :-1] < rng.random((table.rows, 1)) * running[:, -1:]).sum(axis=1)
-                return theta, model.values[positions] if family.name == "ordinal" else positions.astype(np.float64)
+                return theta, model.values[positions]
         raise StudyError("Hardly any draw from these priors keeps the outcome's mean in its range. Narrow the priors.")
 
     def ranks(self, replicates: Integers) -> tuple[Floats, list[str]]:

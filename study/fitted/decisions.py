@@ -108,7 +108,7 @@ def _evidence(posterior: Draws, prior: Draws, text: str, x: Floats, before: Floa
     own = None  # the quantity's prior in closed form: centring shifts intercepts, and sorting changes thresholds
     if text in model.names and not listed:
         j, shifted = model.names.index(text), model.parameters.locations
-        if not (shifted.start <= j < shifted.stop and (model.family == "ordinal" or analysis.sample.means.any())):
+        if not (shifted.start <= j < shifted.stop and (model.family.has_thresholds or analysis.sample.means.any())):
             own = analysis.sample.priors.resolved(0)[j]
     base = Base(draws=before) if own is None else Base(own)
     if not np.ndim(null) and not listed:

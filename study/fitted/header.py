@@ -71,8 +71,11 @@ def describe(analysis: Analysis, fits: Fits) -> dict[str, list[str]]:
 
 def _family(analysis: Analysis) -> list[str]:
     model = analysis.model
-    text, names = f"{model.family}, {model.link} link", [level_name(level) for level in model.categories or ()]
-    if model.family == "ordinal":
+    text, names = (
+        f"{model.family.name}, {model.link.name} link",
+        [level_name(level) for level in model.categories or ()],
+    )
+    if model.family.has_thresholds:
         empty = [name for name, weight in zip(names, analysis.sample.category_weights[0], strict=True) if not weight]
         return [f"{text}: {' < '.join(names)}", *([f"no row has {', '.join(empty)}"] if empty else [])]
     if model.trials is not None:

@@ -120,16 +120,16 @@ class FitPlots:
         weights = np.ones(rows.size) if sample.weights is None else sample.weights[rows]
         title = f"{'Prior p' if prior else 'Posterior p' if self.fits.is_bayesian else 'P'}redictive check"
         title += f" (a random {rows.size:,} observations)" if rows.size < sample.n_used[0] else ""
-        if model.family in ("gaussian", "beta"):
-            support = (0.0, 1.0) if model.family == "beta" else (-np.inf, np.inf)
+        if model.family.is_continuous:
+            support = model.family.mean_range.low, model.family.mean_range.high
             return fit_predictive.density_check(*data, weights, support, model.outcome, title)
-        named = None if model.family == "binomial" else self._named_outcomes()
+        named = None if model.family.has_trials else self._named_outcomes()
         return fit_predictive.bar_check(*data, weights, named, self.analysis.request.level, model.outcome, title)
 
     def _named_outcomes(self) -> dict[float, str] | None:
         model = self.analysis.model
         names = category_names(model)
-        values = model.values if model.family == "ordinal" else (0.0, 1.0)
+        values = model.values.tolist()
         return dict(zip(values, map(str, names), strict=True)) if names else None
 
     def _sweep(self, x: str | None, at: At | None) -> tuple[Table, Sweep]:
@@ -169,14 +169,14 @@ class FitPlots:
             for name in ("Prior", "Posterior") * self.fits.is_bayesian
         }
         band = self._band(Prediction(analysis, table, self.fits.draws).mean(), model.mean_range)
-        named = self._named_outcomes() if model.family != "binomial" else None
-        outcome = model.outcome + " per trial" * (model.family == "binomial")
+        named = self._named_outcomes() if not model.family.has_trials else None
+        outcome = model.outcome + " per trial" * (model.family.has_trials)
         return fit_predictive.lines(sweep, curves, band, dots, outcome, named)
 
     def categories(self, x: str | None = None, at: At | None = None) -> Figure:
         model, names = self.analysis.model, category_names(self.analysis.model)
         if not names:
-            raise StudyError(f"A {model.family} outcome has no categories. Try the lines plot.")
+            raise StudyError(f"A {model.family.name} outcome has no categories. Try the lines plot.")
         table, sweep = self._sweep(x, at)
         shares = Prediction(self.analysis, table, self.fits.draws).probabilities()
         bands = {str(name): self._band(shares[:, k], Range(0.0, 1.0)) for k, name in enumerate(names)}

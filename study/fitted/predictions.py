@@ -48,7 +48,7 @@ def encode_rows(analysis: Analysis, frame: pd.DataFrame) -> Table:
 def category_names(model: Model) -> list[Any] | None:
     """The labels of `probability`'s categories, for the families that have it."""
     if model.categories is None:
-        return [0, 1] if model.family in ("bernoulli", "binomial") else None
+        return [0, 1] if model.family.has_categories or model.family.has_trials else None
     return [int(c) if not isinstance(c, str) and float(c).is_integer() else c for c in model.categories]
 
 
@@ -134,7 +134,7 @@ def draws_dataset(prediction: Prediction, labels: Any, rng: np.random.Generator)
     variables["outcome"] = (("draw", "row"), prediction.outcomes(rng).T)
     scale = "the codes of the categories" if is_coded(model.categories) else "1 for the first category, and so on"
     counted = {"ordinal_values": scale} if is_labelled(model.categories) else {}
-    return xr.Dataset(variables, coords, counted if model.family == "ordinal" else {})
+    return xr.Dataset(variables, coords, counted if model.family.has_thresholds else {})
 
 
 def estimates_dataset(prediction: Prediction, labels: Any, fits: Fits, level: float) -> "xr.Dataset":
@@ -161,4 +161,4 @@ def take(table: Table, rows: Any) -> Table:
 def observed(analysis: Analysis) -> Floats:
     """The outcomes fitted, on the scale of predicted ones."""
     model, y = analysis.model, analysis.sample.y
-    return model.values[y.astype(np.intp)] if model.family == "ordinal" else y
+    return model.values[y.astype(np.intp)] if model.family.has_thresholds else y

@@ -24,6 +24,7 @@ from study.errors import Problems, StudyError
 from study.expressions.parse import parse
 from study.inference.options import EngineOptions
 from study.methods.engine_limits import check_settings, cluster_of
+from study.regression.families import needs_order
 from study.regression.formula import Format1Formula, Formula, parse_formula
 from study.regression.model import Model, define_model
 from study.regression.sample import ROW, Sample, prepare
@@ -245,7 +246,7 @@ def bind(request: Request, data: pd.DataFrame | DataFile, arrays: Mapping[str, A
         frame,
         read,
         declared,
-        ordinal=[outcome] if request.family == "ordinal" else [],
+        ordinal=[outcome] if needs_order(request.family) else [],
         labels=[*formula.grouping, *filter(None, [cluster_of(request.se)])],
         format_1=request.is_format_1,
     )

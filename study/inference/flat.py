@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from study.inference.likelihood import Derivatives
 from study.inference.newton import Modes
 from study.inference.target import Target
 from study.jit.vectors import Floats, Integers
-from study.regression.likelihood.sums import Derivatives
 from study.regression.sample import Sample
 
 _FLAT = 1e-8  # a curvature, over that where the search began

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.distributions.univariate import Univariate
+from study.inference.likelihood import Hazard
 from study.inference.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes
 from study.inference.points import Proposal
 from study.inference.space import FREE
 from study.inference.target import Target
 from study.jit.vectors import Floats, Integers
-from study.regression.families import Hazard
 
 HEAVY_DF = 5.0
 _TOLERANCE = 0.3  # the last Newton step is taken unseen; the weights mend the rest

@@ -28,7 +28,9 @@ def _collinear(sample: Sample, r: int) -> str:
 
 def _empty_categories(sample: Sample) -> NDArray[np.bool_]:
     """(R, K), where K is 0 but for an ordinal outcome."""
-    return sample.category_weights == 0 if sample.model.family == "ordinal" else np.zeros((sample.replicates, 0), bool)
+    return (
+        sample.category_weights == 0 if sample.model.family.has_thresholds else np.zeros((sample.replicates, 0), bool)
+    )
 
 
 def _obstacles(sample: Sample) -> dict[int, str]:
@@ -39,14 +41,14 @@ def _obstacles(sample: Sample) -> dict[int, str]:
         column = sample.rows[X + j, sample.table.starts[r] : sample.table.starts[r + 1]] + sample.means[r, j]
         if not (np.isclose(column, 0, atol=1e-12 * abs(column).max(initial=0)).any() or np.allclose(column, 1)):
             found[r] = _collinear(sample, r)  # it is no indicator, so no empty cell is to blame
-    if model.family == "gaussian":
+    if model.family.is_normal:
         for r in np.flatnonzero(sample.n_used <= model.parameters.slopes.stop).tolist():
             found[r] = "there are no more rows than coefficients, so sigma has no estimate"
     if model.groups:
         label, counts = model.groups[0].label, np.diff(sample.cluster_starts)
         for r in np.flatnonzero(counts == 1).tolist():
             found[r] = f"all rows have the same {label}, so sd[{label}] has no estimate; drop the group term"
-        if model.family in ("gaussian", "bernoulli", "ordinal"):
+        if model.family.is_normal or model.family.has_categories:
             for r in np.flatnonzero(counts == sample.n_used).tolist():
                 found[r] = f"each {label} has one row, so sd[{label}] cannot be told from noise; drop the group term"
     return found | sample.faults
@@ -58,11 +60,9 @@ def _failure(target: Target, modes: Modes, r: int) -> str:
         return "no starting values make these data possible; try the family's default link"
     if target.sample.regression.dependent[r] >= 0:
         return _collinear(target.sample, r)
-    if model.family == "negative_binomial" and target.latest[0][r, model.parameters.auxiliary] > 1e4:
-        return "the counts are not overdispersed, so shape has no finite estimate; use the poisson family"
-    if model.family in ("gaussian", "beta"):
-        return "the likelihood has no maximum: the model fits the outcome exactly, or its mean runs to a bound"
-    if model.has_walls:
+    if (own := model.family.auxiliary) and not target.latest[0][r, model.parameters.auxiliary] <= own.runs_off_at:
+        return own.no_maximum
+    if model.predictor_bounds:
         return "the estimate lies on the edge of the mean's range, where it has no errors; use a Bayesian engine"
     if model.groups and abs(target.latest[0][r, -1]) > _LARGE_SD:
         return (
@@ -126,7 +126,7 @@ def _errors(
     model, n = sample.model, sample.n_used[which]
     bread = (directions * ~flat[:, None]).transpose(0, 2, 1)
     ranks = model.parameters.slopes.stop - (flat.sum(axis=1) - _empty_categories(sample)[which].sum(axis=1))
-    is_classical = model.family == "gaussian" and not model.groups
+    is_classical = model.family.is_normal and not model.groups
     df = n - ranks if is_classical else np.full(which.size, np.inf)
     unbiased = (n / df if is_classical else np.ones(which.size))[:, None, None]
     if se in (None, "model") and not model.is_weighted:

@@ -131,7 +131,7 @@ def _warm_starts(target: Target, which: Integers) -> Iterator[Floats]:
     """
     starts, model, rows = target.starts(), target.model, np.diff(target.sample.table.starts)[which]
     large = which[rows >= max(_LARGE, 300 * len(model.names))]
-    if large.size and not (model.groups or model.is_linear or model.has_walls):
+    if large.size and not (model.groups or model.is_linear or model.predictor_bounds):
         first, coarse = next(starts), target.coarse(large, 10)
         modes = _search(coarse, large, 100.0, [first], 4)
         is_curved = np.einsum("rjj->rj", modes.factor - 0.3 * modes.first_factor).min(axis=1) > 0

@@ -54,10 +54,10 @@ def score_variance(sample: Sample, which: Integers, theta: Floats, ranks: Floats
     """
     model, design, n = sample.model, sample.design, sample.n_used[which]
     scores, leverages = sample.likelihood.scores(which, theta), _leverages(sample, which)
-    is_classical = model.family == "gaussian" and not model.groups
+    is_classical = model.family.is_normal and not model.groups
     if model.is_weighted:
         df = design.degrees_of_freedom(sample.is_used)[which]
-        df = np.where(df > 0, np.maximum(df - ranks + (model.family != "ordinal"), 1), 0)
+        df = np.where(df > 0, np.maximum(df - ranks + (not model.family.has_thresholds), 1), 0)
         variance = design.variance(which, sample.calibrated(sample.unsorted(scores)))
     elif design.clusters is not None:
         df = design.degrees_of_freedom()[which]
@@ -106,7 +106,7 @@ def _moved(target: Target, r: int, draws: Floats, weights: Floats, move: Floats,
     moved = []
     for scales in (1.0, student_scales(df, weights.size)):
         steps = move @ offsets * scales - offsets
-        for factor in (0.7, 0.5, 0.5, 0.0) if target.model.has_walls else ():
+        for factor in (0.7, 0.5, 0.5, 0.0) if target.model.predictor_bounds else ():
             steps[:, target.wall_normals(r, points + steps).any(axis=0)] *= factor
         moved.append(target.draws(r, points + steps))
     return moved[0], moved[1]
@@ -137,7 +137,9 @@ def sandwich_adjust(sample: Sample, answers: list[Attempt]) -> Fits:
     centred, start = parameters.uncentre(fits.draws, -sample.means, fits.starts), np.zeros((len(answers), d))
     spans = [slice(*fits.starts[r : r + 2]) for r in range(len(answers))]
     start[which] = [centred[:, spans[r]].copy() @ fits.weights[spans[r]].copy() for r in which]
-    modes = find_modes(target, which, np.inf if sample.model.has_walls else 0.3, [start])  # a mode may lie on a wall
+    modes = find_modes(
+        target, which, np.inf if sample.model.predictor_bounds else 0.3, [start]
+    )  # a mode may lie on a wall
     u, anchors, roots = modes.u[which], target.anchors[which], modes.roots
     between, theta, _ = constrain_each(u, target.space, anchors)
     df, bread = np.full(len(answers), np.inf), np.zeros((len(answers), d, d))

@@ -19,7 +19,6 @@ from study.inference.points import Proposal, point_count, propose
 from study.inference.sandwich import sandwich_adjust
 from study.inference.target import Target
 from study.jit.vectors import Integers
-from study.regression.families import FAMILIES
 from study.regression.sample import Sample
 from study.streams import stream_key
 
@@ -78,7 +77,7 @@ def _rungs(target: Target, opening: InitialProposal) -> Iterator[Rung]:
     if model.groups:
         yield checked(_pymc_rung)  # it samples the intercepts, so needs no quadrature
         return
-    slices = [checked(sample_slices)] if FAMILIES[model.family].auxiliary else []
+    slices = [checked(sample_slices)] if model.family.auxiliary else []
     chains = [checked(sample_hmc)] if hmc else []
     yield from chains + slices if is_wide and not model.is_linear else slices + chains
     if is_wide:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from study.inference.likelihood import Derivatives, Hazard
 from study.inference.space import (
     BETWEEN,
     Space,
@@ -19,10 +20,8 @@ from study.inference.space import (
 )
 from study.jit.special import LOG_ROOT_2PI
 from study.jit.vectors import Floats, Integers
-from study.regression.families import FAMILIES, Hazard
 from study.regression.likelihood.block import RowLikelihood
-from study.regression.likelihood.sums import Derivatives, wall_normals
-from study.regression.links import LINKS
+from study.regression.likelihood.sums import wall_normals
 from study.regression.sample import Sample
 from study.regression.scales import starting_points
 
@@ -56,7 +55,7 @@ class Target:
     @cached_property
     def hazard(self) -> Hazard:
         """What the likelihood may hide. Under `recorded`, a row's likelihood can have a floor."""
-        family = FAMILIES[self.model.family]
+        family = self.model.family
         own = Hazard.NONE if self.model.link in family.concave_links else family.hazard
         return own if self.model.recorded is None else max(own, Hazard.PLATEAU)
 
@@ -68,7 +67,7 @@ class Target:
 
     @cached_property
     def anchors(self) -> Integers:
-        if self.model.family != "ordinal":
+        if not self.model.family.has_thresholds:
             return np.full(self.sample.replicates, self.space.first_cut)
         return self.space.first_cut + np.abs(self._shares - 0.5).argmin(axis=1)
 
@@ -81,10 +80,10 @@ class Target:
     @cached_property
     def _guesses(self) -> list[Floats]:
         sample, parameters = self.sample, self.model.parameters
-        if self.model.family != "ordinal":
+        if not self.model.family.has_thresholds:
             return starting_points(self.model, sample.regression)
         start = np.zeros((sample.replicates, len(parameters.names)))
-        start[:, parameters.cuts], start[:, parameters.sds] = LINKS[self.model.link].apply(self._shares), 0.7
+        start[:, parameters.cuts], start[:, parameters.sds] = self.model.link.apply(self._shares), 0.7
         if self.model.design.has_offset:
             start[:, parameters.cuts] += sample.regression.offset[:, None]
         return [start]
@@ -177,7 +176,10 @@ class Target:
         """For each point, the gradient of the predictor that lies furthest beyond the link's range; 0 if none does."""
         assert isinstance(self.likelihood, RowLikelihood)
         theta, likelihood = self._constrain(r, u), self.likelihood
-        normals = wall_normals(likelihood.rows, likelihood.bounds[r], likelihood.layout, theta, *self.model.walls)
+        assert self.model.predictor_bounds
+        normals = wall_normals(
+            likelihood.rows, likelihood.bounds[r], likelihood.layout, theta, *self.model.predictor_bounds
+        )
         pull_back_gradients(u, self.space, self.anchors[r], 0.0, normals)
         return normals
 

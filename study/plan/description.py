@@ -195,7 +195,7 @@ def _method(plan: Plan, name: str) -> MethodDescription:
     model, is_bayesian = bound.model, method.engine != "mle"
     keys = method.given("trials", "categories", "recorded", "weights", "frequencies", "se")
     keys += ["draws", "estimate", "interval"] * is_bayesian
-    settings = {"family": model.family, "link": model.link, "engine": method.engine}
+    settings = {"family": model.family.name, "link": model.link.name, "engine": method.engine}
     settings |= {key: as_text(getattr(method, key)) for key in keys}
     settings |= {
         key: _settings({k: str(v) for k, v in getattr(method, key).items()})

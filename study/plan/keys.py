@@ -127,7 +127,7 @@ def _analysis(setting: "BoundCell", name: str) -> list[Any]:
     groups = [[_terms(setting, group.terms), group.by, group.correlated] for group in formula.groups]
     return [
         [_factor(setting, formula.outcome), _terms(setting, formula.terms), groups],
-        [model.family, model.link, model.categories, model.center_priors, method.frequencies],
+        [model.family.name, model.link.name, model.categories, model.center_priors, method.frequencies],
         {place: _option(setting, text) for place, text in method_texts(method).items()},
         [method.engine, model.cluster or (method.se if method.se != "model" else None), summary],
     ]

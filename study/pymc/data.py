@@ -9,7 +9,6 @@ from scipy.special import ndtr
 from study.distributions.continuous import CONTINUOUS
 from study.distributions.univariate import Univariate
 from study.jit.vectors import Floats
-from study.regression.links import LINKS
 from study.regression.sample import Sample, cluster_codes
 
 Arrays = dict[str, Any]
@@ -71,7 +70,7 @@ def _rows(sample: Sample) -> Arrays:
     return {
         "x": np.vstack([np.ones((model.parameters.intercept.stop, table.rows)), x - sample.means.T]),
         "offset": offset,
-        "y": sample.y.astype(np.int64 if model.family == "ordinal" else np.float64),
+        "y": sample.y.astype(np.int64 if model.family.has_thresholds else np.float64),
         "trials": model.trials_of(table),
         "weights": weights if sample.frequencies is None else weights * sample.frequencies,
     }
@@ -94,20 +93,20 @@ def _reliability(rows: Arrays, index: Any) -> float:
 def _starting_range(sample: Sample, rows: Arrays, priors: list[Univariate]) -> Floats:
     """About the model in which no predictor matters, and inside the priors' bounds."""
     model, parameters, y = sample.model, sample.model.parameters, rows["y"] / np.maximum(rows["trials"], 1)
-    link, count, coefficients = LINKS[model.link].apply, parameters.sds.stop, slice(parameters.slopes.stop)
+    link, count, coefficients = model.link.apply, parameters.sds.stop, slice(parameters.slopes.stop)
     middle, spread = np.ones(count), np.full(count, 0.5)
-    unit = (float(np.std(y)) or 1.0) if model.link == "identity" else 1.0
-    if model.family == "ordinal":
+    unit = (float(np.std(y)) or 1.0) if model.link.is_identity else 1.0
+    if model.family.has_thresholds:
         shares = np.cumsum(np.bincount(rows["y"], minlength=len(model.categories or ())) + 0.5)
         middle[parameters.cuts], middle[coefficients] = link(shares[:-1] / shares[-1]) + rows["offset"].mean(), 0
     else:
-        mean = np.mean(y) if model.family == "gaussian" else (np.sum(y) + 0.5) / (y.size + 1)
+        mean = np.mean(y) if model.family.is_normal else (np.sum(y) + 0.5) / (y.size + 1)
         target = np.nan_to_num(link(mean), neginf=0.0) - rows["offset"]
         middle[coefficients] = np.linalg.lstsq(rows["x"].T, target)[0]
     sizes = np.sqrt((rows["x"] ** 2).mean(axis=1))
     spread[coefficients] = 0.2 * unit / np.where(sizes > 0, sizes, 1)
     middle[parameters.sds], spread[parameters.sds] = 0.2 * unit, 0.1 * unit
-    if model.family == "gaussian":
+    if model.family.is_normal:
         middle[parameters.auxiliary] = float(np.std(y)) or 1.0
         spread[parameters.auxiliary] = middle[parameters.auxiliary] / 2
     lower, upper = np.array([(prior.lower, prior.upper) for prior in priors[:count]]).T
@@ -194,11 +193,11 @@ def describe(sample: Sample) -> Description:
     starts, total = _starting_range(sample, rows, priors), rows["weights"].sum()
     prior_forms, arguments = _priors(sample, priors)
     group_forms, columns, centring = _groups(sample, rows)
-    is_linear = (model.family, model.link) == ("gaussian", "identity") and not model.groups
+    is_linear = model.is_linear and not model.groups
     is_unbounded = all((prior.lower, prior.upper) == (-np.inf, np.inf) for prior in priors[:coefficients])
     form = Form(
-        model.family,
-        model.link,
+        model.family.name,
+        model.link.name,
         coefficients,
         cuts.stop - cuts.start,
         is_recorded=model.recorded is not None,

@@ -99,7 +99,7 @@ def sample_pymc(sample: Sample, settings: EngineOptions, seed: int) -> Attempt:
 
     def judge(draws: Floats, divergences: int) -> Attempt:
         # Each path that meets a wall counts as divergent.
-        answer = judge_chains("pymc", draws, 0 if sample.model.has_walls else divergences, settings)
+        answer = judge_chains("pymc", draws, 0 if sample.model.predictor_bounds else divergences, settings)
         return replace(answer, record={**answer.record, "divergences": divergences})
 
     with quietly():

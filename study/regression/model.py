@@ -13,11 +13,12 @@ from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
 from study.jit.vectors import Floats
 from study.posterior.ranges import Range
-from study.regression import predict
 from study.regression.design import Context, Design, level_name
 from study.regression.families import FAMILIES
+from study.regression.families.family import Family
+from study.regression.families.links import Link
 from study.regression.formula import Factor, Formula, parse_formula
-from study.regression.parameters import Group, Parameters
+from study.regression.parameters import Group, Parameters, linear_predictor
 from study.regression.priors import Prior, define_priors
 from study.regression.weights import KnownShares, define_margin
 
@@ -32,8 +33,8 @@ class Model:
 
     formula: Formula
     context: Context
-    family: str
-    link: str
+    family_name: str
+    link_name: str | None
     design: Design
     groups: tuple[Group, ...]
     parameters: Parameters
@@ -48,6 +49,14 @@ class Model:
     variables: tuple[str, ...]
 
     @property
+    def family(self) -> Family:
+        return FAMILIES[self.family_name]
+
+    @property
+    def link(self) -> Link:
+        return self.family.link(self.link_name)
+
+    @property
     def names(self) -> list[str]:
         return self.parameters.names
 
@@ -57,9 +66,8 @@ class Model:
 
     @property
     def values(self) -> Floats:
-        """What an ordinal outcome's categories count as in a mean."""
-        assert self.categories is not None
-        return scores(self.categories)
+        """What an ordinal outcome's categories count as in a mean; 0 and 1 for any other outcome."""
+        return scores(self.categories or ()) if self.family.has_thresholds else np.array([0.0, 1.0])
 
     @property
     def is_weighted(self) -> bool:
@@ -76,33 +84,30 @@ class Model:
 
     @property
     def is_linear(self) -> bool:
-        return (self.family, self.link) == ("gaussian", "identity")
+        return self.family.is_normal and self.link.is_identity
 
-    @property
-    def walls(self) -> tuple[float, float]:
-        """The linear predictors between which the link keeps a mean within its range."""
-        if self.link == "identity" and self.family != "gaussian":
-            return 0.0, (1.0 if FAMILIES[self.family].is_rate else np.inf)
-        return -np.inf, (0.0 if self.link == "log" and FAMILIES[self.family].is_rate else np.inf)
-
-    @property
-    def has_walls(self) -> bool:
-        """Whether the density ends abruptly."""
-        return self.walls != (-np.inf, np.inf)
+    @cached_property
+    def predictor_bounds(self) -> tuple[float, float] | None:
+        """The linear predictors between which the link keeps a mean within its range; None if all do."""
+        allowed, link = self.family.mean_range, self.link
+        low = float(link.apply(allowed.low)) if allowed.low > link.mean_range.low else -np.inf
+        high = float(link.apply(allowed.high)) if allowed.high < link.mean_range.high else np.inf
+        return None if (low, high) == (-np.inf, np.inf) else (low, high)
 
     @property
     def mean_range(self) -> Range:
         """That of the outcome's mean; a binomial's is for one trial."""
-        if self.family == "ordinal":
+        if self.family.has_thresholds:
             return Range(float(self.values.min()), float(self.values.max()))
-        return Range() if self.is_linear else Range(0.0, 1.0 if FAMILIES[self.family].is_rate else np.inf)
+        allowed, reached = self.family.mean_range, self.link.mean_range
+        return Range(max(allowed.low, reached.low), min(allowed.high, reached.high))
 
     @cached_property
     def ranges(self) -> dict[str, Range]:
         """Each parameter's. Under the identity link an intercept alone, or each of `y ~ 0 + g`, is itself a mean."""
         names, parameters, design = self.names, self.parameters, self.design
         found = dict.fromkeys(names, Range())
-        if self.link == "identity" and not design.has_offset and len(design.cells) == len(design.names):
+        if self.link.is_identity and not design.has_offset and len(design.cells) == len(design.names):
             found |= dict.fromkeys(names[: parameters.slopes.stop], self.mean_range)
         found |= dict.fromkeys(names[parameters.auxiliary], Range(0.0))
         return found | dict.fromkeys(names[parameters.sds], Range(0.0, is_closed=True))
@@ -118,23 +123,15 @@ class Model:
     def predictor(self, x: Floats, offset: Floats, draws: Floats) -> Floats:
         """η (rows, N), with the intercept and without group effects."""
         x, offset, draws = (np.ascontiguousarray(each, np.float64) for each in (x, offset, draws))
-        return predict.linear_predictor(x, offset, draws, self.parameters.slopes.start)
+        return linear_predictor(x, offset, draws, self.parameters.slopes.start)
 
     def mean_at(self, eta: Floats, draws: Floats) -> Floats:
         """The true (not the recorded) outcome's mean (rows, N); a binomial's is for one trial."""
-        eta = np.ascontiguousarray(eta)
-        if self.family == "ordinal":
-            return predict.ordinal_mean(self.link)(eta, np.ascontiguousarray(draws[self.parameters.cuts]), self.values)
-        return eta if self.link == "identity" else predict.inverse_link(self.link)(eta)
+        return self.family.mean(self.link, np.ascontiguousarray(eta), draws[self.parameters.cuts], self.values)
 
     def probabilities_at(self, eta: Floats, draws: Floats) -> Floats:
-        """(rows, K, N), for an ordinal or a bernoulli outcome."""
-        if self.family == "ordinal":
-            return predict.ordinal_probabilities(self.link)(
-                *map(np.ascontiguousarray, (eta, draws[self.parameters.cuts]))
-            )
-        rate = self.mean_at(eta, draws)
-        return np.stack([1 - rate, rate], axis=1)
+        """Each category's chance (rows, K, N), for an outcome that has categories."""
+        return self.family.probabilities(self.link, np.ascontiguousarray(eta), draws[self.parameters.cuts])
 
     def expected(self, x: Floats, offset: Floats, draws: Floats) -> Floats:
         return self.mean_at(self.predictor(x, offset, draws), draws)
@@ -144,7 +141,7 @@ class Model:
 
     def simulate_at(self, eta: Floats, draws: Floats, rng: np.random.Generator, trials: Floats | None = None) -> Floats:
         """Outcomes (rows, N) as they would be recorded. Ordinal ones are among `values`."""
-        if self.family == "ordinal":
+        if self.family.has_thresholds:
             shares = self.probabilities_at(eta, draws)
             running = np.cumsum(shares if self.recorded is None else self.recorded.T @ shares, axis=1)
             return self.values[(running[:, :-1] < (rng.random(eta.shape) * running[:, -1])[:, None]).sum(axis=1)]
@@ -153,24 +150,24 @@ class Model:
             no, yes = (self.recorded[0, y] * (1 - mean) + self.recorded[1, y] * mean for y in range(2))
             mean = yes / (no + yes)
         counts = 1 if trials is None else trials[:, None]
-        return FAMILIES[self.family].draw(rng, mean, counts, draws[self.parameters.auxiliary]).astype(np.float64)
+        return self.family.draw(rng, mean, counts, draws[self.parameters.auxiliary]).astype(np.float64)
 
 
-def _categories(family: str, outcome: Factor, given: Sequence[Any] | None, context: Context) -> Levels | None:
+def _categories(family: Family, outcome: Factor, given: Sequence[Any] | None, context: Context) -> Levels | None:
     declared = context.levels.get(outcome.label) if outcome.expression is None else None
-    if family not in ("ordinal", "bernoulli"):
+    if not family.has_categories:
         if given is not None:
-            raise StudyError(f"only the ordinal and bernoulli families have categories, and this is {family}.")
+            raise StudyError(f"only the ordinal and bernoulli families have categories, and this is {family.name}.")
         if is_labelled(declared):
             raise StudyError(
-                f"{outcome.label} holds names, which the {family} family cannot fit; use ordinal or bernoulli."
+                f"{outcome.label} holds names, which the {family.name} family cannot fit; use ordinal or bernoulli."
             )
         return None
     if given is not None and not is_labelled(declared) and any(isinstance(level, str) for level in given):
         raise StudyError(f"{outcome.label} holds numbers, so its categories must be numbers too.")
     given = given and [own_level(level, declared) for level in given]
     levels: Any = declared if given is None else tuple(map(level_name if is_labelled(declared) else float, given))
-    if family == "bernoulli":
+    if not family.has_thresholds:
         if levels is not None and len(levels) != 2 and (given is not None or is_labelled(levels)):
             raise StudyError(f"a bernoulli outcome has two categories; {outcome.label} has {len(levels)}.")
         return levels if given is not None or is_labelled(levels) else None
@@ -183,9 +180,9 @@ def _categories(family: str, outcome: Factor, given: Sequence[Any] | None, conte
     return levels
 
 
-def _recorded(given: Any, family: str, size: int, context: Context) -> Floats:
-    if family not in ("ordinal", "bernoulli", "binomial"):
-        raise StudyError(f"only ordinal, bernoulli and binomial outcomes can be misrecorded, and this is {family}.")
+def _recorded(given: Any, family: Family, size: int, context: Context) -> Floats:
+    if not (family.has_categories or family.has_trials):
+        raise StudyError(f"only ordinal, bernoulli and binomial outcomes can be misrecorded, not {family.name} ones.")
     value = evaluate(parse(given), context.parameters) if isinstance(given, str) else given
     try:
         matrix = np.array(value, np.float64)
@@ -220,7 +217,7 @@ def _option(given: Any, context: Context) -> Factor:
     return factor
 
 
-def _designs(formula: Formula, family: str, context: Context) -> tuple[Design, tuple[Group, ...]]:
+def _designs(formula: Formula, family: Family, context: Context) -> tuple[Design, tuple[Group, ...]]:
     problems = Problems()
     for factor in formula.factors:
         with problems.at(""):
@@ -229,7 +226,7 @@ def _designs(formula: Formula, family: str, context: Context) -> tuple[Design, t
         with problems.at(""):
             context.require(name)
     problems.raise_any()
-    if family == "ordinal" and not formula.terms.intercept:
+    if family.has_thresholds and not formula.terms.intercept:
         raise StudyError(
             "an ordinal model's thresholds are its intercepts, so it cannot do without; remove the 0 or -1."
         )
@@ -238,13 +235,6 @@ def _designs(formula: Formula, family: str, context: Context) -> tuple[Design, t
     if (formula.outcome.label,) in {tuple(factor.label for factor in product) for product in formula.terms.products}:
         raise StudyError(f"{formula.outcome.label} is both the outcome and a predictor; remove it from the right.")
     return design, groups
-
-
-def _link(family: str, link: str | None) -> str:
-    links = FAMILIES[family].links
-    if link is not None and link not in links:
-        raise StudyError(f"the {family} family has no link {link!r}. Choose from {', '.join(links)}.")
-    return link or links[0]
 
 
 def define_model(
@@ -267,45 +257,55 @@ def define_model(
 ) -> Model:
     """Raises one InputError with every fault that can be found, each at its option's name."""
     context, problems = Context(variables, levels, parameters or {}, frequencies), Problems()
-    found: dict[str, Any] = dict.fromkeys(("design", "link", "trials", "recorded", "weights"))
+    found: dict[str, Any] = dict.fromkeys(("design", "trials", "recorded", "weights"))
+    declared, chosen_link = FAMILIES.get(family, FAMILIES["gaussian"]), None  # a stand-in, to check the rest with
     if family not in FAMILIES:
         problems.add("family", f"unknown family {family!r}. {suggest(str(family), FAMILIES)}")
     else:
         with problems.at("link"):
-            found["link"] = _link(family, link)
+            chosen_link = declared.link(link)
     with problems.at("formula"):
         parsed = parse_formula(
             formula, [name for name in variables if name not in (frequencies, cluster, weights, trials)]
         )
-        if family not in ("ordinal", "bernoulli"):
+        if not declared.has_categories:
             parsed = replace(parsed, outcome=_by_codes(parsed.outcome, context))
-        found["design"], groups = _designs(parsed, family, context)
-    if found["design"] is not None and found["link"] is not None:
+        found["design"], groups = _designs(parsed, declared, context)
+    if found["design"] is not None and chosen_link is not None:
         with problems.at("formula" if categories is None else "categories"):
-            outcomes = found["categories"] = _categories(family, parsed.outcome, categories, context)
-            cut_count = len(outcomes or ()) - 1 if family == "ordinal" else 0
-            found["parameters"] = Parameters(found["design"], cut_count, FAMILIES[family].auxiliary, groups)
-    if named := found.get("parameters"):
+            outcomes = found["categories"] = _categories(declared, parsed.outcome, categories, context)
+            cut_count = len(outcomes or ()) - 1 if declared.has_thresholds else 0
+            auxiliary = declared.auxiliary.name if declared.auxiliary else None
+            found["parameters"] = Parameters(found["design"], cut_count, auxiliary, groups)
+    if (named := found.get("parameters")) and chosen_link:
         with problems.at("priors"):
             found["priors"] = define_priors(
-                priors or {}, named, context.parameters, FAMILIES[family], found["link"], center_priors
+                priors or {}, named, context.parameters, declared, chosen_link, center_priors
             )
         with problems.at("recorded"):
             found["recorded"] = (
-                None if recorded is None else _recorded(recorded, family, max(cut_count + 1, 2), context)
+                None if recorded is None else _recorded(recorded, declared, max(cut_count + 1, 2), context)
             )
         if groups and (weights is not None or margins):
             problems.add(
                 "weights", "cannot be combined with group terms. Drop the group term and use se = 'cluster(...)'."
             )
-    if (trials is None) == (family == "binomial"):
+    if (trials is None) == declared.has_trials:
         problems.add(
             "trials", "the binomial family needs trials (a column or a number), and no other family takes them."
         )
     found |= _row_options(problems, context, trials, weights, margins or {}, cluster)
     problems.raise_any()
     model = Model(
-        parsed, context, family, groups=groups, center_priors=center_priors, cluster=cluster, variables=(), **found
+        parsed,
+        context,
+        family,
+        link,
+        groups=groups,
+        center_priors=center_priors,
+        cluster=cluster,
+        variables=(),
+        **found,
     )
     return replace(model, variables=_variables(model))
 

@@ -9,9 +9,9 @@ import numpy as np
 from study import limits
 from study.errors import StudyError
 from study.jit import kernel
-from study.jit.vectors import Floats, Integers, add_combination, add_multiple
+from study.jit.vectors import TILE, Floats, Integers, add_combination, add_multiple, fill
 from study.regression.design import Design
-from study.regression.links import FAR
+from study.regression.families.links import FAR
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,23 @@ class Parameters:
 
 @kernel
 def _uncentre(draws: Floats, means: Floats, starts: Integers, slope: int, first: int, last: int, sign: float) -> None:
+    """Add sign × meansᵀβ to the parameters from `first` to `last`: the intercept, or the thresholds."""
     for r in range(starts.size - 1):
         shift = np.zeros(starts[r + 1] - starts[r])
         add_combination(shift, means[r], draws, slope, starts[r])
         for k in range(first, last):
             add_multiple(draws[k, starts[r] : starts[r + 1]], sign, shift)
+
+
+@kernel
+def linear_predictor(x: Floats, offset: Floats, draws: Floats, slope: int) -> Floats:
+    """offset + Intercept + xᵀβ as (rows, N), for x (p, rows). An intercept is the draws' row 0 where `slope` is 1."""
+    eta, factors = np.empty((offset.size, draws.shape[1])), np.ones(slope + x.shape[0])
+    for first in range(0, draws.shape[1], 4 * TILE):
+        for i in range(offset.size):
+            part = eta[i, first : first + 4 * TILE]
+            fill(part, offset[i])
+            for j in range(x.shape[0]):
+                factors[slope + j] = x[j, i]
+            add_combination(part, factors, draws, 0, first)
+    return eta

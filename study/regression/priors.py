@@ -10,22 +10,19 @@ import numpy as np
 from study.distributions.univariate import Univariate
 from study.errors import Problems, StudyError, suggest
 from study.expressions.priors import parse_prior
+from study.inference.likelihood import Derivatives
 from study.jit.vectors import Floats, Integers
+from study.posterior.ranges import Range
 from study.regression.design import Design
-from study.regression.families import Family
-from study.regression.likelihood.sums import Derivatives
+from study.regression.families.family import Family
+from study.regression.families.links import Link
 from study.regression.parameters import Parameters
 
 SPREAD = 2.5  # a default's SD, in units of the outcome's spread
 CUT_SPREAD = 5.0
 
 _OTHER_NAMES = {"Intercept": "intercept", "cut": "cuts", "beta": "b"}
-_FIXED_DEFAULTS = {
-    "cuts": f"normal(0, {CUT_SPREAD})",
-    "shape": "lognormal(1, 1.5)",
-    "phi": "lognormal(2.5, 2)",
-    "cor": "uniform(-1, 1)",
-}
+_FIXED_DEFAULTS = {"cuts": f"normal(0, {CUT_SPREAD})", "cor": "uniform(-1, 1)"}
 
 
 @dataclass(frozen=True)
@@ -57,25 +54,27 @@ def _is_mean(key: str, design: Design, centred: bool) -> bool:
     return key == "b" and not design.has_offset and len(design.cells) == len(design.names)
 
 
-def _default(key: str, family: Family, link: str, design: Design, centred: bool) -> tuple[str, str]:
+def _default(key: str, family: Family, link: Link, design: Design, centred: bool) -> tuple[str, str]:
     """A default's text and its rule, which `study.regression.scales.scale_priors` carries out."""
     if key == "cuts" and (design.has_offset or design.names):
         return "normal(0, 1)", f"normal(0, {CUT_SPREAD:g}), wider if the linear predictor lies far from 0"
     if key in _FIXED_DEFAULTS:
         return _FIXED_DEFAULTS[key], ""
-    if link == "identity" and family.name != "gaussian" and _is_mean(key, design, centred):
+    if family.auxiliary and key == family.auxiliary.name:
+        return (family.auxiliary.prior, "") if family.auxiliary.prior else ("exponential(1)", "exponential(1 / sd(y))")
+    low, high = family.mean_range.low, family.mean_range.high
+    if link.is_identity and low > -np.inf and _is_mean(key, design, centred):
         rule = f"exponential(1 / ({SPREAD} (mean(y) + 0.5)))"
-        return ("uniform(0, 1)", "") if family.is_rate else ("exponential(1)", rule)
-    scale = f"{SPREAD} sd(y)" if link == "identity" else str(SPREAD)
+        return (f"uniform({low:g}, {high:g})", "") if high < np.inf else ("exponential(1)", rule)
+    scale = f"{SPREAD} sd(y)" if link.is_identity else str(SPREAD)
     if key == "b":
         return "normal(0, 1)", f"normal(0, {scale} / sd(x given the other columns))"
     if key == "intercept":
-        level = {"identity": "mean(y)", "log": "mean(log(y))"}.get(link, "0")
-        return (
-            "normal(0, 1)",
-            f"normal({level}, {scale}){'' if link == 'identity' else ', wider if mean(y) lies far out'}",
-        )
-    return "exponential(1)", "exponential(1 / sd(y))" if key == "sigma" or link == "identity" else "exponential(1)"
+        if link.is_identity:
+            return "normal(0, 1)", f"normal(mean(y), {scale})"
+        level = "mean(log(y))" if link.is_logarithm else "0"
+        return "normal(0, 1)", f"normal({level}, {scale}), wider if mean(y) lies far out"
+    return "exponential(1)", "exponential(1 / sd(y))" if link.is_identity else "exponential(1)"
 
 
 def _keys(parameters: Parameters) -> list[tuple[str, str]]:
@@ -87,11 +86,11 @@ def _keys(parameters: Parameters) -> list[tuple[str, str]]:
     return keys + [(name, "sd") for name in names[parameters.sds]] + [("", "cor")] * len(names[parameters.correlations])
 
 
-def _given(text: Any, values: Mapping[str, Any], positive: bool, within: tuple[float, float]) -> Univariate:
+def _given(text: Any, values: Mapping[str, Any], within: Range) -> Univariate:
     if not isinstance(text, str):
         raise StudyError("a prior is text, such as 'normal(0, 1)'.")
     prior = parse_prior(text, values)
-    lower, upper = (0.0, np.inf) if positive else within
+    lower, upper = within.low, within.high
     if prior.upper <= lower or prior.lower >= upper:
         raise StudyError(f"{prior} leaves nothing of this parameter's range, which is {lower:g} to {upper:g}.")
     return prior.truncated(lower, upper)
@@ -102,7 +101,7 @@ def define_priors(
     parameters: Parameters,
     values: Mapping[str, Any],
     family: Family,
-    link: str,
+    link: Link,
     centred: bool = True,
 ) -> tuple[Prior, ...]:
     """Priors in the parameters' order. One that reaches beyond its parameter's range is cut to it, as in brms."""
@@ -113,17 +112,16 @@ def define_priors(
             near = _OTHER_NAMES.get(key, f"b[{key}]")
             hint = f"Did you mean {near!r}?" if near in known else suggest(str(key), known)
             problems.add(str(key), f"this model has no such parameter. {hint}")
-    bounded = link == "identity" and family.name != "gaussian" and _is_mean("intercept", parameters.design, False)
+    ranges = dict.fromkeys(("b", "intercept", "cuts"), Range())
+    if link.is_identity and _is_mean("intercept", parameters.design, False):
+        ranges["intercept"] = family.mean_range
     chosen = [own if own in given else kind for own, kind in keys]
     starts = [j for j, key in enumerate(chosen) if j == 0 or key != chosen[j - 1]]
     for start, stop in zip(starts, [*starts[1:], len(keys)], strict=True):
         key, kind = chosen[start], keys[start][1]
         with problems.at(key):
             if key in given:
-                within = (
-                    (0.0, 1.0 if family.is_rate else np.inf) if bounded and kind == "intercept" else (-np.inf, np.inf)
-                )
-                prior = _given(given[key], values, start >= parameters.auxiliary.start, within)
+                prior = _given(given[key], values, ranges.get(kind, Range(0.0)))
                 priors.append(Prior(key, slice(start, stop), prior, False))
             else:
                 text, rule = _default(kind, family, link, parameters.design, centred)

@@ -11,8 +11,7 @@ from study.data.table import Table, is_labelled
 from study.errors import StudyError
 from study.jit.vectors import Floats, Integers
 from study.regression.design import level_name
-from study.regression.families import FAMILIES
-from study.regression.likelihood.block import Likelihood, RowLikelihood, family_sums
+from study.regression.likelihood.block import RowLikelihood, family_sums
 from study.regression.likelihood.intercepts import InterceptLikelihood
 from study.regression.likelihood.rows import (
     OFFSET,
@@ -25,7 +24,6 @@ from study.regression.likelihood.rows import (
     sort_into_strata,
     without_outliers,
 )
-from study.regression.links import LINKS
 from study.regression.model import Model
 from study.regression.priors import ScaledPriors
 from study.regression.scales import Regression, regress, scale_priors
@@ -78,14 +76,14 @@ class Sample:
         return first_groups(self.table.starts, self.clusters)
 
     @cached_property
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> RowLikelihood | InterceptLikelihood:
         model, slopes = self.model, self.model.parameters.slopes
         sums = family_sums(model.family, model.link, model.recorded is not None)
         recorded = np.eye(2) if model.recorded is None else model.recorded
         layout = (slopes.start, *model.parameters.slots(len(model.groups)), recorded)
-        logistic = (model.family, model.link) == ("ordinal", "logit") and model.recorded is None
+        logistic = model.family.has_thresholds and model.link.is_logistic and model.recorded is None
         if not model.groups:
-            traits = (logistic, model.walls if model.has_walls else None, model.is_linear, model.recorded is not None)
+            traits = (logistic, model.predictor_bounds, model.is_linear, model.recorded is not None)
             return RowLikelihood(sums, self.rows, self.bounds, layout, *traits)
         inner = RowLikelihood(sums, np.vstack([self.rows, np.ones(self.table.rows)]), self.bounds, layout, logistic)
         places = np.array([*range(slopes.stop), *range(slopes.stop + 1, len(model.names)), slopes.stop])
@@ -114,10 +112,10 @@ class Sample:
     def is_improper(self, r: int) -> bool:
         """Whether a gaussian model leaves no residual though it has rows to spare, and lets sigma fall to 0."""
         model, rows = self.model, self.rows[:, self.table.starts[r] : self.table.starts[r + 1]]
-        if model.family != "gaussian":
+        if not model.family.is_normal:
             return False
-        prior = next(prior.distribution for prior in model.priors if prior.key == "sigma")
-        y = LINKS[model.link].apply(rows[Y]) - rows[OFFSET]
+        prior = next(prior.distribution for prior in model.priors if prior.span == model.parameters.auxiliary)
+        y = model.link.apply(rows[Y]) - rows[OFFSET]
         if prior.lower > 0 or prior.name in ("lognormal", "gamma", "weibull", "beta") or not np.isfinite(y).all():
             return False
         columns, absorbed = np.vstack([y, rows[X:], np.ones((int(model.design.has_intercept), y.size))]), 0
@@ -141,7 +139,7 @@ class Sample:
     @property
     def outcomes(self) -> Floats:
         """The used rows' outcomes as they count in a mean."""
-        return self.model.values[self.y.astype(np.intp)] if self.model.family == "ordinal" else self.y
+        return self.model.values[self.y.astype(np.intp)] if self.model.family.has_thresholds else self.y
 
     @cached_property
     def is_used(self) -> NDArray[np.bool_]:
@@ -255,7 +253,7 @@ def _complete(model: Model, table: Table, weights: Floats | None) -> NDArray[np.
 
 def _outcome(model: Model, table: Table, trials: Floats | float, faults: _Faults) -> NDArray:
     """The outcome's values, or its positions if it has categories."""
-    values, name, family = model.context.values(model.formula.outcome, table), model.outcome, FAMILIES[model.family]
+    values, name, family = model.context.values(model.formula.outcome, table), model.outcome, model.family
     y: NDArray = values
     support = family.support
     own = None if model.categories is None else table.levels.get(name)
@@ -303,7 +301,7 @@ def _arrange(model: Model, table: Table, y: NDArray, clusters: Integers | None) 
     if clusters is not None:
         order = np.argsort(clusters, kind="stable")
         starts, y = np.concatenate([[0], np.cumsum(np.bincount(clusters))]).astype(np.int64), y[order]
-    if model.family != "ordinal":
+    if not model.family.has_thresholds:
         return order, np.column_stack([starts[:-1], starts[1:]])
     within, bounds = sort_into_strata(y, starts, len(model.categories or ()))
     return within if order is None else order[within], bounds

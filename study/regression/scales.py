@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from study.jit.vectors import Floats, Integers
-from study.regression.families import FAMILIES
 from study.regression.likelihood.rows import OFFSET, TRIALS, X, Y, moments, sweep
-from study.regression.links import LINKS
 from study.regression.model import Model
 from study.regression.priors import CUT_SPREAD, SPREAD, ScaledPriors
 
@@ -40,12 +38,9 @@ def _or_else(values: Floats, other: Floats | float) -> Floats:
 
 
 def regress(model: Model, rows: Floats, starts: Integers) -> Regression:
-    family, p, working = FAMILIES[model.family], rows.shape[0] - X, rows[Y]
+    family, p, working = model.family, rows.shape[0] - X, rows[Y]
     if family.inside is not None:
-        working = family.inside(rows[Y], rows[TRIALS])
-        if model.link == "log" and family.name == "gaussian":  # whose outcomes may be negative
-            working = np.where(working == 0, 1.0, np.abs(working))
-        working = LINKS[model.link].apply(working) - rows[OFFSET]
+        working = model.link.apply(family.inside(rows[Y], rows[TRIALS], model.link)) - rows[OFFSET]
     means, products = moments(rows, working, starts, model.design.has_intercept)
     variances = np.einsum("rjj->rj", products).copy()
     dependent = sweep(products, p, means)
@@ -79,10 +74,10 @@ def _reach(model: Model, fit: Regression, location: Floats) -> Floats:
     It is below the usual SD unless events are very rare or there is an offset. A narrower prior would then count
     for several events; this one counts for less than one.
     """
-    if model.family in ("ordinal", "gaussian"):
+    if model.family.mean_range.low == -np.inf:  # it has no bound to lie near
         return np.zeros(location.size)
     with np.errstate(divide="ignore", invalid="ignore"):
-        distance = np.abs(LINKS[model.link].apply(fit.outcome_level) - fit.offset - location)
+        distance = np.abs(model.link.apply(fit.outcome_level) - fit.offset - location)
     return np.where(np.isfinite(distance), distance, np.abs(fit.offset + location)) / 2
 
 
@@ -97,11 +92,11 @@ def scale_priors(model: Model, fit: Regression, typical: Floats, inflations: Flo
     locations, scales = np.zeros((2, count, len(model.names)))
     outcome = _or_else(fit.outcome_spread, _or_else(np.abs(fit.outcome_level), 1.0))
     linear, has_intercept = model.is_linear, model.design.has_intercept
-    level = fit.level if model.link == "log" or linear else np.zeros(count)
-    unit = np.maximum(fit.spread, 1.0) if model.link == "log" and not has_intercept else np.ones(count)
-    if model.link == "identity" and has_intercept and not linear:
+    level = fit.level if model.link.is_logarithm or linear else np.zeros(count)
+    unit = np.maximum(fit.spread, 1.0) if model.link.is_logarithm and not has_intercept else np.ones(count)
+    if model.link.is_identity and has_intercept and not linear:
         level, unit = fit.outcome_level - fit.offset, outcome
-    elif model.link == "identity":
+    elif model.link.is_identity:
         unit = _or_else(fit.spread, outcome)
     width = np.maximum(SPREAD * unit, _reach(model, fit, level))
     slopes = (SPREAD * unit if has_intercept else width)[:, None] / fit.units * np.maximum(inflations / 2, 1)
@@ -129,11 +124,12 @@ def starting_points(model: Model, fit: Regression) -> list[Floats]:
     fitted[:, parameters.intercept] = (fit.level - (fit.slopes * fit.column_means).sum(axis=1))[:, None]
     flat[:, parameters.intercept] = fit.level[:, None]
     if model.design.cells:
-        flat[:, model.design.cells] = (0.9 * fit.outcome_level + 0.05)[:, None] if model.link == "identity" else -1.0
+        flat[:, model.design.cells] = (0.9 * fit.outcome_level + 0.05)[:, None] if model.link.is_identity else -1.0
     elif not model.design.has_intercept:
         flat[:, parameters.slopes] = 0.5 * fit.outcome_level[:, None] / max(len(model.design.names), 1)
-    sigma = _or_else(fit.residual if model.link == "identity" else fit.outcome_spread, 1.0)
+    sigma = _or_else(fit.residual if model.link.is_identity else fit.outcome_spread, 1.0)
+    is_in_outcome_units = model.family.auxiliary is not None and model.family.auxiliary.prior is None
     for start in (fitted, flat):
-        start[:, parameters.auxiliary] = sigma[:, None] if model.family == "gaussian" else 3.0
-        start[:, parameters.sds] = 0.7 * (_or_else(fit.residual, 1.0)[:, None] if model.link == "identity" else 1.0)
+        start[:, parameters.auxiliary] = sigma[:, None] if is_in_outcome_units else 3.0
+        start[:, parameters.sds] = 0.7 * (_or_else(fit.residual, 1.0)[:, None] if model.link.is_identity else 1.0)
     return [fitted, flat]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
+from study.regression.predict import ordinal_mean, ordinal_probabilities
 
 import study
 from study.inference import solve
@@ -15,9 +16,9 @@ from study.inference.importance.mixture import Mixture
 from study.inference.options import EngineOptions
 from study.inference.points import Proposal
 from study.inference.target import Target
-from study.regression.families import FAMILIES, Family
+from study.regression.families import FAMILIES
+from study.regression.families.family import Family
 from study.regression.likelihood.block import RowLikelihood
-from study.regression.predict import ordinal_mean, ordinal_probabilities
 from tests.blocks import fits_of, sample_of, simulated
 from tests.reference import long_tails, quadrature
 from tests.reference.long_tails import exponential, normal

@@ -47,14 +47,16 @@ def assert_same_likelihood(sample, scale=1.0):
     theta = np.random.default_rng(0).uniform(0.3, 0.6, (len(parameters.names), 2))
     theta[parameters.slopes] *= 0.05 * scale
     theta[parameters.cuts] = 2 * theta[parameters.cuts].cumsum(axis=0) - 2
-    theta[parameters.intercept] *= -1 if sample.model.link == "log" else 1
+    theta[parameters.intercept] *= -1 if sample.model.link.is_logarithm else 1
     found = np.array([evaluate(model, model["likelihood"], point) for point in theta.T])
     assert np.diff(found) == pytest.approx(
         np.diff(sample.likelihood.at(0, theta)), rel=1e-6
     )  # PyMC takes √2 in float32
 
 
-@pytest.mark.parametrize(("family", "link"), [(name, link) for name, each in FAMILIES.items() for link in each.links])
+@pytest.mark.parametrize(
+    ("family", "link"), [(name, link.name) for name, each in FAMILIES.items() for link in each.links]
+)
 def test_each_likelihood_is_that_of_our_own_engines(family, link):
     frame, options = simulated(family, 40, 1)
     formula = "y ~ x + z + offset(m / 100)"
@@ -82,7 +84,7 @@ def test_a_mean_beyond_a_wall_is_impossible(family):
     assert not evaluate(model, model["likelihood"], np.array([-0.1, 2.0])[: len(sample.model.names)]) > -np.inf
 
 
-@pytest.mark.parametrize("link", FAMILIES["ordinal"].links)
+@pytest.mark.parametrize("link", [link.name for link in FAMILIES["ordinal"].links])
 def test_the_ordinal_likelihood_keeps_its_tails(link):
     frame, options = simulated("ordinal", 40, 1)
     assert_same_likelihood(sample_of("y ~ x + z", frame, link=link, **options), scale=200 if link == "cloglog" else 400)

@@ -53,17 +53,18 @@ def _other_outcome(estimand: Estimand, model: Model) -> str | None:
 
 def _other_categories(estimand: Estimand, model: Model) -> str | None:
     target, levels = estimand.target, model.context.levels.get(model.outcome)
+    is_binary = model.family.has_categories and not model.family.has_thresholds
     if estimand.kind == "mean" and is_coded(levels):
-        if model.family == "bernoulli" and scores(model.categories or ()).tolist() != [0, 1]:
+        if is_binary and scores(model.categories or ()).tolist() != [0, 1]:
             return f'it gives a chance, and the codes of {target} are not 0 and 1. Ask for probabilities = "{target}".'
-        if model.family != "ordinal" or is_coded(model.categories):
+        if not model.family.has_thresholds or is_coded(model.categories):
             return None
     if estimand.kind == "mean":
         reordered = model.categories is not None and isinstance(model.categories[0], str) and model.categories != levels
-        recoded = model.family == "bernoulli" and model.categories not in (None, levels, (0, 1))
+        recoded = is_binary and model.categories not in (None, levels, (0, 1))
         return f"its categories would give {target} other scores than the truth has." if reordered or recoded else None
-    if model.family not in ("ordinal", "bernoulli"):
-        return f"the {model.family} family gives no probabilities of categories; the ordinal and bernoulli do."
+    if not model.family.has_categories:
+        return f"the {model.family.name} family gives no probabilities of categories; the ordinal and bernoulli do."
     own, wanted = (list(map(level_name, each)) for each in (model.categories or (0, 1), estimand.coords["category"]))
     return None if own == wanted else f"its categories are {', '.join(own)}, and {target} has {', '.join(wanted)}."
 

@@ -32,7 +32,7 @@ class Response:
 
     @property
     def is_linear(self) -> bool:
-        return self.model.link == "identity"
+        return self.model.link.is_identity
 
     @property
     def integrates(self) -> bool:
@@ -55,14 +55,14 @@ class Response:
     def others(self) -> range:
         """The parameters that its value depends on other than through η: thresholds, and the groups' spread."""
         first = self.model.parameters.slopes.stop
-        return range(first, len(self.model.names) if self.integrates or self.model.family == "ordinal" else first)
+        return range(first, len(self.model.names) if self.integrates or self.model.family.has_thresholds else first)
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
         """Those that a link other than the identity keeps its values within."""
-        if self.model.family == "ordinal" and not self.by_category:
+        if self.model.family.has_thresholds and not self.by_category:
             return float(self.model.values.min()), float(self.model.values.max())
-        return 0.0, np.inf if self.model.link == "log" or self.model.trials is not None else 1.0
+        return 0.0, np.inf if self.model.link.is_logarithm or self.model.trials is not None else 1.0
 
     @property
     def range(self) -> Range:
@@ -109,7 +109,7 @@ class Response:
         if not self.integrates:
             return self._typical(eta, draws)
         spread = self._spread(draws, effects)
-        if self.model.link == "log":
+        if self.model.link.is_logarithm:
             return self._typical(eta + 0.5 * spread**2, draws)
         total = _WEIGHTS[0] * self._typical(eta + _NODES[0] * spread, draws)
         for node, weight in zip(_NODES[1:], _WEIGHTS[1:], strict=True):

@@ -134,6 +134,6 @@ class Side:
         model, columns = sample.model, sample.sampled.columns
         if model.misclassifies or model.outcome != self.estimand.target:
             return 0.0
-        if model.family == "gaussian" and model.outcome not in model.context.levels:
+        if model.family.is_normal and model.outcome not in model.context.levels:
             return self._residuals
         return 0.0 if compares else self._residuals * np.all([columns[name] == own for name, own in changes.items()], 0)

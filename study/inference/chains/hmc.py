@@ -61,7 +61,7 @@ class _Chains:
     def _kick(self, u: Floats, momenta: Floats, gradients: Floats, steps: Floats) -> None:
         """Beyond a wall, a reflection takes the gradient's place (Skilling 2012); it too keeps volume and reverses."""
         push = steps * (self.root.T @ gradients)
-        if self.target.model.has_walls:
+        if self.target.model.predictor_bounds:
             normals = self.root.T @ self.target.wall_normals(self.r, u)
             squares = (normals * normals).sum(axis=0)
             push = np.where(squares > 0, -2 * (normals * momenta).sum(axis=0) / squares * normals, push)
@@ -90,7 +90,7 @@ class _Chains:
 
     def _diverged(self, rise: Floats) -> int:
         """At a wall the energy rises without end, so there it tells nothing."""
-        return 0 if self.target.model.has_walls else int((rise > _DIVERGENT).sum())
+        return 0 if self.target.model.predictor_bounds else int((rise > _DIVERGENT).sum())
 
     def warm_up(self) -> None:
         for length in _WINDOWS:
@@ -114,7 +114,7 @@ class _Chains:
         ridge = np.eye(d) * 0.1 * d / (late * CHAINS)
         spread = np.cov(np.linalg.solve(self.root, np.hstack(points[late:]))) + ridge
         steepness = np.cov(self.root.T @ np.hstack(gradients[late:])) + ridge
-        half = _power(spread, -0.5) if self.target.model.has_walls else _power(steepness, 0.5)
+        half = _power(spread, -0.5) if self.target.model.predictor_bounds else _power(steepness, 0.5)
         between = half @ spread @ half
         self.root = self.root @ np.linalg.solve(half, _power(between, 0.25))
         self.time = 1.5 * np.linalg.eigvalsh(between)[-1] ** 0.25
@@ -225,7 +225,7 @@ def sample_hmc(
     """
     (target, (mode,)), key = without_walls(walled, r, opening), stream_key(key, "hmc")
     inside, answer = _plain_origin(target, r), Attempt("hmc", reason=_UNPROVEN)
-    rng, has_walls = generator(key, number), target.model.has_walls
+    rng, has_walls = generator(key, number), bool(target.model.predictor_bounds)
     for origin, is_wary in ((inside if has_walls else mode, False), (inside, True)):
         starts = _starts(target, r, origin, key, number)
         with suppress(np.linalg.LinAlgError):

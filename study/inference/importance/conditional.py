@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
+from study.inference.likelihood import Derivatives
 from study.inference.newton import CONVERGED, find_modes
 from study.inference.points import Proposal, propose
 from study.inference.target import Target
 from study.jit.vectors import Floats, Integers
-from study.regression.likelihood.sums import Derivatives
 
 _DEPTH = 9.0  # slices go on until their log mass is this far below the greatest
 _MOST = 1000  # on each side

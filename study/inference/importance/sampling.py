@@ -13,11 +13,11 @@ from study.inference.importance.search import search_for_mass
 from study.inference.importance.tails import falls_away
 from study.inference.importance.weigher import Weigher
 from study.inference.initial import HEAVY_DF, InitialProposal, is_log_concave
+from study.inference.likelihood import Hazard
 from study.inference.options import EngineOptions
 from study.inference.points import Proposal, point_count, propose
 from study.inference.target import Target
 from study.jit.vectors import Floats
-from study.regression.families import Hazard
 
 _GROWTH = (1, 2, 4, 8, 16, 64, 256)  # of the number of points, attempt by attempt
 _HOPELESS = (0.01, 0.06, 0.1, 0.2, 1.0)  # shares of effective points, from the second attempt on

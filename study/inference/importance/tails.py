@@ -11,13 +11,13 @@ import numpy as np
 
 from study.inference.gate import Weighed, normalise, replace_zero_weight_points
 from study.inference.initial import InitialProposal
+from study.inference.likelihood import Hazard
 from study.inference.newton import cholesky, solve_factored
 from study.inference.points import Proposal
 from study.inference.target import Target
 from study.jit import inline, kernel
 from study.jit.special import LOG_ROOT_2PI, log
 from study.jit.vectors import Floats, Integers, add_combination, add_multiple, copy, dot
-from study.regression.families import Hazard
 
 _SKEWED = 0.3  # as the logarithm of a rate with 11 events, whose mean lies half as many SDs from its mode
 _WIDE = 1.12

@@ -1,25 +1,23 @@
 """A block's rows bound to their family: what the engines evaluate."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Protocol
 
 import numpy as np
 
+from study.inference.likelihood import Density, Derivatives, Likelihood
 from study.jit.vectors import Floats, Integers
-from study.regression.families import FAMILIES
+from study.regression.families.family import Family
+from study.regression.families.links import Link, misrecorded
 from study.regression.likelihood.logistic import logistic_over_draws, logistic_over_rows
 from study.regression.likelihood.recorded import sum_recorded
 from study.regression.likelihood.rows import OFFSET, WEIGHT, X, every_nth
 from study.regression.likelihood.series import ORDER, logistic_series
 from study.regression.likelihood.subsample import predictor_variances, thin
-from study.regression.likelihood.sums import Derivatives, Layout, Sums, sum_terms
+from study.regression.likelihood.sums import Layout, Sums, sum_terms
 from study.regression.likelihood.taylor import add_quadratic, cubic, linear_likelihood, mend_gaps
-from study.regression.links import LINKS, misrecorded
-
-Density = Callable[[Floats], Floats]  # draws (d, N) to log-likelihoods (N,)
 
 _NO_SCORES = np.empty((0, 0))
 _SINGLE_PRECISION = 2e5  # the rows' total weight; each unit may be rounded the same way, by up to 2e-7
@@ -30,41 +28,12 @@ _FEW = 120  # rows, which are seldom as firm as that
 _FIRST = np.zeros(1, np.int64)
 
 
-class Likelihood(Protocol):
-    """Parameters are on the centred scale. If `is_exact` is false, `at` is only fine enough to check a shortcut."""
-
-    @property
-    def is_exact(self) -> bool: ...
-
-    def derivatives(self, which: Integers, theta: Floats, rough: bool = False) -> Derivatives:
-        """For the replicates `which`, each at its row of theta (M, d). `rough` allows errors that weights can mend."""
-
-    def scores(self, which: Integers, theta: Floats) -> Floats:
-        """The weighted gradient of each sorted row (d, total), which is 0 in the other replicates."""
-
-    def at(self, r: int, draws: Floats) -> Floats:
-        """Replicate r's log-likelihood at draws (d, N)."""
-
-    def pointwise(self, r: int, draws: Floats) -> Floats:
-        """The same for each independent unit (units, N): a sorted row or a cluster."""
-
-    def shortcuts(
-        self, r: int, centre: Floats, known: Derivatives, draws: int, key: int, number: int
-    ) -> Iterator[Density]:
-        """Cheap stand-ins for `at`, each finer than the last. `known` holds the derivatives at `centre`."""
-
-    def everywhere(self, r: int, centre: Floats) -> Density:
-        """The quickest stand-in for `at` that leaves out no row, so may be trusted however far from `centre`."""
-
-    def checker(self, r: int) -> Density:
-        """What the shortcuts must match, at a few draws: `at`, but for rounding of a known and negligible size."""
-
-
 @cache
-def family_sums(family: str, link: str, recorded: bool) -> Sums:
-    if recorded and family == "ordinal":
-        return sum_recorded(LINKS[link])
-    return sum_terms(FAMILIES[family].terms(misrecorded(LINKS[link]) if recorded else LINKS[link]))
+def family_sums(family: Family, link: Link, is_recorded: bool) -> Sums:
+    if is_recorded and family.has_thresholds:
+        return sum_recorded(link)
+    link = misrecorded(link) if is_recorded else link
+    return sum_terms(family.terms(link, f"{family.name}_{link.name}"))
 
 
 def _cubic_work(n: int, p: int, d: int, draws: int, is_logistic: bool) -> float:
@@ -75,10 +44,10 @@ def _cubic_work(n: int, p: int, d: int, draws: int, is_logistic: bool) -> float:
 
 
 @dataclass(frozen=True)
-class RowLikelihood:
-    """Independent rows, with a segment for each replicate. `is_logistic` allows `study.regression.likelihood.logistic`.
+class RowLikelihood(Likelihood):
+    """Independent rows, with a segment for each replicate. `is_logistic` allows the `logistic` kernels.
 
-    `walls` bound the linear predictor, where the link lets a mean leave its range. Any one row may then rule a draw
+    There are `predictor_bounds` where the link lets a mean leave its range. Any one row may then rule a draw
     out, so none can be skipped unless all lie far inside.
     """
 
@@ -87,15 +56,15 @@ class RowLikelihood:
     bounds: Integers
     layout: Layout
     is_logistic: bool = False
-    walls: tuple[float, float] | None = None
+    predictor_bounds: tuple[float, float] | None = None
     is_linear: bool = False
     is_recorded: bool = False
-    is_exact: bool = True
 
     def derivatives(self, which: Integers, theta: Floats, rough: bool = False) -> Derivatives:
         return self.sums.derivatives(self.rows, self.bounds, self.layout, which, theta, _NO_SCORES)
 
     def scores(self, which: Integers, theta: Floats) -> Floats:
+        """The weighted gradient of each sorted row (d, total), which is 0 outside the replicates `which`."""
         scores = np.zeros((theta.shape[1], self.rows.shape[1]))
         self.sums.derivatives(self.rows, self.bounds, self.layout, which, theta, scores)
         return scores
@@ -110,6 +79,7 @@ class RowLikelihood:
         return self.sums.gradients(self.rows, self.bounds[r], self.layout, draws)
 
     def pointwise(self, r: int, draws: Floats) -> Floats:
+        """Each sorted row's log-likelihood (rows, N)."""
         edges = self.bounds[r]
         rows = range(edges[0], edges[-1])
         return np.array([self.sums.over_draws(self.rows, edges.clip(i, i + 1), self.layout, draws) for i in rows])
@@ -131,7 +101,9 @@ class RowLikelihood:
         tries_cubic = n > _FEW and not self.is_recorded and _cubic_work(n, p, centre.size, draws, quick) < min(size, n)
         if tries_cubic or size < 0.6 * n:
             variances, loosest = predictor_variances(self.rows, edges, self.layout, centre, known[2])
-            if self.walls and not self._room(r, centre, *self.walls) > _CLEAR * math.sqrt(loosest):
+            if self.predictor_bounds and not self._room(r, centre, *self.predictor_bounds) > _CLEAR * math.sqrt(
+                loosest
+            ):
                 return
             if tries_cubic and loosest < _FIRM:
                 series = partial(logistic_series, self.rows, edges, self.layout, centre, known[0][0])
@@ -163,9 +135,6 @@ class RowLikelihood:
     def coarse(self, which: Integers, step: int) -> "RowLikelihood":
         """For the replicates `which`, much the same likelihood from one row in `step`."""
         return RowLikelihood(self.sums, *every_nth(self.rows, self.bounds, which, step), self.layout)
-
-    def everywhere(self, r: int, centre: Floats) -> Density:
-        return self.checker(r)
 
     def checker(self, r: int) -> Density:
         return partial(self.quickly_at if self._is_quick[r] else self.at, r)

@@ -11,11 +11,11 @@ from functools import cache, partial
 
 import numpy as np
 
+from study.inference.likelihood import Density, Derivatives, Likelihood
 from study.jit import kernel
 from study.jit.special import exp, log
 from study.jit.vectors import Floats, Integers, add_multiple, copy, fill
-from study.regression.likelihood.block import Density, RowLikelihood
-from study.regression.likelihood.sums import Derivatives
+from study.regression.likelihood.block import RowLikelihood
 
 _ROUGH, _FINE, _CHECK = 7, 25, 61  # nodes: for a mode that weights will mend, for an estimate, for a proof
 _SHORTCUTS = (5, 9, 17, 35)
@@ -101,7 +101,7 @@ def _integrate(values: Floats, z: Floats, log_weights: Floats, out: Floats) -> N
 
 
 @dataclass(frozen=True)
-class InterceptLikelihood:
+class InterceptLikelihood(Likelihood):
     """Replicate r has the clusters from starts[r] to starts[r + 1]; θ[j] is parameter places[j] of `inner`."""
 
     inner: RowLikelihood
@@ -189,9 +189,6 @@ class InterceptLikelihood:
 
     def everywhere(self, r: int, centre: Floats) -> Density:
         return partial(self._quadrature, self._guides(r, centre), _SHORTCUTS[1])
-
-    def checker(self, r: int) -> Density:
-        return partial(self.at, r)
 
     def _guides(self, r: int, centre: Floats) -> list[tuple[int, Floats, float]]:
         """Each cluster with the `line` and `curvature` of its log-likelihood's expansion about `centre`."""

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from study.jit import inline, kernel
 from study.jit.special import LOG_2, exp, polynomial, single_exp2, single_log2
 from study.jit.vectors import Floats, Integers, add_multiple, copy, fill
+from study.regression.families.links import gap_terms
 from study.regression.likelihood.rows import OFFSET, WEIGHT, X
 from study.regression.likelihood.sums import Layout, pair, predictor_over_draws, predictor_over_rows
-from study.regression.links import gap_terms
 
 _RANGE = 40.0  # of η and the thresholds, so that a product of three powers stays below 2¹²⁶
 _RUN = 64  # rows summed in single precision before the sum moves to double

@@ -13,6 +13,8 @@ import numpy as np
 from study.jit import kernel, named
 from study.jit.special import TINY, log
 from study.jit.vectors import TILE, Floats, Integers, add_multiple, copy, dot, fill
+from study.regression.families.links import Link, between
+from study.regression.families.ordinal import WIDEST_SPAN, cut_splitter, spans_far
 from study.regression.likelihood.rows import WEIGHT
 from study.regression.likelihood.sums import (
     Layout,
@@ -22,8 +24,6 @@ from study.regression.likelihood.sums import (
     predictor_over_draws,
     predictor_over_rows,
 )
-from study.regression.links import Link, between
-from study.regression.predict import WIDEST_SPAN, cut_splitter, spans_far
 
 
 def _mixer(link: Link) -> Callable[..., None]:
@@ -83,7 +83,7 @@ def _row_mixer(link: Link, mix: Any) -> Callable[..., None]:
 
 
 def _over_draws(link: Link, mix: Any) -> Callable[..., Floats]:
-    split_cuts = cut_splitter(link.name)
+    split_cuts = cut_splitter(link)
 
     @kernel
     @named(link.name)

@@ -18,10 +18,10 @@ import numpy as np
 from study.jit import inline, kernel
 from study.jit.special import exp
 from study.jit.vectors import TILE, Floats, Integers, add_combination, add_dots, copy, fill
+from study.regression.families.links import gap_terms
 from study.regression.likelihood.logistic import add_gap_terms, padded
 from study.regression.likelihood.rows import WEIGHT, X
 from study.regression.likelihood.sums import Layout, predictor_over_rows
-from study.regression.links import gap_terms
 
 ORDER = 3
 

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from study.jit import inline, kernel, named
 from study.jit.vectors import TILE, Floats, Integers, add_combination, add_dots, add_multiple, copy, fill
-from study.regression.families import Terms
+from study.regression.families.family import Terms
 from study.regression.likelihood.rows import OFFSET, TRIALS, WEIGHT, X, Y
 
-Derivatives = tuple[Floats, Floats, Floats]  # values (M,), gradients (M, d), Hessians (M, d, d)
 Layout = tuple[int, Integers, Floats, Floats]  # slope, slots (strata, 2), fixed (strata, 2), recorded (K, K)
 
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from study.inference.likelihood import Derivatives
 from study.jit import inline, kernel
 from study.jit.special import LOG_ROOT_2PI, log
 from study.jit.vectors import TILE, Floats, Integers, add_combination, fill
+from study.regression.families.links import gap_terms
 from study.regression.likelihood.rows import WEIGHT
-from study.regression.likelihood.sums import Derivatives
-from study.regression.links import gap_terms
 
 
 @inline

@@ -3,19 +3,33 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from study.jit import inline, named
+from study.jit import inline, kernel, named
 from study.jit.special import LOG_ROOT_2PI, TINY, exp, expm1, log, mills
+from study.jit.vectors import Floats
+from study.posterior.ranges import Range
 
 FAR = 1e100  # stands for an infinite threshold; its square is still finite
 LARGEST_LOG_MEAN = 300.0  # a log link's mean stops rising here, so that its square is finite
 
-# μ, 1 - μ, their logarithms, dμ/dη, dlog μ/dη, -dlog(1 - μ)/dη, and μ''/μ'.
-Mean = tuple[float, float, float, float, float, float, float, float]
 Interval = tuple[float, float, float, float, float]
+
+
+class Mean(NamedTuple):
+    """The inverse link μ(η) with its derivatives. Each is found so that it keeps its digits in the tails."""
+
+    value: float  # μ
+    rest: float  # 1 - μ
+    log_value: float
+    log_rest: float
+    slope: float  # μ′
+    up: float  # μ′ / μ
+    down: float  # μ′ / (1 - μ)
+    bend: float  # μ″ / μ′
 
 
 @dataclass(frozen=True)
@@ -32,14 +46,18 @@ class Latent:
     tails: Callable[[float, float], tuple[float, float]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Link:
-    """`apply` is the link on arrays. `mean(η, recorded)` is its inverse with derivatives, in the order of Mean."""
+    """A function g from a mean to the linear predictor η."""
 
     name: str
-    apply: Callable[[Any], Any]
-    mean: Callable[[float, Any], Mean]
+    apply: Callable[[Any], Any]  # g, on arrays
+    mean: Callable[[float, Any], Mean]  # g⁻¹, an `inline` function of (η, recorded)
+    mean_range: Range  # of g⁻¹
     latent: Latent | None = None
+    is_identity: bool = False  # η is the mean, so has the outcome's units
+    is_logarithm: bool = False  # effects multiply the mean
+    is_logistic: bool = False  # its cumulative model has kernels of its own
 
 
 @inline
@@ -83,7 +101,8 @@ def _logit_mean(eta: float, recorded: Any) -> Mean:
     odds = exp(-abs(eta))
     likely, log_sum = 1 / (1 + odds), log(1 + odds)
     value, rest = (likely, odds * likely) if eta > 0 else (odds * likely, likely)
-    return value, rest, min(eta, 0.0) - log_sum, -max(eta, 0.0) - log_sum, value * rest, rest, value, rest - value
+    log_value, log_rest = min(eta, 0.0) - log_sum, -max(eta, 0.0) - log_sum
+    return Mean(value, rest, log_value, log_rest, value * rest, rest, value, rest - value)
 
 
 @inline
@@ -118,8 +137,8 @@ def _probit_mean(eta: float, recorded: Any) -> Mean:
     tail, log_tail, log_bulk = ratio * kernel, log(ratio) - 0.5 * eta * eta, log(1 - ratio * kernel)
     steep, flat = height / ratio, height * kernel / (1 - tail)
     if eta < 0:
-        return tail, 1 - tail, log_tail, log_bulk, height * kernel, steep, flat, -eta
-    return 1 - tail, tail, log_bulk, log_tail, height * kernel, flat, steep, -eta
+        return Mean(tail, 1 - tail, log_tail, log_bulk, height * kernel, steep, flat, -eta)
+    return Mean(1 - tail, tail, log_bulk, log_tail, height * kernel, flat, steep, -eta)
 
 
 @inline
@@ -140,22 +159,26 @@ def _cloglog_tails(cut: float, eta: float) -> tuple[float, float]:
 def _cloglog_mean(eta: float, recorded: Any) -> Mean:
     power = exp(min(eta, 200.0))
     value, rest = _cloglog_tails(power, 1.0)
-    return value, rest, (log(value) if eta > -40 else eta), -power, power * rest, power * rest / value, power, 1 - power
+    log_value = log(value) if eta > -40 else eta
+    return Mean(value, rest, log_value, -power, power * rest, power * rest / value, power, 1 - power)
 
 
 @inline
 def _identity_mean(eta: float, recorded: Any) -> Mean:
-    return eta, 1 - eta, safe_log(eta), safe_log(1 - eta), 1.0, 1 / eta, 1 / (1 - eta), 0.0
+    return Mean(eta, 1 - eta, safe_log(eta), safe_log(1 - eta), 1.0, 1 / eta, 1 / (1 - eta), 0.0)
 
 
 @inline
 def _log_mean(eta: float, recorded: Any) -> Mean:
     value, rest = exp(min(eta, LARGEST_LOG_MEAN)), -expm1(eta)
-    return value, rest, eta, safe_log(rest), value, 1.0, value / rest, 1.0
+    return Mean(value, rest, eta, safe_log(rest), value, 1.0, value / rest, 1.0)
 
 
 def misrecorded(link: Link) -> Link:
-    """The link of a rate whose outcomes pass through a 2 × 2 matrix (true by recorded) and are then renormalised."""
+    """The link of a rate p whose outcomes pass through a 2 × 2 matrix m (true by recorded) and are renormalised:
+
+    μ = ((1 - p) m₀₁ + p m₁₁) / ((1 - p) (m₀₀ + m₀₁) + p (m₁₀ + m₁₁)).
+    """
     true_mean = link.mean
 
     @inline
@@ -169,9 +192,9 @@ def misrecorded(link: Link) -> Link:
         value = value if possible else -1.0
         steepness = slope * (m00 * m11 - m01 * m10) / (total * total)
         bend -= 2 * slope * (m10 + m11 - m00 - m01) / total
-        return value, rest, safe_log(value), safe_log(rest), steepness, steepness / value, steepness / rest, bend
+        return Mean(value, rest, safe_log(value), safe_log(rest), steepness, steepness / value, steepness / rest, bend)
 
-    return Link(f"recorded_{link.name}", link.apply, mean)
+    return Link(f"recorded_{link.name}", link.apply, mean, link.mean_range)
 
 
 def _normal_quantile(p: Any) -> Any:
@@ -180,13 +203,30 @@ def _normal_quantile(p: Any) -> Any:
     return ndtri(p)
 
 
-LINKS = {
-    link.name: link
-    for link in (
-        Link("logit", lambda p: np.log(p / (1 - p)), _logit_mean, Latent(_logit_interval, exp, _logit_tails)),
-        Link("probit", _normal_quantile, _probit_mean, Latent(_probit_interval, _same, _probit_tails)),
-        Link("cloglog", lambda p: np.log(-np.log1p(-p)), _cloglog_mean, Latent(_cloglog_interval, exp, _cloglog_tails)),
-        Link("identity", np.asarray, _identity_mean),
-        Link("log", np.log, _log_mean),
-    )
-}
+@cache
+def inverse_link(link: Link) -> Callable[[Floats], Floats]:
+    """The kernel for g⁻¹ of η (rows, N)."""
+    mean = link.mean
+
+    @kernel
+    @named(link.name)
+    def apply(eta: Floats) -> Floats:
+        out = np.empty_like(eta)
+        for i in range(eta.shape[0]):
+            source, target = eta[i], out[i]
+            for r in range(source.size):
+                target[r] = mean(source[r], 0.0).value
+        return out
+
+    return apply
+
+
+_RATE = Range(0.0, 1.0)
+_LOGISTIC = Latent(_logit_interval, exp, _logit_tails)
+_GUMBEL = Latent(_cloglog_interval, exp, _cloglog_tails)
+
+LOGIT = Link("logit", lambda p: np.log(p / (1 - p)), _logit_mean, _RATE, _LOGISTIC, is_logistic=True)
+PROBIT = Link("probit", _normal_quantile, _probit_mean, _RATE, Latent(_probit_interval, _same, _probit_tails))
+CLOGLOG = Link("cloglog", lambda p: np.log(-np.log1p(-p)), _cloglog_mean, _RATE, _GUMBEL)
+IDENTITY = Link("identity", np.asarray, _identity_mean, Range(), is_identity=True)
+LOG = Link("log", np.log, _log_mean, Range(0.0), is_logarithm=True)

@@ -1,46 +1,42 @@
-"""From a linear predictor to an outcome's mean and category probabilities, for many draws at once."""
+"""The cumulative ordinal family: P(Y ≤ k) = F(τₖ - η), for thresholds τ and the link's latent distribution F."""
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
+from study.inference.likelihood import Hazard
 from study.jit import inline, kernel, named
-from study.jit.vectors import TILE, Floats, add_combination, copy, fill
-from study.regression.links import LINKS, between
+from study.jit.vectors import TILE, Floats, copy
+from study.posterior.ranges import Range
+from study.regression.families.family import Family, Slopes, Terms
+from study.regression.families.links import CLOGLOG, LOGIT, PROBIT, Link, between, gap_terms
 
 WIDEST_SPAN = 600.0  # of thresholds that are measured from the lowest; `exp` is clamped at 700
 
 
-@kernel
-def linear_predictor(x: Floats, offset: Floats, draws: Floats, slope: int) -> Floats:
-    """offset + Intercept + xᵀβ as (rows, N), for x (p, rows). An intercept is the draws' row 0 where `slope` is 1."""
-    eta, factors = np.empty((offset.size, draws.shape[1])), np.ones(slope + x.shape[0])
-    for first in range(0, draws.shape[1], 4 * TILE):
-        for i in range(offset.size):
-            part = eta[i, first : first + 4 * TILE]
-            fill(part, offset[i])
-            for j in range(x.shape[0]):
-                factors[slope + j] = x[j, i]
-            add_combination(part, factors, draws, 0, first)
-    return eta
+@inline
+def _shared(a: float, b: float) -> tuple[float, float]:
+    return gap_terms(a - b)
 
 
-@cache
-def inverse_link(link: str) -> Callable[[Floats], Floats]:
-    mean = LINKS[link].mean
+def _terms(link: Link, tag: str) -> Terms:
+    assert link.latent is not None
+    interval = link.latent.interval
 
-    @kernel
-    @named(link)
-    def apply(eta: Floats) -> Floats:
-        out = np.empty_like(eta)
-        for i in range(eta.shape[0]):
-            source, target = eta[i], out[i]
-            for r in range(source.size):
-                target[r] = mean(source[r], 0.0)[0]
-        return out
+    @inline
+    @named(tag)
+    def value(y: float, trials: float, a: float, b: float, s: float, t: float, recorded: Any) -> float:
+        return interval(a, b, s, t)[0]
 
-    return apply
+    @inline
+    @named(tag)
+    def slopes(y: float, trials: float, a: float, b: float, s: float, t: float, recorded: Any) -> Slopes:
+        _, up, down, bend_a, bend_b = interval(a, b, s, t)
+        return up, -down, up * (bend_a - up), up * down, -down * (bend_b + down)
+
+    return Terms(tag, _shared, value, slopes, (-1.0, -1.0))
 
 
 @inline
@@ -53,13 +49,12 @@ def spans_far(cuts: Floats, first: int) -> bool:
 
 
 @cache
-def cut_splitter(link: str) -> Callable[[Floats, Floats, int, Floats], None]:
-    latent = LINKS[link].latent
-    assert latent is not None
-    split = latent.split
+def cut_splitter(link: Link) -> Callable[[Floats, Floats, int, Floats], None]:
+    assert link.latent is not None
+    split = link.latent.split
 
     @inline
-    @named(link)
+    @named(link.name)
     def split_cuts(ready: Floats, cuts: Floats, first: int, origin: Floats) -> None:
         """A tile of cuts, less an origin, as the link's `tails` takes them.
 
@@ -74,13 +69,12 @@ def cut_splitter(link: str) -> Callable[[Floats, Floats, int, Floats], None]:
 
 
 @cache
-def ordinal_mean(link: str) -> Callable[[Floats, Floats, Floats], Floats]:
-    latent = LINKS[link].latent
-    assert latent is not None
-    split, tails, split_cuts = latent.split, latent.tails, cut_splitter(link)
+def _mean(link: Link) -> Callable[[Floats, Floats, Floats], Floats]:
+    assert link.latent is not None
+    split, tails, split_cuts = link.latent.split, link.latent.tails, cut_splitter(link)
 
     @kernel
-    @named(link)
+    @named(link.name)
     def mean(eta: Floats, cuts: Floats, values: Floats) -> Floats:
         """values[0] + Σₖ (values[k + 1] - values[k]) P(Y > k), for η (rows, N) and cuts (K - 1, N)."""
         out, ready, shifted = np.empty_like(eta), np.empty((cuts.shape[0], TILE)), np.empty(TILE)
@@ -104,15 +98,14 @@ def ordinal_mean(link: str) -> Callable[[Floats, Floats, Floats], Floats]:
 
 
 @cache
-def ordinal_probabilities(link: str) -> Callable[[Floats, Floats], Floats]:
-    latent = LINKS[link].latent
-    assert latent is not None
-    split, tails, split_cuts = latent.split, latent.tails, cut_splitter(link)
+def _probabilities(link: Link) -> Callable[[Floats, Floats], Floats]:
+    assert link.latent is not None
+    split, tails, split_cuts = link.latent.split, link.latent.tails, cut_splitter(link)
 
     @kernel
-    @named(link)
+    @named(link.name)
     def probabilities(eta: Floats, cuts: Floats) -> Floats:
-        """(rows, K, N), each a difference of whichever tails are small."""
+        """F(τₖ - η) - F(τₖ₋₁ - η) as (rows, K, N), each a difference of whichever tails are small."""
         out, work = np.empty((eta.shape[0], cuts.shape[0] + 1, eta.shape[1])), np.empty(3 * TILE)
         ready = np.empty((cuts.shape[0], TILE))
         for first in range(0, eta.shape[1], TILE):
@@ -135,3 +128,24 @@ def ordinal_probabilities(link: str) -> Callable[[Floats, Floats], Floats]:
         return out
 
     return probabilities
+
+
+class Cumulative(Family):
+    def mean(self, link: Link, eta: Floats, cuts: Floats, values: Floats) -> Floats:
+        return _mean(link)(eta, np.ascontiguousarray(cuts), values)
+
+    def probabilities(self, link: Link, eta: Floats, cuts: Floats) -> Floats:
+        return _probabilities(link)(eta, np.ascontiguousarray(cuts))
+
+
+ORDINAL = Cumulative(
+    name="ordinal",
+    links=(LOGIT, PROBIT, CLOGLOG),
+    terms=_terms,
+    mean_range=Range(),  # a model's is that of its categories' values
+    support="one of the categories",
+    holds=lambda y, trials: y >= 0,
+    hazard=Hazard.NONE,
+    has_categories=True,
+    has_thresholds=True,
+)

@@ -1,0 +1,47 @@
+"""What inference asks of a log-likelihood."""
+
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import Protocol
+
+from study.jit.vectors import Floats, Integers
+
+Derivatives = tuple[Floats, Floats, Floats]  # values (M,), gradients (M, d), Hessians (M, d, d); kernels take it
+Density = Callable[[Floats], Floats]  # draws (d, N) to log-likelihoods (N,)
+
+
+class Hazard(IntEnum):
+    """What a likelihood may hold that its curvature at the mode gives no hint of."""
+
+    NONE = 0  # it is log-concave, so where it has begun to fall it goes on falling
+    PLATEAU = 1  # it may level off, or follow a curved ridge, but any lesser peak lies on such a ridge
+    ANY = 2
+
+
+class Likelihood(Protocol):
+    """The log-likelihoods of a block of replicates. The shortcuts are optional: by default there are none."""
+
+    @property
+    def is_exact(self) -> bool:
+        """If false, `at` is a numerical integral that is only fine enough to check a shortcut."""
+        return True
+
+    def at(self, r: int, draws: Floats) -> Floats:
+        """Replicate r's log-likelihood (N,) at draws (d, N)."""
+
+    def derivatives(self, which: Integers, theta: Floats, rough: bool = False) -> Derivatives:
+        """For the replicates `which`, each at its row of theta (M, d). `rough` allows errors that weights can mend."""
+
+    def shortcuts(
+        self, r: int, centre: Floats, known: Derivatives, draws: int, key: int, number: int
+    ) -> Iterator[Density]:
+        """Cheap stand-ins for `at`, each finer than the last. `known` holds the derivatives at `centre`."""
+        return iter(())
+
+    def everywhere(self, r: int, centre: Floats) -> Density:
+        """The quickest stand-in for `at` that leaves out no row, so may be trusted however far from `centre`."""
+        return self.checker(r)
+
+    def checker(self, r: int) -> Density:
+        """What the shortcuts must match, at a few draws: `at`, but for rounding of a known and negligible size."""
+        return lambda draws: self.at(r, draws)

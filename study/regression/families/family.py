@@ -1,0 +1,114 @@
+"""The contract of a family: all that other code may know of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from study.errors import StudyError
+from study.inference.likelihood import Hazard
+from study.jit import inline, named
+from study.jit.vectors import Floats
+from study.posterior.ranges import Range
+from study.regression.families.links import Link, inverse_link
+
+Slopes = tuple[float, float, float, float, float]  # a row's derivatives by a, b, aa, ab and bb
+
+EXACT_FIT = "the likelihood has no maximum: the model fits the outcome exactly, or its mean runs to a bound"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A row's log-likelihood under one link, as a function of two numbers, a and b.
+
+    In a cumulative model they are the thresholds above and below the row's category, less η. In the others a is η with
+    its intercept, and b is the auxiliary parameter. `direction` is da/dη and db/dη. `shared(a, b)` gives two numbers
+    that do not vary with η, so are computed once. `value` and `slopes` take (y, trials, a, b, those two, recorded).
+    """
+
+    tag: str
+    shared: Callable[[float, float], tuple[float, float]]
+    value: Callable[..., float]
+    slopes: Callable[..., Slopes]
+    direction: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Auxiliary:
+    """A family's second parameter, which is positive."""
+
+    name: str
+    prior: str | None  # its default; None if it is in the outcome's units, and so gets exponential(1 / sd(y))
+    no_maximum: str  # why a search for the maximum likelihood has failed, if it ended above `runs_off_at`
+    runs_off_at: float = -np.inf
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Family:
+    """A distribution of the outcome given its mean. Arrays of η and of means are (rows, N), for N draws."""
+
+    name: str
+    links: tuple[Link, ...]  # the first is the default
+    terms: Callable[[Link, str], Terms]  # given a link, and a tag that names its kernels; see `through_link`
+    mean_range: Range  # a binomial's is for one trial
+    support: str  # in words
+    holds: Callable[[Any, Any], Any]  # (y, trials): true on the support
+    inside: Callable[[Any, Any, Link], Any] | None = None  # (y, trials, link): means near y that the link can give
+    draw: Any = None  # (rng, mean, trials, auxiliary): simulated outcomes
+    auxiliary: Auxiliary | None = None
+    hazard: Hazard = Hazard.ANY
+    concave_links: tuple[Link, ...] = ()  # under these it has no hazard
+    is_continuous: bool = False
+    is_normal: bool = False  # its fit is least squares: noise is additive, and its variance has degrees of freedom
+    has_categories: bool = False
+    has_thresholds: bool = False  # in place of an intercept
+    has_trials: bool = False
+
+    def link(self, name: str | None) -> Link:
+        for link in self.links:
+            if name is None or name == link.name:
+                return link
+        choices = ", ".join(link.name for link in self.links)
+        raise StudyError(f"the {self.name} family has no link {name!r}. Choose from {choices}.")
+
+    def mean(self, link: Link, eta: Floats, cuts: Floats, values: Floats) -> Floats:
+        """E[Y] = g⁻¹(η). A family with thresholds also needs those (K - 1, N), and its categories' values (K,)."""
+        return eta if link.is_identity else inverse_link(link)(eta)
+
+    def probabilities(self, link: Link, eta: Floats, cuts: Floats) -> Floats:
+        """P(Y = k) as (rows, K, N), if it has categories. Without thresholds there are two."""
+        rate = self.mean(link, eta, cuts, np.empty(0))
+        return np.stack([1 - rate, rate], axis=1)
+
+
+@inline
+def nothing_shared(a: float, b: float) -> tuple[float, float]:
+    return 0.0, 0.0
+
+
+@inline
+def times(count: float, value: float) -> float:
+    """count × value, where no outcomes times an infinite logarithm is 0."""
+    return count * value if count != 0 else 0.0
+
+
+def through_link(value_at: Any, slopes_at: Any, shared: Any = nothing_shared) -> Callable[[Link, str], Terms]:
+    """A family's `terms`, from `inline` functions of (y, trials, the link's Mean, auxiliary, two shared numbers)."""
+
+    def terms(link: Link, tag: str) -> Terms:
+        mean = link.mean
+
+        @inline
+        @named(tag)
+        def value(y: float, trials: float, a: float, b: float, s: float, t: float, recorded: Any) -> float:
+            return value_at(y, trials, mean(a, recorded), b, s, t)
+
+        @inline
+        @named(tag)
+        def slopes(y: float, trials: float, a: float, b: float, s: float, t: float, recorded: Any) -> Slopes:
+            return slopes_at(y, trials, mean(a, recorded), b, s, t)
+
+        return Terms(tag, shared, value, slopes, (1.0, 0.0))
+
+    return terms
