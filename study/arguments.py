@@ -1,4 +1,8 @@
-"""Hold the arguments of a public function to its annotations, so that one of the wrong type gets our own error."""
+"""Hold the arguments of a public function to its annotations, so that one of the wrong type gets our own error.
+
+Ranges and choices are left to pydantic. Types are not: it refuses an array for a Sequence but takes a text for one,
+does not look inside a Collection or Iterable, and either takes True for 1 or refuses NumPy's integers.
+"""
 
 import functools
 import inspect
@@ -7,12 +11,14 @@ import os
 import types
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from numbers import Integral, Real
-from typing import Any, TypeVar, Union, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 from study.errors import Problems
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
+
+Place = str | os.PathLike[str]
 
 _NUMBERS = {int: Integral, float: Real}
 _WORDS: dict[Any, str] = {
@@ -44,7 +50,7 @@ def checked(function: F) -> F:
         problems.add(name, f"must be {_words(hints[name])}; got {_shown(value)}.")
         return value
 
-    @functools.wraps(function)
+    @functools.wraps(function, updated=())
     def call(*args: Any, **keywords: Any) -> Any:
         problems = Problems()
         named = [settled(name, value, problems) for name, value in zip(parameters, args, strict=False)]
@@ -61,6 +67,15 @@ def checked_methods(cls: C) -> C:
         if inspect.isfunction(member) and not name.startswith("_"):
             setattr(cls, name, checked(member))
     return cls
+
+
+def between(least: float, most: float, ends: bool = True) -> Any:
+    """The range of a number, with or without its ends, as in `Annotated[int, between(0, 100)]`."""
+    from pydantic import Field
+
+    if ends:
+        return Field(ge=least, le=most, description=f"from {least:,} to {most:,}")
+    return Field(gt=least, lt=most, description=f"between {least:,} and {most:,}")
 
 
 def listed(names: str | Iterable[str] | None) -> list[str] | None:
@@ -80,6 +95,10 @@ def _fits(value: Any, hint: Any) -> bool:
         return True
     if kind in (Union, types.UnionType):
         return any(_fits(value, each) for each in inner)
+    if kind in (Annotated, Literal):
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(hint).validator.isinstance_python(value, strict=True)
     if kind is bool:
         return isinstance(value, Hashable) and value in {False, True}
     if kind in _NUMBERS:
@@ -104,6 +123,10 @@ def _words(hint: Any) -> str:
     if kind in (Union, types.UnionType):
         is_path = any(get_origin(each) is os.PathLike for each in inner)
         return " or ".join(_words(each) for each in inner if each is not type(None) and not (is_path and each is str))
+    if kind is Annotated:
+        return f"{_words(inner[0])} {inner[1].description}"
+    if kind is Literal:
+        return " or ".join(map(repr, inner))
     if kind is Mapping or _is_list(hint):
         name, item = ("a dict with names as keys", inner[1]) if kind is Mapping else ("a list", inner[0])
         return name if item is Any else f"{name} (each entry {_words(item)})"

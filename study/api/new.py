@@ -4,7 +4,7 @@ import os
 import tomllib
 from pathlib import Path
 
-from study.arguments import checked
+from study.arguments import Place, checked
 from study.errors import StudyError, suggest
 
 _PACKAGE = Path(__file__).parents[1]
@@ -18,7 +18,7 @@ def experiments() -> dict[str, str]:
 
 
 @checked
-def new(path: str | os.PathLike[str], experiment: str = "first") -> list[Path]:
+def new(path: Place, experiment: str = "first") -> list[Path]:
     """Write a copy of an experiment to `path`, with any code that it needs beside it. Nothing is overwritten."""
     name = experiment.removesuffix(".toml")
     if name not in experiments():

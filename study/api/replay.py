@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from study.api.results import Results, load, plan_to_repeat
+from study.api.results import load, plan_to_repeat
 from study.arguments import checked
 from study.errors import StudyError
 from study.fitted.fit import Fit
@@ -24,6 +24,7 @@ from study.measures.selecting import selecting
 from study.methods.estimates import Estimates
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan, bind
+from study.results.results import Results
 from study.runner.tasks import DIED, TIMED_OUT
 
 _log = logging.getLogger("study")

@@ -11,18 +11,17 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from study import limits
-from study.api.design import StoredDesign
 from study.api.progress import Display
-from study.api.results import Results, conclude
 from study.arguments import checked
 from study.errors import StudyError, counted
 from study.plan.plan import Plan, bind
 from study.plan.traces import check_samples_differ
+from study.results.design import StoredDesign, stored_labels
+from study.results.results import Results, conclude
 from study.results.store.folder import Folder
 from study.results.store.index import Index
 from study.results.store.ranges import split
 from study.results.store.record import Record
-from study.results.views import stored_labels
 from study.runner import precision
 from study.runner.crew import Crew, LocalCrew
 from study.runner.describe import describe, is_repeatable

@@ -2,16 +2,15 @@
 
 import json
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from numbers import Real
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import pandas as pd
 import xarray as xr
 
-from study.arguments import checked, listed
+from study.arguments import Place, between, checked, listed
 from study.data.frames import as_source
 from study.data.names import matching
 from study.data.read import DataFile
@@ -21,7 +20,6 @@ from study.measures.summary import OwnMeasures, complete_cases, measure
 from study.report.labels import Labels
 from study.results.views import attach
 
-_ALTERNATIVES = ("two_sided", "greater", "less")
 _SHARED = ("df", "truth")  # one column or number may serve all methods
 
 Columns = str | Sequence[str] | Mapping[str, str] | None
@@ -29,7 +27,7 @@ Columns = str | Sequence[str] | Mapping[str, str] | None
 
 @checked
 def summarize(
-    frame: pd.DataFrame | str | os.PathLike[str],
+    frame: pd.DataFrame | Place,
     *,
     estimate: Columns = None,
     se: Columns = None,
@@ -43,9 +41,9 @@ def summarize(
     replicate: str | None = None,
     method: str | None = None,
     reference: Any = None,
-    level: float = 0.95,
+    level: Annotated[float, between(0, 1, ends=False)] = 0.95,
     null: float | None = 0.0,
-    alternative: str = "two_sided",
+    alternative: Literal["two_sided", "greater", "less"] = "two_sided",
     complete: bool = False,
     own: OwnMeasures | None = None,
     resampling: str = "bootstrap",
@@ -69,8 +67,13 @@ def summarize(
     roles |= {"lower": lower, "upper": upper, "p": p, "truth": truth}
     given = {role: source for role, source in roles.items() if source is not None}
     methods, sources = _side_by_side(given)
-    attrs = {"level": level, "null": null, "alternative": alternative, "paired": int(bool(replicate or methods))}
-    _check(given, attrs, by, replicate)
+    attrs: dict[str, Any] = {
+        "level": level,
+        "null": null,
+        "alternative": alternative,
+        "paired": int(bool(replicate or methods)),
+    }
+    _check(given, null, by, replicate)
     method = method or next((name for name in by if name.casefold() == "method"), None)
     if methods and method:
         raise StudyError(f"The methods are either columns side by side or the values of {method!r}. Give one of these.")
@@ -124,7 +127,7 @@ def _labels(labels: Mapping[str, Any], levels: Mapping[str, list[Any]]) -> Label
     return Labels.read(labels, levels)
 
 
-def _check(sources: Mapping[str, Any], attrs: Mapping[str, Any], by: Sequence[str], replicate: str | None) -> None:
+def _check(sources: Mapping[str, Any], null: float | None, by: Sequence[str], replicate: str | None) -> None:
     problems = Problems()
     if {"se", "variance"} <= set(sources):
         problems.add("se, variance", "name one of them, not both.")
@@ -135,12 +138,8 @@ def _check(sources: Mapping[str, Any], attrs: Mapping[str, Any], by: Sequence[st
         problems.add("lower, upper", "name both limits, or neither.")
     if "df" in sources and not has_errors:
         problems.add("df", "degrees of freedom go with standard errors: name se or variance too.")
-    if not 0 < attrs["level"] < 1:
-        problems.add("level", f"it must lie between 0 and 1, such as 0.95; it is {attrs['level']!r}.")
-    if attrs["null"] is not None and not math.isfinite(attrs["null"]):
-        problems.add("null", f"it must be a number; it is {attrs['null']!r}.")
-    if (alternative := attrs["alternative"]) not in _ALTERNATIVES:
-        problems.add("alternative", f"unknown value {alternative!r}. {suggest(str(alternative), _ALTERNATIVES)}")
+    if null is not None and not math.isfinite(null):
+        problems.add("null", f"must be a finite number; got {null!r}.")
     if replicate in by:
         problems.add("replicate", f"{replicate!r} is also in by. Leave it out of there.")
     problems.raise_any()

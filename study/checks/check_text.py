@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import pandas as pd
 
@@ -12,7 +11,6 @@ from study.plan.description import Description
 from study.plan.plan import Plan
 from study.regression.design import level_name
 from study.report.digits import number, with_error
-from study.report.labels import Labels
 from study.report.sheet import Sheet
 from study.runner.starting import count_cores
 
@@ -67,23 +65,6 @@ def design(plan: Plan, found: Description, width: int) -> str:
         _listing("Estimands", found.estimands.items(), width),
     ]
     return "\n".join(filter(None, parts))
-
-
-def samples(frame: pd.DataFrame, setting: Mapping[str, Any], labels: Labels) -> Sheet:
-    rows = []
-    sds = {variable: sd for (variable, statistic), sd in frame.max(axis=1).items() if statistic == "sd"}
-    for (variable, statistic), values in zip(frame.index, frame.to_numpy(), strict=True):
-        if statistic in ("mean", "sd"):
-            texts = [number(value, sds[variable] / 30) for value in values]
-        elif statistic == "labels":
-            texts = [f"{value:,.0f}" for value in values]
-        else:
-            texts = [f"{100 * value:.1f}%" for value in values]
-        shown = f"= {labels.level(variable, statistic[2:])}" if statistic.startswith("= ") else statistic
-        rows.append([labels.name(variable), shown, *texts])
-    where = ", ".join(labels.setting(dim, level) for dim, level in setting.items())
-    header = ["variable", "", "population", *(labels.level("selection", scheme) for scheme in frame.columns[1:])]
-    return Sheet("The population and each scheme's samples" + f", at {where}" * bool(where), header, rows, 2)
 
 
 def _sheet(caption: str, frame: pd.DataFrame, numbers: Mapping[str, list[str]], notes: list[str], width: int) -> str:

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from study.data.table import Table
 from study.errors import StudyError
 from study.estimands.truth.truths import Truth
 from study.jit.vectors import Floats
@@ -17,16 +16,13 @@ from study.methods.formula import FormulaMethod
 from study.plan.bound_cell import BoundCell
 from study.plan.grid import Cell
 from study.plan.plan import Plan
+from study.plan.sample_statistics import sample_count
 from study.process.sampler import Sampler
-from study.streams import stream_key
 
 T = TypeVar("T")
 
 _LARGE_ROWS = 100_000  # of a large sample
 _LARGE_REPLICATES = 8
-_DESCRIBED_ROWS = 200_000
-_FEWEST_ROWS = 10_000
-_DESCRIBING = 0.5  # seconds for each scheme's samples from a user's function
 _TIMED_CELLS = 12
 _TIMING = 0.01  # seconds that are enough to time
 _TIMING_ALL = 5  # seconds, after which only a much larger n is still timed
@@ -58,64 +54,35 @@ def spread(items: Sequence[T], count: int) -> list[T]:
     return [items[i] for i in sorted({round(at) for at in np.linspace(0, len(items) - 1, min(count, len(items)))})]
 
 
-def population_rows(plan: Plan, cell: Cell, names: Sequence[str], count: int | None = None) -> Table:
-    """The whole file, or as many rows of the process as `count` samples have, each with its own drawn parameters."""
-    setting = plan.bound_cell(cell)
-    process = setting.process
-    replicates = np.arange(count or _described(setting))
-    if process.file is not None:
-        return process.population().select(names)
-    return process.generate(min(cell.n, _DESCRIBED_ROWS), stream_key(plan.spec.seed, "check"), replicates).select(names)
-
-
-def sample_rows(plan: Plan, cell: Cell, count: int | None = None) -> Table:
-    setting = plan.bound_cell(cell)
-    return setting.sample(np.arange(count or _described(setting))).table
-
-
-def briefly_described(plan: Plan, cell: Cell) -> int:
-    """How many samples to describe as a run begins, which must take little time beside even a short run."""
-    setting = plan.bound_cell(cell)
-    count = min(_described(setting), max(plan.spec.replications, _FEWEST_ROWS // setting.sampler.rows))
-    if setting.process.calls_user(setting.process.names):
-        began = time.perf_counter()
-        setting.sample(np.arange(1))
-        count = min(count, int(_DESCRIBING / (time.perf_counter() - began)))
-    return max(count, 1)
-
-
 def varying_truths(plan: Plan, cell: Cell, estimand: str) -> Floats:
     """(R, Q), of up to 200 replicates."""
-    setting = plan.bound_cell(cell)
-    numbers = np.arange(np.clip(_described(setting), 8, 200))
-    return setting.truths.varying(estimand, setting.sample(numbers))["truth"]
-
-
-def _described(setting: BoundCell) -> int:
-    """How many samples to describe."""
-    most = 200 if any("methods." not in place for place in setting.inputs.functions) else 20_000
-    return int(np.clip(_DESCRIBED_ROWS // setting.sampler.rows, 1, most))
+    bound_cell = plan.bound_cell(cell)
+    numbers = np.arange(np.clip(sample_count(bound_cell), 8, 200))
+    return bound_cell.truths.varying(estimand, bound_cell.sample(numbers))["truth"]
 
 
 def _resized(plan: Plan, cell: Cell, n: int, is_random: bool) -> BoundCell:
     """The cell with only its sampler changed, so that a parameter which follows n keeps its value."""
-    setting = BoundCell(plan.inputs, cell)
-    setting.process, scheme = plan.process(cell), setting.scheme
-    setting.sampler = Sampler(setting.process, n, *(() if is_random else (scheme.weight, scheme.by, scheme.shares)))
-    setting.sampler.check()
-    return setting
+    bound_cell = BoundCell(plan.inputs, cell)
+    bound_cell.process = plan.process(cell)
+    scheme = bound_cell.scheme
+    bound_cell.sampler = Sampler(
+        bound_cell.process, n, *(() if is_random else (scheme.weight, scheme.by, scheme.shares))
+    )
+    bound_cell.sampler.check()
+    return bound_cell
 
 
 def _large_size(plan: Plan, cell: Cell, method: str, budget: float) -> int:
     """The cell's own n where the population is finite. A method of unknown cost gets as many rows as time allows."""
-    setting = plan.bound_cell(cell)
-    bound, large = setting.method(method), max(_LARGE_ROWS * cell.n // setting.sampler.rows, cell.n)
-    if setting.process.finite and not setting.process.replace:
+    bound_cell = plan.bound_cell(cell)
+    bound, large = bound_cell.method(method), max(_LARGE_ROWS * cell.n // bound_cell.sampler.rows, cell.n)
+    if bound_cell.process.finite and not bound_cell.process.replace:
         return cell.n
     if isinstance(bound, FormulaMethod) and not bound.model.groups and bound.settings.engine != "pymc":
         return large
     n, wanted = cell.n, {method: plan.estimands_of(method)}
-    setting.compute(wanted, np.arange(1), False)  # This one may compile.
+    bound_cell.compute(wanted, np.arange(1), False)  # This one may compile.
     while 4 * n <= large:
         began = time.perf_counter()
         try:
@@ -134,32 +101,32 @@ def large_sample_bias(plan: Plan, cell: Cell, method: str, budget: float) -> tup
     """Under the cell's scheme, and in a simple random sample of the same size. Each takes about `budget` seconds."""
     n = _large_size(plan, cell, method, budget)
     try:
-        setting = _resized(plan, cell, n, False)
+        bound_cell = _resized(plan, cell, n, False)
     except StudyError:  # The process fixes the size, as with groups of given counts.
-        setting, n = plan.bound_cell(cell), cell.n
-    own = _bias(plan, setting, method, budget)
-    is_random = setting.scheme.weight is None and setting.scheme.by is None
+        bound_cell, n = plan.bound_cell(cell), cell.n
+    own = _bias(plan, bound_cell, method, budget)
+    is_random = bound_cell.scheme.weight is None and bound_cell.scheme.by is None
     return own, own if is_random else _bias(plan, _resized(plan, cell, n, True), method, budget)
 
 
-def _bias(plan: Plan, setting: BoundCell, method: str, budget: float) -> Bias:
-    fewest = 8 * _LARGE_REPLICATES if setting.process.drawn else _LARGE_REPLICATES
-    wanted = int(np.clip(_LARGE_ROWS * _LARGE_REPLICATES // setting.sampler.rows, fewest, 2000))
+def _bias(plan: Plan, bound_cell: BoundCell, method: str, budget: float) -> Bias:
+    fewest = 8 * _LARGE_REPLICATES if bound_cell.process.drawn else _LARGE_REPLICATES
+    wanted = int(np.clip(_LARGE_ROWS * _LARGE_REPLICATES // bound_cell.sampler.rows, fewest, 2000))
     blocks, done, began = [], 0, time.perf_counter()
     while done < wanted and (done < _FEW or time.perf_counter() - began < budget):
-        numbers = np.arange(done, min(done + min(max(done, 1), setting.block_size()), wanted))
-        blocks.append(setting.compute({method: plan.estimands_of(method)}, numbers, False)[method])
+        numbers = np.arange(done, min(done + min(max(done, 1), bound_cell.block_size()), wanted))
+        blocks.append(bound_cell.compute({method: plan.estimands_of(method)}, numbers, False)[method])
         began, done = began if done else time.perf_counter(), done + numbers.size  # The first may have compiled.
     found = {}
     for name, fields in Estimates.join(blocks).estimates.items():
-        truth = plan.truth(setting.cell, name) or Truth(fields["truth"], np.zeros(1))
+        truth = plan.truth(bound_cell.cell, name) or Truth(fields["truth"], np.zeros(1))
         errors = fields["estimate"] - truth.value
         if (count := (good := np.isfinite(errors).all(axis=1)).sum()) >= _FEW:
             variance = errors[good].var(axis=0, ddof=1)
             if count < _MANY:  # So few may agree by chance, and the method's own standard error is then a floor.
                 variance = np.fmax(variance, np.mean(fields["sd"][good] ** 2, axis=0))
             found[name] = errors[good].mean(axis=0), np.sqrt(variance / count), truth.error
-    return Bias(setting.sampler.n, found)
+    return Bias(bound_cell.sampler.n, found)
 
 
 def _timed(plan: Plan, cell: Cell, methods: list[str]) -> Iterator[tuple[float, dict[str, Estimates]]]:

@@ -22,7 +22,7 @@ def command(folder: str, plot: str | None, **options: Any) -> None:
 
     This runs the code that is stored in FOLDER, so trust the folder as you would a script.
     """
-    from study.api.audit import audit
+    from study.api.checks import audit
 
     found = audit(results_folder(folder), **options)
     click.echo(found.text(shutil.get_terminal_size().columns))

@@ -23,7 +23,7 @@ def command(spec: str, plot: str | None, **options: Any) -> None:
 
     This runs the Python code that SPEC names.
     """
-    from study.api.calibrate import calibrate
+    from study.api.checks import calibrate
 
     found = calibrate(spec, **options)
     click.echo(found.text(shutil.get_terminal_size().columns))

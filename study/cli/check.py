@@ -20,7 +20,7 @@ def command(spec: str, dag: str | None, population: str | None) -> None:
 
     This runs the Python code that SPEC names.
     """
-    from study.api.check import check
+    from study.api.checks import check
 
     found = check(spec, population)
     if dag:

@@ -10,7 +10,7 @@ from study.errors import counted
 @click.option("--dry-run", is_flag=True, help="Say what would be removed, and remove nothing.")
 def command(folder: str, dry_run: bool) -> None:
     """Remove from FOLDER the results that its latest run does not ask for. Spare replicates of that run stay."""
-    from study.api.upkeep import clean
+    from study.api.results import clean
 
     cleaned = clean(folder, dry_run=dry_run)
     if not (cleaned.runs or cleaned.answers or cleaned.bytes):

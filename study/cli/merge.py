@@ -13,7 +13,7 @@ def command(folders: tuple[str, ...], out: str | None) -> None:
 
     None of the study's code is run.
     """
-    from study.api.upkeep import merge
+    from study.api.results import merge
 
     results = merge(folders, out, figure=True)
     show_results(results)

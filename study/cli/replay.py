@@ -31,7 +31,7 @@ def command(
     This runs the code that is stored in FOLDER, so trust the folder as you would a script.
     """
     from study.api.replay import choose
-    from study.api.simulate import write_rows
+    from study.report.rows import write_rows
 
     again = choose(source, replicate, method, failed, where)
     click.echo(f"This is {again.label}." + (f" In the run it failed: {again.stored}." if again.stored else ""))

@@ -24,18 +24,18 @@ table_options = together(
 )
 
 
-def show_table(findings: Any, estimand: str | None, options: Mapping[str, Any]) -> None:
+def show_table(views: Any, estimand: str | None, options: Mapping[str, Any]) -> None:
     """Print or write the table that `table_options` ask for."""
-    from study.results.views import Remade
+    from study.results.views import RemadeViews
 
     again = {"reference": options["reference"], "complete": options["complete"]}
-    estimands = [estimand] if estimand else list(findings.summary)
+    estimands = [estimand] if estimand else list(views.summary)
     if options["compare"]:
         measures = None if "all" in options["measures"] else options["measures"]
-        findings = Remade(estimands, partial(findings.compare, measures=measures, contrast=options["compare"], **again))
+        views = RemadeViews(estimands, partial(views.compare, measures=measures, contrast=options["compare"], **again))
     elif any(again.values()):
-        findings = Remade(estimands, partial(findings.measure, **again))
-    text = findings.text(
+        views = RemadeViews(estimands, partial(views.measure, **again))
+    text = views.text(
         estimand,
         options["measures"] or None,
         format=options["form"],

@@ -20,7 +20,8 @@ def command(spec: str, out: str | None, **options: Any) -> None:
 
     This runs the Python code that SPEC names.
     """
-    from study.api.simulate import rows_text, simulate, write_rows
+    from study.api.simulate import simulate
+    from study.report.rows import rows_text, write_rows
 
     rows = simulate(spec, **options)
     if out is None:

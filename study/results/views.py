@@ -1,8 +1,7 @@
 """Tables, comparisons, plots and the report: what a run's Results and a summary's `.study` have in common."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
-from study.arguments import checked_methods, listed
+from study.arguments import Place, checked_methods, listed
 from study.errors import StudyError, encodable, suggest
 from study.measures import summary as measures_of
 from study.measures.flags import flags
@@ -27,14 +26,13 @@ from study.results.store.record import FORMAT
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from study.api.design import StoredDesign
-    from study.plan.plan import Plan
+    from study.results.design import StoredDesign
 
 Where = Mapping[str, Any] | None
 
 
 @checked_methods
-class Findings:
+class ResultViews:
     """A base class. `where`, as in `{"n": 1000, "T": [16, 23]}`, keeps only some levels of some dimensions."""
 
     if TYPE_CHECKING:  # what a subclass provides, as attributes or properties
@@ -61,7 +59,7 @@ class Findings:
         across: str | None = None,
         decimals: int | None = None,
         width: int = 80,
-        path: str | os.PathLike[str] | None = None,
+        path: Place | None = None,
     ) -> str:
         """A table of "estimate (Monte Carlo error)", as text, markdown, latex, csv or html; written to `path` if given.
 
@@ -132,7 +130,7 @@ class Findings:
         estimand: str | None = None,
         *,
         where: Where = None,
-        path: str | os.PathLike[str] | None = None,
+        path: Place | None = None,
         **options: Any,
     ) -> "Figure":
         """A figure of an estimand, by default the first; saved to `path`, as PNG, SVG or PDF, if that is given.
@@ -148,7 +146,7 @@ class Findings:
         figure = self._dag(subject.labels, options) if kind == "dag" else kinds.draw(subject, kind, options)
         return style.saved(figure, path)
 
-    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
+    def report(self, path: Place | None = None) -> Path:
         """Write one self-contained HTML file, by default `report.html` in a run's folder, and give its path."""
         from study.report.page import page
         from study.runner.starting import map_on_cores
@@ -210,17 +208,6 @@ class Findings:
         return Subject.of(name, self.summary[name], partial(self.replicates.__getitem__, name))
 
 
-def stored_labels(plan: "Plan", estimand: str) -> dict[str, Any]:
-    """What a summary keeps, as JSON in its attribute `labels`, so that it can be shown without its plan."""
-    words = {name: name.replace("_", " ").capitalize() for name in plan.estimands if name.islower() and len(name) > 3}
-    categories: dict[str, Any] = {**plan.axes, "method": list(plan.methods), **plan.estimands[estimand].coords}
-    if any(isinstance(label, list) for label in plan.spec.labels.values()):
-        categories |= plan.process(plan.cells[0]).levels
-    labels = Labels.read(words | plan.spec.labels, categories)
-    outcome = plan.spec.estimands[estimand].probabilities
-    return asdict(labels.alias("category", outcome) if outcome else labels)
-
-
 @dataclass(frozen=True)
 class _Source:
     """The way from a summary back to its replicates. Copies of the summary share it."""
@@ -256,7 +243,7 @@ def _no_replicates() -> xr.Dataset:
 
 
 @xr.register_dataset_accessor("study")
-class SummaryFindings(Findings):
+class SummaryViews(ResultViews):
     """`summary.study`, on a Dataset of measures or of comparisons."""
 
     def __init__(self, summary: xr.Dataset) -> None:
@@ -279,7 +266,7 @@ class SummaryFindings(Findings):
         return Subject.of(name, summary, self._source.load)
 
 
-class Remade(Findings):
+class RemadeViews(ResultViews):
     """Several estimands' summaries or comparisons, made again by `remake`, to be shown as one text.
 
     An estimand that does not allow it, as when only one method answers it, is passed over unless all are.

@@ -52,7 +52,7 @@ def test_a_right_method_passes_and_its_ranks_repeat(spec):
 
 def test_workers_give_the_same_ranks(spec, monkeypatch):
     alone = study.calibrate(spec, replications=80, jobs=1)
-    monkeypatch.setattr("study.api.calibrate._WORTH_WORKERS", 0)
+    monkeypatch.setattr("study.checks.calibration._WORTH_WORKERS", 0)
     assert study.calibrate(spec, replications=80, jobs=2).ranks.equals(alone.ranks)
 
 
@@ -87,7 +87,7 @@ def test_the_command_rejects_a_wrong_prior(spec, tmp_path):
         ({"n": 16}, "n has no level 16"),
         ({"engine": "lapalce"}, "Did you mean 'laplace'"),
         ({"priors": {"sigma": "exponential(1)"}}, "priors.sigma: this model has no such parameter"),
-        ({"false_alarm": 5.0}, "false_alarm: must be from"),
+        ({"false_alarm": 5.0}, "false_alarm: must be a number from 1e-06 to 0.5; got 5.0"),
         ({"replications": limits.CALIBRATIONS + 1}, "replications: must be a whole number"),
     ],
 )

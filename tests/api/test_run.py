@@ -14,8 +14,8 @@ from scipy import stats
 
 import study
 from study import limits
-from study.api import results as results_module
 from study.results import fits, gather
+from study.results import results as results_module
 from study.runner import crew
 from tests.runner.studies import LINE, assert_same
 

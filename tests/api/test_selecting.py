@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import study
-from study.api import results as results_module
+from study.results import results as results_module
 from tests.replicates import estimates
 
 SPEC = {

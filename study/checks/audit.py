@@ -1,7 +1,6 @@
 """Refit some of a run's replicates with PyMC, and compare."""
 
 import logging
-import os
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,15 +11,14 @@ import pandas as pd
 import xarray as xr
 from scipy.special import stdtrit
 
-from study import limits
-from study.api.results import Results, load, plan_to_repeat
-from study.arguments import checked, checked_methods
+from study.arguments import Place, checked_methods
 from study.checks.gaps import REPEATS, STATISTICS, compare
-from study.errors import Problems, StudyError, encodable, printable
+from study.errors import StudyError, encodable, printable
 from study.measures.layout import column_name
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan
 from study.report.sheet import Sheet
+from study.results.results import Results
 from study.streams import generator, stream_key
 
 if TYPE_CHECKING:
@@ -57,13 +55,15 @@ class Audit:
     @property
     def verdict(self) -> str:
         rate = f"A right engine is flagged in about {FALSE_ALARM:.0%} of audits or fewer."
-        flagged, count = int(self.worst.flagged.sum()), len(self.worst)
+        flagged = int(self.worst.flagged.sum())
+        count = len(self.worst)
         if flagged:
             return f"Flagged: {flagged} of {count} fits lie further from PyMC's than Monte Carlo error explains. {rate}"
         return f"Passed: {count} of {count} fits agree with PyMC's within Monte Carlo error. {rate}"
 
     def text(self, width: int = 80) -> str:
-        header, tables = ["replicate", "chosen", "furthest", "gap", "allowed", ""], []
+        header = ["replicate", "chosen", "furthest", "gap", "allowed", ""]
+        tables = []
         for (method, cell), fits in self.worst.groupby(_FIT[:2], sort=False):
             rows = [
                 [
@@ -84,7 +84,7 @@ class Audit:
     def __repr__(self) -> str:
         return encodable(self.text())
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+    def plot(self, path: Place | None = None) -> "Figure":
         """Every gap of every refitted replicate, beside what Monte Carlo error explains."""
         from study.report.checks import audit_gaps
         from study.report.style import saved
@@ -111,19 +111,23 @@ def _choose(fits: xr.Dataset, dims: list[str], random: int, worst: int, key: int
     def column(name: str) -> Any:
         return fits[column_name(dims, name)].transpose(*dims, "replicate").values
 
-    is_open, chosen = column("status") == "ok", dict[int, str]()
+    is_open = column("status") == "ok"
+    chosen: dict[int, str] = {}
     badness = {name: sign * column(name) for name, sign in _DIAGNOSTICS.items() if column_name(dims, name) in fits}
     for name, values in list(badness.items()) * worst:
         candidates = np.flatnonzero(is_open & ~np.isnan(values))
         if len(chosen) < worst and candidates.size and np.ptp(values.flat[candidates]) > 0:
             place = candidates[np.argmax(values.flat[candidates])]
-            is_open.flat[place], chosen[place] = False, f"worst {name}"
-    rng, by_cell = generator(key, 0), is_open.reshape(-1, is_open.shape[-1])
+            is_open.flat[place] = False
+            chosen[int(place)] = f"worst {name}"
+    rng = generator(key, 0)
+    by_cell = is_open.reshape(-1, is_open.shape[-1])
     wanted = min(random + worst, len(chosen) + is_open.sum())  # an engine without diagnostics gets more random ones
     while len(chosen) < wanted:
         for cell in rng.permutation(np.flatnonzero(by_cell.any(axis=1)))[: wanted - len(chosen)]:
             replicate = rng.choice(np.flatnonzero(by_cell[cell]))
-            by_cell[cell, replicate], chosen[cell * by_cell.shape[1] + replicate] = False, "at random"
+            by_cell[cell, replicate] = False
+            chosen[cell * by_cell.shape[1] + replicate] = "at random"
     return {tuple(map(int, np.unravel_index(place, is_open.shape))): chosen[place] for place in sorted(chosen)}
 
 
@@ -136,48 +140,23 @@ def _stored(results: Results, cell: Cell, method: str, replicate: int) -> dict[s
     return found
 
 
-def _check_counts(random: int, worst: int, draws: int) -> None:
-    problems = Problems()
-    for name, value, least, most in (
-        ("random", random, 0, limits.AUDITED_FITS),
-        ("worst", worst, 0, limits.AUDITED_FITS),
-        ("draws", draws, 1000, limits.RUN_DRAWS),
-    ):
-        if not least <= value <= most:
-            problems.add(name, f"must be a whole number from {least:,} to {most:,}; got {value!r}.")
-    if not problems and not random + worst:
-        problems.add("random", "and worst are both 0, which leaves nothing to audit.")
-    problems.raise_any()
-
-
-@checked
-def audit(
-    source: Results | str | os.PathLike[str],
-    method: str | None = None,
-    *,
-    random: int = 3,
-    worst: int = 3,
-    draws: int = 2000,
-    where: Mapping[str, Any] | None = None,
-    **levels: Any,
+def audit_run(
+    results: Results, method: str | None, levels: Mapping[str, Any], random: int, worst: int, draws: int
 ) -> Audit:
-    """Fit again with PyMC, for each Bayesian method of a run, `random` replicates and the `worst` by diagnostics.
-
-    `draws` is the accuracy asked of PyMC. Keywords, as in `n=100`, or `where` keep to some of the cells.
-    This runs the code that is stored in the folder, so trust it as you would a script.
-    """
-    _check_counts(random, worst, draws)
-    results = source if isinstance(source, Results) else load(source)
-    plan, levels = plan_to_repeat(results), {**(where or {}), **levels}
-    fixed, dims = plan.cells[locate(plan.axes, levels)].coords, list(plan.axes)
-    fits, chosen = results.fits.sel({dim: [fixed[dim]] for dim in levels}), []
+    """A gap is allowed up to t times its error, with t from Bonferroni's rule over all gaps, or up to `NEGLIGIBLE`."""
+    plan = results.plan
+    dims = list(plan.axes)
+    fixed = plan.cells[locate(plan.axes, levels)].coords
+    fits = results.fits.sel({dim: [fixed[dim]] for dim in levels})
+    chosen = []
     for name in _methods(plan, method):
         own = fits.sel({"method": name})
         for (*places, place), why in _choose(own, dims, random, worst, stream_key(plan.spec.seed, "audit")).items():
             one = own.isel(dict(zip(dims, places, strict=True)) | {"replicate": place})
             cell = plan.cell(**{dim: one[dim].item() for dim in dims})
             chosen.append((name, cell, int(one["replicate"]), why, str(one[column_name(dims, "engine")].item())))
-    tables, unchecked = [], []
+    tables = []
+    unchecked = []
     for count, (name, cell, replicate, why, engine) in enumerate(chosen, 1):
         label = f"replicate {replicate} of {name} at {cell.label}"
         _log.info(f"PyMC is fitting {label} ({count} of {len(chosen)}).")

@@ -1,7 +1,6 @@
 """Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman 2018) of a spec's method."""
 
 import logging
-import os
 import textwrap
 import time
 from collections import Counter
@@ -13,15 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from study import limits
-from study.arguments import checked, checked_methods
+from study.arguments import Place, checked_methods
 from study.checks.ranks import UNUSABLE, Simulation
-from study.errors import Problems, StudyError, encodable, printable
+from study.errors import StudyError, encodable, printable
 from study.measures.ranks import p_value
 from study.methods.engine_limits import check_settings
 from study.methods.formula import FormulaMethod
-from study.plan.grid import Cell, locate
-from study.plan.plan import Plan, bind
+from study.plan.grid import Cell
+from study.plan.plan import Plan
 from study.report.sheet import Sheet
 
 if TYPE_CHECKING:
@@ -30,7 +28,7 @@ if TYPE_CHECKING:
 _BLOCK = 25
 _WORTH_WORKERS = 8  # seconds of work left
 _MOST_FAILED = 0.05  # of the fits: ranks of the rest say too little about a method that fails more often
-_FEWEST = 20
+FEWEST = 20
 
 _log = logging.getLogger("study")
 
@@ -103,7 +101,7 @@ class Calibration:
     def __repr__(self) -> str:
         return encodable(self.text())
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+    def plot(self, path: Place | None = None) -> "Figure":
         """Each quantity's rank ECDF, less the uniform's, in the band that holds for all of them at once."""
         from study.report.checks import rank_ecdfs
         from study.report.style import saved
@@ -168,47 +166,29 @@ def _share(simulation: Simulation, replicates: Any) -> list[tuple[Any, list[str]
     return [simulation.ranks(block) for block in np.split(replicates, range(_BLOCK, replicates.size, _BLOCK))]
 
 
-@checked
-def calibrate(
-    spec: Any,
-    method: str | None = None,
+def calibrate_method(
+    plan: Plan,
+    cell: Cell,
+    method: str | None,
     *,
-    replications: int = 2000,
-    false_alarm: float = 0.01,
-    engine: str | None = None,
-    priors: Mapping[str, str] | None = None,
-    jobs: int = -1,
-    where: Mapping[str, Any] | None = None,
-    **levels: Any,
+    replications: int,
+    false_alarm: float,
+    engine: str | None,
+    priors: Mapping[str, str],
+    jobs: int,
 ) -> Calibration:
-    """Draw parameters from a method's priors and outcomes from its model, fit, and test that the ranks are uniform.
-
-    The predictors are those of one cell, chosen by keywords, as in `n=100`, or by `where`; what is left out is at its
-    first level. `engine` replaces the method's. `priors` replace those that the parameters are drawn from.
-    """
-    problems = Problems()
-    if not _FEWEST <= replications <= limits.CALIBRATIONS:
-        problems.add(
-            "replications", f"must be a whole number from {_FEWEST} to {limits.CALIBRATIONS:,}; got {replications!r}."
-        )
-    if not 1e-6 <= false_alarm <= 0.5:
-        problems.add("false_alarm", f"must be from 0.000001 to 0.5, as in 0.01; got {false_alarm!r}.")
-    if not jobs or jobs > limits.JOBS:
-        problems.add("jobs", f"must be from 1 to {limits.JOBS:,}, or -1 for all cores; got {jobs!r}.")
-    problems.raise_any()
-    plan = bind(spec)
-    cell = plan.cells[locate(plan.axes, {**(where or {}), **levels})]
+    """With θ drawn from the prior and y given θ, the rank P(θ' < θ | y) is uniform if the posterior is right."""
     name = _choose(plan, cell, method, engine)
     bound = plan.bound_cell(cell).method(name)
     assert isinstance(bound, FormulaMethod)
     settings = replace(bound.settings, engine=engine or bound.settings.engine)
     check_settings(bound.model, settings)
-    simulation = Simulation(plan, cell, name, settings, dict(priors or {}))
+    simulation = Simulation(plan, cell, name, settings, dict(priors))
     with np.errstate(all="ignore"):
         blocks = _simulate(simulation, replications, jobs)
     ranks = pd.DataFrame(np.concatenate([ranks for ranks, _ in blocks]), columns=simulation.quantities).dropna()
     failures = Counter(reason for _, reasons in blocks for reason in reasons if reason).most_common()
-    if len(ranks) < _FEWEST // 2:
+    if len(ranks) < FEWEST // 2:
         raise StudyError(
             f"Only {len(ranks)} of {replications:,} replicates could be fitted, mostly since {failures[0][0]}."
         )

@@ -7,14 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from study.api.check import describe_samples, described_cells, parameters_of
-from study.checks import check_text as checkup
-from study.checks import forecast
 from study.errors import StudyError
 from study.paths import without_paths
 from study.plan.description import Description, MethodDescription, describe, outline
 from study.plan.plan import Plan
+from study.plan.sample_statistics import brief_sample_count, describe_samples, described_cells, parameters_of
 from study.report.labels import Labels
+from study.report.samples import samples_sheet
 from study.report.sheet import Sheet
 
 
@@ -31,7 +30,7 @@ class StoredDesign:
         description = describe(plan)
         cells = described_cells(plan)[-1]
         with suppress(StudyError):  # If it matters to the study, the run itself says why rows cannot be made.
-            frame = describe_samples(plan, cells, description.nodes, forecast.briefly_described(plan, cells[0]))
+            frame = describe_samples(plan, cells, description.nodes, brief_sample_count(plan, cells[0]))
             return cls(description, frame.to_dict("split"), parameters_of(cells[0]))
         return cls(description)
 
@@ -62,7 +61,18 @@ class StoredDesign:
             return None
         index = pd.MultiIndex.from_tuples(list(map(tuple, self.samples["index"])))
         frame = pd.DataFrame(self.samples["data"], index, self.samples["columns"])
-        return checkup.samples(frame, self.setting or {}, labels)
+        return samples_sheet(frame, self.setting or {}, labels)
+
+
+def stored_labels(plan: Plan, estimand: str) -> dict[str, Any]:
+    """What a summary keeps, as JSON in its attribute `labels`, so that it can be shown without its plan."""
+    words = {name: name.replace("_", " ").capitalize() for name in plan.estimands if name.islower() and len(name) > 3}
+    categories: dict[str, Any] = {**plan.axes, "method": list(plan.methods), **plan.estimands[estimand].coords}
+    if any(isinstance(label, list) for label in plan.spec.labels.values()):
+        categories |= plan.process(plan.cells[0]).levels
+    labels = Labels.read(words | plan.spec.labels, categories)
+    outcome = plan.spec.estimands[estimand].probabilities
+    return asdict(labels.alias("category", outcome) if outcome else labels)
 
 
 def _without_paths(value: Any) -> Any:

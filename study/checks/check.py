@@ -1,34 +1,29 @@
 """Look at a study before running it."""
 
 import itertools
-import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from study.arguments import checked, checked_methods
-from study.checks import check_text as checkup
-from study.checks import forecast
-from study.data.table import Table, is_labelled
+from study.arguments import Place, checked_methods
+from study.checks import check_text, forecast
 from study.errors import encodable
 from study.plan.description import Description, describe
 from study.plan.grid import Cell
-from study.plan.inputs import Source
-from study.plan.plan import Plan, bind
-from study.plan.traces import check_samples_differ
-from study.regression.design import level_name
+from study.plan.plan import Plan
+from study.plan.sample_statistics import describe_samples, described_cells, parameters_of
 from study.report.labels import Labels, point_names
+from study.report.samples import samples_sheet
 from study.report.sheet import Sheet
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SETTINGS = 12  # of the parameters, where the grid has more
-_CATEGORIES = 12
 _SECONDS = 8  # for all the large samples of slow methods
 
 
@@ -76,7 +71,7 @@ class Check:
         return describe_samples(self.plan, self._groups[-1], names)
 
     def samples_sheet(self, labels: Labels) -> Sheet:
-        return checkup.samples(self.samples, parameters_of(self._groups[-1][0]), labels)
+        return samples_sheet(self.samples, parameters_of(self._groups[-1][0]), labels)
 
     @cached_property
     def bias(self) -> pd.DataFrame:
@@ -107,7 +102,7 @@ class Check:
         """The run's `seconds` on one core and its `bytes` on disk, and the `failures` of the trial that timed it."""
         return forecast.estimate_cost(self.plan)
 
-    def dag(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+    def dag(self, path: Place | None = None) -> "Figure":
         from study.report.design import draw_dag
         from study.report.style import saved
 
@@ -118,73 +113,18 @@ class Check:
         """The text, a part at a time."""
         plan, count = self.plan, len(self._groups)
         some = f"Of the grid's {count:,} settings of the parameters, {_SETTINGS} are shown." * (count > _SETTINGS)
-        yield checkup.design(plan, self.description, width)
+        yield check_text.design(plan, self.description, width)
         if len(self.samples):
             yield self.samples_sheet(Labels()).text(width) + "\n"
         if self.truths["truth"].notna().any():
-            yield checkup.truths(self.truths, some, width)
+            yield check_text.truths(self.truths, some, width)
         if not (plan.methods and plan.estimands):
             yield "There is nothing to run yet: a study needs a method and an estimand.\n"
             return
         cost = self.cost
         if len(self.bias):
-            yield checkup.bias(self.bias, some, width)
-        yield checkup.cost(plan, cost, width)
+            yield check_text.bias(self.bias, some, width)
+        yield check_text.cost(plan, cost, width)
 
     def __repr__(self) -> str:
         return encodable("\n".join(self.sections()))
-
-
-def parameters_of(cell: Cell) -> dict[str, Any]:
-    return {dim: level for dim, level in cell.coords.items() if dim not in ("selection", "n")}
-
-
-def described_cells(plan: Plan) -> list[list[Cell]]:
-    """For each setting of the parameters, each scheme's cell at the largest n."""
-    groups: dict[tuple[Any, ...], dict[str, Cell]] = {}
-    for cell in sorted(plan.cells, key=lambda cell: cell.n):
-        groups.setdefault(tuple(parameters_of(cell).values()), {})[cell.selection] = cell
-    return sorted((list(cells.values()) for cells in groups.values()), key=lambda cells: cells[0].index)
-
-
-def describe_samples(plan: Plan, cells: list[Cell], among: Collection[str], count: int | None = None) -> pd.DataFrame:
-    """The visible variables among these, in the population and in `count` samples of each cell."""
-    process = plan.process(cells[0])
-    names = [name for name in process.visible if name in among and name != process.unit]
-    tables = [forecast.population_rows(plan, cells[0], names, count)]
-    tables += [forecast.sample_rows(plan, cell, count) for cell in cells]
-    columns = [dict(_statistics(table, names)) for table in tables]
-    rows = dict.fromkeys(row for column in columns for row in column)
-    kept = [row for row in rows if row[1] != "missing" or any(column[row] for column in columns)]
-    return pd.DataFrame(
-        [[float(column.get(row, np.nan)) for column in columns] for row in kept],
-        pd.MultiIndex.from_tuples(kept, names=["variable", "statistic"]),
-        ["population", *(cell.selection for cell in cells)],
-    )
-
-
-def _statistics(table: Table, names: list[str]) -> Iterator[tuple[tuple[str, str], float]]:
-    """Many labels are only counted: they tell little, and may be the names of people."""
-    for name in names:
-        column = table.columns[name]
-        levels: tuple[Any, ...] = table.levels.get(name) or ()
-        present = column[~np.isnan(column)]
-        if present.size and 0 < len(levels) <= _CATEGORIES:
-            for k, level in enumerate(levels):
-                yield (name, f"= {level_name(level)}"), np.mean(present == (k if isinstance(level, str) else level))
-        elif present.size and is_labelled(levels):
-            yield (name, "labels"), np.unique(present).size
-        elif present.size:
-            yield from (((name, "mean"), present.mean()), ((name, "sd"), present.std()))
-        yield (name, "missing"), 1 - present.size / column.size
-
-
-@checked
-def check(spec: Source, population: str | os.PathLike[str] | None = None) -> Check:
-    """Find a spec's faults, and describe the study: its DAG, truths, samples, priors, large-sample bias and cost.
-
-    `population` replaces the spec's population file.
-    """
-    plan = bind(spec, population_file=population)
-    check_samples_differ(plan.bound_cell(plan.cells[0]))
-    return Check(plan)

@@ -1,33 +1,24 @@
-"""Join the folders of a run made in parts, and clear a folder of superseded results."""
+"""Join the folders of a run made in parts."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from study.api.results import Results, conclude
-from study.arguments import checked
+from study.arguments import Place
 from study.errors import StudyError
+from study.results.results import Results, conclude
 from study.results.store.folder import Folder
 from study.results.store.index import Index
 from study.results.store.record import Record, tagged, untagged
-from study.results.store.upkeep import Cleaned, copy_pieces, remove_superseded
+from study.results.store.upkeep import copy_pieces
 from study.runner.parts import Part, disagreement
 
-Place = str | os.PathLike[str]
 _log = logging.getLogger("study")
 
 
-@checked
-def merge(folders: Place | Iterable[Place], out: Place | None = None, *, figure: bool = False) -> Results:
-    """Copy the results of runs of one spec into `out`, by default outputs/<the spec's stem>. The parts are kept.
-
-    If a part is absent or unfinished, so are the results; `study.run` on `out` then computes the rest.
-    """
-    paths = [folders] if isinstance(folders, str | os.PathLike) else folders
-    parts = [Part(folder, folder.record()) for folder in map(Folder, paths)]
-    if not parts:
-        raise StudyError("There is nothing to merge: name the parts' folders.")
+def merge_parts(folders: Iterable[Folder], out: Place | None, figure: bool) -> Results:
+    """Copy the parts' pieces into one folder, whose run then asks for as many replicates as any of them does."""
+    parts = [Part(folder, folder.record()) for folder in folders]
     _check_alike(parts)
     leading = max(parts, key=lambda part: not part.record.pilot)
     counts = [max(counts) for counts in zip(*(part.record.counts for part in parts), strict=True)]
@@ -86,12 +77,3 @@ def _difference(first: Record, other: Record) -> str:
         if getattr(first, name) != getattr(other, name):
             return f"their {told} differ"
     return "their processes, methods, code, data or versions differ"
-
-
-@checked
-def clean(folder: Place, *, dry_run: bool = False) -> Cleaned:
-    """Remove the earlier runs of a folder, and every stored number that its current run does not rest on."""
-    place = Folder(folder)
-    place.record()
-    with place.locked():
-        return remove_superseded(place, place.record(), dry_run)

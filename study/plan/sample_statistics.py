@@ -1,0 +1,96 @@
+"""Means, SDs and shares of a study's variables, in its population and in each scheme's samples."""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from study.data.table import Table, is_labelled
+from study.plan.bound_cell import BoundCell
+from study.plan.grid import Cell
+from study.plan.plan import Plan
+from study.regression.design import level_name
+from study.streams import stream_key
+
+_CATEGORIES = 12
+_DESCRIBED_ROWS = 200_000
+_FEWEST_ROWS = 10_000
+_DESCRIBING = 0.5  # seconds for each scheme's samples from a user's function
+
+
+def parameters_of(cell: Cell) -> dict[str, Any]:
+    return {dim: level for dim, level in cell.coords.items() if dim not in ("selection", "n")}
+
+
+def described_cells(plan: Plan) -> list[list[Cell]]:
+    """For each setting of the parameters, each scheme's cell at the largest n."""
+    groups: dict[tuple[Any, ...], dict[str, Cell]] = {}
+    for cell in sorted(plan.cells, key=lambda cell: cell.n):
+        groups.setdefault(tuple(parameters_of(cell).values()), {})[cell.selection] = cell
+    return sorted((list(cells.values()) for cells in groups.values()), key=lambda cells: cells[0].index)
+
+
+def describe_samples(plan: Plan, cells: list[Cell], among: Collection[str], count: int | None = None) -> pd.DataFrame:
+    """The visible variables among these, in the population and in `count` samples of each cell."""
+    process = plan.process(cells[0])
+    names = [name for name in process.visible if name in among and name != process.unit]
+    tables = [_population_rows(plan, cells[0], names, count)]
+    tables += [_sample_rows(plan, cell, count) for cell in cells]
+    columns = [dict(_statistics(table, names)) for table in tables]
+    rows = dict.fromkeys(row for column in columns for row in column)
+    kept = [row for row in rows if row[1] != "missing" or any(column[row] for column in columns)]
+    return pd.DataFrame(
+        [[float(column.get(row, np.nan)) for column in columns] for row in kept],
+        pd.MultiIndex.from_tuples(kept, names=["variable", "statistic"]),
+        ["population", *(cell.selection for cell in cells)],
+    )
+
+
+def _statistics(table: Table, names: list[str]) -> Iterator[tuple[tuple[str, str], float]]:
+    """Many labels are only counted: they tell little, and may be the names of people."""
+    for name in names:
+        column = table.columns[name]
+        levels: tuple[Any, ...] = table.levels.get(name) or ()
+        present = column[~np.isnan(column)]
+        if present.size and 0 < len(levels) <= _CATEGORIES:
+            for k, level in enumerate(levels):
+                yield (name, f"= {level_name(level)}"), np.mean(present == (k if isinstance(level, str) else level))
+        elif present.size and is_labelled(levels):
+            yield (name, "labels"), np.unique(present).size
+        elif present.size:
+            yield from (((name, "mean"), present.mean()), ((name, "sd"), present.std()))
+        yield (name, "missing"), 1 - present.size / column.size
+
+
+def _population_rows(plan: Plan, cell: Cell, names: Sequence[str], count: int | None = None) -> Table:
+    """The whole file, or as many rows of the process as `count` samples have, each with its own drawn parameters."""
+    bound_cell = plan.bound_cell(cell)
+    process = bound_cell.process
+    replicates = np.arange(count or sample_count(bound_cell))
+    if process.file is not None:
+        return process.population().select(names)
+    return process.generate(min(cell.n, _DESCRIBED_ROWS), stream_key(plan.spec.seed, "check"), replicates).select(names)
+
+
+def _sample_rows(plan: Plan, cell: Cell, count: int | None = None) -> Table:
+    bound_cell = plan.bound_cell(cell)
+    return bound_cell.sample(np.arange(count or sample_count(bound_cell))).table
+
+
+def brief_sample_count(plan: Plan, cell: Cell) -> int:
+    """How many samples to describe as a run begins, which must take little time beside even a short run."""
+    bound_cell = plan.bound_cell(cell)
+    count = min(sample_count(bound_cell), max(plan.spec.replications, _FEWEST_ROWS // bound_cell.sampler.rows))
+    if bound_cell.process.calls_user(bound_cell.process.names):
+        began = time.perf_counter()
+        bound_cell.sample(np.arange(1))
+        count = min(count, int(_DESCRIBING / (time.perf_counter() - began)))
+    return max(count, 1)
+
+
+def sample_count(bound_cell: BoundCell) -> int:
+    """How many samples to describe."""
+    most = 200 if any("methods." not in place for place in bound_cell.inputs.functions) else 20_000
+    return int(np.clip(_DESCRIBED_ROWS // bound_cell.sampler.rows, 1, most))
