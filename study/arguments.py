@@ -1,6 +1,6 @@
 """Hold the arguments of a public function to its annotations, so that one of the wrong type gets our own error.
 
-Ranges and choices are left to pydantic. Types are not: it refuses an array for a Sequence but takes a text for one,
+Ranges are left to pydantic. Types are not: it refuses an array for a Sequence but takes a text for one,
 does not look inside a Collection or Iterable, and either takes True for 1 or refuses NumPy's integers.
 """
 
@@ -11,7 +11,7 @@ import os
 import types
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from numbers import Integral, Real
-from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from typing import Annotated, Any, TypeVar, Union, cast, get_args, get_origin
 
 from study.errors import Problems
 
@@ -95,7 +95,7 @@ def _fits(value: Any, hint: Any) -> bool:
         return True
     if kind in (Union, types.UnionType):
         return any(_fits(value, each) for each in inner)
-    if kind in (Annotated, Literal):
+    if kind is Annotated:
         from pydantic import TypeAdapter
 
         return TypeAdapter(hint).validator.isinstance_python(value, strict=True)
@@ -125,8 +125,6 @@ def _words(hint: Any) -> str:
         return " or ".join(_words(each) for each in inner if each is not type(None) and not (is_path and each is str))
     if kind is Annotated:
         return f"{_words(inner[0])} {inner[1].description}"
-    if kind is Literal:
-        return " or ".join(map(repr, inner))
     if kind is Mapping or _is_list(hint):
         name, item = ("a dict with names as keys", inner[1]) if kind is Mapping else ("a list", inner[0])
         return name if item is Any else f"{name} (each entry {_words(item)})"

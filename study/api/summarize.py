@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from numbers import Real
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pandas as pd
 import xarray as xr
@@ -20,6 +20,7 @@ from study.measures.summary import OwnMeasures, complete_cases, measure
 from study.report.labels import Labels
 from study.results.views import attach
 
+_ALTERNATIVES = ("two_sided", "greater", "less")
 _SHARED = ("df", "truth")  # one column or number may serve all methods
 
 Columns = str | Sequence[str] | Mapping[str, str] | None
@@ -43,7 +44,7 @@ def summarize(
     reference: Any = None,
     level: Annotated[float, between(0, 1, ends=False)] = 0.95,
     null: float | None = 0.0,
-    alternative: Literal["two_sided", "greater", "less"] = "two_sided",
+    alternative: str = "two_sided",
     complete: bool = False,
     own: OwnMeasures | None = None,
     resampling: str = "bootstrap",
@@ -73,7 +74,7 @@ def summarize(
         "alternative": alternative,
         "paired": int(bool(replicate or methods)),
     }
-    _check(given, null, by, replicate)
+    _check(given, attrs, by, replicate)
     method = method or next((name for name in by if name.casefold() == "method"), None)
     if methods and method:
         raise StudyError(f"The methods are either columns side by side or the values of {method!r}. Give one of these.")
@@ -127,7 +128,7 @@ def _labels(labels: Mapping[str, Any], levels: Mapping[str, list[Any]]) -> Label
     return Labels.read(labels, levels)
 
 
-def _check(sources: Mapping[str, Any], null: float | None, by: Sequence[str], replicate: str | None) -> None:
+def _check(sources: Mapping[str, Any], attrs: Mapping[str, Any], by: Sequence[str], replicate: str | None) -> None:
     problems = Problems()
     if {"se", "variance"} <= set(sources):
         problems.add("se, variance", "name one of them, not both.")
@@ -138,8 +139,10 @@ def _check(sources: Mapping[str, Any], null: float | None, by: Sequence[str], re
         problems.add("lower, upper", "name both limits, or neither.")
     if "df" in sources and not has_errors:
         problems.add("df", "degrees of freedom go with standard errors: name se or variance too.")
-    if null is not None and not math.isfinite(null):
+    if (null := attrs["null"]) is not None and not math.isfinite(null):
         problems.add("null", f"must be a finite number; got {null!r}.")
+    if (alternative := attrs["alternative"]) not in _ALTERNATIVES:
+        problems.add("alternative", f"unknown value {alternative!r}. {suggest(alternative, _ALTERNATIVES)}")
     if replicate in by:
         problems.add("replicate", f"{replicate!r} is also in by. Leave it out of there.")
     problems.raise_any()
