@@ -22,10 +22,10 @@ from study.fitted.request import Analysis, Request, plain
 from study.measures.layout import column_name
 from study.measures.selecting import selecting
 from study.methods.estimates import Estimates
+from study.parallel.guard import DIED, TIMED_OUT
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan, bind
 from study.results.results import Results
-from study.runner.tasks import DIED, TIMED_OUT
 
 _log = logging.getLogger("study")
 

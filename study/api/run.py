@@ -3,30 +3,23 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
-
-from threadpoolctl import threadpool_limits
 
 from study import limits
 from study.api.progress import Display
 from study.arguments import checked
 from study.errors import StudyError, counted
 from study.plan.plan import Plan, bind
-from study.plan.traces import check_samples_differ
 from study.results.design import StoredDesign, stored_labels
 from study.results.results import Results, conclude
 from study.results.store.folder import Folder
-from study.results.store.index import Index
 from study.results.store.ranges import split
 from study.results.store.record import Record
 from study.runner import precision
-from study.runner.crew import Crew, LocalCrew
 from study.runner.describe import describe, is_repeatable
 from study.runner.editions import Editions
-from study.runner.fill import Runner
+from study.runner.fill import Runner, running
 
 Place = str | os.PathLike[str]
 _log = logging.getLogger("study")
@@ -59,7 +52,7 @@ def run(
     if not (plan.methods and plan.estimands):
         raise StudyError("A run needs at least one [methods.NAME] and one [estimands.NAME].")
     folder = Folder.for_study(plan.name + (f".part-{number}-of-{parts}" if parts > 1 else ""), out)
-    with running(folder, plan, jobs, scheduler, progress, keep_going) as runner:
+    with Display(progress) as display, running(folder, plan, jobs, scheduler, display, keep_going) as runner:
         editions = Editions(runner, plan)
         editions.settle(latest.editions if (latest := folder.latest()) else {})
         if parts > 1:
@@ -72,26 +65,6 @@ def run(
         results = conclude(folder, record, runner.index, figure, refitted=filled.done > 0)
     results.plan = plan
     return results
-
-
-@contextmanager
-def running(
-    folder: Folder, plan: Plan, jobs: int, scheduler: str | None, progress: bool, keep_going: bool = False
-) -> Iterator[Runner]:
-    """A Runner on the locked folder. BLAS is held to one thread here as in workers, so that its sums are the same."""
-    check_samples_differ(plan.bound_cell(plan.cells[0]))
-    with closing(_crew(jobs, scheduler)) as crew, folder.locked(), threadpool_limits(1), Display(progress) as display:
-        yield Runner(folder, Index(folder.pieces(mend=True), plan.spec.timeout), crew, display, keep_going)
-
-
-def _crew(jobs: int, scheduler: str | None) -> Crew:
-    if not jobs or jobs > limits.JOBS:
-        raise StudyError(f"jobs: must be from 1 to {limits.JOBS:,}, or -1 for all cores; it got {jobs!r}.")
-    if scheduler is None:
-        return LocalCrew(int(jobs))
-    from study.runner.cluster import ClusterCrew
-
-    return ClusterCrew(scheduler)
 
 
 def _read_part(part: str | tuple[int, int] | None) -> tuple[int, int]:

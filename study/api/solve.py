@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from study import limits
-from study.api.run import running
+from study.api.progress import Display
 from study.arguments import checked
 from study.errors import StudyError, suggest
 from study.measures.definitions import MEASURES
@@ -22,7 +22,7 @@ from study.results.gather import Gatherer
 from study.results.store.folder import Folder
 from study.runner.describe import describe
 from study.runner.editions import Editions
-from study.runner.fill import Runner
+from study.runner.fill import Runner, running
 from study.runner.search import Point, Search
 
 _LEVEL = 0.95
@@ -95,7 +95,7 @@ def solve(
     cell = {dim: levels[chosen[dim]] for dim, levels in others.items()}
     point = int(np.ravel_multi_index([chosen[dim] for dim in own.dims], own.shape))
     folder = Folder.for_study(plan.name, out)
-    with running(folder, plan, jobs, scheduler, progress) as runner:
+    with Display(progress) as display, running(folder, plan, jobs, scheduler, display) as runner:
         evaluate = _Evaluator(runner, plan, vary, method, estimand, measure, cell, point)
         share = MEASURES[measure].is_share
         search = Search(evaluate, vary, measure, target, share, step, tolerance, budget, _LEVEL)

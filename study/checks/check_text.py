@@ -7,12 +7,12 @@ import pandas as pd
 
 from study.checks.forecast import Cost, spread
 from study.errors import counted, printable
+from study.parallel.processes import count_cores
 from study.plan.description import Description
 from study.plan.plan import Plan
 from study.regression.design import level_name
 from study.report.digits import number, with_error
 from study.report.sheet import Sheet
-from study.runner.starting import count_cores
 
 _QUANTITIES = 3  # shown of an estimand that has more than _ALL_QUANTITIES
 _ALL_QUANTITIES = 7

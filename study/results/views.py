@@ -148,8 +148,8 @@ class ResultViews:
 
     def report(self, path: Place | None = None) -> Path:
         """Write one self-contained HTML file, by default `report.html` in a run's folder, and give its path."""
+        from study.parallel.workers import map_on_cores
         from study.report.page import page
-        from study.runner.starting import map_on_cores
 
         path = Path(path or Path(getattr(self, "folder", ".")) / "report.html")
         if path.suffix.lower() not in (".html", ".htm"):

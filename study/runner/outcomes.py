@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from study.methods.user_result import FIELDS
+from study.parallel.guard import DIED, TIMED_OUT
 from study.results.store.index import Index
 from study.results.store.shard import FITS, Piece
-from study.runner.tasks import DIED, TIMED_OUT
 
 Outcome = dict[str, np.ndarray]  # (fields, quantities) for each estimand; empty for a fit that failed
 

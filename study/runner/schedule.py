@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from study.errors import StudyError
+from study.parallel.guard import Lost
 from study.results.store.index import Index
 from study.results.store.ranges import split, union, without
 from study.results.store.record import Record
-from study.runner.tasks import Done, Lost, Task, failure
+from study.runner.tasks import Done, Task, failure
 
 # A task takes a twentieth of the time so far, within these bounds. The upper one is work that a kill would lose.
 _SHORTEST, _LONGEST = 0.1, 2.0
@@ -47,7 +48,8 @@ class _Lane:
         self.done += replicates
         if seconds:
             weight = 0.5 if replicates <= self.timed else 0.0
-            self.timed, self.seconds = weight * self.timed + replicates, weight * self.seconds + seconds
+            self.timed = weight * self.timed + replicates
+            self.seconds = weight * self.seconds + seconds
 
 
 @dataclass
@@ -62,12 +64,13 @@ class Progress:
 
 
 class Schedule:
-    """`wanted[cell]` are the replicates to have in the end."""
+    """`wanted[cell]` are the replicates to have in the end. One thread may `take` while another reports outcomes."""
 
     def __init__(self, record: Record, wanted: Sequence[range], index: Index) -> None:
         self._ready = deque(_truth_tasks(record, index))
-        self._truths, self._truths_done, self._truth_seconds = len(self._ready), 0, 0.0
-        self._timed_lanes, self._timed_left = 0, 0.0
+        self._truths = len(self._ready)
+        self._truths_done = self._timed_lanes = 0
+        self._truth_seconds = self._timed_left = 0.0
         # A whole task is stopped, and done again, at one fit's timeout.
         self._longest = (record.timeout or math.inf) / 4
         self._lanes: list[_Lane] = []

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from study.plan.traces import traces
+from study.parallel.guard import Lost
 from study.results.store.shard import FITS, Piece
 
 if TYPE_CHECKING:
     from study.plan.plan import Plan
 
-DIED, TIMED_OUT = "the worker died", "the fit took longer than the timeout"
 _MESSAGES = ("reason", "warning", "traceback")
 
 
@@ -46,17 +45,12 @@ class Done:
     seconds: float
 
 
-@dataclass(frozen=True)
-class Lost:
-    """The worker died or, where `timeout` is set, was stopped after that many seconds."""
-
-    reason: str
-    timeout: float | None = None
-
-
 def perform(plan: "Plan", task: Task) -> Done:
-    began, cell = time.perf_counter(), plan.cells[task.cell]
+    began = time.perf_counter()
+    cell = plan.cells[task.cell]
     if task.traces:
+        from study.plan.traces import traces  # A worker that only passes tasks to its child imports no kernel.
+
         made = {
             key: {"value": make().ravel()[None]}
             for key, make in traces(plan.bound_cell(cell)).items()

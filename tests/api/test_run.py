@@ -14,9 +14,9 @@ from scipy import stats
 
 import study
 from study import limits
+from study.parallel import workers
 from study.results import fits, gather
 from study.results import results as results_module
-from study.runner import crew
 from tests.runner.studies import LINE, assert_same
 
 MAIN = Path(__file__).parents[2] / "experiments" / "selection_bias.toml"
@@ -98,12 +98,13 @@ print(float(summary["curve"].coverage.mean()), float(replicates["curve"].estimat
 def test_one_job_and_two_give_identical_numbers(tmp_path, monkeypatch):
     spec = tomllib.loads(MAIN.read_text()) | {"replications": 40}
     alone = study.run(spec, tmp_path / "1", jobs=1)
-    monkeypatch.setattr(crew.LocalCrew, "_workers_repay", lambda self: True)
+    monkeypatch.setattr(workers, "_FORK_SECONDS", 0)
+    monkeypatch.setattr(workers, "_SPAWN_SECONDS", 0)
     assert_same(study.run(spec, tmp_path / "2", jobs=2), alone)
 
 
 def test_a_tiny_run_starts_no_worker_and_a_finished_one_writes_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(crew, "Worker", None)
+    monkeypatch.setattr(workers.Workers, "_local", None)
     study.run(line(), tmp_path, jobs=2)
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.*")}
     study.run(line(), tmp_path, jobs=2)

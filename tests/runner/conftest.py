@@ -1,9 +1,12 @@
 import sys
+import threading
 
 import pytest
 
-from study.runner import crew
+from study.parallel import guard
 from tests.runner.studies import Disturbances
+
+MAIN = threading.main_thread()
 
 
 @pytest.fixture
@@ -17,5 +20,5 @@ def disturbances(tmp_path, monkeypatch):
 def forked_workers():
     """Idle threads that other tests leave behind would otherwise make each of these many workers slower to start."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(crew, "can_fork", lambda: sys.platform == "linux")
+        patch.setattr(guard, "can_fork", lambda: sys.platform == "linux" and threading.current_thread() is MAIN)
         yield

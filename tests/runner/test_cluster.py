@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import study
-from study.runner import cluster
+from study.parallel import cluster
 from study.runner.probes import PROBES
 from tests.runner.studies import assert_same, wait_until, write_own
 

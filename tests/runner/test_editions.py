@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import study
+from study.parallel.workers import Work
 from study.plan.plan import bind
-from study.runner import crew, fill
+from study.runner import fill
 from study.runner.outcomes import difference
 from study.runner.probes import varied_cells
 from tests.plan.studies import LINE, edited
@@ -70,13 +71,7 @@ class Bench:
 def bench(tmp_path, monkeypatch, caplog):
     """Its fits are made in this process, since starting a worker would take most of each run's time."""
     caplog.set_level(logging.INFO, "study")
-    begin = crew.LocalCrew.begin
-
-    def begin_here(self, *arguments):
-        begin(self, *arguments)
-        self._delegating = False
-
-    monkeypatch.setattr(crew.LocalCrew, "begin", begin_here)
+    monkeypatch.setattr(fill, "Work", lambda function, plan, guarded, timeout: Work(function, plan))
     return Bench(tmp_path, monkeypatch)
 
 

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from multiprocessing.connection import Connection
 
 import numpy as np
 import psutil
@@ -11,10 +12,9 @@ import pytest
 import xarray as xr
 
 import study
+from study.parallel import guard, local
 from study.results.store.folder import Folder
-from study.runner import crew, starting
 from study.runner.probes import PROBES
-from study.runner.worker import Worker
 from tests.runner.studies import LINE, assert_same, kill_at_random, start, wait_until, write_own
 
 
@@ -71,7 +71,7 @@ def test_a_live_run_fills_evenly_keeps_others_out_and_loses_little_to_a_kill(spe
             with pytest.raises(study.StudyError, match="Another run is writing"):
                 study.run(spec, out)
             so_far = study.load(out)
-            workers = psutil.Process(process.pid).children()
+            workers = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.kill()
     killed = time.time()
@@ -112,19 +112,22 @@ def test_a_fit_past_the_timeout_fails_alone_and_is_done_again_with_more_time(tmp
 
 def test_time_spent_importing_does_not_count_towards_the_timeout(tmp_path, disturbances, monkeypatch):
     """Not even if the parent is busy, and hears of the import late."""
-    receive, heard = Worker._receive, []
+    receive = Connection.recv
 
-    def slowly(worker, kind, content):
-        if kind == "clock" and not content[0] and worker not in heard:
-            heard.append(worker)
+    def slowly(pipe):
+        message = receive(pipe)
+        if message[0] == "pause" and not heard:
+            heard.append(message)
             time.sleep(1.2)
-        return receive(worker, kind, content)
+        return message
 
-    monkeypatch.setattr(Worker, "_receive", slowly)
+    heard = []
+    monkeypatch.setattr(Connection, "recv", slowly)
     (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(1.5)\npauses = [0.3]")
     monkeypatch.syspath_prepend(tmp_path)
     disturbances.always("import time, slow_to_import as slow; time.sleep(slow.pauses.pop() if slow.pauses else 0)")
     assert not failed(study.run(write_own(tmp_path, "timeout = 1\n"), tmp_path / "out", jobs=1))
+    assert heard
 
 
 def test_failures_and_warnings_are_counted_by_reason(spec, tmp_path, disturbances):
@@ -197,11 +200,11 @@ def test_a_full_disk_harms_nothing(tmp_path, room):
     assert_same(study.run(spec, out, replications), study.run(spec, tmp_path / "clean", replications))
 
 
-@pytest.mark.parametrize("by_server", [True, False])
-def test_workers_that_are_not_forked_give_the_same_numbers(spec, tmp_path, disturbances, clean, monkeypatch, by_server):
-    monkeypatch.setattr(crew, "can_fork", lambda: False)
-    monkeypatch.setattr(starting, "_FORKING_SYSTEM", by_server and starting._FORKING_SYSTEM)
-    assert_same(study.run(spec, tmp_path / "out", jobs=1), clean)
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_workers_that_are_not_forked_give_the_same_numbers(spec, tmp_path, disturbances, clean, monkeypatch, jobs):
+    monkeypatch.setattr(guard, "can_fork", lambda: False)
+    monkeypatch.setattr(local, "can_fork", lambda: False)
+    assert_same(study.run(spec, tmp_path / "out", jobs=jobs), clean)
     assert len(disturbances.calls()) == 60
 
 

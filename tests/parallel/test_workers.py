@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from study.runner.starting import count_cores
+from study.parallel.processes import count_cores
 
 SCRIPT = """
 import os, signal, time
-from study.runner.starting import map_on_cores
+from study.parallel.workers import map_on_cores
 
 main = os.getpid()
 

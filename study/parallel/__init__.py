@@ -1,0 +1,1 @@
+"""Calls on many cores or machines, through joblib. Nothing here knows of studies."""
