@@ -9,10 +9,10 @@ from benchmarks.specs import thermal
 from benchmarks.timing import best_seconds, header, replicate_seconds, row, run_seconds
 from study.estimands.estimate.estimator import Estimator
 from study.inference.initial import initial_proposals
-from study.inference.solve import solve
-from study.inference.target import Target
+from study.methods.engines import solve
 from study.plan.plan import bind
 from study.regression.sample import prepare
+from study.regression.target import target_of
 
 SIZES = (100, 1000, 10000)
 
@@ -28,7 +28,7 @@ def stages(n):
     jobs = [
         lambda: random.bound_cell(random.cells[0]).sample(numbers),
         lambda: setting.sample(numbers),
-        lambda: initial_proposals(Target(prepare(method.model, table), walls=True), numbers),
+        lambda: initial_proposals(target_of(prepare(method.model, table), cube_root=True), numbers),
         lambda: solve(prepare(method.model, table), method.settings, 1, numbers),
         lambda: estimator.estimate(replace(block)),
     ]

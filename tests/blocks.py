@@ -6,9 +6,10 @@ from scipy.special import expit
 
 from study.data.frames import from_frame
 from study.data.table import Table
+from study.inference.ladder import LADDER
 from study.inference.options import EngineOptions
-from study.inference.solve import solve
 from study.methods.engine_limits import check_settings, cluster_of
+from study.methods.engines import solve
 from study.regression.model import define_model
 from study.regression.sample import prepare
 
@@ -27,13 +28,11 @@ def sample_of(formula, frames, levels=None, **options):
     return prepare(define_model(formula, levels=table.levels, variables=list(table.columns), **options), table)
 
 
-def fits_of(formula, frames, engine="auto", draws=1000, se=None, values=None, key=1, first=0, **options):
-    sample, settings = (
-        sample_of(formula, frames, cluster=cluster_of(se), **options),
-        EngineOptions(engine, draws, 0.95, se, values),
-    )
+def fits_of(formula, frames, engine="auto", draws=1000, se=None, values=None, key=1, first=0, ladder=LADDER, **options):
+    sample = sample_of(formula, frames, cluster=cluster_of(se), **options)
+    settings = EngineOptions(engine, draws, 0.95, se, values)
     check_settings(sample.model, settings)
-    return solve(sample, settings, key, first + np.arange(sample.replicates))
+    return solve(sample, settings, key, first + np.arange(sample.replicates), ladder)
 
 
 def summary_of(fits, r=0):

@@ -18,7 +18,7 @@ from study.errors import Problems, StudyError
 from study.fitted.fit import Fit
 from study.fitted.request import Analysis, Request, bind, plain
 from study.fitted.storage import read_fit, reusable
-from study.inference.solve import solve
+from study.methods.engines import solve
 from study.streams import stream_key
 
 _log = logging.getLogger("study")

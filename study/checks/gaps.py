@@ -10,8 +10,8 @@ from study.errors import StudyError
 from study.estimands.estimand import Estimand
 from study.estimands.estimate.estimator import Estimator
 from study.inference.fits import Fits
-from study.inference.solve import solve
 from study.jit.vectors import Floats
+from study.methods.engines import solve
 from study.plan.grid import Cell
 from study.plan.plan import Plan
 from study.report.labels import point_names

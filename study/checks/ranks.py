@@ -13,8 +13,8 @@ from study.expressions.parse import parse
 from study.fitted.groups import new_effects
 from study.inference.fits import Fits
 from study.inference.options import EngineOptions
-from study.inference.solve import solve
 from study.jit.vectors import Floats, Integers
+from study.methods.engines import solve
 from study.plan.grid import Cell
 from study.plan.plan import Plan
 from study.process.sampler import Drawn
@@ -37,7 +37,7 @@ def _frozen(model: Model, table: Table) -> Model:
     sample = prepare(model, table)
     if sample.faults:
         raise StudyError(f"The method cannot take the process's first sample: {sample.faults[0]}.")
-    resolved, priors = sample.priors.resolved(0), []
+    resolved, priors = sample.resolved_priors, []
     for prior in model.priors:
         each = [Prior(prior.key, slice(j, j + 1), resolved[j], True) for j in range(prior.span.start, prior.span.stop)]
         priors += each if prior.rule else [prior]

@@ -109,7 +109,7 @@ def _evidence(posterior: Draws, prior: Draws, text: str, x: Floats, before: Floa
     if text in model.names and not listed:
         j, shifted = model.names.index(text), model.parameters.locations
         if not (shifted.start <= j < shifted.stop and (model.family.has_thresholds or analysis.sample.means.any())):
-            own = analysis.sample.priors.resolved(0)[j]
+            own = analysis.sample.resolved_priors[j]
     base = Base(draws=before) if own is None else Base(own)
     if not np.ndim(null) and not listed:
         return against_point(x, posterior.draws, base, _point(null))

@@ -18,6 +18,7 @@ from study.inference.grid import listed_points
 from study.jit.vectors import Floats
 from study.posterior.draws import Chains, Exact, Weighted
 from study.posterior.ranges import Range, range_of
+from study.regression.target import target_of
 from study.streams import generator, stream_key
 
 Quantities = str | Sequence[str] | Mapping[str, str] | None
@@ -102,6 +103,6 @@ def prior_of(posterior: Draws) -> Draws:
     if analysis.request.values is None:
         points = sample.prior_draws(_PRIOR_DRAWS, posterior.rng("prior"))
         return Draws(analysis, points, Weighted(np.full(_PRIOR_DRAWS, 1 / _PRIOR_DRAWS)))
-    points, _, log_chances = listed_points(sample, 0, analysis.request.values)
+    points, _, log_chances = listed_points(target_of(sample), 0, analysis.request.values)
     chances = np.exp(log_chances - log_chances.max())
     return Draws(analysis, points, Exact(chances / chances.sum()))

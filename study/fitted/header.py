@@ -45,7 +45,7 @@ def priors_of(analysis: Analysis) -> list[tuple[str, str, bool]]:
     """Each prior's key, its text, and whether it is a default. Default slopes have one each, in their own units."""
     if analysis.request.engine == "mle":
         return []
-    model, resolved, found = analysis.model, analysis.sample.priors.resolved(0), {}
+    model, resolved, found = analysis.model, analysis.sample.resolved_priors, {}
     for prior in model.priors:
         for j in range(prior.span.start, prior.span.stop):
             own = f"b[{model.names[j]}]" if prior.key == "b" else model.names[j]

@@ -158,7 +158,7 @@ class Analysis:
     @cached_property
     def model_key(self) -> str:
         """Covers the priors as resolved, so that a default that changes with the package changes it too."""
-        priors = [str(prior) for prior in self.sample.priors.resolved(0)]
+        priors = [str(prior) for prior in self.sample.resolved_priors]
         return digest(asdict(self.request), self.model.names, priors)
 
 

@@ -11,8 +11,6 @@ from study.jit.vectors import Floats, dot
 from study.posterior.summary import GROUPS, quantile_errors
 
 LARGEST_PARETO_K = 0.7
-LARGEST_RHAT = 1.01
-DIVERGENT_SHARE = 0.001
 LEAST_ESS_SHARE = 0.4  # of `draws`: it guards functions of the parameters, which the errors of their limits do not
 LIMIT_ERROR = 2.67  # of a 95% limit from one draw of a normal, in its SDs
 _FLAT = 5.0  # below this multiple of the mean weight there is no tail to fit, and rounding noise would give any k

@@ -7,12 +7,13 @@ conflicts with the data, or where a heavy-tailed prior outweighs them, so such f
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from study.distributions.univariate import Univariate
-from study.inference.likelihood import Hazard
+from study.inference.likelihood import Derivatives
 from study.inference.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes
 from study.inference.points import Proposal
 from study.inference.space import FREE
@@ -27,57 +28,72 @@ _NEGLIGIBLE = math.log(1e-3)  # a rival mode's mass beside the greatest
 @dataclass(frozen=True)
 class InitialProposal:
     """`height` is the log density at the mode. If several modes matter, `modes` holds the normal approximation at each,
-    and `proposal` spans them.
+    and `proposal` spans them. Shortcuts to the likelihood are made from its `derivatives` at the parameters `theta`.
     """
 
     proposal: Proposal
     height: float
     is_easy: bool
+    theta: Floats
+    derivatives: Derivatives
     modes: tuple[Proposal, ...] = ()
 
 
-@lru_cache(maxsize=256)
-def _outline(prior: Univariate) -> tuple[float, float, float]:
+class Outline(NamedTuple):
     """A prior's extreme quantiles, short of any bound, and the greatest upward curvature of its log density."""
+
+    lowest: float
+    highest: float
+    bulge: float
+
+
+@lru_cache(maxsize=256)
+def _outline(prior: Univariate) -> Outline:
     points = prior.quantile(np.linspace(5e-4, 1 - 5e-4, 200))
-    lowest, highest = (
-        (-np.inf if prior.lower > -np.inf else points[0]),
-        (np.inf if prior.upper < np.inf else points[-1]),
-    )
-    return lowest, highest, max(float(prior.derivatives(points)[1].max()), 0.0)
+    lowest = -np.inf if prior.lower > -np.inf else points[0]
+    highest = np.inf if prior.upper < np.inf else points[-1]
+    return Outline(lowest, highest, max(float(prior.derivatives(points)[1].max()), 0.0))
 
 
-def _doubtful(target: Target, which: Integers, sds: Floats) -> NDArray[np.bool_]:
-    priors, doubt = target.sample.priors, np.zeros(which.size, bool)
-    standard, sds = (
-        (target.latest[0][which] - priors.locations[which]) / priors.scales[which],
-        sds / priors.scales[which],
-    )
+def _is_among(span: slice, parameters: slice, target: Target) -> bool:
+    return span.start in range(len(target.names))[parameters]
+
+
+def _doubtful(target: Target, which: Integers, theta: Floats, sds: Floats) -> NDArray[np.bool_]:
+    """Where (M,) a mode theta (M, d) lies in a prior's far tail, or the data's precision is under 3 times its bulge."""
+    priors = target.priors
+    doubt = np.zeros(which.size, bool)
+    standard = (theta - priors.locations[which]) / priors.scales[which]
+    sds = sds / priors.scales[which]
     for prior in priors.priors:
-        (lowest, highest, bulge), own = _outline(prior.distribution), standard[:, prior.span]
+        lowest, highest, bulge = _outline(prior.distribution)
+        own = standard[:, prior.span]
         doubt |= ((own < lowest) | (own > highest)).any(axis=1)
-        if bulge and prior.span.start < target.model.parameters.slopes.stop:
+        if bulge and _is_among(prior.span, target.coefficients, target):
             of_data = sds[:, prior.span] ** -2 + prior.distribution.derivatives(np.ascontiguousarray(own))[1]
             doubt |= ~(of_data > 3 * bulge).all(axis=1)
     return doubt
 
 
-def is_log_concave(target: Target, opening: InitialProposal) -> bool:
-    """Whether the likelihood and the coefficients' priors are. All mass is then joined to the mode, by no neck."""
-    coefficients = target.model.parameters.auxiliary.start
-    bulges = (_outline(prior.distribution)[2] for prior in target.model.priors if prior.span.start < coefficients)
-    return target.hazard == Hazard.NONE and not opening.modes and not any(bulges)
+def has_concave_priors(target: Target) -> bool:
+    """Whether those of the coefficients and the thresholds are log-concave."""
+    return not any(
+        _outline(prior.distribution).bulge
+        for prior in target.priors.priors
+        if any(_is_among(prior.span, kind, target) for kind in (target.coefficients, target.thresholds))
+    )
 
 
-def _more_modes(target: Target, which: Integers) -> list[Modes]:
-    """Searches from the priors' centre, and from where the data lead when the priors hardly count."""
-    again, faint = Target(target.sample, walls=True), Target(target.sample, power=0.02, walls=True)
-    from_data = np.zeros_like(target.latest[0])
+def _more_modes(target: Target, which: Integers, theta: Floats) -> list[Modes]:
+    """Searches from the priors' centre, from where the data lead if the priors hardly count, and from theta (R, d)."""
+    faint = replace(target, power=0.02)
+    from_data = np.zeros_like(theta)
     from_data[which] = faint.parameters(which, find_modes(faint, which, _TOLERANCE).u[which])
-    return [find_modes(again, which, 1e-4, [start]) for start in (target.prior_centre(), from_data, target.latest[0])]
+    return [find_modes(target, which, 1e-4, [start]) for start in (target.prior_centre(), from_data, theta)]
 
 
 def _among_rivals(searches: list[Modes], roots: list[Floats], r: int, first: InitialProposal) -> InitialProposal:
+    """At the one mode that matters, or spanning all that do. A mode's log mass is its height + log |root|."""
     found = [
         (modes.value[r] + np.log(np.diag(root[r])).sum(), modes.value[r], Proposal(modes.u[r], root[r], 3.0))
         for modes, root in zip(searches, roots, strict=True)
@@ -92,37 +108,33 @@ def _among_rivals(searches: list[Modes], roots: list[Floats], r: int, first: Ini
         if mass - greatest > _NEGLIGIBLE and all(other.distances(mode.centre[:, None])[0] > 1 for other in kept):
             kept.append(mode)
     if len(kept) < 2:
-        return InitialProposal(found[0][2], height, is_easy=False)
+        return replace(first, proposal=found[0][2], height=height, is_easy=False)
     centres = np.array([mode.centre for mode in kept])
     spread = np.cov(centres.T, bias=True) + np.mean([mode.root @ mode.root.T for mode in kept], axis=0)
-    return InitialProposal(Proposal(centres.mean(axis=0), np.linalg.cholesky(spread), 3.0), height, False, tuple(kept))
+    spanning = Proposal(centres.mean(axis=0), np.linalg.cholesky(spread), 3.0)
+    return replace(first, proposal=spanning, height=height, is_easy=False, modes=tuple(kept))
 
 
 def initial_proposals(target: Target, which: Integers) -> dict[int, InitialProposal]:
-    """Leaves out a replicate whose data are impossible wherever the search began."""
+    """A Student-t at each mode, with 2 units / d degrees of freedom, from HEAVY_DF to 30 + 3d; HEAVY_DF if skewed.
+
+    Leaves out a replicate whose data are impossible wherever the search began.
+    """
     modes = find_modes(target, which, _TOLERANCE)
     which = which[modes.state[which] != IMPOSSIBLE]
-    centres, roots, space, d = modes.centre, modes.roots, target.space, len(target.model.names)
+    centres, roots, d = modes.centre, modes.roots, len(target.names)
+    theta, values, gradients, hessians = modes.expansion
     sds = np.sqrt((roots[which] ** 2).sum(axis=2))
-    skewed = (sds[:, space.kinds != FREE] > 0.5).any(axis=1) | (modes.state[which] != CONVERGED)
-    rows = target.sample.n_used[which] if not target.model.groups else np.diff(target.sample.cluster_starts)[which]
-    dfs = np.where(skewed, HEAVY_DF, np.clip(2 * rows / d, HEAVY_DF, 30 + 3 * d))
-    openings = {
-        r: InitialProposal(Proposal(centres[r], roots[r], df), modes.value[r], df > HEAVY_DF)
-        for r, df in zip(which.tolist(), dfs.tolist(), strict=True)
-    }
-    doubtful = which[_doubtful(target, which, sds) | (modes.state[which] != CONVERGED)]
+    has_stalled = modes.state[which] != CONVERGED
+    is_skewed = (sds[:, target.space.kinds != FREE] > 0.5).any(axis=1) | has_stalled
+    dfs = np.where(is_skewed, HEAVY_DF, np.clip(2 * target.units[which] / d, HEAVY_DF, 30 + 3 * d))
+    found = {}
+    for r, df in zip(which.tolist(), dfs.tolist(), strict=True):
+        known = (values[r : r + 1], gradients[r : r + 1], hessians[r : r + 1])
+        found[r] = InitialProposal(Proposal(centres[r], roots[r], df), modes.value[r], df > HEAVY_DF, theta[r], known)
+    doubtful = which[_doubtful(target, which, theta[which], sds) | has_stalled]
     if doubtful.size:
-        searches = _more_modes(target, doubtful)
+        searches = _more_modes(target, doubtful, theta)
         all_roots = [search.roots for search in searches]
-        openings |= {r: _among_rivals(searches, all_roots, r, openings[r]) for r in doubtful.tolist()}
-    return openings
-
-
-def without_walls(walled: Target, r: int, opening: InitialProposal) -> tuple[Target, list[Proposal]]:
-    """The posterior in the space that chains need, and its normal approximation at each of the opening's modes."""
-    target, which, found = Target(walled.sample), np.array([r]), []
-    for mode in opening.modes or (opening.proposal,):
-        modes = find_modes(target, which, 0.01, [walled.start_at(r, mode.centre), *target.starts()])
-        found.append(Proposal(modes.centre[r], modes.roots[r], np.inf))
-    return target, found
+        found |= {r: _among_rivals(searches, all_roots, r, found[r]) for r in doubtful.tolist()}
+    return found

@@ -1,8 +1,8 @@
 """What inference asks of a log-likelihood."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from typing import Protocol
 
 from study.jit.vectors import Floats, Integers
 
@@ -18,7 +18,7 @@ class Hazard(IntEnum):
     ANY = 2
 
 
-class Likelihood(Protocol):
+class Likelihood(ABC):
     """The log-likelihoods of a block of replicates. The shortcuts are optional: by default there are none."""
 
     @property
@@ -26,9 +26,11 @@ class Likelihood(Protocol):
         """If false, `at` is a numerical integral that is only fine enough to check a shortcut."""
         return True
 
+    @abstractmethod
     def at(self, r: int, draws: Floats) -> Floats:
         """Replicate r's log-likelihood (N,) at draws (d, N)."""
 
+    @abstractmethod
     def derivatives(self, which: Integers, theta: Floats, rough: bool = False) -> Derivatives:
         """For the replicates `which`, each at its row of theta (M, d). `rough` allows errors that weights can mend."""
 
@@ -45,3 +47,15 @@ class Likelihood(Protocol):
     def checker(self, r: int) -> Density:
         """What the shortcuts must match, at a few draws: `at`, but for rounding of a known and negligible size."""
         return lambda draws: self.at(r, draws)
+
+    def coarse(self, which: Integers, step: int) -> "Likelihood | None":
+        """For the replicates `which`, much the same likelihood from one row in `step`, if that would save time."""
+        return None
+
+    def gradients(self, r: int, draws: Floats) -> Floats:
+        """The gradients (d, N) of `at`, for at most a tile of draws. Only a target that `allows_hmc` needs them."""
+        raise NotImplementedError
+
+    def bound_normals(self, r: int, draws: Floats) -> Floats:
+        """For each draw (d, N), the normal of the bound that it lies furthest beyond, or zeros."""
+        raise NotImplementedError

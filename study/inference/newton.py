@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from study.inference.target import Target
+from study.inference.target import Expansion, Target
 from study.jit import inline, kernel
 from study.jit.vectors import Floats, Integers, copy, dot
 
@@ -20,7 +20,7 @@ _LARGE = 6000  # rows
 class Modes:
     """Where each search ended: the point `u` (R, d) with its log density, the next Newton `step` from it, and the
     lower Cholesky `factor` of the negative Hessian there (damped, where the search did not converge).
-    `first_factor` is that factor at the start.
+    `first_factor` is that factor at the start, and `expansion` the likelihood's at the last point tried.
     """
 
     state: NDArray[np.int64]
@@ -29,6 +29,7 @@ class Modes:
     step: Floats
     factor: Floats
     first_factor: Floats
+    expansion: Expansion
 
     @property
     def centre(self) -> Floats:
@@ -88,16 +89,17 @@ def _advance(
     state: Integers, u: Floats, best: Floats, step: Floats, factor: Floats, first_factor: Floats, size: Floats,
     gain: Floats,
 ) -> tuple[Integers, Floats]:  # fmt: skip
-    """Accept or shorten each trial step. Returns the replicates that go on, and their next trials."""
+    """Accept each trial (M, d) that is no lower, and find the next step (-H)⁻¹ g; or else shorten the last step.
+
+    The arrays from `state` on are by replicate, and are updated. Returns the replicates that go on, and their trials.
+    """
     going, trials, count = np.empty_like(which), np.empty_like(trial), 0
     for m in range(which.size):
         r = which[m]
         fresh = best[r] == -np.inf
         # Not math.isfinite: numba tests x - x, which reassociation folds to 0.
         usable = abs(values[m] + gradients[m].sum() + hessians[m].sum()) < np.inf
-        slack = (
-            0.01 if gain[r] < 0.01 else 0.0
-        )  # this near, the gradient is a better guide than the value's last digits
+        slack = 0.01 if gain[r] < 0.01 else 0.0  # this near, the gradient is a better guide than the last digits
         if usable and (fresh or values[m] >= best[r] - slack):
             damping = 0.0
             while not cholesky(hessians[m], damping, factor[r]) and damping < 1e200:
@@ -129,14 +131,15 @@ def _warm_starts(target: Target, which: Integers) -> Iterator[Floats]:
     A rare category may be separated, if only among those rows. So that search is short, and is set aside if it ends
     where the density has grown flat: `mle` tells separation by the curvature at the start.
     """
-    starts, model, rows = target.starts(), target.model, np.diff(target.sample.table.starts)[which]
-    large = which[rows >= max(_LARGE, 300 * len(model.names))]
-    if large.size and not (model.groups or model.is_linear or model.predictor_bounds):
-        first, coarse = next(starts), target.coarse(large, 10)
-        modes = _search(coarse, large, 100.0, [first], 4)
+    starts = target.starts()
+    large = which[target.rows[which] >= max(_LARGE, 300 * len(target.names))]
+    if large.size and (coarse := target.likelihood.coarse(large, 10)):
+        first = next(starts)
+        modes = _search(replace(target, likelihood=coarse), large, 100.0, [first], 4)
         is_curved = np.einsum("rjj->rj", modes.factor - 0.3 * modes.first_factor).min(axis=1) > 0
-        found, warm = np.flatnonzero((modes.state == CONVERGED) & is_curved), first.copy()
-        warm[found] = coarse.parameters(found, modes.centre[found])
+        found = np.flatnonzero((modes.state == CONVERGED) & is_curved)
+        warm = first.copy()
+        warm[found] = target.parameters(found, modes.centre[found])
         yield from (warm, first)
     yield from starts
 
@@ -150,19 +153,28 @@ def find_modes(target: Target, which: Integers, tolerance: float, starts: Iterab
 
 
 def _search(target: Target, which: Integers, tolerance: float, starts: Iterable[Floats], evaluations: int) -> Modes:
-    count, d = target.sample.replicates, len(target.model.names)
-    state, best, size = np.full(count, IMPOSSIBLE), np.full(count, -np.inf), np.ones(count)
-    (u, step), (factor, first_factor) = np.zeros((2, count, d)), np.zeros((2, count, d, d))
-    search: tuple[NDArray, ...] = (state, u, best, step, factor, first_factor, size, np.ones(count))
+    count, d = target.rows.size, len(target.names)
+    state = np.full(count, IMPOSSIBLE)
+    best = np.full(count, -np.inf)
+    size, gain = np.ones((2, count))
+    u, step, theta, gradients = np.zeros((4, count, d))
+    factor, first_factor, hessians = np.zeros((3, count, d, d))
+    expansion = Expansion(theta, np.zeros(count), gradients, hessians)
     for start in starts:
-        going, state[which], size[which] = which, SEARCHING, 1.0
+        state[which] = SEARCHING
+        size[which] = 1.0
+        going = which
         trial = target.unconstrain(going, start[going])
         for _ in range(evaluations):
-            going, trial = _advance(going, trial, *target.derivatives(going, trial), tolerance, *search)
+            found, latest = target.expand(going, trial)
+            for kept, new in zip(expansion, latest, strict=True):
+                kept[going] = new
+            search: tuple[NDArray, ...] = (state, u, best, step, factor, first_factor, size, gain)
+            going, trial = _advance(going, trial, *found, tolerance, *search)
             if not going.size:
                 break
         state[going] = STALLED
         which = which[state[which] == IMPOSSIBLE]
         if not which.size:
             break
-    return Modes(state, u, best, step, factor, first_factor)
+    return Modes(state, u, best, step, factor, first_factor, expansion)

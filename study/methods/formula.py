@@ -16,9 +16,9 @@ from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
 from study.inference.fits import blank_records
 from study.inference.options import EngineOptions
-from study.inference.solve import solve
 from study.methods.block import Block
 from study.methods.engine_limits import check_settings, cluster_of
+from study.methods.engines import solve
 from study.methods.estimates import Estimates
 from study.plan.names_used import method_names
 from study.process.process import Process

@@ -188,7 +188,7 @@ def _groups(sample: Sample, rows: Arrays) -> tuple[tuple[GroupForm, ...], Arrays
 
 def describe(sample: Sample) -> Description:
     """For a sample of one replicate."""
-    model, rows, priors = sample.model, _rows(sample), sample.priors.resolved(0)
+    model, rows, priors = sample.model, _rows(sample), sample.resolved_priors
     coefficients, cuts = model.parameters.slopes.stop, model.parameters.cuts
     starts, total = _starting_range(sample, rows, priors), rows["weights"].sum()
     prior_forms, arguments = _priors(sample, priors)

@@ -20,15 +20,14 @@ from study.inference.chains.nutpie import (
     converge,
     python_model,
     run_nutpie,
-    verdict,
 )
+from study.inference.chains.verdict import verdict
 from study.inference.fits import Attempt
 from study.jit.vectors import Floats
 from study.posterior.chains import convergence
 from study.pymc.compiling import compiled_once, quietly
 from study.pymc.folder import claim_compile_folder
 
-_DIVERGENT_SHARE = 0.005
 _PLAIN = (0, 1, -1, 2, 0.5)  # these stay constants: they may be axes, and PyTensor's stabilising rewrites match them
 
 _compiled: dict[tuple[Any, ...], tuple[Any, Any]] = {}
@@ -141,7 +140,7 @@ def _judge(free: int, wanted: int, draws: Floats, divergences: int) -> Attempt:
     moving = draws[:free][np.ptp(draws[:free], axis=1) != 0]
     rhat, ess = convergence(moving.reshape(len(moving), CHAINS, -1)) if moving.size else (np.nan, np.nan)
     record = {"chains": CHAINS, "divergences": divergences, "rhat": rhat, "ess": ess, "error": (wanted / ess) ** 0.5}
-    return verdict("pymc", draws, record, _DIVERGENT_SHARE * draws.shape[1])
+    return verdict("pymc", draws, record, wanted, CHAINS)
 
 
 def sample_model(model: Any, draws: int, seed: int) -> tuple[dict[str, Floats], dict[str, float]]:

@@ -1,8 +1,6 @@
 """A model's priors: those given, and weakly informative defaults that follow the data's units."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +8,7 @@ import numpy as np
 from study.distributions.univariate import Univariate
 from study.errors import Problems, StudyError, suggest
 from study.expressions.priors import parse_prior
-from study.inference.likelihood import Derivatives
-from study.jit.vectors import Floats, Integers
+from study.inference.priors import Prior, ScaledPriors
 from study.posterior.ranges import Range
 from study.regression.design import Design
 from study.regression.families.family import Family
@@ -23,28 +20,6 @@ CUT_SPREAD = 5.0
 
 _OTHER_NAMES = {"Intercept": "intercept", "cut": "cuts", "beta": "b"}
 _FIXED_DEFAULTS = {"cuts": f"normal(0, {CUT_SPREAD})", "cor": "uniform(-1, 1)"}
-
-
-@dataclass(frozen=True)
-class Prior:
-    """The prior of the parameters in `span`. If `rule` is set, it is a default for (θ - location) / scale, where
-    those two come from each sample and `rule` says how.
-    """
-
-    key: str
-    span: slice
-    distribution: Univariate
-    is_default: bool
-    rule: str = ""
-
-    def __str__(self) -> str:
-        return self.rule or str(self.distribution)
-
-    def resolved(self, location: float, scale: float) -> Univariate:
-        if not self.rule:
-            return self.distribution
-        arguments = f"{location!r}, {scale!r}" if self.distribution.name == "normal" else repr(1 / scale)
-        return parse_prior(f"{self.distribution.name}({arguments})", {})
 
 
 def _is_mean(key: str, design: Design, centred: bool) -> bool:
@@ -130,44 +105,12 @@ def define_priors(
     return tuple(priors)
 
 
-@dataclass(frozen=True)
-class ScaledPriors:
-    """Priors with the locations and scales (R, d) that a block's samples give the defaults; 0 and 1 for the rest."""
-
-    priors: tuple[Prior, ...]
-    locations: Floats
-    scales: Floats
-
-    def resolved(self, r: int) -> list[Univariate]:
-        """Replicate r's prior for each parameter, on the centred scale."""
-        return [
-            prior.resolved(float(self.locations[r, j]), float(self.scales[r, j]))
-            for prior in self.priors
-            for j in range(prior.span.start, prior.span.stop)
-        ]
-
-    @cached_property
-    def _calls(self) -> list[tuple[Any, tuple[int, int, Any]]]:
-        return [(p.distribution.loops, (p.span.start, p.span.stop, p.distribution.limits)) for p in self.priors]
-
-    def add_log_density(self, r: int, draws: Floats, total: Floats) -> None:
-        """Add the log density of draws (d, N), up to a constant."""
-        locations, scales = self.locations[r], self.scales[r]
-        for loops, own in self._calls:
-            loops.log_density(total, draws, locations, scales, *own)
-
-    def add_gradients(self, r: int, draws: Floats, gradients: Floats) -> None:
-        for loops, own in self._calls:
-            loops.slopes(gradients, draws, self.locations[r], self.scales[r], *own)
-
-    def add_derivatives(self, which: Integers, theta: Floats, power: float, found: Derivatives) -> None:
-        """Add `power` times the log density and its derivatives, for the replicates `which` at theta (M, d)."""
-        for loops, own in self._calls:
-            loops.expansion(found, theta, which, self.locations, self.scales, *own, power)
-
-    def quantiles(self, share: float) -> Floats:
-        """(R, d)."""
-        standard = np.empty(self.scales.shape[1])
-        for prior in self.priors:
-            standard[prior.span] = prior.distribution.quantile(np.array([share]))
-        return self.locations + self.scales * standard
+def resolve_priors(priors: ScaledPriors, r: int) -> list[Univariate]:
+    """Replicate r's prior for each parameter, on the centred scale."""
+    found = []
+    for prior in priors.priors:
+        own = prior.distribution
+        for location, scale in zip(priors.locations[r, prior.span], priors.scales[r, prior.span], strict=True):
+            arguments = f"{float(location)!r}, {float(scale)!r}" if own.name == "normal" else repr(1 / float(scale))
+            found.append(parse_prior(f"{own.name}({arguments})", {}) if prior.rule else own)
+    return found

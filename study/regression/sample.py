@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.data.table import Table, is_labelled
+from study.distributions.univariate import Univariate
 from study.errors import StudyError
+from study.inference.priors import ScaledPriors
 from study.jit.vectors import Floats, Integers
 from study.regression.design import level_name
 from study.regression.likelihood.block import RowLikelihood, family_sums
@@ -25,7 +27,7 @@ from study.regression.likelihood.rows import (
     without_outliers,
 )
 from study.regression.model import Model
-from study.regression.priors import ScaledPriors
+from study.regression.priors import resolve_priors
 from study.regression.scales import Regression, regress, scale_priors
 from study.regression.weights import category_positions, margins_in, raked
 from study.survey.calibration import calibration_residuals
@@ -101,6 +103,11 @@ class Sample:
         return ScaledPriors(self.model.priors, np.zeros(shape), np.ones(shape))
 
     @cached_property
+    def resolved_priors(self) -> list[Univariate]:
+        """The first replicate's prior for each parameter, on the centred scale."""
+        return resolve_priors(self.priors, 0)
+
+    @cached_property
     def category_weights(self) -> Floats:
         """The weight in each category of an ordinal outcome (R, K)."""
         count = self.bounds.shape[1] - 1
@@ -108,25 +115,6 @@ class Sample:
             return np.diff(self.bounds).astype(np.float64)
         cells = self.table.owners() * count + self.rows[Y].astype(np.int64)
         return np.bincount(cells, self.rows[WEIGHT], self.replicates * count).astype(np.float64).reshape(-1, count)
-
-    def is_improper(self, r: int) -> bool:
-        """Whether a gaussian model leaves no residual though it has rows to spare, and lets sigma fall to 0."""
-        model, rows = self.model, self.rows[:, self.table.starts[r] : self.table.starts[r + 1]]
-        if not model.family.is_normal:
-            return False
-        prior = next(prior.distribution for prior in model.priors if prior.span == model.parameters.auxiliary)
-        y = model.link.apply(rows[Y]) - rows[OFFSET]
-        if prior.lower > 0 or prior.name in ("lognormal", "gamma", "weibull", "beta") or not np.isfinite(y).all():
-            return False
-        columns, absorbed = np.vstack([y, rows[X:], np.ones((int(model.design.has_intercept), y.size))]), 0
-        sizes = np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
-        if model.has_one_intercept_term and self.clusters is not None:
-            own = self.sorted(self.clusters)[self.table.starts[r] : self.table.starts[r + 1]] - self.cluster_starts[r]
-            columns -= np.array([np.bincount(own, column) / np.bincount(own) for column in columns])[:, own]
-            absorbed = own.max() + 1
-        columns, rounding = columns / sizes, 1e-14 * y.size**0.5
-        rank = np.linalg.matrix_rank(columns[1:], rounding) if len(columns) > 1 else 0
-        return bool(np.linalg.matrix_rank(columns, rounding) == rank and self.n_used[r] > rank + absorbed)
 
     def one(self, r: int) -> "Sample":
         if self.replicates == 1:
@@ -198,7 +186,7 @@ class Sample:
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
         """(d, count) on the original scale, from the first replicate's priors. Thresholds are sorted."""
-        draws = np.array([prior.quantile(rng.uniform(2.0**-53, 1, count)) for prior in self.priors.resolved(0)])
+        draws = np.array([prior.quantile(rng.uniform(2.0**-53, 1, count)) for prior in self.resolved_priors])
         draws[self.model.parameters.cuts].sort(axis=0)
         return self.model.parameters.uncentre(draws, self.means)
 

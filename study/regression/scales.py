@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from study.inference.priors import ScaledPriors
 from study.jit.vectors import Floats, Integers
 from study.regression.likelihood.rows import OFFSET, TRIALS, X, Y, moments, sweep
 from study.regression.model import Model
-from study.regression.priors import CUT_SPREAD, SPREAD, ScaledPriors
+from study.regression.priors import CUT_SPREAD, SPREAD
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from study.inference.chains import hmc
 from study.inference.gate import Weighed, judge, limit_error, pareto_k
 from study.inference.importance import sampling as importance
 from study.inference.points import Proposal, propose
-from study.inference.target import Target
 from study.regression.families import FAMILIES
+from study.regression.target import target_of
 from tests.blocks import fits_of, sample_of, simulated, summary_of
 from tests.reference import POSTERIORS, case_data
 from tests.reference.generated import case, stored
@@ -29,12 +29,12 @@ def quantiles_on_grid(grid, log_density):
     return grid[np.searchsorted(mass / mass[-1], [0.025, 0.5, 0.975])]
 
 
-@pytest.mark.parametrize("walls", [False, True])
+@pytest.mark.parametrize("cube_root", [False, True])
 @pytest.mark.parametrize("cuts", ["normal(0, 3)", "uniform(-6, 8)"])
-def test_the_derivatives_follow_the_density_through_every_transform(walls, cuts):
+def test_the_derivatives_follow_the_density_through_every_transform(cube_root, cuts):
     frame, options = simulated("ordinal", 50, seed=1)
     priors = {"b[x]": "normal(0, 1, min=0)", "b[z]": "student_t(3, 0, 1, max=2)", "cuts": cuts}
-    target = Target(sample_of("y ~ x + z", frame, priors=priors, **options), walls=walls)
+    target = target_of(sample_of("y ~ x + z", frame, priors=priors, **options), cube_root=cube_root)
     u, steps, first = np.array([0.5, -0.8, 0.6, 0.5, 0.2, 0.7]), 1e-5 * np.eye(6), np.zeros(6, np.int64)
     _, gradient, hessian = target.derivatives(first[:1], u[None])
     above, below = target.derivatives(first, u + steps), target.derivatives(first, u - steps)

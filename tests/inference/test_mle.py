@@ -6,7 +6,7 @@ import statsmodels.formula.api as smf
 
 import study
 from study.inference.options import EngineOptions
-from study.inference.solve import solve
+from study.methods.engines import solve
 from study.regression.sample import prepare
 from study.survey.design import SurveyDesign
 from tests.blocks import fits_of, sample_of, simulated, summary_of, table_of

@@ -9,10 +9,10 @@ from study.inference.chains.nutpie import (
     converge,
     python_model,
     run_nutpie,
-    verdict,
 )
+from study.inference.chains.verdict import verdict
 
-SOUND = {"rhat": 1.0, "error": 0.5, "divergences": 0}
+SOUND = {"rhat": 1.0, "error": 0.5, "divergences": 0, "ess": 1000}
 
 
 def attempts(*faults):
@@ -24,12 +24,14 @@ def attempts(*faults):
         seeds.add(seed)
         return Trace(np.full((1, CHAINS, length), len(runs)), 0)
 
-    answer = converge("pymc", run, lambda draws, _: verdict("pymc", draws, next(records), 0), CAREFUL, 1000, 1)
+    answer = converge(
+        "pymc", run, lambda draws, _: verdict("pymc", draws, next(records), 1000, CHAINS), CAREFUL, 1000, 1
+    )
     assert len(seeds) == len(runs)
     return answer, runs
 
 
-@pytest.mark.parametrize(("fault", "growth"), [({"error": 1.5}, 2.25), ({"rhat": 1.02}, 2)])
+@pytest.mark.parametrize(("fault", "growth"), [({"error": 1.5}, 2.25), ({"rhat": 1.02}, 2), ({"ess": 200}, 2)])
 def test_short_chains_are_kept_and_lengthened(fault, growth):
     answer, ((care, first), (next_care, added)) = attempts(fault)
     assert care == next_care == 0
@@ -37,7 +39,7 @@ def test_short_chains_are_kept_and_lengthened(fault, growth):
     assert (answer.draws.reshape(CHAINS, -1) == np.repeat([1, 2], [first, added])).all()
 
 
-@pytest.mark.parametrize("fault", [{"rhat": 1.2}, {"divergences": 1, "rhat": 1.02}, {"error": 9}, {"error": np.nan}])
+@pytest.mark.parametrize("fault", [{"rhat": 1.2}, {"divergences": 9, "rhat": 1.02}, {"error": 9}, {"error": np.nan}])
 def test_unsound_chains_are_dropped_and_run_with_more_care(fault):
     answer, runs = attempts(fault)
     assert [care for care, _ in runs] == [0, 1]

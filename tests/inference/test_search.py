@@ -9,16 +9,16 @@ from scipy import special, stats
 from study.regression.predict import ordinal_mean, ordinal_probabilities
 
 import study
-from study.inference import solve
-from study.inference.chains import nuts
 from study.inference.fits import Attempt, Fits
 from study.inference.importance.mixture import Mixture
 from study.inference.options import EngineOptions
 from study.inference.points import Proposal
-from study.inference.target import Target
+from study.inference.rung import Rung
+from study.methods import engines
 from study.regression.families import FAMILIES
 from study.regression.families.family import Family
 from study.regression.likelihood.block import RowLikelihood
+from study.regression.target import target_of
 from tests.blocks import fits_of, sample_of, simulated
 from tests.reference import long_tails, quadrature
 from tests.reference.long_tails import exponential, normal
@@ -160,28 +160,27 @@ def test_a_family_that_declares_nothing_is_searched_for_a_second_peak(monkeypatc
     sample = sample_of(
         "y ~ x + z", [frame] * 10, priors={"b": "normal(1.5, 3)", "intercept": "normal(1.5, 3)"}, **options
     )
-    plain = solve.solve(sample, EngineOptions(), 1, np.arange(10))
+    plain = engines.solve(sample, EngineOptions(), 1, np.arange(10))
     centred = sample.model.parameters.uncentre(plain.draws.copy(), -sample.means[:1])
     ratios = stats.norm.logpdf(centred + Echoed.SHIFT, 1.5, 3) - stats.norm.logpdf(centred, 1.5, 3)
     share = special.expit(Echoed.LOG_HEIGHT + np.log(np.average(np.exp(ratios.sum(axis=0)), weights=plain.weights)))
 
     own = sample.likelihood
     vars(sample)["likelihood"] = Echoed(own.sums, own.rows, own.bounds, own.layout)
-    fits = solve.solve(sample, EngineOptions(), 1, np.arange(10))
+    fits = engines.solve(sample, EngineOptions(), 1, np.arange(10))
     assert fits.ok.all()
     found = np.add.reduceat(fits.weights * (fits.draws[1] > 2), fits.starts[:-1])
     np.testing.assert_allclose(found, share, atol=4 * np.sqrt(share * (1 - share) / 1000))
 
 
 @pytest.mark.parametrize(("greatest_slope", "status"), [(np.inf, "ok"), (3.0, "failed")])
-def test_chains_that_miss_a_plateau_are_refused(greatest_slope, status, monkeypatch):
+def test_chains_that_miss_a_plateau_are_refused(greatest_slope, status):
     case = plateau()
     exact = fits_of(case.formula, case.frame, draws=4000, **case.options)
     weights = exact.weights * (exact.draws[1] < greatest_slope)
     draws = exact.draws.take(np.random.default_rng(1).choice(weights.size, 4000, p=weights / weights.sum()), axis=1)
-    monkeypatch.setattr(solve, "sample_importance", lambda *_: Attempt("adaptive"))
-    monkeypatch.setattr(nuts, "sample_nuts", lambda *_: Attempt("nuts", draws, np.full(4000, 1 / 4000)))
-    records = fits_of(case.formula, [case.frame] * 5, **case.options).records
+    chains = Rung(lambda _: Attempt("nuts", draws, np.full(4000, 1 / 4000)))
+    records = fits_of(case.formula, [case.frame] * 5, ladder=[chains], **case.options).records
     assert set(records["status"]) == {status}
     assert all(("plateau" in reason) == (status == "failed") for reason in records["reason"])
 
@@ -204,7 +203,7 @@ def test_a_mixture_proposes_points_by_its_own_density():
 def test_the_prior_points_follow_the_prior_density_which_integrates_to_one(family, priors):
     """Under any density p, the mean of q / p is 1 for a density q that lies well within it."""
     frame, options = simulated(family, 50, seed=1)
-    target = Target(sample_of("y ~ x + z", frame, priors=priors, **options), walls=True)
+    target = target_of(sample_of("y ~ x + z", frame, priors=priors, **options), cube_root=True)
     u = target.prior_points(0, 100_000, np.random.default_rng(1))
     ratios = np.exp(stats.multivariate_normal(u.mean(axis=1), np.cov(u) / 3).logpdf(u.T) - target.log_prior(0, u))
     assert ratios.mean() == pytest.approx(1, abs=4 * ratios.std() / np.sqrt(ratios.size))

@@ -29,7 +29,7 @@ def built(sample):
         from study.pymc.model import build
 
         description = describe(sample)
-        return build(description.form, description.data), sample.priors.resolved(0)
+        return build(description.form, description.data), sample.resolved_priors
 
 
 def evaluate(model, graph, values):

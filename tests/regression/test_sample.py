@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from study.regression.priors import resolve_priors
 from tests.blocks import fits_of, sample_of, simulated, summary_of
 
 
@@ -37,7 +38,7 @@ def test_default_priors_follow_the_units_of_the_data():
     )
     np.testing.assert_allclose(changed.scales / plain.scales, [[7, 7e-3, 7, 7]])
     assert changed.locations[0, 0] == pytest.approx(7 * frame.y.mean() + 9)
-    assert plain.resolved(0)[1].quantile(stats.norm.cdf([1.0]))[0] == pytest.approx(plain.scales[0, 1])
+    assert resolve_priors(plain, 0)[1].quantile(stats.norm.cdf([1.0]))[0] == pytest.approx(plain.scales[0, 1])
 
 
 def test_a_default_prior_leaves_room_for_a_quadratic_in_an_uncentred_predictor():

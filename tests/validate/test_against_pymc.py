@@ -8,22 +8,16 @@ import pytest
 from scipy import stats
 
 import study
-from study.inference import solve
-from study.inference.chains import hmc
-from study.inference.importance import sampling as importance
+from study.inference.chains.hmc import HMC
+from study.inference.ladder import LADDER
 from tests.blocks import fits_of, summary_of
 from tests.reference import POSTERIORS, case_data, generated, trolley
 
 pytestmark = pytest.mark.validate
 
 
-def chains_first(target, opening):
-    return [hmc.sample_hmc] if hmc.can_take(target, opening) else [importance.sample_importance]
-
-
-@pytest.mark.parametrize("rungs", [solve._rungs, chains_first])
-def test_auto_agrees_with_pymc_on_generated_data(rungs, monkeypatch):
-    monkeypatch.setattr(solve, "_rungs", rungs)
+@pytest.mark.parametrize("ladder", [LADDER, (HMC, *LADDER)], ids=["as it is", "chains first"])
+def test_auto_agrees_with_pymc_on_generated_data(ladder):
     references, failed, far = generated.stored(), {}, {}
     assert sorted(references) == list(range(generated.COUNT))
     # PyMC cannot always follow an identity link's posterior along the walls at rates of 0 and 1.
@@ -32,7 +26,7 @@ def test_auto_agrees_with_pymc_on_generated_data(rungs, monkeypatch):
     for number, reference in references.items():
         formula, frame, options = generated.case(number)
         assert generated.checksum(number) == pytest.approx(reference["checksum"]), f"remake case {number}"
-        fits = fits_of(formula, frame, first=number, **options)
+        fits = fits_of(formula, frame, first=number, ladder=ladder, **options)
         if not fits.ok[0]:
             failed[number] = fits.records["reason"][0]
             continue

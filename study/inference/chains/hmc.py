@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from study import limits
+from study.inference.chains.verdict import DIVERGENT_SHARE, UNCONVERGED, verdict
 from study.inference.fits import Attempt
-from study.inference.gate import DIVERGENT_SHARE, LARGEST_RHAT, LEAST_ESS_SHARE, limit_error
-from study.inference.initial import InitialProposal, without_walls
+from study.inference.gate import limit_error
 from study.inference.options import EngineOptions
 from study.inference.points import Proposal, point_count, propose
+from study.inference.rung import Posterior, Rung
 from study.inference.target import Target
 from study.jit.vectors import Floats
 from study.posterior.summary import GROUPS
@@ -25,12 +26,10 @@ from study.streams import generator, stream_key
 
 CHAINS = 64
 _WINDOWS = (6, 8, 12)  # warm-up transitions; the metric is fitted anew after each window
-_ACCEPTANCE = {False: 0.9, True: 0.7}  # by whether there are walls, beyond which some paths end
+_ACCEPTANCE = {False: 0.9, True: 0.7}  # by whether there are hard bounds, beyond which some paths end
 _DIVERGENT = 1000.0  # a rise in energy, as in Stan
 _MOST_STEPS = 64  # in one transition
 _GROWTH = (1, 1, 2, 4, 8, 16)  # each attempt's transitions, as a multiple of the first's
-_LEAST_ESS = 6 * CHAINS  # so each chain has forgotten its past several times over
-_UNPROVEN = "Hamiltonian Monte Carlo could not prove its answer"
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:
@@ -59,10 +58,10 @@ class _Chains:
         self.values, self.gradients = self.target.density(self.r, self.u), self.target.gradients(self.r, self.u)
 
     def _kick(self, u: Floats, momenta: Floats, gradients: Floats, steps: Floats) -> None:
-        """Beyond a wall, a reflection takes the gradient's place (Skilling 2012); it too keeps volume and reverses."""
+        """momenta += steps × gradients. Beyond a hard bound, a reflection takes that place (Skilling 2012)."""
         push = steps * (self.root.T @ gradients)
-        if self.target.model.predictor_bounds:
-            normals = self.root.T @ self.target.wall_normals(self.r, u)
+        if self.target.has_hard_bounds:
+            normals = self.root.T @ self.target.bound_normals(self.r, u)
             squares = (normals * normals).sum(axis=0)
             push = np.where(squares > 0, -2 * (normals * momenta).sum(axis=0) / squares * normals, push)
         momenta += push
@@ -89,8 +88,8 @@ class _Chains:
         return rise
 
     def _diverged(self, rise: Floats) -> int:
-        """At a wall the energy rises without end, so there it tells nothing."""
-        return 0 if self.target.model.predictor_bounds else int((rise > _DIVERGENT).sum())
+        """At a hard bound the energy rises without end, so there it tells nothing."""
+        return 0 if self.target.has_hard_bounds else int((rise > _DIVERGENT).sum())
 
     def warm_up(self) -> None:
         for length in _WINDOWS:
@@ -114,7 +113,7 @@ class _Chains:
         ridge = np.eye(d) * 0.1 * d / (late * CHAINS)
         spread = np.cov(np.linalg.solve(self.root, np.hstack(points[late:]))) + ridge
         steepness = np.cov(self.root.T @ np.hstack(gradients[late:])) + ridge
-        half = _power(spread, -0.5) if self.target.model.predictor_bounds else _power(steepness, 0.5)
+        half = _power(spread, -0.5) if self.target.has_hard_bounds else _power(steepness, 0.5)
         between = half @ spread @ half
         self.root = self.root @ np.linalg.solve(half, _power(between, 0.25))
         self.time = 1.5 * np.linalg.eigvalsh(between)[-1] ** 0.25
@@ -175,30 +174,22 @@ def _plain_origin(target: Target, r: int) -> Proposal:
     return Proposal(u[0], np.diag(np.abs(np.diag(hessians[0])) ** -0.5), np.inf)
 
 
-def can_take(target: Target, opening: InitialProposal) -> bool:
-    """These chains cannot cross to another mode, or to a misread outcome's plateau, or integrate out group effects."""
-    return not (opening.modes or target.model.recorded is not None or target.model.groups)
-
-
-def _judge(chains: _Chains, points: Floats, settings: EngineOptions) -> Attempt:
+def _judge(chains: _Chains, points: Floats, options: EngineOptions) -> Attempt:
     draws, divergences = chains.target.draws(chains.r, points.reshape(len(points), -1)), chains.divergences
     count = draws.shape[1]
     weights, (rhat, ess) = np.full(count, 1 / count), diagnose(points)
     across = draws.reshape(len(draws), GROUPS, CHAINS // GROUPS, -1).swapaxes(1, 2).reshape(draws.shape)
     # By nests, and by groups of one chain from each nest: two estimates are seldom both low by luck.
-    error = float(np.max([limit_error(each, weights, settings.draws, settings.level) for each in (draws, across)]))
+    error = float(np.max([limit_error(each, weights, options.draws, options.level) for each in (draws, across)]))
     record = {"rhat": rhat, "ess": ess, "divergences": divergences, "error": error}
-    mixed = rhat <= LARGEST_RHAT and ess >= max(LEAST_ESS_SHARE * settings.draws, _LEAST_ESS)
-    if mixed and error <= 1 and divergences <= DIVERGENT_SHARE * count:
-        return Attempt("hmc", draws, weights, record)
-    return Attempt("hmc", record=record, reason=_UNPROVEN)
+    return verdict("hmc", draws, record, options.draws, CHAINS)
 
 
-def _run(chains: _Chains, settings: EngineOptions) -> Attempt:
+def _run(chains: _Chains, options: EngineOptions) -> Attempt:
     """Chains that are only short run on, and a quarter of what they add counts as warm-up. Ones that diverge start
     again with shorter steps.
     """
-    first, answer = 4 * point_count(max(settings.draws, 1000)) // CHAINS, Attempt("hmc", reason=_UNPROVEN)
+    first, attempt = 4 * point_count(max(options.draws, 1000)) // CHAINS, Attempt("hmc", reason=UNCONVERGED)
     points = np.empty((*chains.u.shape, 0))
     for growth in _GROWTH:
         if points.size + first * growth * chains.u.size > limits.FIT_VALUES / 4:
@@ -206,30 +197,32 @@ def _run(chains: _Chains, settings: EngineOptions) -> Attempt:
         if not points.size:
             chains.warm_up()
         points = np.concatenate([points, chains.sample(first * growth)], axis=2)
-        answer = _judge(chains, points[:, :, (points.shape[2] - first) // 4 :], settings)
-        if answer.draws is not None or not answer.record["rhat"] < (1.2 if chains.is_wary else 1.02):
+        attempt = _judge(chains, points[:, :, (points.shape[2] - first) // 4 :], options)
+        if attempt.draws is not None or not attempt.record["rhat"] < (1.2 if chains.is_wary else 1.02):
             break
-        if points.shape[2] * answer.record["error"] ** 2 > 2 * first * sum(_GROWTH):  # the longest run would not do
+        if points.shape[2] * attempt.record["error"] ** 2 > 2 * first * sum(_GROWTH):  # the longest run would not do
             break
         if chains.divergences > DIVERGENT_SHARE * points[0].size:
             chains.acceptance, points = 1 - (1 - chains.acceptance) / 3, points[:, :, :0]
-    return answer
+    return attempt
 
 
-def sample_hmc(
-    walled: Target, r: int, opening: InitialProposal, settings: EngineOptions, key: int, number: int
-) -> Attempt:
-    """From the mode; then, since that may lie on a wall or far down a funnel, warily from a plain start.
-
-    An answer without draws hands over to the next rung.
-    """
-    (target, (mode,)), key = without_walls(walled, r, opening), stream_key(key, "hmc")
-    inside, answer = _plain_origin(target, r), Attempt("hmc", reason=_UNPROVEN)
-    rng, has_walls = generator(key, number), bool(target.model.predictor_bounds)
-    for origin, is_wary in ((inside if has_walls else mode, False), (inside, True)):
+def sample_hmc(posterior: Posterior) -> Attempt:
+    """From the mode; then, since that may lie on a bound or far down a funnel, warily from a plain start."""
+    _, r, _, options, key, number = posterior
+    target, (mode,) = posterior.for_chains()
+    key = stream_key(key, "hmc")
+    rng = generator(key, number)
+    inside = _plain_origin(target, r)
+    acceptance = _ACCEPTANCE[target.has_hard_bounds]
+    attempt = Attempt("hmc", reason=UNCONVERGED)
+    for origin, is_wary in ((inside if target.has_hard_bounds else mode, False), (inside, True)):
         starts = _starts(target, r, origin, key, number)
         with suppress(np.linalg.LinAlgError):
-            answer = _run(_Chains(target, r, rng, origin.root, starts, _ACCEPTANCE[has_walls], is_wary), settings)
-        if answer.draws is not None:
+            attempt = _run(_Chains(target, r, rng, origin.root, starts, acceptance, is_wary), options)
+        if attempt.draws is not None:
             break
-    return answer
+    return attempt
+
+
+HMC = Rung(sample_hmc, lambda posterior: posterior.target.allows_hmc and not posterior.initial.modes)

@@ -3,13 +3,13 @@
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from study.inference.chains.verdict import DIVERGED, LARGEST_RHAT, least_ess
 from study.inference.fits import Attempt
-from study.inference.gate import LARGEST_RHAT
 from study.jit.vectors import Floats
 from study.streams import stream_key
 
@@ -20,9 +20,6 @@ _SPARE = 1.3  # on the length that an extension seems to need, which is itself a
 _SHORTEST = 256
 _STEP = 32  # lengths are multiples of this, so that the draws split into equal groups and batches
 
-_DIVERGED = "the chains diverged; try more informative priors"
-_UNCONVERGED = "the chains did not converge; try more informative priors"
-_SLOW = "the chains mixed too slowly to give the draws asked for; try more informative priors"
 _NO_START = "the chains found no point to start from; check the priors and their bounds against the data"
 
 
@@ -54,7 +51,7 @@ class Trace(NamedTuple):
 
 
 Density = Callable[[Floats], tuple[float, Floats]]  # the log density at a point, and its gradient
-Run = Callable[[NutsSettings, int, int], Trace]  # CHAINS chains, given their care, length and seed
+Run = Callable[[NutsSettings, int, int], Trace]  # CHAINS chains, given their settings, length and seed
 Judge = Callable[[Floats, int], Attempt]  # of draws (d, N), one chain after another, and their divergences
 
 
@@ -79,17 +76,17 @@ def python_model(density: Density, report: Callable[[Floats], Floats], centre: F
     )
 
 
-def run_nutpie(model: Any, care: NutsSettings, length: int, seed: int, chains: int = CHAINS) -> Trace:
+def run_nutpie(model: Any, settings: NutsSettings, length: int, seed: int, chains: int = CHAINS) -> Trace:
     """The draws of the model's vector `theta`."""
     import nutpie
     import pyarrow as pa
 
-    metric: dict[str, Any] = {"low_rank_modified_mass_matrix": care.is_low_rank}
+    metric: dict[str, Any] = {"low_rank_modified_mass_matrix": settings.is_low_rank}
     if "adaptation" in inspect.signature(nutpie.sample).parameters:
-        metric = {"adaptation": "low_rank" if care.is_low_rank else "diag"}
+        metric = {"adaptation": "low_rank" if settings.is_low_rank else "diag"}
     sampler = nutpie.sample(
-        model, draws=length, tune=care.tune, chains=chains, cores=1, seed=seed, target_accept=care.acceptance,
-        maxdepth=care.depth, progress_bar=False, return_raw_trace=True, blocking=False, **metric,
+        model, draws=length, tune=settings.tune, chains=chains, cores=1, seed=seed, target_accept=settings.acceptance,
+        maxdepth=settings.depth, progress_bar=False, return_raw_trace=True, blocking=False, **metric,
     )  # fmt: skip
     try:  # nutpie's blocking call would swallow Ctrl-C and return half a trace
         values, statistics = sampler.wait().get_arrow_trace()
@@ -97,69 +94,57 @@ def run_nutpie(model: Any, care: NutsSettings, length: int, seed: int, chains: i
         sampler.cancel()
         raise
     # A raw trace is a table for each chain, with the warm-up in it. Making it ArviZ's takes longer than a short run.
-    draws = [pa.array(each["theta"])[care.tune :].flatten().to_numpy().reshape(length, -1).T for each in values]
-    divergences = sum(pa.array(each["diverging"])[care.tune :].true_count for each in statistics)
+    draws = [pa.array(each["theta"])[settings.tune :].flatten().to_numpy().reshape(length, -1).T for each in values]
+    divergences = sum(pa.array(each["diverging"])[settings.tune :].true_count for each in statistics)
     return Trace(np.ascontiguousarray(np.stack(draws, axis=1)), divergences)
 
 
-def run_in_turn(models: Sequence[Any], care: NutsSettings, length: int, seed: int) -> Trace:
+def run_in_turn(models: Sequence[Any], settings: NutsSettings, length: int, seed: int) -> Trace:
     """CHAINS chains that take the models in turn: one for each mode, so that R-hat sees it if they cannot cross."""
     if len(models) == 1:
-        return run_nutpie(models[0], care, length, seed)
-    chains = (run_nutpie(models[c % len(models)], care, length, stream_key(seed, c), 1) for c in range(CHAINS))
+        return run_nutpie(models[0], settings, length, seed)
+    chains = (run_nutpie(models[c % len(models)], settings, length, stream_key(seed, c), 1) for c in range(CHAINS))
     return _join(chains, axis=1)
-
-
-def verdict(engine: str, draws: Floats, record: Mapping[str, float], allowed_divergences: float) -> Attempt:
-    """Draws (d, N) whose record passes, or else the reason why it does not. NaN fails every test."""
-    tests = {
-        _DIVERGED: record["divergences"] <= allowed_divergences,
-        _UNCONVERGED: record["rhat"] <= LARGEST_RHAT,
-        _SLOW: record["error"] <= 1,
-    }
-    for reason, passed in tests.items():
-        if not passed:
-            return Attempt(engine, record=record, reason=reason)
-    return Attempt(engine, draws, np.full(draws.shape[1], 1 / draws.shape[1]), record)
 
 
 def _rounded(length: float) -> int:
     return _STEP * math.ceil(length / _STEP)
 
 
-def _shortfall(refusal: Attempt) -> float:
+def _shortfall(refusal: Attempt, draws: int) -> float:
     """How many times as long refused chains should be: infinite if they are unsound, and not merely short."""
     error, rhat = refusal.record["error"], refusal.record["rhat"]
-    if refusal.reason == _DIVERGED or not (rhat <= _NEARLY_CONVERGED and error < np.inf):
+    if refusal.reason == DIVERGED or not (rhat <= _NEARLY_CONVERGED and error < np.inf):
         return np.inf
-    return max(error**2, (rhat - 1) / (LARGEST_RHAT - 1))  # both fall as 1 / length
+    lacking = least_ess(draws, CHAINS) / refusal.record["ess"]
+    return max(error**2, (rhat - 1) / (LARGEST_RHAT - 1), lacking)  # each falls as 1 / length
 
 
-def _attempt(run: Run, judge: Judge, care: NutsSettings, draws: int, seeds: Iterator[int]) -> Attempt:
+def _attempt(run: Run, judge: Judge, settings: NutsSettings, draws: int, seeds: Iterator[int]) -> Attempt:
     """Chains that are only short are kept, and each goes on with the draws of a further, independent run."""
-    first = _rounded(max(care.length * draws, _SHORTEST))
-    longest = first * care.longest / care.length
-    trace = run(care, first, next(seeds))
+    first = _rounded(max(settings.length * draws, _SHORTEST))
+    longest = first * settings.longest / settings.length
+    trace = run(settings, first, next(seeds))
     for extensions in itertools.count():
-        answer = judge(trace.draws.reshape(len(trace.draws), -1), trace.divergences)
-        if answer.draws is not None or extensions == _EXTENSIONS:
+        attempt = judge(trace.draws.reshape(len(trace.draws), -1), trace.divergences)
+        if attempt.draws is not None or extensions == _EXTENSIONS:
             break
         length = trace.draws.shape[2]
-        needed = length * _shortfall(answer)
+        needed = length * _shortfall(attempt, draws)
         if needed > longest:
             break
-        trace = _join([trace, run(care, _rounded(_SPARE * needed - length), next(seeds))], axis=2)
-    return answer
+        trace = _join([trace, run(settings, _rounded(_SPARE * needed - length), next(seeds))], axis=2)
+    return attempt
 
 
 def converge(engine: str, run: Run, judge: Judge, ladder: Sequence[NutsSettings], draws: int, seed: int) -> Attempt:
     """The first chains that `judge` accepts, at each level of care in turn, or else its last refusal."""
     seeds = (stream_key(seed, number) for number in itertools.count())
-    for care in ladder:
+    for settings in ladder:
         try:
-            answer = _attempt(run, judge, care, draws, seeds)
+            attempt = _attempt(run, judge, settings, draws, seeds)
         except RuntimeError:  # nutpie has no error of its own
-            answer = Attempt(engine, reason=_NO_START)
-        if answer.draws is not None:
+            attempt = Attempt(engine, reason=_NO_START)
+        if attempt.draws is not None:
             break
-    return answer
+    return attempt

@@ -1,38 +1,26 @@
-"""A proposal for funnels: a Student-t of its own for each value of the auxiliary parameter.
+"""A proposal for funnels: a Student-t of its own for each value of the scale parameter.
 
 With hardly more rows than coefficients, their spread follows sigma (or shape, or phi) over orders of magnitude. No
-single Student-t fits that, and NUTS crawls; but given the auxiliary parameter the rest is nearly or exactly normal.
+single Student-t fits that, and NUTS crawls; but given the scale parameter the rest is nearly or exactly normal.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
 
-from study.inference.likelihood import Derivatives
 from study.inference.newton import CONVERGED, find_modes
 from study.inference.points import Proposal, propose
 from study.inference.target import Target
-from study.jit.vectors import Floats, Integers
+from study.jit.vectors import Floats
 
 _DEPTH = 9.0  # slices go on until their log mass is this far below the greatest
 _MOST = 1000  # on each side
 
 
-class _Held(Target):
-    """Newton's method leaves the auxiliary parameter where it starts."""
-
-    def derivatives(self, which: Integers, u: Floats, keep: bool = True) -> Derivatives:
-        values, gradients, hessians = super().derivatives(which, u, keep)
-        held = self.model.parameters.auxiliary
-        gradients[:, held] = hessians[:, held] = hessians[:, :, held] = 0
-        hessians[:, held, held] = -1
-        return values, gradients, hessians
-
-
 @dataclass(frozen=True)
-class Slices:
+class ConditionalProposal:
     """Each slice is `width` wide in the coordinate `held`, and is drawn with the chance `shares`."""
 
     held: int
@@ -42,7 +30,10 @@ class Slices:
     shares: Floats
 
     def propose(self, count: int, key: int, replicate: int, lane: int) -> tuple[Floats, Floats, Floats]:
-        """As `study.inference.points.propose`."""
+        """Points (d, count), minus their log density up to a constant, and their squared distances.
+
+        One coordinate of a standard Student-t picks a slice k and a place in it; then u = centres[k] + roots[k] z.
+        """
         d = self.centres.shape[1]
         df = d + 5.0
         z, log_weights, radii = propose(Proposal(np.zeros(d), np.eye(d), df), count, key, replicate, lane)
@@ -57,16 +48,17 @@ class Slices:
         return z, log_weights, radii
 
 
-def slice_posterior(target: Target, r: int, mode: Floats) -> Slices | None:
+def conditional_proposal(target: Target, r: int, mode: Floats) -> ConditionalProposal | None:
     """Slices outwards from the mode or, since a funnel's density may rise without end, from the priors' centre."""
     which = np.array([r])
     return _walk(target, r, mode) or _walk(target, r, target.unconstrain(which, target.prior_centre()[which])[0])
 
 
-def _walk(target: Target, r: int, centre: Floats) -> Slices | None:
+def _walk(target: Target, r: int, centre: Floats) -> ConditionalProposal | None:
     """None if a slice has no mode, or the slices find no end."""
-    sample, held, which = target.sample.one(r), target.model.parameters.auxiliary.start, np.zeros(1, np.int64)
-    sliced, width = _Held(sample, walls=True), 0.6 / math.sqrt(max(centre.size, sample.n_used[0]))
+    held, which = target.scale.start, np.zeros(1, np.int64)
+    sliced = replace(target.only(r), held=np.arange(centre.size)[None] == held)
+    width = 0.6 / math.sqrt(max(centre.size, target.observations[r]))
     found: dict[int, tuple[Floats, Floats, float]] = {}
     for places in (range(_MOST), range(-1, -_MOST, -1)):
         u = found[0][0].copy() if found else centre.copy()
@@ -76,10 +68,11 @@ def _walk(target: Target, r: int, centre: Floats) -> Slices | None:
             if modes.state[0] != CONVERGED:
                 return None
             u, root = modes.centre[0], modes.roots[0]
+            root[held, held] = 1.0
             found[k] = u.copy(), root, modes.value[0] + np.log(np.diag(root)).sum()
             if found[k][2] < max(mass for _, _, mass in found.values()) - _DEPTH:
                 break
         else:
             return None
     centres, roots, masses = map(np.array, zip(*(found[k] for k in sorted(found)), strict=True))
-    return Slices(held, width, centres, roots, scipy.special.softmax(masses))
+    return ConditionalProposal(held, width, centres, roots, scipy.special.softmax(masses))

@@ -13,10 +13,8 @@ import numpy as np
 from study.inference.gate import LIMIT_ERROR, normalise
 from study.inference.importance.mixture import Mixture
 from study.inference.importance.weigher import Weigher
-from study.inference.initial import InitialProposal, is_log_concave
-from study.inference.options import EngineOptions
 from study.inference.points import Proposal, point_count
-from study.inference.target import Target
+from study.inference.rung import Posterior
 from study.jit import kernel
 from study.jit.special import exp
 from study.jit.vectors import Floats, Integers
@@ -118,23 +116,16 @@ class Search:
     One that `is_local` only works outwards from the mode, at the full power, and may use the likelihood's shortcuts.
     """
 
-    def __init__(
-        self,
-        target: Target,
-        r: int,
-        opening: InitialProposal,
-        settings: EngineOptions,
-        key: int,
-        number: int,
-        is_local: bool,
-    ) -> None:
-        self._target, self._r, self._settings, self._number = target, r, settings, number
+    def __init__(self, posterior: Posterior, is_local: bool) -> None:
+        target, r, initial, self._options, key, self._number = posterior
+        self._target = target
+        self._r = r
         self._key = stream_key(key, "search")
-        self._rng = generator(self._key, number)
-        self._count = point_count(min(100 * opening.proposal.centre.size, _MOST_POINTS))
+        self._rng = generator(self._key, self._number)
+        self._count = point_count(min(100 * len(target.names), _MOST_POINTS))
         self._is_local = is_local
-        self.weigher = Weigher(target, r, settings.draws, key, number, self._is_local)
-        self._likelihood = target.likelihood.everywhere(r, target.latest[0][r])
+        self.weigher = Weigher(posterior, is_local)
+        self._likelihood = target.likelihood.everywhere(r, initial.theta)
         self._proposals: list[tuple[Mixture, float]] = []
         self._power = float(self._is_local)
 
@@ -142,7 +133,7 @@ class Search:
         self._log_prior_count = math.log(u.shape[1]) if u.size else -np.inf
         log_priors = target.log_prior(r, u)
         self._pool = _Pool(u, log_priors, self._evaluate(u), log_priors + self._log_prior_count, np.zeros(u.shape[1]))
-        self._mixture = Mixture.of(opening.modes or [opening.proposal])
+        self._mixture = Mixture.of(initial.modes or [initial.proposal])
         self._draw()
         if u.size:
             lower, centre, upper = np.sort(u)[:, [self._count // 6, self._count // 2, -self._count // 6]].T
@@ -165,7 +156,7 @@ class Search:
 
     def _curvature(self, point: Floats) -> Floats:
         """Minus the Hessian (d, d) of the tempered log density, but with the prior tempered too."""
-        return -self._power * self._target.derivatives(np.array([self._r]), point[None].copy(), keep=False)[2][0]
+        return -self._power * self._target.derivatives(np.array([self._r]), point[None].copy())[2][0]
 
     def _draw(self) -> None:
         mixture = self._mixture.rounded(self._count)
@@ -245,12 +236,12 @@ class Search:
         """
         if self.is_empty:
             return True
-        tail = (1 - self._settings.level) / 2
+        tail = (1 - self._options.level) / 2
         own, _ = self._pool.weigh(1.0)
         if self.is_settled:
             summary = describe_block(draws, weights, np.array([0, weights.size]), np.array([tail, 1 - tail]))
             _, sd, lower, upper = summary[0].T
-            margin = _MARGIN * LIMIT_ERROR / math.sqrt(self._settings.draws) * sd
+            margin = _MARGIN * LIMIT_ERROR / math.sqrt(self._options.draws) * sd
             lower, upper = lower - margin, upper + margin
         else:
             lower, upper = draws.min(axis=1), draws.max(axis=1)
@@ -261,12 +252,8 @@ class Search:
         return bool((shares - _DOUBT * errors <= tail).all())
 
 
-def search_for_mass(
-    target: Target, r: int, opening: InitialProposal, settings: EngineOptions, key: int, number: int
-) -> Search:
+def search_for_mass(posterior: Posterior) -> Search:
     """A log-concave posterior hides nothing behind a neck, so for it a local search will do, if that settles."""
-    if is_log_concave(target, opening):
-        local = Search(target, r, opening, settings, key, number, is_local=True)
-        if local.is_settled:
-            return local
-    return Search(target, r, opening, settings, key, number, is_local=False)
+    if posterior.is_log_concave and (local := Search(posterior, is_local=True)).is_settled:
+        return local
+    return Search(posterior, is_local=False)

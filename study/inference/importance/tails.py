@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from study.inference.gate import Weighed, normalise, replace_zero_weight_points
-from study.inference.initial import InitialProposal
 from study.inference.likelihood import Hazard
 from study.inference.newton import cholesky, solve_factored
 from study.inference.points import Proposal
+from study.inference.rung import Posterior
 from study.inference.target import Target
 from study.jit import inline, kernel
 from study.jit.special import LOG_ROOT_2PI, log
@@ -144,15 +144,14 @@ def _climb(
     return going[:count]
 
 
-def _is_enclosed(
-    target: Target, r: int, opening: InitialProposal, directions: Floats, depth: float, radius: float
-) -> bool:
+def _is_enclosed(posterior: Posterior, directions: Floats, depth: float, radius: float) -> bool:
     """Whether no climb along the ellipsoid `radius` SDs out comes within `depth` of the mode's log density."""
-    centre, root, _ = opening.proposal
-    floor = opening.height - depth
+    target, r = posterior.target, posterior.r
+    centre, root, _ = posterior.initial.proposal
+    floor = posterior.initial.height - depth
     for _ in range(_STEPS):
         points = centre + radius * directions @ root.T
-        values, gradients, hessians = target.derivatives(np.full(len(points), r), points, keep=False)
+        values, gradients, hessians = target.derivatives(np.full(len(points), r), points)
         if target.hazard == Hazard.NONE:  # beyond a wall of a log-concave density there is nothing
             inside = np.isfinite(values)
             directions, values, gradients, hessians = (x[inside] for x in (directions, values, gradients, hessians))
@@ -164,13 +163,15 @@ def _is_enclosed(
     return False
 
 
-def _falls_as_normal(target: Target, r: int, opening: InitialProposal, directions: Floats, radius: float) -> bool:
+def _falls_as_normal(posterior: Posterior, directions: Floats, radius: float) -> bool:
     """Whether the log density drops by nearly radius² / 2 in each direction, so that there is nothing to climb.
 
     A steeper drop does not count: a straight line falls off a curved ridge.
     """
-    centre, root, _ = opening.proposal
-    drops = opening.height - target.density(r, centre[:, None] + radius * root @ directions.T)
+    centre, root, _ = posterior.initial.proposal
+    drops = posterior.initial.height - posterior.target.density(
+        posterior.r, centre[:, None] + radius * root @ directions.T
+    )
     return all(abs(2 * drop / radius**2 - 1) < _CLOSE for drop in drops.tolist())
 
 
@@ -185,15 +186,14 @@ def _negligible_depth(target: Target, r: int, mode: Proposal) -> float:
     return max(-target.log_prior(r, centre[:, None].copy())[0] - volume, 0.0) - math.log(_NEGLIGIBLE)
 
 
-def falls_away(
-    target: Target, r: int, opening: InitialProposal, u: Floats, weighed: Weighed, radii: Floats, df: float
-) -> bool:
+def falls_away(posterior: Posterior, u: Floats, weighed: Weighed, radii: Floats, df: float) -> bool:
     """Judged from the first points (d, N), which lie at the squared distances `radii` in a Student-t with `df`.
 
     A log-concave likelihood goes on falling where it has begun to. So a near ellipsoid will do for it, and none is
     needed if its mode is firm: if most of the points count.
     """
-    mode, weights = opening.proposal, weighed.weights
+    target, r = posterior.target, posterior.r
+    mode, weights = posterior.initial.proposal, weighed.weights
     columns = _unlike_normal(replace_zero_weight_points(weights, u), weights, weighed.ess, mode.centre, mode.root)
     if columns.size and _has_long_tail(target, r, mode, columns):
         return False
@@ -201,9 +201,9 @@ def falls_away(
         return True
     directions = _leanings(u, weights, radii, df, mode.centre, mode.root)
     if target.hazard == Hazard.NONE:
-        return _is_enclosed(target, r, opening, directions, _CONCAVE_DEPTH, _CONCAVE_RADIUS)
+        return _is_enclosed(posterior, directions, _CONCAVE_DEPTH, _CONCAVE_RADIUS)
     depth = _negligible_depth(target, r, mode)
     radius = _ROOM * math.sqrt(2 * depth)
-    if _falls_as_normal(target, r, opening, directions, radius):
+    if _falls_as_normal(posterior, directions, radius):
         return True
-    return _is_enclosed(target, r, opening, directions, depth, radius)
+    return _is_enclosed(posterior, directions, depth, radius)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from study.inference.gate import Weighed, largest_gap, normalise, outermost, replace_zero_weight_points, shortcut_share
-from study.inference.target import Target
+from study.inference.rung import Posterior
 from study.jit.vectors import Floats, Integers
 
 _SHORTCUT_SHARE = 0.4  # of the allowed error; errors add in squares, so it leaves 0.92 for the points
@@ -20,26 +20,32 @@ def _in_tails(theta: Floats, weights: Floats) -> Integers:
 
 
 class Weigher:
-    """Weighs one replicate's points, by the cheapest shortcut to its likelihood that proves itself on them.
+    """Weighs one replicate's points, by the cheapest shortcut to its likelihood that passes its check on them.
 
     Shortcuts are made about the mode, so unless the posterior `is_local` only those that keep every row are used.
     """
 
-    def __init__(self, target: Target, r: int, draws: int, key: int, number: int, is_local: bool = True) -> None:
-        self._target, self._r, self._likelihood = target, r, target.sample.likelihood
-        centre, values, gradients, hessians = target.latest
-        known = (values[r : r + 1], gradients[r : r + 1], hessians[r : r + 1])
+    def __init__(self, posterior: Posterior, is_local: bool = True) -> None:
+        target, r, initial, options, key, number = posterior
+        self._target = target
+        self._r = r
+        self._draws = options.draws
+        self._likelihood = target.likelihood
         if is_local or not self._likelihood.is_exact:
-            self._shortcuts = self._likelihood.shortcuts(r, centre[r], known, draws, key, number)
+            self._shortcuts = self._likelihood.shortcuts(
+                r, initial.theta, initial.derivatives, self._draws, key, number
+            )
         else:
-            self._shortcuts = iter([self._likelihood.everywhere(r, centre[r])])
+            self._shortcuts = iter([self._likelihood.everywhere(r, initial.theta)])
         self._shortcut = next(self._shortcuts, None)
-        self._checker, self._draws = self._likelihood.checker(r), draws
+        self._checker = self._likelihood.checker(r)
 
     def weigh(
         self, u: Floats, log_weights: Floats, radii: Floats | None, expected: Floats | None = None
     ) -> tuple[Weighed, Floats]:
-        """Also gives the log-likelihoods (N,). The weights are NaN if nothing proves itself.
+        """Weights ∝ exp(log_weights) × prior × likelihood at points (d, N), and the log-likelihoods (N,).
+
+        The weights are NaN if no shortcut passes and the likelihood itself is not exact.
 
         A shortcut that cuts off a tail gives its points no weight, so it is also checked where `expected` weights lie.
         Points without `radii` from one centre, as a mixture's are, have it checked in each parameter's tails.
@@ -61,6 +67,5 @@ class Weigher:
         else:
             values = self._likelihood.at(self._r, theta) if self._likelihood.is_exact else np.full(u.shape[1], np.nan)
             (weights, ess, peak), error = normalise(log_weights, values), 0.0
-        return Weighed(
-            self._target.original(self._r, replace_zero_weight_points(weights, theta)), weights, ess, peak, error
-        ), values
+        draws = self._target.original(self._r, replace_zero_weight_points(weights, theta))
+        return Weighed(draws, weights, ess, peak, error), values

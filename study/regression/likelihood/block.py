@@ -16,7 +16,7 @@ from study.regression.likelihood.recorded import sum_recorded
 from study.regression.likelihood.rows import OFFSET, WEIGHT, X, every_nth
 from study.regression.likelihood.series import ORDER, logistic_series
 from study.regression.likelihood.subsample import predictor_variances, thin
-from study.regression.likelihood.sums import Layout, Sums, sum_terms
+from study.regression.likelihood.sums import Layout, Sums, bound_normals, sum_terms
 from study.regression.likelihood.taylor import add_quadratic, cubic, linear_likelihood, mend_gaps
 
 _NO_SCORES = np.empty((0, 0))
@@ -74,9 +74,12 @@ class RowLikelihood(Likelihood):
         return total(self.rows, self.bounds[r], self.layout, draws)
 
     def gradients(self, r: int, draws: Floats) -> Floats:
-        """The gradients (d, N) of `at`, for at most TILE draws."""
         assert self.sums.gradients is not None
         return self.sums.gradients(self.rows, self.bounds[r], self.layout, draws)
+
+    def bound_normals(self, r: int, draws: Floats) -> Floats:
+        assert self.predictor_bounds is not None
+        return bound_normals(self.rows, self.bounds[r], self.layout, draws, *self.predictor_bounds)
 
     def pointwise(self, r: int, draws: Floats) -> Floats:
         """Each sorted row's log-likelihood (rows, N)."""
@@ -117,7 +120,7 @@ class RowLikelihood(Likelihood):
             yield partial(self.quickly_at, r)
 
     def _room(self, r: int, centre: Floats, low: float, high: float) -> float:
-        """How near any row's predictor comes to a wall."""
+        """How near any row's predictor comes to its bounds."""
         rows, slope = self.rows[:, self.bounds[r, 0] : self.bounds[r, -1]], self.layout[0]
         eta = rows[OFFSET] + centre[:slope].sum() + centre[slope : slope + len(rows) - X] @ rows[X:]
         return min(eta.min() - low, high - eta.max())
@@ -132,8 +135,9 @@ class RowLikelihood(Likelihood):
             cubic(centre, known, thirds, draws), self.rows, self.bounds[r], self.layout[1], centre, draws
         )
 
-    def coarse(self, which: Integers, step: int) -> "RowLikelihood":
-        """For the replicates `which`, much the same likelihood from one row in `step`."""
+    def coarse(self, which: Integers, step: int) -> "RowLikelihood | None":
+        if self.is_linear or self.predictor_bounds:
+            return None
         return RowLikelihood(self.sums, *every_nth(self.rows, self.bounds, which, step), self.layout)
 
     def checker(self, r: int) -> Density:

@@ -188,7 +188,7 @@ def _gradients(terms: Terms) -> Callable[..., Floats]:
 
 
 @kernel
-def wall_normals(rows: Floats, bounds: Integers, layout: Layout, draws: Floats, low: float, high: float) -> Floats:
+def bound_normals(rows: Floats, bounds: Integers, layout: Layout, draws: Floats, low: float, high: float) -> Floats:
     """For each draw, the design's row whose predictor lies furthest outside (low, high), or zeros: (d, N)."""
     slope, slots, fixed, _ = layout
     out, size = np.zeros_like(draws), draws.shape[1]

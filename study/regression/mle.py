@@ -1,23 +1,21 @@
 """Maximum likelihood, with model, robust or cluster-robust errors."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from study.inference.fits import STEP, Fits, blank_records
-from study.inference.flat import Axes, HeldLikelihood, find_axes
-from study.inference.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes
+from study.inference.maximum import as_parameters, find_maxima
+from study.inference.newton import IMPOSSIBLE, Modes
 from study.inference.options import EngineOptions
-from study.inference.sandwich import score_variance
-from study.inference.target import Target
 from study.jit.vectors import Floats, Integers
 from study.regression.design import level_name
 from study.regression.likelihood.rows import X
 from study.regression.sample import Sample
+from study.regression.sandwich import score_variance
+from study.regression.target import target_of
 
-_TOLERANCE = 1e-13
-# Where the maximum lies at infinity, Newton's steps stay long while their gain vanishes. At a true maximum the last
-# step is under 1e-6 standard errors. This is its greatest length, in the standard errors of the starting point.
-_RUNAWAY = 1e-3
 _LARGE_SD = 5.0  # between groups, on a link's scale; beyond it the quadrature may be too coarse to converge
 
 
@@ -54,17 +52,18 @@ def _obstacles(sample: Sample) -> dict[int, str]:
     return found | sample.faults
 
 
-def _failure(target: Target, modes: Modes, r: int) -> str:
-    model = target.model
+def _failure(sample: Sample, modes: Modes, r: int) -> str:
+    """Why a search found no maximum."""
+    model, theta = sample.model, modes.expansion.theta[r]
     if modes.state[r] == IMPOSSIBLE:
         return "no starting values make these data possible; try the family's default link"
-    if target.sample.regression.dependent[r] >= 0:
-        return _collinear(target.sample, r)
-    if (own := model.family.auxiliary) and not target.latest[0][r, model.parameters.auxiliary] <= own.runs_off_at:
+    if sample.regression.dependent[r] >= 0:
+        return _collinear(sample, r)
+    if (own := model.family.auxiliary) and not theta[model.parameters.auxiliary] <= own.runs_off_at:
         return own.no_maximum
     if model.predictor_bounds:
         return "the estimate lies on the edge of the mean's range, where it has no errors; use a Bayesian engine"
-    if model.groups and abs(target.latest[0][r, -1]) > _LARGE_SD:
+    if model.groups and abs(theta[-1]) > _LARGE_SD:
         return (
             f"outcomes hardly vary within groups, so {model.names[-1]} is too large to estimate; use a Bayesian engine"
         )
@@ -81,39 +80,6 @@ def _warning(sample: Sample, empty: NDArray[np.bool_], r: int) -> str:
         labels = ", ".join(level_name((model.categories or ())[k]) for k in np.flatnonzero(empty))
         return f"no row has {model.outcome} = {labels}, so some thresholds are infinite or equal"
     return "separation: some outcomes are predicted perfectly, so some coefficients have no estimate"
-
-
-def _axes(target: HeldLikelihood, modes: Modes, usable: NDArray[np.bool_]) -> Axes:
-    """Those of each replicate's maximum, in the space of the search.
-
-    Flat directions are allowed while empty categories and fewer than all of the slopes account for them.
-    """
-    sample, slopes, d = target.sample, len(target.model.design.names), modes.u.shape[1]
-    length = ((modes.first_factor * modes.step[:, :, None]).sum(axis=1) ** 2).sum(axis=1)
-    regular = (modes.state == CONVERGED) & (length < _RUNAWAY**2) & ~target.held.any(axis=1)
-    axes = Axes(modes.roots, np.zeros(modes.u.shape, bool), regular)
-    others = np.flatnonzero(usable & ~regular & (modes.state != IMPOSSIBLE))
-    if others.size:
-        for whole, own in zip(axes, find_axes(sample, modes, others), strict=True):
-            whole[others] = own
-        lost = axes.flat[others].sum(axis=1)
-        unexplained = lost - _empty_categories(sample)[others].sum(axis=1)
-        axes.is_maximum[others] &= (lost > 0) & (lost < d) & (unexplained < max(slopes, 1))
-    return axes
-
-
-def _on_centred_scale(target: Target, which: Integers, u: Floats, directions: Floats) -> tuple[Floats, Floats]:
-    """The parameters (M, d) at points u, and directions (M, d, d) from there as directions among the parameters.
-
-    The likelihood is even in a group's SD, which is taken as positive.
-    """
-    theta, sds, d = target.parameters(which, u), target.model.parameters.sds, u.shape[1]
-    steps = STEP * directions.transpose(0, 2, 1)
-    up, down = (target.parameters(which.repeat(d), (u[:, None] + own).reshape(-1, d)) for own in (steps, -steps))
-    moved = (up - down).reshape(-1, d, d).transpose(0, 2, 1) / (2 * STEP)
-    moved[:, sds] *= np.where(theta[:, sds] < 0, -1, 1)[:, :, None]
-    theta[:, sds] = abs(theta[:, sds])
-    return theta, moved
 
 
 def _errors(
@@ -146,21 +112,27 @@ def _delta_points(sample: Sample, which: Integers, theta: Floats, directions: Fl
     return sample.model.parameters.uncentre(points, sample.means[which], np.arange(which.size + 1) * (2 * d + 1))
 
 
-def maximise(sample: Sample, settings: EngineOptions) -> Fits:
-    target, count, d = HeldLikelihood(sample), sample.replicates, len(sample.model.names)
-    reasons, usable = _obstacles(sample), np.ones(count, bool)
+def maximise(sample: Sample, options: EngineOptions) -> Fits:
+    """Flat directions are allowed while empty categories and fewer than all of the slopes account for them."""
+    model, count, d = sample.model, sample.replicates, len(sample.model.names)
+    aliased = np.zeros((count, d), bool)  # the slopes whose columns the earlier ones determine
+    aliased[:, model.parameters.slopes] = np.einsum("rjj->rj", sample.regression.inverse) == 0
+    target = replace(target_of(sample, power=0.0), held=aliased if aliased.any() else None)
+    reasons = _obstacles(sample)
+    usable = np.ones(count, bool)
     usable[list(reasons)] = False
-    modes = find_modes(target, np.flatnonzero(usable), _TOLERANCE)
-    axes = _axes(target, modes, usable)
-    ok = axes.is_maximum
-    reasons |= {r: _failure(target, modes, r) for r in np.flatnonzero(usable & ~ok).tolist()}
+    modes, axes = find_maxima(target, np.flatnonzero(usable))
+    empty = _empty_categories(sample)
+    unexplained = axes.flat.sum(axis=1) - empty.sum(axis=1)
+    ok = axes.is_maximum & (unexplained < max(len(model.design.names), 1))
+    reasons |= {r: _failure(sample, modes, r) for r in np.flatnonzero(usable & ~ok).tolist()}
 
-    which, df, (covariance, bread) = np.flatnonzero(ok), np.full(count, np.inf), np.zeros((2, count, d, d))
+    which = np.flatnonzero(ok)
+    df = np.full(count, np.inf)
+    covariance, bread = np.zeros((2, count, d, d))
     u = np.where(axes.flat.any(axis=1, keepdims=True), modes.u, modes.centre)[which]
-    theta, directions = _on_centred_scale(target, which, u, axes.directions[which])
-    covariance[which], bread[which], df[which] = _errors(
-        sample, which, theta, directions, axes.flat[which], settings.se
-    )
+    theta, directions = as_parameters(target, which, u, axes.directions[which])
+    covariance[which], bread[which], df[which] = _errors(sample, which, theta, directions, axes.flat[which], options.se)
     sound = np.isfinite(covariance[which]).all(axis=(1, 2)) & (df[which] > 0)
     reasons |= dict.fromkeys(which[~sound].tolist(), "robust errors need two or more rows or clusters to compare")
     ok[which[~sound]], df[which[~sound]] = False, np.inf
@@ -171,11 +143,11 @@ def maximise(sample: Sample, settings: EngineOptions) -> Fits:
     for r, text in reasons.items():
         records["status"][r], records["reason"][r] = "failed", text
     if (partial := np.flatnonzero(ok & axes.flat.any(axis=1))).size:
-        records["warning"], empty = np.full(count, "", object), _empty_categories(sample)
+        records["warning"] = np.full(count, "", object)
         records["warning"][partial] = [_warning(sample, empty[r], r) for r in partial.tolist()]
     points = _delta_points(sample, which[sound], theta[sound], directions[sound])
     starts = np.concatenate([[0], np.cumsum(ok)]) * (2 * d + 1)
-    held = target.held.sum(axis=1)
-    is_separated = ok & (axes.flat.sum(axis=1) > held + _empty_categories(sample).sum(axis=1))
+    held = aliased.sum(axis=1)
+    is_separated = ok & (unexplained > held)
     weights = np.full(points.shape[1], 1 / (2 * d + 1))
     return Fits(points, weights, starts, records, covariance, df, bread, is_separated, held > 0)

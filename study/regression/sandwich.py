@@ -13,6 +13,7 @@ from study.jit.vectors import Floats, Integers
 from study.regression.likelihood.block import RowLikelihood
 from study.regression.likelihood.rows import WEIGHT, X
 from study.regression.sample import Sample
+from study.regression.target import target_of
 from study.survey.design import SurveyDesign
 
 _TOO_FEW = "too few rows or clusters to find the spread of a weighted fit"
@@ -99,15 +100,15 @@ def _unseen_variance(sample: Sample, which: Integers, theta: Floats) -> Floats:
 
 
 def _moved(target: Target, r: int, draws: Floats, weights: Floats, move: Floats, df: float) -> tuple[Floats, Floats]:
-    """Centred draws (d, N) moved about their mean: without Student's tails, and with. One that would cross a wall stops
-    short of it."""
+    """Centred draws (d, N) moved about their mean: without Student's tails, and with. One that would cross a bound
+    stops short of it."""
     points = np.ascontiguousarray(target.unconstrain(np.full(draws.shape[1], r), np.ascontiguousarray(draws.T)).T)
     offsets = points - (points @ weights)[:, None]
     moved = []
     for scales in (1.0, student_scales(df, weights.size)):
         steps = move @ offsets * scales - offsets
-        for factor in (0.7, 0.5, 0.5, 0.0) if target.model.predictor_bounds else ():
-            steps[:, target.wall_normals(r, points + steps).any(axis=0)] *= factor
+        for factor in (0.7, 0.5, 0.5, 0.0) if target.has_hard_bounds else ():
+            steps[:, target.bound_normals(r, points + steps).any(axis=0)] *= factor
         moved.append(target.draws(r, points + steps))
     return moved[0], moved[1]
 
@@ -122,35 +123,33 @@ def _bread(before: Floats, after: Floats, weights: Floats) -> Floats:
     return np.linalg.pinv(later / units, 1e-12, hermitian=True) / units @ earlier
 
 
-def sandwich_adjust(sample: Sample, answers: list[Attempt]) -> Fits:
+def sandwich_adjust(sample: Sample, attempts: list[Attempt]) -> Fits:
     """Give the draws of each weighted likelihood the covariance H⁻¹ (J + P) H⁻¹ in place of H⁻¹.
 
     H is the posterior's curvature, P the prior's part of it and J the variance of the weighted scores. The draws
     are moved linearly about their mean in the unconstrained space, so they keep their skew and their bounds. J is
     itself an estimate, so they also get the tails of Student's t with the design's degrees of freedom.
     """
-    target, parameters, d = Target(sample), sample.model.parameters, len(sample.model.names)
-    which = np.array([r for r, answer in enumerate(answers) if answer.draws is not None], np.int64)
-    fits = Fits.collect(answers, d)
+    target, parameters, d = target_of(sample), sample.model.parameters, len(sample.model.names)
+    which = np.array([r for r, attempt in enumerate(attempts) if attempt.draws is not None], np.int64)
+    fits = Fits.collect(attempts, d)
     if not which.size:
         return fits
-    centred, start = parameters.uncentre(fits.draws, -sample.means, fits.starts), np.zeros((len(answers), d))
-    spans = [slice(*fits.starts[r : r + 2]) for r in range(len(answers))]
+    centred, start = parameters.uncentre(fits.draws, -sample.means, fits.starts), np.zeros((len(attempts), d))
+    spans = [slice(*fits.starts[r : r + 2]) for r in range(len(attempts))]
     start[which] = [centred[:, spans[r]].copy() @ fits.weights[spans[r]].copy() for r in which]
-    modes = find_modes(
-        target, which, np.inf if sample.model.predictor_bounds else 0.3, [start]
-    )  # a mode may lie on a wall
+    modes = find_modes(target, which, np.inf if target.has_hard_bounds else 0.3, [start])  # a mode may lie on a bound
     u, anchors, roots = modes.u[which], target.anchors[which], modes.roots
     between, theta, _ = constrain_each(u, target.space, anchors)
-    df, bread = np.full(len(answers), np.inf), np.zeros((len(answers), d, d))
+    df, bread = np.full(len(attempts), np.inf), np.zeros((len(attempts), d, d))
     variance, df[which] = score_variance(sample, which, theta, np.full(which.size, parameters.slopes.stop))
-    excess = variance + _unseen_variance(sample, which, theta) + target.latest[3][which]
+    excess = variance + _unseen_variance(sample, which, theta) + modes.expansion.hessians[which]
     pull_back(u, between, target.space, anchors, 0.0, np.zeros_like(u), excess)
-    answers, too_few = list(answers), (sample.design.unit_counts <= d) | (df == 0)
+    attempts, too_few = list(attempts), (sample.design.unit_counts <= d) | (df == 0)
     for m, r in enumerate(which.tolist()):
         if modes.state[r] != CONVERGED or too_few[r]:
-            answers[r] = Attempt(
-                answers[r].engine, record=answers[r].record, reason=_TOO_FEW if too_few[r] else _NO_MODE
+            attempts[r] = Attempt(
+                attempts[r].engine, record=attempts[r].record, reason=_TOO_FEW if too_few[r] else _NO_MODE
             )
             continue
         ratios, axes = np.linalg.eigh(np.eye(d) + roots[r].T @ excess[m] @ roots[r])
@@ -158,5 +157,5 @@ def sandwich_adjust(sample: Sample, answers: list[Attempt]) -> Fits:
         before, weights = centred[:, spans[r]].copy(), fits.weights[spans[r]].copy()
         after, draws = _moved(target, r, before, weights, move, df[r])
         bread[r] = _bread(before, parameters.uncentre(after, -sample.means[r : r + 1]), weights)
-        answers[r] = replace(answers[r], draws=draws)
-    return replace(Fits.collect(answers, d), df=np.where(df > 0, df, np.inf), bread=bread)
+        attempts[r] = replace(attempts[r], draws=draws)
+    return replace(Fits.collect(attempts, d), df=np.where(df > 0, df, np.inf), bread=bread)

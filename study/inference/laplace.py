@@ -1,0 +1,27 @@
+"""Laplace's approximation. Nothing checks it: it is there to be compared."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from study.inference.fits import Attempt
+from study.inference.newton import CONVERGED, find_modes
+from study.inference.options import EngineOptions
+from study.inference.points import Proposal, point_count, propose
+from study.inference.target import Target
+from study.jit.vectors import Integers
+
+
+def sample_laplace(
+    target: Target, which: Integers, options: EngineOptions, key: int, numbers: Sequence[int]
+) -> Iterator[tuple[int, Attempt]]:
+    """Draws from N(mode, (-Hessian)⁻¹) in the unconstrained space, for each of the replicates `which`."""
+    modes = find_modes(target, which, 1e-8)
+    centres, roots = modes.centre, modes.roots
+    count = point_count(options.draws)
+    for r in which.tolist():
+        if modes.state[r] == CONVERGED:
+            u, _, _ = propose(Proposal(centres[r], roots[r], np.inf), count, key, numbers[r], 0)
+            yield r, Attempt("laplace", target.draws(r, u), None, {"ess": count})
+        else:
+            yield r, Attempt("laplace", reason="the posterior has no mode inside its range; use engine = 'auto'")

@@ -1,0 +1,77 @@
+"""The maximum of a likelihood, and the directions of its errors, of which some may be flat.
+
+An empty category or cell, or a level whose few rows are predicted perfectly, leaves some parameters infinite or
+undetermined. The likelihood still has a limit, and whatever does not move along the flat directions has its usual
+estimate and error there (Geyer 2009).
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.inference.fits import STEP
+from study.inference.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes
+from study.inference.target import Target
+from study.jit.vectors import Floats, Integers
+
+_TOLERANCE = 1e-13
+# Where the maximum lies at infinity, Newton's steps stay long while their gain vanishes. At a true maximum the last
+# step is under 1e-6 standard errors. This is its greatest length, in the standard errors of the starting point.
+_RUNAWAY = 1e-3
+_FLAT = 1e-8  # a curvature, over that where the search began
+_SETTLED = 1e-5  # the longest Newton step that may be left along the other directions, in standard errors
+_LONGEST = 1e3  # of a direction along a threshold's coordinate, so that a small step keeps them in order
+
+
+class Axes(NamedTuple):
+    """Directions (M, d, d), one a column, in which the estimates are uncorrelated and of variance 1, or are `flat`."""
+
+    directions: Floats
+    flat: NDArray[np.bool_]
+    is_maximum: NDArray[np.bool_]
+
+
+def _flat_axes(target: Target, modes: Modes, which: Integers) -> Axes:
+    """The eigenvectors of the curvature where these searches ended, measured against that where they began."""
+    _, gradients, hessians = replace(target, held=None).derivatives(which, modes.u[which])
+    roots = np.linalg.inv(modes.first_factor[which]).transpose(0, 2, 1)
+    curvatures, vectors = np.linalg.eigh(np.nan_to_num(-roots.transpose(0, 2, 1) @ hessians @ roots))
+    flat = curvatures < _FLAT
+    axes = roots @ vectors / np.sqrt(np.where(flat, 1, curvatures))[:, None]
+    is_maximum = (abs(np.einsum("rj,rjk->rk", gradients, axes)) < _SETTLED).all(axis=1) & (curvatures[:, 0] > -_FLAT)
+    spreads = abs(axes[:, np.r_[target.scale, target.group_sds]]) * flat[:, None]
+    is_maximum &= (spreads < 1e-6).all(axis=(1, 2))  # a spread that runs off takes the other errors with it
+    # Nothing curves the gap between two empty categories, so any axis may be endless along it.
+    axes[:, target.thresholds] = axes[:, target.thresholds].clip(-_LONGEST, _LONGEST)
+    return Axes(axes, flat, is_maximum & flat.any(axis=1) & ~flat.all(axis=1))
+
+
+def find_maxima(target: Target, which: Integers) -> tuple[Modes, Axes]:
+    """For the replicates `which` of a target of power 0. The axes are by replicate, in the space of the search."""
+    modes = find_modes(target, which, _TOLERANCE)
+    length = ((modes.first_factor * modes.step[:, :, None]).sum(axis=1) ** 2).sum(axis=1)
+    regular = (modes.state == CONVERGED) & (length < _RUNAWAY**2)
+    if target.held is not None:
+        regular &= ~target.held.any(axis=1)
+    axes = Axes(modes.roots, np.zeros(modes.u.shape, bool), regular)
+    others = np.flatnonzero(~regular & (modes.state != IMPOSSIBLE))
+    if others.size:
+        for whole, own in zip(axes, _flat_axes(target, modes, others), strict=True):
+            whole[others] = own
+    return modes, axes
+
+
+def as_parameters(target: Target, which: Integers, u: Floats, directions: Floats) -> tuple[Floats, Floats]:
+    """The parameters (M, d) at points u, and directions (M, d, d) from there as directions among the parameters.
+
+    The likelihood is even in a group's SD, which is taken as positive.
+    """
+    theta, sds, d = target.parameters(which, u), target.group_sds, u.shape[1]
+    steps = STEP * directions.transpose(0, 2, 1)
+    up, down = (target.parameters(which.repeat(d), (u[:, None] + own).reshape(-1, d)) for own in (steps, -steps))
+    moved = (up - down).reshape(-1, d, d).transpose(0, 2, 1) / (2 * STEP)
+    moved[:, sds] *= np.where(theta[:, sds] < 0, -1, 1)[:, :, None]
+    theta[:, sds] = abs(theta[:, sds])
+    return theta, moved

@@ -1,0 +1,66 @@
+"""Fit a block of samples with the engine that the options name."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from study.inference.fits import Attempt, Fits
+from study.inference.grid import GRID, weigh_values
+from study.inference.ladder import LADDER, climb
+from study.inference.laplace import sample_laplace
+from study.inference.options import EngineOptions
+from study.inference.rung import Rung
+from study.jit.vectors import Integers
+from study.regression.mle import maximise
+from study.regression.sample import Sample
+from study.regression.sandwich import sandwich_adjust
+from study.regression.target import target_of
+from study.streams import stream_key
+
+_IMPOSSIBLE = "no starting values make these data possible; check the priors' bounds and the link"
+
+
+def _attempts(
+    sample: Sample, which: Integers, options: EngineOptions, key: int, numbers: list[int], ladder: Sequence[Rung]
+) -> Iterator[tuple[int, Attempt]]:
+    def by_pymc(r: int) -> Attempt:
+        from study.pymc.engine import sample_pymc
+
+        return sample_pymc(sample.one(r), options, stream_key(key, numbers[r]))
+
+    model = sample.model
+    if options.engine == "pymc" or (model.groups and not model.has_one_intercept_term):
+        return ((r, by_pymc(r)) for r in which.tolist())
+    target = target_of(sample)
+    if options.values is not None:
+        return ((r, weigh_values(target, r, options.values)) for r in which.tolist())
+    if options.engine == "laplace":
+        return sample_laplace(target, which, options, key, numbers)
+    if options.engine == "grid":
+        ladder = [GRID]
+    elif model.groups:  # PyMC samples the intercepts, so needs no quadrature
+        ladder = [*ladder, Rung(lambda posterior: by_pymc(posterior.r))]
+    return climb(ladder, target, which, options, key, numbers)
+
+
+def _posteriors(sample: Sample, options: EngineOptions, key: int, numbers: list[int], ladder: Sequence[Rung]) -> Fits:
+    attempts = [Attempt(options.engine, reason=sample.faults.get(r, _IMPOSSIBLE)) for r in range(sample.replicates)]
+    which = np.array([r for r in range(sample.replicates) if r not in sample.faults], np.int64)
+    for r, attempt in _attempts(sample, which, options, key, numbers, ladder) if which.size else ():
+        attempts[r] = attempt
+    if sample.model.is_weighted:
+        return sandwich_adjust(sample, attempts)
+    return Fits.collect(attempts, len(sample.model.names))
+
+
+def solve(
+    sample: Sample, options: EngineOptions, key: int, replicates: Integers, ladder: Sequence[Rung] = LADDER
+) -> Fits:
+    """`replicates` numbers the samples, and with `key` fixes all that is random. A failed fit is only recorded."""
+    with np.errstate(all="ignore"):
+        if options.engine == "mle":
+            fits = maximise(sample, options)
+        else:
+            fits = _posteriors(sample, options, key, np.asarray(replicates).tolist(), ladder)
+    fits.records["n_used"] = sample.n_used
+    return fits

@@ -1,0 +1,117 @@
+"""A block of samples as a `Target` for inference."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from study.inference.likelihood import Hazard
+from study.inference.priors import ScaledPriors
+from study.inference.target import Target
+from study.jit.vectors import Floats, Integers
+from study.regression.likelihood.rows import OFFSET, X, Y
+from study.regression.sample import Sample
+from study.regression.scales import starting_points
+
+_IMPROPER = (
+    "the model fits the outcome exactly, so sigma has no posterior; check that the outcome varies (within groups, "
+    "if there are any) and that no predictor is made from it"
+)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RegressionTarget(Target):
+    """Its parameters are those for centred predictors."""
+
+    sample: Sample
+
+    @property
+    def priors(self) -> ScaledPriors:
+        return self.sample.priors
+
+    @property
+    def observations(self) -> Floats:
+        return self.sample.n_used
+
+    @property
+    def units(self) -> Floats:
+        return np.diff(self.sample.cluster_starts).astype(np.float64) if self.sample.model.groups else self.observations
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """The smoothed share of the rows below each threshold (R, K - 1)."""
+        running = np.cumsum(self.sample.category_weights + 0.5, axis=1)
+        return running[:, :-1] / running[:, -1:]
+
+    @cached_property
+    def anchors(self) -> Integers:
+        """The threshold nearest to the median."""
+        if not self.sample.model.family.has_thresholds:
+            return super().anchors
+        return self.thresholds.start + np.abs(self._shares - 0.5).argmin(axis=1)
+
+    @cached_property
+    def guesses(self) -> list[Floats]:
+        model = self.sample.model
+        if not model.family.has_thresholds:
+            return starting_points(model, self.sample.regression)
+        start = np.zeros((self.rows.size, len(self.names)))
+        start[:, self.thresholds] = model.link.apply(self._shares)
+        start[:, self.group_sds] = 0.7
+        if model.design.has_offset:
+            start[:, self.thresholds] += self.sample.regression.offset[:, None]
+        return [start]
+
+    def only(self, r: int) -> "RegressionTarget":
+        return target_of(self.sample.one(r), self.power, self.cube_root)
+
+    def original(self, r: int, theta: Floats) -> Floats:
+        return self.sample.model.parameters.uncentre(theta, self.sample.means[r : r + 1])
+
+    def centred(self, r: int, draws: Floats) -> Floats:
+        return self.sample.model.parameters.uncentre(draws, -self.sample.means[r : r + 1])
+
+    def why_improper(self, r: int) -> str | None:
+        """A normal model that leaves no residual, with rows to spare, lets sigma fall to 0 if its prior does."""
+        sample, model = self.sample, self.sample.model
+        if not model.family.is_normal:
+            return None
+        span = slice(*sample.table.starts[r : r + 2])
+        rows = sample.rows[:, span]
+        prior = next(prior.distribution for prior in model.priors if prior.span == self.scale)
+        y = model.link.apply(rows[Y]) - rows[OFFSET]
+        if prior.lower > 0 or prior.name in ("lognormal", "gamma", "weibull", "beta") or not np.isfinite(y).all():
+            return None
+        columns = np.vstack([y, rows[X:], np.ones((int(model.design.has_intercept), y.size))])
+        sizes = np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
+        absorbed = 0
+        if model.has_one_intercept_term and sample.clusters is not None:
+            own = sample.sorted(sample.clusters)[span] - sample.cluster_starts[r]
+            columns -= np.array([np.bincount(own, column) / np.bincount(own) for column in columns])[:, own]
+            absorbed = own.max() + 1
+        columns /= sizes
+        rounding = 1e-14 * y.size**0.5
+        rank = np.linalg.matrix_rank(columns[1:], rounding) if len(columns) > 1 else 0
+        is_exact_fit = np.linalg.matrix_rank(columns, rounding) == rank
+        return _IMPROPER if is_exact_fit and sample.n_used[r] > rank + absorbed else None
+
+
+def target_of(sample: Sample, power: float = 1.0, cube_root: bool = False) -> RegressionTarget:
+    model, parameters = sample.model, sample.model.parameters
+    hazard = Hazard.NONE if model.link in model.family.concave_links else model.family.hazard
+    return RegressionTarget(
+        sample=sample,
+        names=model.names,
+        likelihood=sample.likelihood,
+        rows=np.diff(sample.table.starts),
+        hazard=hazard if model.recorded is None else max(hazard, Hazard.PLATEAU),  # a row's likelihood has a floor
+        coefficients=slice(0, parameters.slopes.stop),
+        thresholds=parameters.cuts,
+        scale=parameters.auxiliary,
+        group_sds=parameters.sds,
+        is_normal_given_scale=model.is_linear,
+        has_hard_bounds=model.predictor_bounds is not None,
+        allows_hmc=model.recorded is None and not model.groups,
+        power=power,
+        cube_root=cube_root,
+    )
