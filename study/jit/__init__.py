@@ -11,6 +11,7 @@ from numba import njit
 from numba.extending import register_jitable
 
 from study.jit.cache import KernelCache
+from study.jit.linking import KernelCompiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,7 +20,7 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "arcp", "nsz"}, 
 
 
 def kernel(function: F) -> F:
-    dispatcher = njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    dispatcher = njit(nogil=True, no_cfunc_wrapper=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     dispatcher._cache = KernelCache(function)
     return cast(F, dispatcher)
 

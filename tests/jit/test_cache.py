@@ -63,3 +63,16 @@ def test_a_kernel_whose_module_moves_compiles_again(probe, tmp_path):
     (tmp_path / "study/probe").mkdir()
     (tmp_path / "study/probe/__init__.py").write_text("from study.moved.probe import doubled")
     assert probe(tmp_path / "cache") == (4, True)
+
+
+def test_a_kernel_that_calls_another_gives_the_same_bits_fresh_and_from_the_cache(tmp_path):
+    script = """
+import numpy as np
+from study.estimands.estimate.bins import place_nodes
+rng = np.random.default_rng(1)
+x = rng.normal(size=(5, 603))
+print(place_nodes(x, x[0] + x[1], rng.random(603), rng.normal(size=(5, 100)), 4)[0].tobytes().hex())
+"""
+    environment = os.environ | {"STUDY_CACHE": str(tmp_path)}
+    fresh, cached = (subprocess.check_output([sys.executable, "-c", script], env=environment) for _ in range(2))
+    assert fresh == cached
