@@ -11,6 +11,7 @@ import os
 import pickle
 import random
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -32,6 +33,7 @@ T = TypeVar("T")
 GLOBAL_GENERATORS = (np.random.normal.__self__, random.seed.__self__)  # type: ignore[attr-defined]
 
 _SYSTEM = random.SystemRandom()
+_turn = threading.RLock()  # Generators are shared between threads, so those take turns at users' code.
 _call: ContextVar[tuple[int, int, int, Counter[str]] | None] = ContextVar("call", default=None)
 
 
@@ -159,15 +161,16 @@ def _mark(each: Any) -> bytes:
 
 @contextmanager
 def _kept(generators: Sequence[Any]) -> Iterator[None]:
-    states = [_state(each) for each in generators]
-    try:
-        yield
-    finally:
-        for each, state in zip(generators, states, strict=True):
-            if isinstance(each, np.random.SeedSequence):
-                np.random.SeedSequence.__init__(each, **state)
-            else:
-                each.__setstate__(state)
+    with _turn:
+        states = [_state(each) for each in generators]
+        try:
+            yield
+        finally:
+            for each, state in zip(generators, states, strict=True):
+                if isinstance(each, np.random.SeedSequence):
+                    np.random.SeedSequence.__init__(each, **state)
+                else:
+                    each.__setstate__(state)
 
 
 def _seed(each: Any, words: list[int]) -> None:

@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import random
+import time
 from multiprocessing.pool import ThreadPool
 
 import cloudpickle
@@ -171,3 +172,15 @@ def test_a_notebooks_own_generators_are_left_as_they_were():
     assert source.random() == np.random.default_rng(4).random()
     assert np.array_equal(np.random.get_state()[1], states[0])
     assert random.getstate() == states[1]
+
+
+def test_plans_on_several_threads_keep_their_own_numbers():
+    def mine(data):
+        first = np.random.normal()
+        time.sleep(0.001)  # Another thread would seed the generator now.
+        return {"slope": {"estimate": first + np.random.normal()}}
+
+    plans = [bind(edited(LINE, seed=seed, methods={"mine": {"function": mine}})) for seed in (1, 2)]
+    alone = [estimates(plan, range(20)) for plan in plans]
+    with ThreadPool(2) as pool:
+        assert pool.map(lambda plan: estimates(plan, range(20)), plans) == alone

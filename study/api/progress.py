@@ -11,7 +11,8 @@ from study.api.notices import Notices
 from study.runner.schedule import Progress
 
 _QUIET_SECONDS = 0.5  # a run shorter than this shows nothing
-_BAR_SECONDS, _LINE_SECONDS = 0.2, 30.0
+_BAR_SECONDS = 0.2
+_LINE_SECONDS = 30.0
 _log = logging.getLogger("study")
 
 

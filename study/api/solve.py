@@ -1,15 +1,12 @@
 """Find the n, or a parameter's value, at which a method reaches a power, width or coverage."""
 
-import logging
 import math
 import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from study import limits
 from study.api.progress import Display
@@ -17,41 +14,12 @@ from study.arguments import checked
 from study.errors import StudyError, suggest
 from study.measures.definitions import MEASURES
 from study.plan.grid import locate
-from study.plan.plan import Plan, bind
-from study.results.gather import Gatherer
+from study.plan.plan import bind
 from study.results.store.folder import Folder
-from study.runner.describe import describe
-from study.runner.editions import Editions
-from study.runner.fill import Runner, running
-from study.runner.search import Point, Search
+from study.runner.fill import running
+from study.runner.solve import Evaluator, Solution, search_range, typed
 
-_LEVEL = 0.95
-_LEAST_N = 4
 _LEAST_BUDGET = 2000
-_log = logging.getLogger("study")
-
-
-@dataclass(frozen=True)
-class Solution:
-    """`lower` and `upper` bound `value` with 95% confidence, for Monte Carlo error. `points` are those tried."""
-
-    name: str
-    measure: str
-    target: float
-    value: float
-    lower: float
-    upper: float
-    replicates: int
-    points: pd.DataFrame = field(repr=False, compare=False)
-
-    def __str__(self) -> str:
-        width = self.upper - self.lower
-        decimals = max(0, 1 - math.floor(math.log10(width))) if width > 0 else 6
-        value = f"{self.value:.{0 if float(self.value).is_integer() else decimals}f}"
-        return (
-            f"{self.measure} reaches {self.target:g} at {self.name} = {value} ({_LEVEL:.0%} interval "
-            f"{self.lower:.{decimals}f} to {self.upper:.{decimals}f}; {self.replicates:,} replicates)"
-        )
 
 
 @checked
@@ -87,91 +55,16 @@ def solve(
     estimand = _one("estimand", estimand, plan.estimands_of(method))
     if measure == "power" and plan.estimands[estimand].null is None:
         raise StudyError(f"Power needs a hypothesis to reject: add null = 0, say, to [estimands.{estimand}].")
-    sizes = [cell.n for cell in plan.cells]
-    low, high = (min(sizes), max(*sizes, 2 * min(sizes))) if between is None else sorted(map(float, between))
-    axes = plan.varied({vary: [_typed(vary, high)]}).axes
-    others, own = {dim: axes[dim] for dim in axes if dim != vary}, plan.estimands[estimand]
+    axes = plan.varied({vary: [typed(vary, search_range(plan, between)[1])]}).axes
+    others = {dim: axes[dim] for dim in axes if dim != vary}
+    own = plan.estimands[estimand]
     chosen = _positions({**others, **own.coords}, where or {})
     cell = {dim: levels[chosen[dim]] for dim, levels in others.items()}
     point = int(np.ravel_multi_index([chosen[dim] for dim in own.dims], own.shape))
     folder = Folder.for_study(plan.name, out)
     with Display(progress) as display, running(folder, plan, jobs, scheduler, display) as runner:
-        evaluate = _Evaluator(runner, plan, vary, method, estimand, measure, cell, point)
-        share = MEASURES[measure].is_share
-        search = Search(evaluate, vary, measure, target, share, step, tolerance, budget, _LEVEL)
-        found, precise = search.solve(low, high, max(_LEAST_N, step) if between is None else None)
-    if not precise:
-        _log.warning(f"The budget of {budget:,} replicates ran out first, so the interval is wider than asked.")
-    if evaluate.failed:
-        _log.warning(f"{evaluate.failed:,} of {search.spent:,} fits failed; the {measure} is that of the others.")
-    # A share is met from below and a width or an error from above.
-    rounded = math.ceil if found.rising == share or vary == "n" else math.floor
-    value = _typed(vary, rounded(found.x / step) * step) if step else found.x
-    points = pd.DataFrame(map(asdict, search.points))
-    points.columns = [vary, measure, f"{measure}_mcse", "n_ok"]
-    return Solution(vary, measure, target, value, found.lower, found.upper, search.spent, points)
-
-
-@dataclass
-class _Evaluator:
-    """Gives each point replicates that no other has had, so that the points' errors are independent."""
-
-    runner: Runner
-    plan: Plan
-    vary: str
-    method: str
-    estimand: str
-    measure: str
-    cell: dict[str, Any]  # the levels of all else
-    point: int  # among the estimand's quantities
-    used: int = 0
-    failed: int = 0
-    editions: dict[str, str] | None = None
-
-    def __call__(self, xs: Sequence[float], replicates: int) -> list[Point]:
-        values = [_typed(self.vary, x) for x in xs]
-        plan = self.plan.varied({self.vary: list(dict.fromkeys(values))})
-        if self.editions is None:
-            self.editions = self._checked(plan)
-        record = describe(plan, [replicates] * len(plan.cells), editions=self.editions)
-        cells = [locate(plan.axes, {**self.cell, self.vary: value}) for value in values]
-        wanted = [range(0)] * len(plan.cells)
-        for cell in cells:
-            wanted[cell] = range(self.used, self.used + replicates)
-            self.used += replicates
-        record = replace(
-            record,
-            methods=[self.method],
-            keys=[{self.method: {self.estimand: keys[self.method][self.estimand]}} for keys in record.keys],
-            truths=[
-                {self.estimand: keys[self.estimand]} if s else {} for keys, s in zip(record.truths, wanted, strict=True)
-            ],
-        )
-        self.runner.fill(plan, record, wanted)
-        points = []
-        for x, cell in zip(xs, cells, strict=True):
-            alone = replace(record, axes={}, keys=[record.keys[cell]], truths=[record.truths[cell]])
-            gatherer = Gatherer(alone, self.runner.index, self.estimand, [wanted[cell]], exact_truth=True)
-            slabs = [slab.measures for slab in gatherer]
-            names = (self.measure, f"{self.measure}_mcse", "n_ok", "n_failed")
-            value, mcse, ok, failed = (
-                np.concatenate([slab[name][0, 0] for slab in slabs])[self.point] for name in names
-            )
-            points.append(Point(x, float(value), float(mcse), int(ok)))
-            self.failed += int(failed)
-        return points
-
-    def _checked(self, plan: Plan) -> dict[str, str]:
-        """The editions of the user's functions, found at the ends of the range, where every search begins."""
-        cell = plan.cells[0]
-        keys = [plan.key(cell, self.method, self.estimand), plan.truth_key(cell, self.estimand)]
-        editions = Editions(self.runner, plan)
-        editions.settle({}, {place for key in keys for place in key.places})
-        return editions.tags
-
-
-def _typed(vary: str, value: float) -> float:
-    return round(value) if vary == "n" else value
+        evaluate = Evaluator(runner, plan, vary, method, estimand, measure, cell, point)
+        return evaluate.solve(target, between, step, tolerance, budget)
 
 
 def _goal(goal: Mapping[str, float]) -> tuple[str, float]:

@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+import cloudpickle
+
 from study.errors import StudyError
 from study.parallel.processes import ONE_THREAD, become_worker, can_fork, kill_tree, starting
 
@@ -53,7 +55,7 @@ class Guard:
         spent = 0.0
         since = None  # while the clock runs
         with suppress(EOFError, OSError):
-            self._pipe.send((function, timeout is not None))
+            self._pipe.send_bytes(cloudpickle.dumps((function, timeout is not None)))
             while self.process.is_alive() or self._pipe.poll():
                 if self._pipe.poll(_GLANCE):
                     kind, content = self._pipe.recv()

@@ -159,14 +159,14 @@ class Workers(ExitStack):
         if not self.may_delegate:
             return False
         guarded = work.guarded or self._has_broken
-        if self.size == 1 and not guarded:
-            if seconds_left < _FORK_SECONDS or self.jobs == 1:
-                return False
-            if seconds_left < _SPAWN_SECONDS and not can_fork():
-                return False
+        if self.size == 1 and not guarded and not self._pays(seconds_left):
+            return False
         self.size = self.jobs
         module = Call.__module__ if guarded else type(work.shared).__module__
         return self.size > 1 and (self._local.start(self.size, module) or guarded)
+
+    def _pays(self, seconds_left: float) -> bool:
+        return seconds_left > _FORK_SECONDS and self.jobs > 1 and (seconds_left > _SPAWN_SECONDS or can_fork())
 
     def _call(self, work: Work, item: Any, guarded: bool) -> Call:
         number = next(self._numbers)

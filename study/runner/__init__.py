@@ -1,1 +1,1 @@
-"""Cells, blocks and workers."""
+"""Cut what a folder lacks into tasks, have them done, and store what comes back."""

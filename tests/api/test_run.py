@@ -98,8 +98,7 @@ print(float(summary["curve"].coverage.mean()), float(replicates["curve"].estimat
 def test_one_job_and_two_give_identical_numbers(tmp_path, monkeypatch):
     spec = tomllib.loads(MAIN.read_text()) | {"replications": 40}
     alone = study.run(spec, tmp_path / "1", jobs=1)
-    monkeypatch.setattr(workers, "_FORK_SECONDS", 0)
-    monkeypatch.setattr(workers, "_SPAWN_SECONDS", 0)
+    monkeypatch.setattr(workers.Workers, "_pays", lambda self, seconds_left: True)
     assert_same(study.run(spec, tmp_path / "2", jobs=2), alone)
 
 

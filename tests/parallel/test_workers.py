@@ -1,9 +1,17 @@
+import os
 import subprocess
 import sys
+import time
 
 import pytest
+from joblib import parallel_config
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from study.parallel.processes import count_cores
+from study.parallel.guard import DIED, Lost
+from study.parallel.local import Local
+from study.parallel.processes import count_cores, one_thread
+from study.parallel.workers import Work, Workers
+from tests.parallel.recording import Recording
 
 SCRIPT = """
 import os, signal, time
@@ -31,3 +39,46 @@ def test_work_is_shared_in_order_by_forks_that_end_with_their_parent():
 
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, timeout=30)
     assert done.stdout == "[0, 1, 4, 9, 16] False\n"
+
+
+def test_what_is_shared_is_not_sent_with_every_call():
+    work = Work(lambda shared, item: shared[item], bytes(range(250)) * 4000)
+    with parallel_config(backend := Recording(), n_jobs=2), Workers(-1) as workers:
+        assert workers.map(work, range(250)) == list(range(250))
+    assert 2 <= sum(size > 1_000_000 for size in backend.sizes) < 25
+
+
+def test_a_call_that_ends_its_worker_is_lost_alone(monkeypatch):
+    """The first death takes other calls with it, and they are made again."""
+    start = Local.start
+    monkeypatch.setattr(Local, "start", lambda *arguments: start(*arguments) or True)
+    monkeypatch.setattr(Workers, "_pays", lambda self, seconds_left: True)
+    with Workers(2) as workers:
+        found = workers.map(Work(lambda fatal, item: os._exit(3) if item == fatal else -item, 7), range(20))
+    assert found == [Lost(f"{DIED} (exit code 3)") if item == 7 else -item for item in range(20)]
+
+
+def test_a_guarded_call_that_kills_joblibs_own_worker_is_lost_alone():
+    def call(main, item):
+        if item == 1 and os.getppid() != main:
+            os.kill(os.getppid(), 9)
+            time.sleep(60)
+        return item
+
+    with Workers(2) as workers:
+        assert workers.map(Work(call, os.getpid(), guarded=True), range(3)) == [0, Lost(DIED), 2]
+
+
+def test_blas_keeps_to_one_thread_until_the_last_of_two_runs_ends():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info()}
+
+    first = one_thread()
+    second = one_thread()
+    with threadpool_limits(2):
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == {2}

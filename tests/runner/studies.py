@@ -1,10 +1,14 @@
 """Small studies for the tests of running and storing, and ways to compare and disturb runs."""
 
+import random
 import subprocess
 import sys
 import time
+import tomllib
+import warnings
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 import study
@@ -69,10 +73,27 @@ def disturb(folder, sample):
 """
 
 
-def write_own(folder, head=""):
+def _noise(X):
+    return X + np.random.normal(size=X.size) + random.random()
+
+
+def _resampled(data):
+    print("fitting")
+    if (shift := np.random.normal() + random.random() + np.random.default_rng().random()) > 1:
+        warnings.warn("far", stacklevel=1)
+    return {"slope": {"estimate": data.Y.mean() + shift}}
+
+
+# Its functions draw from global generators, warn and print.
+NOISY = tomllib.loads(LINE)
+NOISY["variables"]["Y"] = _noise
+NOISY["methods"]["own"] = {"function": _resampled}
+
+
+def write_own(folder, head="", line=LINE):
     """The line with a method of the user's, as own.toml."""
     (folder / "own.py").write_text(OWN_CODE)
-    (folder / "own.toml").write_text(head + LINE + OWN)
+    (folder / "own.toml").write_text(head + line + OWN)
     return folder / "own.toml"
 
 
@@ -108,6 +129,11 @@ def assert_same(first, second):
     ]
     for a, b in pairs:
         xr.testing.assert_equal(a, b)
+
+
+def failed(results):
+    fits = results.fits.to_dataframe().reset_index()
+    return fits[fits.status != "ok"].set_index(["n", "method", "replicate"]).reason.to_dict()
 
 
 def start(*arguments, **options):

@@ -8,13 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import distributed
+import psutil
 import pytest
 import xarray as xr
+from joblib import parallel_config
 
 import study
 from study.parallel import cluster
 from study.runner.probes import PROBES
-from tests.runner.studies import assert_same, wait_until, write_own
+from tests.runner.studies import NOISY, assert_same, wait_until, write_own
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -27,7 +30,7 @@ def local(tmp_path_factory):
 
 @pytest.fixture
 def dask(tmp_path, disturbances):
-    """A scheduler's address and its two workers, which run in a folder of their own."""
+    """A scheduler's address, its process and its two workers, which run in a folder of their own."""
     elsewhere = tmp_path / "elsewhere"
     elsewhere.mkdir()
     file, processes = elsewhere / "scheduler.json", []
@@ -42,7 +45,7 @@ def dask(tmp_path, disturbances):
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         for _ in range(2):
             start("worker", "--nthreads", "1", "--no-nanny", "--local-directory", str(elsewhere))
-        yield json.loads(file.read_text())["address"], processes[1:]
+        yield json.loads(file.read_text())["address"], processes[0], processes[1:]
     finally:
         for process in processes:
             process.kill()
@@ -50,7 +53,7 @@ def dask(tmp_path, disturbances):
 
 
 def test_a_cluster_gives_the_local_numbers_though_a_worker_is_killed(dask, tmp_path, disturbances, local):
-    address, workers = dask
+    address, _, workers = dask
     (tmp_path / "here").mkdir()
     spec = write_own(tmp_path / "here")
     # Once the run is under way the spec's files vanish, and a fit kills the Dask worker that it runs under.
@@ -60,6 +63,20 @@ def test_a_cluster_gives_the_local_numbers_though_a_worker_is_killed(dask, tmp_p
     results = study.run(spec, tmp_path / "out", scheduler=address)
     assert sorted(worker.poll() or 0 for worker in workers) == [-9, 0]
     assert_same(results, local)
+
+
+def test_the_callers_dask_backend_gives_the_same_bits_until_its_scheduler_goes(dask, tmp_path, disturbances):
+    address, scheduler, workers = dask
+    workers[1].kill()  # With one thread left, joblib by itself would do the tasks here.
+    alone = study.run(NOISY, tmp_path / "alone", jobs=1)
+    spec = write_own(tmp_path)
+    disturbances.at(spec, 20, 12, f"os.kill({scheduler.pid}, signal.SIGKILL)")
+    with distributed.Client(address, timeout=2) as client, parallel_config("dask"):
+        assert_same(study.run(NOISY, tmp_path / "dask"), alone)
+        assert client.run(lambda: len(psutil.Process().children())).popitem()[1] <= 2  # joblib's resource trackers
+        with pytest.raises(study.StudyError, match="scheduler has gone"):
+            study.run(spec, tmp_path / "out")
+    assert study.load(tmp_path / "out").progress[0] > 0
 
 
 def test_an_address_without_a_scheduler_is_named(tmp_path, monkeypatch):

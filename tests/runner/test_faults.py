@@ -15,7 +15,7 @@ import study
 from study.parallel import guard, local
 from study.results.store.folder import Folder
 from study.runner.probes import PROBES
-from tests.runner.studies import LINE, assert_same, kill_at_random, start, wait_until, write_own
+from tests.runner.studies import LINE, assert_same, failed, kill_at_random, start, wait_until, write_own
 
 
 @pytest.fixture
@@ -27,11 +27,6 @@ def spec(tmp_path):
 def clean(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
     return study.run(write_own(folder), folder / "out", jobs=1)
-
-
-def failed(results):
-    fits = results.fits.to_dataframe().reset_index()
-    return fits[fits.status != "ok"].set_index(["n", "method", "replicate"]).reason.to_dict()
 
 
 def assert_same_where_ok(results, clean):
