@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import cloudpickle
@@ -24,6 +24,7 @@ from study.parallel.processes import can_fork, count_cores
 # The seconds of work that it takes for workers to repay their start.
 _FORK_SECONDS = 0.3
 _SPAWN_SECONDS = 2.0
+_BRIEF_SECONDS = 0.5  # for which workers may be kept waiting
 _SMALL = 100_000  # bytes that may as well go with every task
 
 
@@ -115,24 +116,28 @@ class Workers(ExitStack):
     ) -> Generator[tuple[Any, Any], None, None]:
         """Each item with the function's value or a Lost, as they end. Close this if it is not read to its end.
 
-        Items are drawn as workers come free, on any thread, and some may be left if a cluster changes its size.
+        Items are drawn as workers come free, on any thread, and some may be left if a cluster grows.
         `seconds_left()` is the time that the rest would take here, where they are done until workers would pay.
         """
         hold(work.key, work.shared)
         began = time.monotonic()
+        longest = 0.0
         # The first tasks overstate the time left, so this process works for a while before it believes it.
-        while not self._delegates(work, min(seconds_left(), 4 * (time.monotonic() - began))):
+        while not self._delegates(work, min(seconds_left(), 4 * (time.monotonic() - began)), longest):
             if (item := next(items, None)) is None:
                 return
+            drawn = time.monotonic()
             call = self._call(work, item, work.guarded)
             _, reply = call.make(None)
             if isinstance(reply, Unsent):
                 _, reply = call.make(work.pickled)
+            longest = max(longest, time.monotonic() - drawn)
             yield item, reply
         out: dict[int, Any] = {}
-        size = self.size
+        outgrown = 1.5 * self.size  # A Parallel call keeps its size, so a cluster that grows needs a new one.
+        fitting = iter(lambda: next(items, None) if self.size < outgrown else None, None)
         try:
-            yield from self._parallel(work, iter(lambda: next(items, None) if self.size == size else None, None), out)
+            yield from self._parallel(work, fitting, out)
         except BrokenExecutor:
             yield from self._recover(work, list(out.values()))
 
@@ -151,8 +156,8 @@ class Workers(ExitStack):
                 found |= {places[id(item)]: outcome for item, outcome in outcomes}
         return [found[place] for place in range(len(items))]
 
-    def _delegates(self, work: Work, seconds_left: float) -> bool:
-        """Whether the next calls go to joblib. While loky's workers start, this process goes on working."""
+    def _delegates(self, work: Work, seconds_left: float = 0, longest: float = 0) -> bool:
+        """Whether the next calls go to joblib. While workers start, this process goes on, if no call took long."""
         if self._backend:
             self.size = self._backend.effective_n_jobs(self.jobs)
             return self.size > 1
@@ -163,7 +168,7 @@ class Workers(ExitStack):
             return False
         self.size = self.jobs
         module = Call.__module__ if guarded else type(work.shared).__module__
-        return self.size > 1 and (self._local.start(self.size, module) or guarded)
+        return self.size > 1 and (self._local.start(self.size, module) or guarded or longest > _BRIEF_SECONDS)
 
     def _pays(self, seconds_left: float) -> bool:
         return seconds_left > _FORK_SECONDS and self.jobs > 1 and (seconds_left > _SPAWN_SECONDS or can_fork())
@@ -226,7 +231,7 @@ class Workers(ExitStack):
             out: dict[int, Any] = {}
             waiting = iter(group)
             try:
-                self._delegates(work, 0)
+                self._delegates(work)
                 yield from self._parallel(work, waiting, out)
             except BrokenExecutor:
                 if len(group) == 1:
@@ -241,12 +246,7 @@ def map_on_cores(function: Callable[[Any], Any], items: Sequence[Any]) -> list[A
 
     if len(items) < 2 or not can_fork():
         return list(map(function, items))
-    calls = [partial(function, item) for item in items]
     with parallel_config("loky"), Workers(min(count_cores(), len(items))) as workers:
         workers.size = workers.jobs  # at once
-        found = workers.map(Work(_call_one, calls), list(range(len(calls))))
-    return [call() if isinstance(value, Lost) else value for call, value in zip(calls, found, strict=True)]
-
-
-def _call_one(calls: Sequence[Callable[[], Any]], place: int) -> Any:
-    return calls[place]()
+        found = workers.map(Work(lambda shared, place: function(shared[place]), items), list(range(len(items))))
+    return [function(item) if isinstance(value, Lost) else value for item, value in zip(items, found, strict=True)]

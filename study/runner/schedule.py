@@ -15,7 +15,8 @@ from study.results.store.record import Record
 from study.runner.tasks import Done, Task, failure
 
 # A task takes a twentieth of the time so far, within these bounds. The upper one is work that a kill would lose.
-_SHORTEST, _LONGEST = 0.1, 2.0
+_SHORTEST = 0.1
+_LONGEST = 2.0
 _GROWTH = 16  # from one task of a cell to the next, since a few replicates say little about the others' time
 _ROUNDS = 16  # the fewest turns that a cell gets, if they are not too short
 _TASK_VALUES = 500_000  # replicates × quantities
@@ -171,7 +172,8 @@ def _missing(record: Record, wanted: Sequence[range], index: Index) -> Iterator[
     """A task for each stretch of a cell's replicates that lack the same answers. Equal keys are computed once."""
     claimed: dict[str, list[range]] = defaultdict(list)
     for cell, (methods, span) in enumerate(zip(record.keys, wanted, strict=True)):
-        starting, stopping = defaultdict(list), defaultdict(list)
+        starting = defaultdict(list)
+        stopping = defaultdict(list)
         for method, keys in methods.items():
             for estimand, key in keys.items():
                 for gap in (part for lacked in index.missing(key, span) for part in without(lacked, claimed[key])):

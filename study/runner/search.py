@@ -108,7 +108,8 @@ class Search:
     def _bracket(self, low: float, high: float, least: float | None) -> tuple[Point, Point]:
         """Two points on either side of the target."""
         a, b = self._try([self._snap(low), self._snap(high)], _FIRST)
-        replicates, widenings = _FIRST, 0
+        replicates = _FIRST
+        widenings = 0
         while self._side(a) * self._side(b) >= 0:
             unsure = [point for point in (a, b) if not self._side(point)]
             if unsure and replicates < 64 * _FIRST and self.spent + 8 * replicates < self.budget and least is None:
