@@ -49,6 +49,7 @@ BETA = Family(
     holds=lambda y, trials: (y > 0) & (y < 1),
     inside=lambda y, trials, link: np.clip(y, 0.01, 0.99),
     draw=lambda rng, mean, trials, phi: rng.beta(np.maximum(mean * phi, TINY), np.maximum((1 - mean) * phi, TINY)),
+    in_pymc=lambda pm, y, mean, trials, phi: pm.logp(pm.Beta.dist(mean.value * phi, (1 - mean.value) * phi), y),
     auxiliary=Auxiliary("phi", "lognormal(2.5, 2)", EXACT_FIT),
     hazard=Hazard.PLATEAU,
     is_continuous=True,

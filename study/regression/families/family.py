@@ -56,6 +56,9 @@ class Family:
     holds: Callable[[Any, Any], Any]  # (y, trials): true on the support
     inside: Callable[[Any, Any, Link], Any] | None = None  # (y, trials, link): means near y that the link can give
     draw: Any = None  # (rng, mean, trials, auxiliary): simulated outcomes
+    # (pm, y, the link's PymcMean, trials, auxiliary): each row's log-likelihood, using none of this package's
+    # densities. A family with thresholds needs none: `study.pymc.likelihood` builds it from the link's.
+    in_pymc: Any = None
     auxiliary: Auxiliary | None = None
     hazard: Hazard = Hazard.ANY
     concave_links: tuple[Link, ...] = ()  # under these it has no hazard

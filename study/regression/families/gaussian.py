@@ -39,6 +39,7 @@ GAUSSIAN = Family(
     holds=lambda y, trials: np.isfinite(y),
     inside=lambda y, trials, link: y if link.is_identity else np.where(y == 0, 1.0, np.abs(y)),
     draw=lambda rng, mean, trials, sigma: rng.normal(mean, sigma),
+    in_pymc=lambda pm, y, mean, trials, sigma: pm.logp(pm.Normal.dist(mean.value, sigma), y),
     auxiliary=Auxiliary("sigma", None, EXACT_FIT),
     hazard=Hazard.PLATEAU,
     concave_links=(IDENTITY,),  # in β / σ and 1 / σ

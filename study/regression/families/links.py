@@ -32,6 +32,14 @@ class Mean(NamedTuple):
     bend: float  # μ″ / μ′
 
 
+class PymcMean(NamedTuple):
+    """The inverse link as PyMC's graphs, for the independent check. The logarithms keep their digits in the tails."""
+
+    value: Any  # μ
+    log_value: Any
+    log_rest: Any  # log(1 - μ)
+
+
 @dataclass(frozen=True)
 class Latent:
     """A distribution F with density f, as a cumulative model needs it. Each function stays exact far into the tails.
@@ -55,6 +63,7 @@ class Link:
     mean: Callable[[float, Any], Mean]  # g⁻¹, an `inline` function of (η, recorded)
     mean_range: Range  # of g⁻¹
     latent: Latent | None = None
+    in_pymc: Any = None  # (pm, η): g⁻¹ as a PymcMean
     is_identity: bool = False  # η is the mean, so has the outcome's units
     is_logarithm: bool = False  # effects multiply the mean
     is_logistic: bool = False  # its cumulative model has kernels of its own
@@ -221,12 +230,37 @@ def inverse_link(link: Link) -> Callable[[Floats], Floats]:
     return apply
 
 
+def _logit_in_pymc(pm: Any, eta: Any) -> PymcMean:
+    latent = pm.Logistic.dist()
+    return PymcMean(pm.math.invlogit(eta), pm.logcdf(latent, eta), pm.logcdf(latent, -eta))
+
+
+def _probit_in_pymc(pm: Any, eta: Any) -> PymcMean:
+    latent = pm.Normal.dist()
+    return PymcMean(pm.math.invprobit(eta), pm.logcdf(latent, eta), pm.logcdf(latent, -eta))
+
+
+def _cloglog_in_pymc(pm: Any, eta: Any) -> PymcMean:
+    log_rest = -pm.math.exp(pm.math.clip(eta, -700, 700))
+    log_value = pm.math.log1mexp(log_rest)
+    return PymcMean(pm.math.exp(log_value), log_value, log_rest)
+
+
+def _identity_in_pymc(pm: Any, eta: Any) -> PymcMean:
+    return PymcMean(eta, pm.math.log(eta), pm.math.log(1 - eta))
+
+
+def _log_in_pymc(pm: Any, eta: Any) -> PymcMean:
+    return PymcMean(pm.math.exp(eta), eta, pm.math.log1mexp(eta))
+
+
 _RATE = Range(0.0, 1.0)
 _LOGISTIC = Latent(_logit_interval, exp, _logit_tails)
+_NORMAL = Latent(_probit_interval, _same, _probit_tails)
 _GUMBEL = Latent(_cloglog_interval, exp, _cloglog_tails)
 
-LOGIT = Link("logit", lambda p: np.log(p / (1 - p)), _logit_mean, _RATE, _LOGISTIC, is_logistic=True)
-PROBIT = Link("probit", _normal_quantile, _probit_mean, _RATE, Latent(_probit_interval, _same, _probit_tails))
-CLOGLOG = Link("cloglog", lambda p: np.log(-np.log1p(-p)), _cloglog_mean, _RATE, _GUMBEL)
-IDENTITY = Link("identity", np.asarray, _identity_mean, Range(), is_identity=True)
-LOG = Link("log", np.log, _log_mean, Range(0.0), is_logarithm=True)
+LOGIT = Link("logit", lambda p: np.log(p / (1 - p)), _logit_mean, _RATE, _LOGISTIC, _logit_in_pymc, is_logistic=True)
+PROBIT = Link("probit", _normal_quantile, _probit_mean, _RATE, _NORMAL, _probit_in_pymc)
+CLOGLOG = Link("cloglog", lambda p: np.log(-np.log1p(-p)), _cloglog_mean, _RATE, _GUMBEL, _cloglog_in_pymc)
+IDENTITY = Link("identity", np.asarray, _identity_mean, Range(), in_pymc=_identity_in_pymc, is_identity=True)
+LOG = Link("log", np.log, _log_mean, Range(0.0), in_pymc=_log_in_pymc, is_logarithm=True)

@@ -36,5 +36,6 @@ POISSON = Family(
     holds=lambda y, trials: is_count(y),
     inside=lambda y, trials, link: y + 0.5,
     draw=lambda rng, mean, *_: rng.poisson(np.clip(mean, 0, 1e18)),  # the largest mean that NumPy takes
+    in_pymc=lambda pm, y, mean, *_: pm.logp(pm.Poisson.dist(mean.value), y),
     hazard=Hazard.NONE,
 )
