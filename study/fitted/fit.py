@@ -13,7 +13,7 @@ import pandas as pd
 from study import limits
 from study.arguments import checked_methods
 from study.data.frames import as_frame
-from study.errors import StudyError
+from study.errors import StudyError, encodable
 from study.fitted import decisions, predictions
 from study.fitted.decisions import Probability
 from study.fitted.draws import Draws, Quantities, posterior_of, prior_of
@@ -284,7 +284,7 @@ class Fit:
         return fit_text.index_sheet(table, caption, self._posterior.draws.resolution).text(width)
 
     def __repr__(self) -> str:
-        return self.text()
+        return encodable(self.text())
 
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(self.text())}</pre>'

@@ -124,9 +124,9 @@ class KernelCache(caching.FunctionCache):
         return compiled
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        from filelock import FileLock
+        from study.files import locked
 
         with suppress(OSError):
             self._impl.locator.ensure_cache_path()
-            with FileLock(Path(self.cache_path) / "lock"):
+            with locked(Path(self.cache_path) / "lock", timeout=10):
                 super().save_overload(sig, data)

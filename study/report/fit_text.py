@@ -16,10 +16,10 @@ _SHOWN = ("mean", "sd", "median", "mad", "lower", "upper")
 _LAST_DIGIT_ERROR = 2  # in its own units: a digit with a larger error is not printed
 
 
-def heading(formula: str, facts: Mapping[str, Sequence[str]], width: int) -> str:
-    indent = max(len(name) for name, lines in facts.items() if lines) + 2
+def heading(formula: str, header: Mapping[str, Sequence[str]], width: int) -> str:
+    indent = max(len(name) for name, lines in header.items() if lines) + 2
     out = textwrap.wrap(printable(formula), width)
-    for name, lines in facts.items():
+    for name, lines in header.items():
         for at, line in enumerate(lines):
             start = ("" if at else name).ljust(indent)
             out += textwrap.wrap(printable(line), width, initial_indent=start, subsequent_indent=" " * (indent + 2))

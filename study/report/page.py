@@ -109,7 +109,7 @@ def _estimand(subject: Subject, flagged: xr.Dataset, in_full: bool) -> dict[str,
     shown = {}
     if subject.was_run.any():
         shown["Main measures"] = replace(tables.brief(subject, flagged, labelled=True), caption=subject.fixed())
-    light = _few_points(subject.answered())
+    light = subject.answered().at_three_points()
     readable = 0 < int(light.summary["n_ok"].sum()) <= _MOST_VALUES
     if in_full and readable and light.method in light.free and light.summary.attrs.get("paired", True):
         shown |= _comparisons(light)
@@ -122,10 +122,6 @@ def _estimand(subject: Subject, flagged: xr.Dataset, in_full: bool) -> dict[str,
         "tables": shown,
         "plots": _plots(subject, in_full and readable) if subject.summary["n_ok"].any() else [],
     }
-
-
-def _few_points(subject: Subject) -> Subject:
-    return subject.thinned({dim: 3 for dim in subject.own if subject.is_numeric(dim)})
 
 
 def _comparisons(subject: Subject) -> dict[str, Sheet]:

@@ -170,6 +170,10 @@ class Subject:
                 subject = subject.take({dim: kept}).noting(f"showing {most} {among}")
         return subject
 
+    def at_three_points(self) -> "Subject":
+        """With each of the estimand's own scales thinned to its ends and its middle."""
+        return self.thinned({dim: 3 for dim in self.own if self.is_numeric(dim)})
+
     def within(self, dims: Sequence[str], most: int) -> "Subject":
         """Thinned so that `dims` cross to at most `most` places. Scales give way first, and methods last."""
         sizes = {dim: self.size(dim) for dim in dims}

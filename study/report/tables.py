@@ -100,9 +100,8 @@ def sheet(
 def brief(subject: Subject, flagged: xr.Dataset, *, labelled: bool, width: int | None = None) -> Sheet:
     """The main measures in few enough rows to read: of many points or many cells, the worst."""
     measures, rows = main_measures(subject), None
-    scales = {dim: 3 for dim in subject.own if subject.is_numeric(dim)}
     if subject.was_run.sum() > _BRIEF_ROWS:
-        if (thin := subject.thinned(scales)).was_run.sum() <= _BRIEF_ROWS:
+        if (thin := subject.at_three_points()).was_run.sum() <= _BRIEF_ROWS:
             subject = thin
         else:
             subject, rows = _worst_rows(subject, subject.was_run, _BRIEF_ROWS, _WORST_ROWS)

@@ -76,10 +76,11 @@ class Results(ResultViews):
 
     def __init__(self, folder: Folder, record: Record | None, files: dict[str, IO[bytes]]) -> None:
         self.folder: Path = folder.shown
-        self._source = _Source(folder, record, files)
+        self._source = _OpenFiles(folder, record, files)
         try:
             with h5py.File(self._source.file(SUMMARY)) as root:
-                attrs, names = dict(root.attrs), list(root)
+                attrs = dict(root.attrs)
+                names = list(root)
             check_format(attrs["format_version"], folder.shown)
         except (OSError, KeyError):
             raise StudyError(f"{folder.shown / SUMMARY} is damaged, or was not written by `study run`.") from None
@@ -138,11 +139,12 @@ class Results(ResultViews):
         return {**state, **held, "fits": self.fits.load()}
 
 
-class _Source:
+class _OpenFiles:
     """The open files behind a Results."""
 
     def __init__(self, folder: Folder, record: Record | None, files: dict[str, IO[bytes]]) -> None:
-        self.folder, self._record = folder, record
+        self.folder = folder
+        self._record = record
         self._files = {name: _held(file) for name, file in files.items()}
         self._index = Index(folder.pieces(), record.timeout) if record and not files else None
         self.record_format = record.provenance["format_version"] if record else None

@@ -66,7 +66,8 @@ class ResultViews:
         Without `measures` (a list, or "all"), `across` or `decimals` it is the short table that ends a run. `across`
         names a dimension, such as "method", whose levels become the columns.
         """
-        form, subjects = documents.format_of(format, path), self._subjects(estimand, where)
+        form = documents.format_of(format, path)
+        subjects = self._subjects(estimand, where)
         width = max(width, NARROWEST)
         if measures is None and across is None and decimals is None and form != "csv":
             text = documents.brief(subjects, self.flags(), form, width, self.provenance.get("title", ""))
@@ -209,18 +210,18 @@ class ResultViews:
 
 
 @dataclass(frozen=True)
-class _Source:
+class _ReplicatesLoader:
     """The way from a summary back to its replicates. Copies of the summary share it."""
 
     load: Callable[[], xr.Dataset]
 
-    def __deepcopy__(self, memo: dict) -> "_Source":
+    def __deepcopy__(self, memo: dict) -> "_ReplicatesLoader":
         return self
 
 
 def attach(summary: xr.Dataset, load: Callable[[], xr.Dataset]) -> xr.Dataset:
     """Let `summary.study` find the replicates, and `summary.sel` a method."""
-    summary.encoding["study"] = _Source(load)  # it outlives a selection, and is not written to a netCDF file
+    summary.encoding["study"] = _ReplicatesLoader(load)  # it outlives a selection, and is not written to a netCDF file
     return selecting(summary)
 
 
@@ -247,7 +248,7 @@ class SummaryViews(ResultViews):
     """`summary.study`, on a Dataset of measures or of comparisons."""
 
     def __init__(self, summary: xr.Dataset) -> None:
-        self._source = summary.encoding.get("study", _Source(_no_replicates))
+        self._source = summary.encoding.get("study", _ReplicatesLoader(_no_replicates))
         self.summary = {str(summary.attrs.get("estimand", "estimate")): from_file(summary)}
         self.fits = None
         self.provenance = {}
@@ -273,7 +274,9 @@ class RemadeViews(ResultViews):
     """
 
     def __init__(self, names: Sequence[str], remake: Callable[[str], xr.Dataset]) -> None:
-        self.summary, self.provenance, refusals = {}, {}, []
+        self.summary = {}
+        self.provenance = {}
+        refusals = []
         for name in names:
             try:
                 self.summary[name] = remake(name)
