@@ -46,8 +46,6 @@ def calibrate(
     The predictors are those of one cell, chosen by keywords, as in `n=100`, or by `where`; what is left out is at its
     first level. `engine` replaces the method's. `priors` replace those that the parameters are drawn from.
     """
-    if not jobs or jobs > limits.JOBS:
-        raise StudyError(f"jobs: must be from 1 to {limits.JOBS:,}, or -1 for all cores; got {jobs!r}.")
     plan = bind(spec)
     cell = plan.cells[locate(plan.axes, {**(where or {}), **levels})]
     return calibrate_method(

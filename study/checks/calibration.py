@@ -1,13 +1,11 @@
 """Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman 2018) of a spec's method."""
 
-import logging
 import textwrap
-import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -18,6 +16,8 @@ from study.errors import StudyError, encodable, printable
 from study.measures.ranks import p_value
 from study.methods.engine_limits import check_settings
 from study.methods.formula import FormulaMethod
+from study.parallel.guard import Lost
+from study.parallel.workers import Work, Workers
 from study.plan.grid import Cell
 from study.plan.plan import Plan
 from study.report.sheet import Sheet
@@ -26,11 +26,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _BLOCK = 25
-_WORTH_WORKERS = 8  # seconds of work left
 _MOST_FAILED = 0.05  # of the fits: ranks of the rest say too little about a method that fails more often
 FEWEST = 20
-
-_log = logging.getLogger("study")
 
 
 @checked_methods
@@ -144,26 +141,10 @@ def _notes(simulation: Simulation) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _simulate(simulation: Simulation, replications: int, jobs: int) -> list[tuple[Any, list[str]]]:
-    """The first blocks run here, which compiles the kernels once and shows whether workers would pay."""
-    from joblib import Parallel, delayed
-
-    blocks = np.split(np.arange(replications), range(_BLOCK, replications, _BLOCK))
-    done, started = [simulation.ranks(blocks[0])], time.perf_counter()
-    while len(done) < len(blocks):
-        done.append(simulation.ranks(blocks[len(done)]))
-        spent = time.perf_counter() - started
-        left = spent / (len(done) - 1) * (len(blocks) - len(done))
-        if jobs != 1 and min(4 * spent, left) > _WORTH_WORKERS:
-            _log.info(f"About {left:,.0f} s of fitting is left, for the workers to share.")
-            shares = np.array_split(np.concatenate(blocks[len(done) :]), min(len(blocks) - len(done), 64))
-            parts = Parallel(jobs)(delayed(_share)(replace(simulation), share) for share in shares)
-            return done + [block for part in parts for block in part]
-    return done
-
-
-def _share(simulation: Simulation, replicates: Any) -> list[tuple[Any, list[str]]]:
-    return [simulation.ranks(block) for block in np.split(replicates, range(_BLOCK, replicates.size, _BLOCK))]
+def _block_ranks(simulation: Simulation, replicates: range) -> tuple[np.ndarray, list[str]]:
+    """On a copy, so that the simulation that is sent to workers has nothing cached."""
+    with np.errstate(all="ignore"):
+        return replace(simulation).ranks(np.asarray(replicates, np.int64))
 
 
 def calibrate_method(
@@ -184,8 +165,11 @@ def calibrate_method(
     settings = replace(bound.settings, engine=engine or bound.settings.engine)
     check_settings(bound.model, settings)
     simulation = Simulation(plan, cell, name, settings, dict(priors))
-    with np.errstate(all="ignore"):
-        blocks = _simulate(simulation, replications, jobs)
+    with Workers(jobs) as workers:
+        replicates = [range(replications)[start : start + _BLOCK] for start in range(0, replications, _BLOCK)]
+        blocks = workers.map(Work(_block_ranks, simulation), replicates)
+    if any(isinstance(block, Lost) for block in blocks):
+        raise StudyError(f"A worker died while it fitted {name}. To see why, calibrate with --jobs 1.")
     ranks = pd.DataFrame(np.concatenate([ranks for ranks, _ in blocks]), columns=simulation.quantities).dropna()
     failures = Counter(reason for _, reasons in blocks for reason in reasons if reason).most_common()
     if len(ranks) < FEWEST // 2:

@@ -1,3 +1,4 @@
+import joblib
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -52,8 +53,9 @@ def test_a_right_method_passes_and_its_ranks_repeat(spec):
 
 def test_workers_give_the_same_ranks(spec, monkeypatch):
     alone = study.calibrate(spec, replications=80, jobs=1)
-    monkeypatch.setattr("study.checks.calibration._WORTH_WORKERS", 0)
-    assert study.calibrate(spec, replications=80, jobs=2).ranks.equals(alone.ranks)
+    monkeypatch.setattr("study.checks.ranks.Simulation.ranks", None)  # so that only a fresh process can do the work
+    with joblib.parallel_config("loky", idle_worker_timeout=5):
+        assert study.calibrate(spec, replications=80, jobs=2).ranks.equals(alone.ranks)
 
 
 def test_random_slopes_are_drawn_with_their_covariance():
