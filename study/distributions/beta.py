@@ -105,6 +105,7 @@ def evaluate(state: Array, y: Array, a: Array, b: Array, work: Array) -> None:
 
 @kernel
 def _refine(y: Array, p: Array, a: Array, b: Array) -> Array:
+    """Move each y = logit x towards the beta(a, b) quantile at p, in place. Gives how far each was (N,)."""
     distances, total = np.empty(p.size), np.empty(LANES)
     state, work = np.empty((4, LANES)), np.empty((WORK_ROWS, LANES))
     for start in range(0, p.size, LANES):

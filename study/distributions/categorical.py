@@ -20,6 +20,7 @@ _FEW_CUTS = 48  # up to here, comparing with every cut is faster than bisection
 
 @kernel
 def _logistic(out: Array, u: Array, eta: Value) -> None:
+    """The latent logistic variate: η + log(u / (1 - u))."""
     for i in range(u.size):
         out[i] = at(eta, i) + log(u[i] / (1 - u[i]))
 
@@ -84,6 +85,7 @@ def ordinal_shares(eta: Value, cuts: Array, link: str) -> Array:
 
 @kernel
 def _pick_by_row(u: Array, shares: Array, first: float) -> Array:
+    """first + the least k at which a row's shares (K, N) add up to u; NaN if they are not chances that sum to 1."""
     out, total, running = np.full(u.size, first), np.zeros(u.size), np.zeros(u.size)
     for k in range(shares.shape[0]):
         share = shares[k]

@@ -12,7 +12,7 @@ from study.distributions.shapes import beta, gamma, student_t
 from study.jit import inline
 from study.jit.special import LOG_2, LOG_ROOT_2PI, TINY, exp, log, log1p
 
-Terms = tuple[float, float, float]
+Terms = tuple[float, float, float]  # log p less a constant, and its two derivatives by x
 
 
 def _line(*_: Value) -> tuple[float, float]:
@@ -38,6 +38,7 @@ def _log_beta(a: float, b: float) -> float:
 
 @inline
 def _normal_terms(x: float, mean: float, sd: float) -> Terms:
+    """log p = -(x - mean)² / (2 sd²)."""
     z = (x - mean) / sd
     return -0.5 * z * z, -z / sd, -1 / (sd * sd)
 
@@ -86,6 +87,7 @@ HALF_NORMAL = Continuous(
 
 @inline
 def _lognormal_terms(x: float, meanlog: float, sdlog: float) -> Terms:
+    """log p = -(log x - meanlog)² / (2 sdlog²) - log x."""
     log_x = log(x)
     value, first, second = _normal_terms(log_x, meanlog, sdlog)
     return value - log_x if x > 0 else -np.inf, (first - 1) / x, (second - first + 1) / (x * x)
@@ -106,6 +108,7 @@ LOGNORMAL = Continuous(
 
 @inline
 def _student_terms(x: float, df: float, location: float, scale: float) -> Terms:
+    """log p = -(df + 1) / 2 × log(1 + (x - location)² / (df scale²))."""
     gap, width = x - location, df * scale * scale
     total = width + gap * gap
     value = -0.5 * (df + 1) * log1p(gap * gap / width)
@@ -173,13 +176,14 @@ UNIFORM = Continuous(
 
 @inline
 def _power_terms(x: float, power: float) -> Terms:
-    """Of power × log x, which is 0 at x = 0 where the power is."""
+    """power × log x, which is 0 at x = 0 if the power is 0."""
     x = max(x, TINY)
     return power * log(x), power / x, -power / x / x if power != 0 else 0.0
 
 
 @inline
 def _weibull_terms(x: float, shape: float, scale: float) -> Terms:
+    """log p = (shape - 1) log x - (x / scale)^shape."""
     value, first, second = _power_terms(x, shape - 1)
     hazard = exp(shape * log(max(x / scale, TINY)))
     return value - hazard, first - shape * hazard / x, second - shape * (shape - 1) * hazard / (x * x)
@@ -208,6 +212,7 @@ WEIBULL = Continuous(
 
 @inline
 def _exponential_terms(x: float, rate: float) -> Terms:
+    """log p = -rate x."""
     return -rate * x, -rate, 0.0
 
 
@@ -225,6 +230,7 @@ EXPONENTIAL = Continuous(
 
 @inline
 def _gamma_terms(x: float, shape: float, rate: float) -> Terms:
+    """log p = (shape - 1) log x - rate x."""
     value, first, second = _power_terms(x, shape - 1)
     return value - rate * x, first - rate, second
 
@@ -252,6 +258,7 @@ GAMMA = Continuous(
 
 @inline
 def _beta_terms(x: float, a: float, b: float) -> Terms:
+    """log p = (a - 1) log x + (b - 1) log(1 - x)."""
     left, right = _power_terms(x, a - 1), _power_terms(1 - x, b - 1)
     return left[0] + right[0], left[1] - right[1], left[2] + right[2]
 

@@ -107,7 +107,7 @@ def _search(cdf: Callable[..., Array], u: Array, mean: Value, variance: Value, *
 
 
 def _finish(out: Array, find: Callable[..., Array], *values: Value) -> Array:
-    """With `find(*values)` in the rows that have no answer yet."""
+    """Fill the rows of `out` that have no answer yet with `find(*values)`."""
     if (rows := np.flatnonzero(out < 0)).size:
         out[rows] = find(*pick(rows, *values))
     return out
@@ -142,6 +142,7 @@ def _binomial_cdf(k: Array, trials: Value, p: Value) -> Array:
 
 
 def _large_binomial(u: Array, trials: Value, p: Value) -> Array:
+    """Binomial quantiles, by steps from a guess k with F(k) = I₁₋ₚ(trials - k, k + 1)."""
     odds, k = p / (1 - p), np.minimum(_guess(u, trials * p, trials * p * (1 - p)), trials - 1)
     of_beta = -np.log(odds), trials - k, k + 1, 1 / ((trials - k) * p)
     return _from_guess(k, u, -odds, (trials + 1) * odds, *of_beta)
@@ -164,11 +165,13 @@ def _negative_binomial_cdf(k: Array, mean: Value, shape: Value) -> Array:
 
 
 def _large_negative_binomial(u: Array, mean: Value, shape: Value) -> Array:
+    """Negative binomial quantiles, by steps from a guess k with F(k) = I₁₋q(shape, k + 1)."""
     q, k = mean / (mean + shape), _guess(u, mean, mean + mean * mean / shape)
     return _from_guess(k, u, q, (shape - 1) * q, np.log(shape / mean), shape, k + 1, 1 / ((shape + k) * q))
 
 
 def _negative_binomial(u: Array, mean: Value, shape: Value) -> Array:
+    """Quantiles at u (N,), from P(k) / P(k - 1) = q + (shape - 1) q / k, for q = mean / (mean + shape)."""
     q, variance = mean / (mean + shape), mean + mean * mean / shape
     is_small = mean + np.sqrt(variance) < _LARGE_MEAN
     out = _add_up(u, np.exp(-shape * np.log1p(mean / shape)), q, (shape - 1) * q, is_small)
@@ -178,6 +181,7 @@ def _negative_binomial(u: Array, mean: Value, shape: Value) -> Array:
 
 @kernel
 def _bernoulli(u: Array, p: Value) -> Array:
+    """1 where u > 1 - p."""
     out = np.empty(u.size)
     for i in range(u.size):
         out[i] = 1.0 if u[i] > 1 - at(p, i) else 0.0

@@ -25,11 +25,13 @@ _ROUNDS = 8
 
 @inline
 def _rates(x: float, w: float, a: float, c: float, d: float) -> tuple[float, float]:
+    """dx/dg and dw/dg."""
     return x * (1 - c * x) * w, w * (1 - w * (a - d * x))
 
 
 @inline
 def _stride(y: float, x: float, w: float, a: float, c: float, d: float, h: float) -> tuple[float, float, float]:
+    """(y, x, w) after one fourth-order Runge–Kutta step of length h in g."""
     x1, w1 = _rates(x, w, a, c, d)
     x2, w2 = _rates(x + h / 2 * x1, w + h / 2 * w1, a, c, d)
     x3, w3 = _rates(x + h / 2 * x2, w + h / 2 * w2, a, c, d)

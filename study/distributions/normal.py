@@ -37,6 +37,7 @@ def _scores(z: Array, u: Array, w: Array) -> None:
 
 @kernel
 def _whole(out: Array, u: Array, mean: Value, sd: Value) -> None:
+    """mean + sd Φ⁻¹(u)."""
     z, work = np.empty(_TILE), np.empty(_TILE)
     for first in range(0, u.size, _TILE):
         part, means, sds = out[first : first + _TILE], onward(mean, first), onward(sd, first)
@@ -77,6 +78,7 @@ def _share(u: float, a: float, b: float, tail_a: float, tail_b: float) -> float:
 
 @kernel
 def _truncated(out: Array, u: Array, mean: Value, sd: Value, low: Value, high: Value) -> None:
+    """mean + sd Φ⁻¹(Φ(a) + u (Φ(b) - Φ(a))), for the standardised bounds a and b, worked from the nearer tail."""
     a, b, tail_a, tail_b = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
     shares, nearer, z, work = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
     for first in range(0, u.size, _TILE):

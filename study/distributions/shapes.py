@@ -45,6 +45,7 @@ def _spline(places: Array, table: Array) -> None:
 
 
 def _interpolate(u: Array, exact: Callable[..., tuple[Array, Array]], *shapes: float) -> Array:
+    """A quantile function at u (N,), from a spline in Φ⁻¹(u) through a table of its `exact` values."""
     places = np.empty(-(-u.size // LANES) * LANES)  # whole vectors, so that every row is rounded alike
     places[u.size :] = 0
     np.clip(normal(u, _REACH * _KNOTS, float(_KNOTS)), 0, 2 * _REACH * _KNOTS - 1e-9, out=places[: u.size])
@@ -72,6 +73,7 @@ def _asinh_student(p: Array, df: float) -> tuple[Array, Array]:
 
 
 def student_t(u: Array, df: Value, location: Value, scale: Value) -> Array:
+    """Quantiles at u (N,). With a df for each row they come from df / (df + t²), which is beta(df / 2, ½)."""
     if _tabulated(df):
         return location + scale * np.sinh(_interpolate(u, _asinh_student, df))
     if np.ndim(df) == 0:

@@ -37,6 +37,7 @@ def _loops(name: str) -> _Loops:
     @inline
     @named(name)
     def limited(x: float, own: tuple[float, ...], low: float, high: float, constant: float) -> tuple[float, ...]:
+        """The log density and its two derivatives at x, if that lies from `low` to `high`."""
         value, first, second = terms(x, *own)
         inside, other = (x >= low) & (x <= high) & (abs(x) < np.inf), 0.0 if x == x else np.nan
         return (value + constant, first, second) if inside else (other - np.inf, other, other)
@@ -56,6 +57,7 @@ def _loops(name: str) -> _Loops:
     def slopes(
         out: Array, draws: Array, locations: Array, scales: Array, first: int, last: int, limits: Limits
     ) -> None:
+        """Add to out (d, N) the derivative of log p((x - location) / scale), for these parameters."""
         for j in range(first, last):
             x, gradient, location, scale = draws[j], out[j], locations[j], scales[j]
             for i in range(x.size):
@@ -67,6 +69,7 @@ def _loops(name: str) -> _Loops:
         out: tuple[Array, Array, Array], points: Array, which: Any, locations: Array, scales: Array, first: int,
         last: int, limits: Limits, power: float,
     ) -> None:  # fmt: skip
+        """Add `power` times log p((x - location) / scale) and its derivatives to `out`, at points (M, d)."""
         for m in range(which.size):
             for j in range(first, last):
                 scale = scales[which[m], j]

@@ -223,7 +223,7 @@ class Fits:
 
     @cached_property
     def _covariances(self) -> tuple[Floats, NDArray[np.bool_]]:
-        """Of the fits that are ok: the covariance (M, d, d) without the flat directions, and which those are (M, d)."""
+        """The covariances (M, d, d) of the fits that are ok, less their flat directions, and those (M, d)."""
         assert self.correlation is not None
         own = self.correlation[self.ok]
         return np.where(np.isinf(own), 0, own), np.isinf(np.einsum("rjj->rj", own))

@@ -80,6 +80,7 @@ def _pareto_shape(excess: Floats) -> float:
 
 
 def pareto_k(weights: Floats) -> float:
+    """The Pareto shape of the largest min(N / 5, 3 √N) of the weights (N,)."""
     size = math.ceil(min(0.2 * weights.size, 3 * math.sqrt(weights.size)))
     tail = np.sort(weights)[-size - 1 :]
     return _pareto_shape((tail[1:] - tail[0]) * weights.size)
@@ -87,6 +88,8 @@ def pareto_k(weights: Floats) -> float:
 
 @kernel
 def _worst(errors: Floats) -> float:
+    """The greatest of the limits' root mean square error and each parameter's own, from errors (d, 3) of lower, median
+    and upper."""
     overall, worst = 0.0, 0.0
     for j in range(errors.shape[0]):
         limits = (errors[j, 0] ** 2 + errors[j, 2] ** 2) / 2

@@ -103,6 +103,7 @@ def _to_student(normals: Floats, df: float, log_weights: Floats, radii: Floats) 
 def _points(
     sobol: NDArray[np.int32], centre: Floats, root: Floats, df: float, count: int, key: int, replicate: int, lane: int
 ) -> tuple[Floats, Floats, Floats]:
+    """u = centre + root t (d, count), for standard Student-t points t; -log q(u) up to a constant; and |t|²."""
     d, run = centre.size, min(count // GROUPS, sobol.shape[1])
     u, log_weights, radii = np.empty((d, count)), np.empty(count), np.zeros(count)
     normals, shifts = np.empty((d + 1, _TILE)), np.empty((count // run, d + 1))

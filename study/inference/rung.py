@@ -16,7 +16,7 @@ from study.inference.target import Target
 
 
 class Posterior(NamedTuple):
-    """That of the target's replicate r. `key` and the replicate's own `number` fix all that is random."""
+    """The posterior of the target's replicate r. `key` and the replicate's own `number` fix all that is random."""
 
     target: Target
     r: int

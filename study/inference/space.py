@@ -3,7 +3,7 @@
 The map has two stages. First the thresholds are built outwards from an anchor near the median, each a positive gap
 from its neighbour, so that a rare category's uncertain gap disturbs no other. Then each parameter is bent into its
 prior's bounds: between two by the normal distribution function, which makes a flat posterior normal. A gap, or a
-distance from one bound, is exp(u) or, where a sampler can bear a wall at 0, u³. A rare category's gap, like any
+distance from one bound, is exp(u) or, where a sampler can bear a hard bound at 0, u³. A rare category's gap, like any
 parameter that leans on its bound, is close to a gamma variate, whose cube root is close to normal (Wilson and
 Hilferty 1931).
 """
@@ -32,7 +32,7 @@ class Space(NamedTuple):
 
 
 def make_space(lower: Floats, upper: Floats, cuts: slice, cubed: NDArray[np.bool_] | None) -> Space:
-    """With `cubed`, the gaps and those parameters (if they have one bound) are cubes; without, there are no walls."""
+    """The space for these bounds (d,). With `cubed`, the gaps and those parameters that have one bound are cubes."""
     kinds = ABOVE * np.isfinite(lower) + BELOW * np.isfinite(upper)
     if cubed is not None:
         kinds[cubed & (kinds == ABOVE)], kinds[cubed & (kinds == BELOW)] = CUBE, CUBE_BELOW
@@ -81,6 +81,7 @@ def _bend_row(kind: int, values: Floats, lower: float, upper: float, log_jacobia
 
 @kernel
 def _build_cuts(values: Floats, space: Space, anchor: int, log_jacobian: Floats) -> None:
+    """Turn the thresholds' coordinates (d, N) into τₖ = τₖ₋₁ + gap above the anchor, and τₖ₊₁ - gap below it."""
     for k in range(anchor + 1, space.last_cut):
         _bend_row(space.gap, values[k], 0.0, np.inf, log_jacobian)
         add_multiple(values[k], 1.0, values[k - 1])
@@ -93,7 +94,7 @@ def _build_cuts(values: Floats, space: Space, anchor: int, log_jacobian: Floats)
 
 @kernel
 def constrain(u: Floats, space: Space, anchor: int, log_jacobian: Floats) -> Floats:
-    """Parameters (d, N) of points (d, N). Adds the log Jacobian, which is -inf beyond a wall."""
+    """Parameters (d, N) of points (d, N). Adds the log Jacobian, which is -inf beyond a hard bound."""
     theta = u.copy()
     _build_cuts(theta, space, anchor, log_jacobian)
     for j in range(theta.shape[0]):
@@ -116,6 +117,7 @@ def constrain_each(u: Floats, space: Space, anchors: Integers) -> tuple[Floats, 
 
 @inline
 def _chain(gradient: Floats, hessian: Floats, j: int, first: float, second: float, pull: float, curve: float) -> None:
+    """The chain rule for coordinate j, given dθ/du and d²θ/du², plus the log Jacobian's two derivatives."""
     for m in range(gradient.size):
         hessian[j, m] *= first
         hessian[m, j] *= first
@@ -125,6 +127,7 @@ def _chain(gradient: Floats, hessian: Floats, j: int, first: float, second: floa
 
 @inline
 def _carry(gradient: Floats, hessian: Floats, source: int, target: int) -> None:
+    """The chain rule for θ[source] = θ[target] + a gap: the target takes on the source's derivatives."""
     gradient[target] += gradient[source]
     add_multiple(hessian[target], 1.0, hessian[source])
     for m in range(gradient.size):
@@ -157,6 +160,7 @@ def pull_back(
 def _chain_row(
     kind: int, values: Floats, lower: float, upper: float, sign: float, jacobian: float, gradient: Floats
 ) -> None:
+    """The chain rule for one coordinate's gradients (N,), plus the log Jacobian's."""
     for i in range(values.size if kind != FREE else 0):
         _, first, _, _, pull, _ = _bend(kind, values[i], lower, upper)
         gradient[i] = sign * first * gradient[i] + jacobian * pull
@@ -164,7 +168,7 @@ def _chain_row(
 
 @kernel
 def pull_back_gradients(u: Floats, space: Space, anchor: int, jacobian: float, gradients: Floats) -> None:
-    """As `pull_back`, for the gradients (d, N) of points (d, N) that share an anchor."""
+    """Turn gradients (d, N) by the parameters into those by u, in place, for points that share an anchor."""
     between = u.copy()
     _build_cuts(between, space, anchor, np.zeros(u.shape[1]))
     for j in range(u.shape[0]):

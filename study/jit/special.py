@@ -93,6 +93,7 @@ def exp(x: float) -> float:
 
 @inline
 def expm1(x: float) -> float:
+    """exp(x) - 1."""
     scale, rest = _split_exp(x)
     return rest if scale == 1 else scale + scale * rest - 1
 
@@ -105,7 +106,7 @@ def _log_ratio(s: float) -> float:
 
 @inline
 def log(x: float) -> float:
-    """For positive, finite x only: it gives a finite number for 0 and nonsense below. Guard the argument."""
+    """The natural logarithm of a positive, finite x. It is finite at 0 and nonsense below, so guard the argument."""
     k = (as_bits(x) - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa in [√½, √2)
     mantissa = as_float(as_bits(x) - (k << 52))
     return np.int32(k) * LOG_2 + _log_ratio((mantissa - 1) / (mantissa + 1))
@@ -113,6 +114,7 @@ def log(x: float) -> float:
 
 @inline
 def log1p(x: float) -> float:
+    """log(1 + x)."""
     near, far = _log_ratio(x / (2 + x)), log(1 + x)
     return near if abs(x) < 0.25 else far
 
@@ -133,6 +135,7 @@ def single_log2(x: np.float32) -> np.float32:
 
 @inline
 def _shifted_product(x: float) -> float:
+    """Γ(x + 8) / Γ(x)."""
     return x * (x + 1) * (x + 2) * (x + 3) * (x + 4) * (x + 5) * (x + 6) * (x + 7)
 
 

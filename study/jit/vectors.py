@@ -13,6 +13,7 @@ TILE = 256  # rows or draws at a time: a dozen arrays of this length stay in the
 
 @inline
 def dot(a: Floats, b: Floats) -> float:
+    """Σ a[i] b[i], over a's length."""
     total = 0.0
     for i in range(a.size):
         total += a[i] * b[i]
@@ -21,6 +22,7 @@ def dot(a: Floats, b: Floats) -> float:
 
 @inline
 def add_multiple(target: Floats, factor: float, source: NDArray) -> None:
+    """target += factor × source, over the target's length."""
     for i in range(target.size):
         target[i] += factor * source[i]
 

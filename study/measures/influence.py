@@ -58,6 +58,7 @@ class Statistic:
         )
 
     def __truediv__(self, other: "Statistic") -> "Statistic":
+        """The ratio a / b, whose influence is (that of a - a / b × that of b) / b."""
         below = np.where(other.value == 0, np.nan, other.value)
         ratio = self.value / below
         influence = self.influence - ratio[..., None] * other.influence

@@ -89,6 +89,7 @@ def kernel_width(x: Floats, draws: Weighted, point: float) -> float:
 
 
 def _holds_enough(x: Floats, weights: Floats | float, point: float, width: float) -> bool:
+    """Whether the effective number of draws, (Σ w)² / Σ w², under a normal kernel at `point` is enough."""
     local = weights * np.exp(-0.5 * ((x - point) / width) ** 2)
     return bool(local.sum() ** 2 > _LEAST_DRAWS * (local @ local) > 0)
 

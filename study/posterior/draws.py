@@ -48,6 +48,7 @@ class Weighted:
         return 3 * float(self.weights @ self.weights)
 
     def correlation(self, x: Floats, y: Floats) -> float:
+        """Pearson's weighted correlation of two quantities' draws (N,)."""
         x, y = x - self.mean(x), y - self.mean(y)
         return self.mean(x * y) / (math.sqrt(self.mean(x * x) * self.mean(y * y)) or math.nan)
 

@@ -20,6 +20,7 @@ _FEW = 512  # with fewer draws a histogram's interpolation would show, and a sor
 
 @inline
 def _moments(x: Floats, weights: Floats) -> tuple[float, float]:
+    """The mean Σ w x and the SD √(Σ w (x - mean)²) of draws (N,), for weights that sum to 1."""
     origin, mean, variance = x[0], 0.0, 0.0
     for i in range(x.size):
         mean += weights[i] * (x[i] - origin)

@@ -80,6 +80,7 @@ class Context:
         return np.full(table.rows, value) if value.ndim == 0 else value
 
     def _standards(self, values: Floats, table: Table, kind: str) -> tuple[Floats, Floats]:
+        """Each replicate's mean (R,) and, for `scale`, its SD with the divisor n - 1, counting frequencies."""
         owner, count = table.owners(), table.replicates
         weights = table.numbers(self.frequencies) if self.frequencies else np.ones(table.rows)
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -96,7 +96,7 @@ class Model:
 
     @property
     def mean_range(self) -> Range:
-        """That of the outcome's mean; a binomial's is for one trial."""
+        """The range of the outcome's mean; a binomial's is for one trial."""
         if self.family.has_thresholds:
             return Range(float(self.values.min()), float(self.values.max()))
         allowed, reached = self.family.mean_range, self.link.mean_range

@@ -131,7 +131,7 @@ class Sample:
 
     @cached_property
     def is_used(self) -> NDArray[np.bool_]:
-        """For each sampled row."""
+        """Whether each sampled row is used."""
         return self.among_sampled(np.ones(self.table.rows)) > 0
 
     def among_sampled(self, values: Floats) -> Floats:

@@ -39,6 +39,7 @@ def _or_else(values: Floats, other: Floats | float) -> Floats:
 
 
 def regress(model: Model, rows: Floats, starts: Integers) -> Regression:
+    """Weighted least squares of g(y) - offset on the predictors in each replicate, by sweeping their second moments."""
     family, p, working = model.family, rows.shape[0] - X, rows[Y]
     if family.inside is not None:
         working = model.link.apply(family.inside(rows[Y], rows[TRIALS], model.link)) - rows[OFFSET]

@@ -188,7 +188,7 @@ def test_an_exact_fit_has_no_posterior_and_says_so_at_once(formula, y):
 
 
 def test_a_line_through_two_points_has_a_posterior():
-    assert not sample_of("y ~ x", pd.DataFrame({"x": [0, 1], "y": [2, 5]})).is_improper(0)
+    assert not target_of(sample_of("y ~ x", pd.DataFrame({"x": [0, 1], "y": [2, 5]}))).why_improper(0)
 
 
 @pytest.mark.parametrize("centred", [True, False])

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from study.regression.predict import ordinal_mean, ordinal_probabilities
 
 import study
 from study.inference.fits import Attempt, Fits
@@ -106,8 +105,10 @@ def test_a_far_threshold_changes_neither_likelihood_nor_predictions(link, record
     def values(lowest):
         theta = np.array([slopes, np.resize([lowest, -50.0], count), upper])
         derivatives = sample.likelihood.derivatives(np.zeros(count, int), theta.T.copy())
-        means = ordinal_mean(link)(eta, theta[1:], np.arange(3.0))
-        return [sample.likelihood.at(0, theta), *derivatives, means, ordinal_probabilities(link)(eta, theta[1:])]
+        family = sample.model.family
+        shares = family.probabilities(sample.model.link, eta, theta[1:])
+        means = family.mean(sample.model.link, eta, theta[1:], np.arange(3.0))
+        return [sample.likelihood.at(0, theta), *derivatives, means, shares]
 
     for far, near in zip(values(-7000.0), values(-50.0), strict=True):
         np.testing.assert_allclose(far, near, rtol=1e-7, atol=1e-7)

@@ -17,7 +17,7 @@ from study.jit.vectors import Floats, Integers
 
 _ROW_VALUES = 2**16  # of rows × draws at once: a few such arrays stay in the cache
 _BINS = (8, 64)
-_FEW_ROWS = 48  # to evaluate so many at every draw is quicker than to set up bins and prove them
+_FEW_ROWS = 48  # to evaluate so many at every draw is quicker than to set up bins and check them
 _TOLERANCE = 0.03  # of the bins' error at the outermost draws, in posterior SDs
 _STEP = 2.0**-23  # of a forward difference on the link's scale
 
@@ -125,6 +125,7 @@ def _at_draws(response: Response, sides: list[_Rows], compare: Compare, block: F
 
 
 def _every_row(response: Response, side: _Rows, draws: Floats) -> Floats:
+    """Σᵢ weightᵢ × response(row i, draw): (C, N)."""
     first, step = response.model.parameters.slopes.start, max(_ROW_VALUES // draws.shape[1], 1)
     total = np.zeros(response.width * draws.shape[1])
     for start in range(0, side.weights.size, step):
@@ -156,9 +157,9 @@ def _exactly(response: Response, side: _Rows, draws: Floats, slopes: Floats) -> 
 def _by_bins(
     response: Response, sides: list[_Rows], compare: Compare, block: FittedBlock, r: int
 ) -> list[Floats] | None:
-    """Each side's average (C, N) from bins that prove themselves; else None.
+    """Each side's average (C, N) from bins that pass their check; else None.
 
-    The proof is of the contrast, whose SD may be far below either side's.
+    The check is of the contrast, whose SD may be far below either side's.
     """
     own = slice(block.starts[r], block.starts[r + 1])
     draws, weights = np.concatenate([block.draws[:, own], block.centre[:, r, None]], axis=1), block.weights[own]
@@ -180,6 +181,7 @@ def _by_bins(
 
 
 def _with_influence(response: Response, values: Floats, side: _Rows, rows: AveragedRows) -> Average:
+    """The average with each row's influence on it, weightᵢ × responseᵢ - shareᵢ × average: (C, rows)."""
     block, sizes = rows.block, np.diff(side.starts)
     influence = side.central * side.weights - np.repeat(side.centre, sizes, axis=1) * rows.shares
     if (shifts := rows.shifts(influence)) is not None:

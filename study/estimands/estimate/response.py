@@ -20,7 +20,7 @@ _WEIGHTS = np.exp(-0.5 * _NODES**2) / np.exp(-0.5 * _NODES**2).sum()
 
 @dataclass(frozen=True)
 class Response:
-    """Its values are (rows, C, N), where C is the number of categories, or 1 for a mean."""
+    """A model's prediction for rows: (rows, C, N), where C is the number of categories, or 1 for a mean."""
 
     model: Model
     by_category: bool
@@ -45,7 +45,7 @@ class Response:
 
     @cached_property
     def variables(self) -> set[str]:
-        """Those that its value depends on."""
+        """The variables that a prediction depends on."""
         model = self.model
         read = {*model.design.variables, *(model.trials.names if model.trials else ())}
         read.update(name for group in model.groups if self.integrates for name in group.design.variables)
@@ -59,14 +59,14 @@ class Response:
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        """Those that a link other than the identity keeps its values within."""
+        """The bounds within which a link other than the identity keeps a prediction."""
         if self.model.family.has_thresholds and not self.by_category:
             return float(self.model.values.min()), float(self.model.values.max())
         return 0.0, np.inf if self.model.link.is_logarithm or self.model.trials is not None else 1.0
 
     @property
     def range(self) -> Range:
-        """That of its values. A binomial's mean has an upper bound only if all rows have the same trials."""
+        """The range of a prediction. A binomial's mean has an upper bound only if all rows have the same trials."""
         model, own = self.model, self.model.mean_range
         if self.by_category or model.trials is None:
             return Range(0.0, 1.0) if self.by_category else own
@@ -105,7 +105,7 @@ class Response:
         return self.model.probabilities_at(eta, draws) if self.by_category else self.model.mean_at(eta, draws)[:, None]
 
     def at(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
-        """For η (rows, N), and `effects` that broadcast to that shape."""
+        """The predictions for η (rows, N), averaged over N(0, spread²) group effects if it `integrates`."""
         if not self.integrates:
             return self._typical(eta, draws)
         spread = self._spread(draws, effects)

@@ -28,7 +28,7 @@ _LEAST_KEPT = 1e-3  # of a posterior's variance
 
 @dataclass(frozen=True)
 class SamplingError:
-    """Of quantities whose `values` (Q, total) are `combine` of their `sides`.
+    """The error of quantities whose `values` (Q, total) are `combine` of their `sides`, over the fit and the rows.
 
     `finite` is the design whose population holds the truth, if that is finite. If it `is_census_fit`, a
     method's value in all of that population, a row moves it through the fit as well as through the sides.
@@ -79,7 +79,7 @@ class SamplingError:
 
     @cached_property
     def _df(self) -> Floats:
-        """Of the averages' variance (Q, R): the design's, or fewer where an average has rows in only some units."""
+        """The degrees of freedom (Q, R) of the averages' variance: the design's, or fewer if units lack rows."""
         counts = [side.unit_counts - 1 for _, side in self.sides if side.unit_counts is not None]
         return np.minimum(np.min(counts, axis=0), self._design.degrees_of_freedom()).clip(min=1)
 
@@ -89,7 +89,7 @@ class SamplingError:
         return self.block.influence(self.values)
 
     def _correlation(self, own: Floats, squares: Floats) -> Floats:
-        """Of the fit's error with the averages' (Q, R). A model that is taken at its word leaves none."""
+        """The correlation (Q, R) of the fit's error with the averages'. It is 0 if the model is taken at its word."""
         if not self.block.has_sandwich:
             return np.zeros_like(squares)
         fitted = self._design.residuals(self.block.sample.calibrated(self._through_fit))
@@ -180,8 +180,11 @@ class SamplingError:
         return noise if scales is None else noise * scales
 
     def _shrunk(self, values: Floats) -> Floats:
-        """About their mean. Priors and Monte Carlo error set that a little apart from the estimate that the data alone
-        would give, and even a census keeps this gap as an error."""
+        """Values (Q, total) shrunk about their mean by the finite-population correction.
+
+        Priors and Monte Carlo error set that mean a little apart from the estimate that the data alone would give, and
+        even a census keeps this gap as an error.
+        """
         block = self.block
         assert self.finite is not None
         assert self.finite.inclusion is not None

@@ -119,6 +119,8 @@ class _Chains:
         self.time = 1.5 * np.linalg.eigvalsh(between)[-1] ** 0.25
 
     def _tune(self, rise: Floats) -> None:
+        """Lengthen the step if the mean of min(1, exp(-rise)) is above the acceptance aimed at; shorten it for
+        divergences."""
         accepted = np.exp(-np.maximum(rise, 0)).mean()
         self.step *= math.exp(2 * (accepted - self.acceptance) - 5 * self._diverged(rise) / CHAINS)
 

@@ -30,7 +30,7 @@ def judge_chains(engine: str, draws: Floats, divergences: int, options: EngineOp
 
 
 def _model_about(target: Target, r: int, centre: Floats, root: Floats) -> Any:
-    """Its chains move in units of a normal approximation, and report points of the target's own space."""
+    """A model for nutpie in z, for u = centre + root z. It reports u."""
     which = np.array([r])
 
     def point(z: Floats) -> Floats:

@@ -138,7 +138,7 @@ class Mixture:
 
     @classmethod
     def of(cls, proposals: Sequence[Proposal]) -> "Mixture":
-        """With their centres and scales, in equal shares."""
+        """The mixture of these proposals, in equal shares."""
         centres, roots = [each.centre for each in proposals], [_lower(each.root) for each in proposals]
         return cls(np.array(centres), np.array(roots), np.full(len(proposals), 1 / len(proposals)))
 
@@ -168,7 +168,7 @@ class Mixture:
         _add_density(u, centres, inverses, heights + log_factor, df, log_totals)
 
     def rounded(self, count: int) -> "Mixture":
-        """With shares that give each component a whole number of each group's points, and none too few."""
+        """The mixture with shares that give each component a whole number of each group's points, and none too few."""
         size = count // GROUPS
         ends = np.cumsum(np.maximum(self.shares, _LEAST_SHARE))
         return Mixture(self.centres, self.roots, np.diff(np.rint(ends / ends[-1] * size), prepend=0) / size)
@@ -195,7 +195,7 @@ class Mixture:
         return mixture
 
     def _grown(self, centre: Floats, curvature: Floats) -> "Mixture":
-        """With a component at `centre`, in place of the lightest if there are too many.
+        """The mixture with one more component, at `centre`. It takes the lightest one's place if there are too many.
 
         Its precision is that of the component nearest to there, widened, plus the positive part of the curvature. So it
         is as thin as a ridge across it, and long along it, though only one point has fallen there.

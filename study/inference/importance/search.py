@@ -143,7 +143,7 @@ class Search:
 
     @property
     def is_empty(self) -> bool:
-        """Whether every point was impossible, as between many walls."""
+        """Whether every point was impossible, as between many hard bounds."""
         return not self._pool.u.size
 
     @property

@@ -63,6 +63,7 @@ def _has_long_tail(target: Target, r: int, mode: Proposal, columns: Integers) ->
 
 @inline
 def _to_unit(vector: Floats) -> None:
+    """Divide a vector by its length, in place."""
     length = math.sqrt(dot(vector, vector))
     for j in range(vector.size):
         vector[j] /= length
@@ -152,7 +153,7 @@ def _is_enclosed(posterior: Posterior, directions: Floats, depth: float, radius:
     for _ in range(_STEPS):
         points = centre + radius * directions @ root.T
         values, gradients, hessians = target.derivatives(np.full(len(points), r), points)
-        if target.hazard == Hazard.NONE:  # beyond a wall of a log-concave density there is nothing
+        if target.hazard == Hazard.NONE:  # beyond a bound of a log-concave density there is nothing
             inside = np.isfinite(values)
             directions, values, gradients, hessians = (x[inside] for x in (directions, values, gradients, hessians))
         if not all(-np.inf < value < floor for value in values.tolist()):

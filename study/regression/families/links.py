@@ -100,6 +100,7 @@ def _logit_interval(a: float, b: float, shrink: float, log_rest: float) -> Inter
 
 @inline
 def _logit_tails(cut: float, eta: float) -> tuple[float, float]:
+    """F = odds / (1 + odds) and 1 - F, for odds = exp(τ) exp(-η)."""
     odds = min(cut * eta, 1e300)
     above = 1 / (1 + odds)
     return odds * above, above
@@ -107,6 +108,7 @@ def _logit_tails(cut: float, eta: float) -> tuple[float, float]:
 
 @inline
 def _logit_mean(eta: float, recorded: Any) -> Mean:
+    """μ = 1 / (1 + exp(-η))."""
     odds = exp(-abs(eta))
     likely, log_sum = 1 / (1 + odds), log(1 + odds)
     value, rest = (likely, odds * likely) if eta > 0 else (odds * likely, likely)
@@ -135,6 +137,7 @@ def _same(x: float) -> float:
 
 @inline
 def _probit_tails(cut: float, eta: float) -> tuple[float, float]:
+    """Φ(τ - η) and 1 - Φ(τ - η), by Mills' ratio."""
     x = cut + eta
     tail = mills(x) * exp(-0.5 * x * x)
     return (tail, 1 - tail) if x < 0 else (1 - tail, tail)
@@ -142,6 +145,7 @@ def _probit_tails(cut: float, eta: float) -> tuple[float, float]:
 
 @inline
 def _probit_mean(eta: float, recorded: Any) -> Mean:
+    """μ = Φ(η)."""
     ratio, kernel, height = mills(eta), exp(-0.5 * eta * eta), math.exp(-LOG_ROOT_2PI)
     tail, log_tail, log_bulk = ratio * kernel, log(ratio) - 0.5 * eta * eta, log(1 - ratio * kernel)
     steep, flat = height / ratio, height * kernel / (1 - tail)
@@ -161,11 +165,13 @@ def _cloglog_interval(a: float, b: float, shrink: float, log_rest: float) -> Int
 
 @inline
 def _cloglog_tails(cut: float, eta: float) -> tuple[float, float]:
+    """F = 1 - exp(-exp(τ) exp(-η)) and 1 - F."""
     return -expm1(-cut * eta), exp(-cut * eta)
 
 
 @inline
 def _cloglog_mean(eta: float, recorded: Any) -> Mean:
+    """μ = 1 - exp(-exp(η))."""
     power = exp(min(eta, 200.0))
     value, rest = _cloglog_tails(power, 1.0)
     log_value = log(value) if eta > -40 else eta
@@ -174,11 +180,13 @@ def _cloglog_mean(eta: float, recorded: Any) -> Mean:
 
 @inline
 def _identity_mean(eta: float, recorded: Any) -> Mean:
+    """μ = η."""
     return Mean(eta, 1 - eta, safe_log(eta), safe_log(1 - eta), 1.0, 1 / eta, 1 / (1 - eta), 0.0)
 
 
 @inline
 def _log_mean(eta: float, recorded: Any) -> Mean:
+    """μ = exp(η)."""
     value, rest = exp(min(eta, LARGEST_LOG_MEAN)), -expm1(eta)
     return Mean(value, rest, eta, safe_log(rest), value, 1.0, value / rest, 1.0)
 

@@ -22,6 +22,7 @@ def _shared(a: float, b: float) -> tuple[float, float]:
 
 
 def _terms(link: Link, tag: str) -> Terms:
+    """log P for P = F(a) - F(b). Its derivatives are f(a) / P by a, and -f(b) / P by b."""
     assert link.latent is not None
     interval = link.latent.interval
 

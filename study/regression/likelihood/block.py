@@ -126,7 +126,7 @@ class RowLikelihood(Likelihood):
         return min(eta.min() - low, high - eta.max())
 
     def _cubic(self, r: int, centre: Floats, known: Derivatives) -> Density:
-        """For any family: the third derivatives are differences of Hessians, a thousandth of an SD apart."""
+        """The third-order expansion. Its third derivatives are differences of Hessians, 0.001 SDs apart."""
         steps = 1e-3 / np.sqrt(-known[2][0].diagonal())
         thirds = (self.derivatives(np.full(steps.size, r), centre + np.diag(steps))[2] - known[2]) / steps[
             :, None, None

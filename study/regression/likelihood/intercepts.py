@@ -17,7 +17,7 @@ from study.jit.special import exp, log
 from study.jit.vectors import Floats, Integers, add_multiple, copy, fill
 from study.regression.likelihood.block import RowLikelihood
 
-_ROUGH, _FINE, _CHECK = 7, 25, 61  # nodes: for a mode that weights will mend, for an estimate, for a proof
+_ROUGH, _FINE, _CHECK = 7, 25, 61  # nodes: for a mode that weights will mend, for an estimate, for a check
 _SHORTCUTS = (5, 9, 17, 35)
 _CLUSTERS_AT_ONCE = 512
 
@@ -86,6 +86,7 @@ def _place_nodes(
 
 @kernel
 def _integrate(values: Floats, z: Floats, log_weights: Floats, out: Floats) -> None:
+    """Add to out (N,) a cluster's log(spread × Σ_q weight_q exp(values_q - z_q² / 2)), for values (Q × N,)."""
     top, total, spread = np.full(out.size, -1e300), np.zeros(out.size), z[-1]
     for q in range(log_weights.size):
         term, node, weight = values[q * out.size :], z[q], log_weights[q]
@@ -133,6 +134,7 @@ class InterceptLikelihood(Likelihood):
         return z, point, found
 
     def _marginal(self, clusters: Integers, owners: Integers, theta: Floats, count: int) -> Derivatives:
+        """log ∫ likelihood(θ, sd z) φ(z) dz at `count` nodes, and its derivatives, summed by owner."""
         (nodes, log_weights), u, (replicates, d) = _rule(count), self.places[-1], theta.shape
         out = np.zeros(replicates), np.zeros((replicates, d)), np.zeros((replicates, d, d))
         for first in range(0, clusters.size, _CLUSTERS_AT_ONCE):
@@ -165,7 +167,8 @@ class InterceptLikelihood(Likelihood):
         return scores
 
     def at(self, r: int, draws: Floats) -> Floats:
-        """With each cluster's mode found anew for each draw, so that it checks the shortcuts' nodes too."""
+        """The marginal log-likelihood (N,). Each cluster's mode is found anew for each draw, to check the shortcuts'
+        nodes."""
         clusters, (nodes, log_weights) = np.arange(self.starts[r], self.starts[r + 1]), _rule(_CHECK)
         out, u, count = np.zeros(draws.shape[1]), self.places[-1], draws.shape[1]
         middle, _, found = self._modes(clusters.repeat(count), np.tile(draws.T, (clusters.size, 1)))

@@ -70,7 +70,7 @@ def add_gap_terms(total: Floats, weight: float, upper: Floats, lower: Floats) ->
 
 @kernel
 def logistic_over_draws(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
-    """As `Sums.over_draws`. η itself is in single precision, so nearly collinear columns can spoil it."""
+    """The log-likelihood (N,) at draws (d, N). η is in single precision, so nearly collinear columns can spoil it."""
     slope, slots, _, _ = layout
     out, work = np.zeros(draws.shape[1]), np.empty(5 * _TILE, np.float32)
     slopes, row = np.empty((rows.shape[0] - X, _TILE), np.float32), np.empty((rows.shape[0], 1), np.float32)
@@ -106,7 +106,8 @@ def logistic_over_draws(rows: Floats, bounds: Integers, layout: Layout, draws: F
 
 @kernel
 def logistic_over_rows(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
-    """As `Sums.over_rows`. η is summed in double precision, so no row's term is off by more than 1e-5."""
+    """The log-likelihood (N,) at a few draws (d, N). η is summed in double precision, so no row's term is off by more
+    than 1e-5."""
     slope, slots, fixed, _ = layout
     out, points = np.zeros(draws.shape[1]), draws.T.copy()
     eta, bits, weights = np.empty(_TILE), np.empty(_TILE, np.float32), np.empty(_TILE, np.float32)

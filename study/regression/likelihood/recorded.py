@@ -88,6 +88,7 @@ def _over_draws(link: Link, mix: Any) -> Callable[..., Floats]:
     @kernel
     @named(link.name)
     def over_draws(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
+        """Σᵢ wᵢ log(Σⱼ M[j, yᵢ] Pⱼ / Σⱼ rⱼ Pⱼ) at draws (d, N), with the inner loop over draws."""
         slope, slots, _, recorded = layout
         out, totals, cut = np.zeros(draws.shape[1]), recorded.sum(1), slots[0, 0]
         eta, cuts, work = np.empty(TILE), np.empty((totals.size - 1, TILE)), np.empty((5, TILE))
@@ -183,6 +184,7 @@ def _over_rows(link: Link, mix_rows: Any) -> Callable[..., Floats]:
     @kernel
     @named(link.name)
     def over_rows(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
+        """The same sum at draws (d, N), with the inner loop over rows."""
         slope, slots, _, recorded = layout
         out, totals, cut = np.zeros(draws.shape[1]), recorded.sum(1), slots[0, 0]
         eta, cuts, work = np.empty(TILE), np.empty((totals.size, TILE)), np.empty((5, TILE))

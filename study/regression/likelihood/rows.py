@@ -121,6 +121,7 @@ def moments(rows: Floats, extra: Floats, starts: Integers, centred: bool) -> tup
 
 @inline
 def _variance_within(column: Floats, weight: Floats, middle: float, reach: float) -> tuple[float, float]:
+    """The weighted mean and variance of the values within `reach` of `middle`."""
     total = mean = squares = 0.0
     for i in range(column.size):
         kept = weight[i] if abs(column[i] - middle) <= reach else 0.0

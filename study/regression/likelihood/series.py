@@ -108,6 +108,7 @@ def _add_cubic(total: Floats, cut: Floats, middle: float, terms: Floats, powers:
 def _series(
     rows: Floats, bounds: Integers, layout: Layout, centre: Floats, level: float, monomials: tuple, draws: Floats
 ) -> Floats:
+    """`level` plus the cubics in the offsets of draws (d, N) from `centre`, plus the exact terms of the gaps: (N,)."""
     (slope, slots, _, _), table = layout, Monomials(*monomials)
     sums, out = _sum_derivatives(rows, bounds, layout, centre, table), np.zeros(draws.shape[1])
     terms, powers = np.zeros_like(sums), np.empty((table.parents.size + 1, TILE))

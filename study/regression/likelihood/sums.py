@@ -38,13 +38,15 @@ class Sums:
 
 @inline
 def predictor_over_rows(eta: Floats, rows: Floats, first: int, theta: Floats, slope: int) -> None:
+    """η = offset + xᵀβ for a tile of rows, under one θ."""
     copy(eta, rows[OFFSET, first:])
     add_combination(eta, theta[slope : slope + rows.shape[0] - X], rows, X, first)
 
 
 @inline
 def predictor_over_draws(eta: NDArray, rows: NDArray, i: int, draws: NDArray, first: int, slope: int) -> None:
-    """Three predictors a pass, since a pass costs more in loads and stores than in arithmetic."""
+    """η = offset + xᵀβ for row i, under a tile of draws. Three predictors a pass, since a pass costs more in loads and
+    stores than in arithmetic."""
     p, offset = rows.shape[0] - X, rows[OFFSET, i]
     if p == 0:
         fill(eta, offset)
@@ -127,6 +129,7 @@ def _over_draws(terms: Terms) -> Callable[..., Floats]:
     @kernel
     @named(terms.tag)
     def over_draws(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
+        """Σᵢ wᵢ value(aᵢ, bᵢ) at draws (d, N)."""
         slope, slots, fixed, recorded = layout
         out, work, corners = np.empty(draws.shape[1]), np.empty((6, TILE)), _corners(recorded)
         for first in range(0, out.size, TILE):
@@ -157,6 +160,7 @@ def _gradients(terms: Terms) -> Callable[..., Floats]:
     @kernel
     @named(terms.tag)
     def gradients(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
+        """Σᵢ wᵢ (by_a da/dθ + by_b db/dθ) at draws (d, N)."""
         slope, slots, fixed, recorded = layout
         out, work, corners, size = np.zeros_like(draws), np.empty((7, TILE)), _corners(recorded), draws.shape[1]
         flat, eta = work.reshape(-1), work[6, :size]  # as in `derivatives`
@@ -213,6 +217,7 @@ def _over_rows(terms: Terms) -> Callable[..., Floats]:
     @kernel
     @named(terms.tag)
     def over_rows(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -> Floats:
+        """Σᵢ wᵢ value(aᵢ, bᵢ) at a few draws (d, N)."""
         slope, slots, fixed, recorded = layout
         out, eta, corners = np.zeros(draws.shape[1]), np.empty(TILE), _corners(recorded)
         for k in range(bounds.size - 1):
@@ -240,6 +245,7 @@ def _derivatives(terms: Terms) -> Callable[..., Any]:
     def derivatives(
         rows: Floats, bounds: Integers, layout: Layout, segments: Integers, theta: Floats, scores: Floats
     ) -> Any:
+        """The same sum with its gradient and Hessian at theta (M, d), by the chain rule through a, b and η."""
         slope, slots, fixed, recorded = layout
         count, d = theta.shape
         values, gradients, hessians = np.zeros(count), np.zeros((count, d)), np.zeros((count, d, d))
@@ -280,6 +286,7 @@ def _derivatives(terms: Terms) -> Callable[..., Any]:
 
 @inline
 def _add_pair(hessian: Floats, a: int, b: int, aa: float, ab: float, bb: float) -> None:
+    """Add the second derivatives by a and b to their slots of the Hessian (d, d)."""
     if a >= 0:
         hessian[a, a] += aa
     if b >= 0:

@@ -23,7 +23,7 @@ def lower_form(matrix: Floats) -> Floats:
 
 @kernel
 def _add_expansion(out: Floats, draws: Floats, centre: Floats, value: float, gradient: Floats, hessian: Floats) -> None:
-    """In as many of the parameters as the gradient has."""
+    """Add value + gᵀδ + δᵀHδ / 2 to out (N,), for δ = draws - centre in as many parameters as the gradient has."""
     offsets, inner, form = np.empty((gradient.size, TILE)), np.empty(TILE), lower_form(hessian / 2)
     for first in range(0, out.size, TILE):
         total = out[first : first + TILE]
@@ -48,8 +48,9 @@ def add_quadratic(out: Floats, draws: Floats, centre: Floats, known: Derivatives
 
 @kernel
 def linear_likelihood(weights: Floats, centre: Floats, known: Derivatives, draws: Floats) -> Floats:
-    """That of a linear model with these rows' weights. At the centre's sigma, the last parameter, the expansion in the
-    coefficients is exact, and so gives the sum of squares.
+    """A linear model's log-likelihood (N,): -SS(β) / (2σ²) - Σw log(σ √(2π)), where σ is the last parameter.
+
+    At the centre's σ the expansion in the coefficients is exact, and so gives the sum of squares SS.
     """
     out, sigma, sigmas, weight = np.zeros(draws.shape[1]), centre[-1], draws[-1], weights.sum()
     squares = known[0][0] + weight * (math.log(sigma) + LOG_ROOT_2PI)
@@ -62,7 +63,7 @@ def linear_likelihood(weights: Floats, centre: Floats, known: Derivatives, draws
 
 @kernel
 def cubic(centre: Floats, known: Derivatives, thirds: Floats, draws: Floats) -> Floats:
-    """To the third order, with the derivatives `thirds` (d, d, d). Each term counts under its last parameter."""
+    """value + gᵀδ + δᵀHδ / 2 + T[δ, δ, δ] / 6 for δ = draws (d, N) - centre, and T = `thirds` (d, d, d)."""
     out, inner = np.full(draws.shape[1], known[0][0]), np.empty(draws.shape[1])
     for j in range(centre.size):
         second, third = known[2][0, j, : j + 1].copy(), thirds[j, : j + 1, : j + 1].copy()
