@@ -8,10 +8,11 @@ from study.data.frames import from_frame
 from study.data.table import Table
 from study.inference.ladder import LADDER
 from study.inference.options import EngineOptions
-from study.methods.engine_limits import check_settings, cluster_of
+from study.methods.engine_limits import check_settings
 from study.methods.engines import solve
 from study.regression.model import define_model
 from study.regression.sample import prepare
+from study.spec.options import cluster_of
 
 CUTS = np.array([-1.5, -0.2, 0.6, 2.0])
 

@@ -91,7 +91,7 @@ CASES = {
     "columns": (with_formula(" * ".join(f"x{k}" for k in range(10))), f"{limits.MODEL_PARAMETERS} columns"),
     "values of a fit": (
         with_formula(" * ".join(f"x{k}" for k in range(7))) + "methods.wide.draws = 1e6",
-        f"from 10 to {limits.FIT_VALUES // (4 * 129):,}",
+        f"at most {limits.FIT_VALUES // (4 * 129):,}",
     ),
 }
 CALLS = {

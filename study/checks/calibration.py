@@ -14,8 +14,6 @@ from study.arguments import Place, checked_methods
 from study.checks.ranks import UNUSABLE, Simulation
 from study.errors import StudyError, encodable, printable
 from study.measures.ranks import p_value
-from study.methods.engine_limits import check_settings
-from study.methods.formula import FormulaMethod
 from study.parallel.guard import Lost
 from study.parallel.workers import Work, Workers
 from study.plan.grid import Cell
@@ -106,23 +104,13 @@ class Calibration:
         return saved(rank_ecdfs(self.ranks, self.table.p, self.level, self.false_alarm, self.title), path)
 
 
-def _obstacle(plan: Plan, cell: Cell, name: str, engine: str | None) -> str:
-    method, bound = plan.spec.methods[name], plan.bound_cell(cell).method(name)
-    if not isinstance(bound, FormulaMethod):
-        return "it has no formula to simulate from. Draw the spec's parameters from its priors, and read its coverage"
-    if (engine or method.engine) == "mle" or bound.model.is_weighted:
-        return "maximum likelihood and weighted fits give no true posterior. Their coverage in `study run` tests them"
-    if bound.follows_draws or method.values is not None or method.frequencies is not None:
-        return "it uses a drawn parameter, a list of values or frequencies. Calibrate the same model without them"
-    return ""
-
-
 def _choose(plan: Plan, cell: Cell, method: str | None, engine: str | None) -> str:
     if not plan.methods:
         raise StudyError("The spec has no method to calibrate.")
-    name = method or next((each for each in plan.methods if not _obstacle(plan, cell, each, engine)), plan.methods[0])
-    plan.estimands_of(name)
-    if reason := _obstacle(plan, cell, name, engine):
+    name = method or next(
+        (each for each in plan.methods if not plan.method(cell, each).calibration_obstacle(engine)), plan.methods[0]
+    )
+    if reason := plan.method(cell, name).calibration_obstacle(engine):
         raise StudyError(f"Cannot calibrate {name}: {reason}.")
     return name
 
@@ -160,11 +148,9 @@ def calibrate_method(
 ) -> Calibration:
     """With θ drawn from the prior and y given θ, the rank P(θ' < θ | y) is uniform if the posterior is right."""
     name = _choose(plan, cell, method, engine)
-    bound = plan.bound_cell(cell).method(name)
-    assert isinstance(bound, FormulaMethod)
-    settings = replace(bound.settings, engine=engine or bound.settings.engine)
-    check_settings(bound.model, settings)
-    simulation = Simulation(plan, cell, name, settings, dict(priors))
+    engine = engine or plan.spec.methods[name].engine
+    plan.regression(cell, name).changed(engine=engine)  # refuses a bad engine before any worker starts
+    simulation = Simulation(plan, cell, name, engine, dict(priors))
     with Workers(jobs) as workers:
         replicates = [range(replications)[start : start + _BLOCK] for start in range(0, replications, _BLOCK)]
         blocks = workers.map(Work(_block_ranks, simulation), replicates)
@@ -176,5 +162,5 @@ def calibrate_method(
         raise StudyError(
             f"Only {len(ranks)} of {replications:,} replicates could be fitted, mostly since {failures[0][0]}."
         )
-    title = f"{name} ({settings.engine}) at {cell.label}"
+    title = f"{name} ({engine}) at {cell.label}"
     return Calibration(title, ranks.rename_axis("replicate"), false_alarm, dict(failures), _notes(simulation))

@@ -12,7 +12,6 @@ from study.errors import StudyError
 from study.estimands.truth.truths import Truth
 from study.jit.vectors import Floats
 from study.methods.estimates import Estimates
-from study.methods.formula import FormulaMethod
 from study.plan.bound_cell import BoundCell
 from study.plan.grid import Cell
 from study.plan.plan import Plan
@@ -79,7 +78,7 @@ def _large_size(plan: Plan, cell: Cell, method: str, budget: float) -> int:
     bound, large = bound_cell.method(method), max(_LARGE_ROWS * cell.n // bound_cell.sampler.rows, cell.n)
     if bound_cell.process.finite and not bound_cell.process.replace:
         return cell.n
-    if isinstance(bound, FormulaMethod) and not bound.model.groups and bound.settings.engine != "pymc":
+    if bound.is_quick and bound.options.engine != "pymc":
         return large
     n, wanted = cell.n, {method: plan.estimands_of(method)}
     bound_cell.compute(wanted, np.arange(1), False)  # This one may compile.

@@ -3,25 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from study.data.table import Table, is_labelled
-from study.errors import Problems, StudyError
+from study.errors import StudyError
 from study.expressions.evaluate import PerReplicate, evaluate
 from study.expressions.parse import parse
-from study.fitted.groups import new_effects
 from study.inference.fits import Fits
-from study.inference.options import EngineOptions
 from study.jit.vectors import Floats, Integers
-from study.methods.engines import solve
+from study.methods.formula import FormulaMethod
 from study.plan.grid import Cell
 from study.plan.plan import Plan
 from study.process.sampler import Drawn
 from study.regression.formula import Factor
+from study.regression.group_effects import new_effects
 from study.regression.model import Model
-from study.regression.priors import Prior, define_priors
-from study.regression.sample import Sample, prepare
+from study.regression.priors import Prior
+from study.regression.sample import Sample
 from study.streams import generator, stream_key
 
 LIKELIHOOD = "log-likelihood"
@@ -32,16 +32,17 @@ _LIKELIHOOD_DRAWS = 63  # a rank is uniform among any number of draws, and each 
 _CANDIDATES = (1, 64, 1024, 16_384)  # draws from the prior, in turn, to find one that keeps every mean in its range
 
 
-def _frozen(model: Model, table: Table) -> Model:
+def _frozen(method: FormulaMethod, table: Table) -> FormulaMethod:
     """Defaults that follow the data are no priors to draw from, so they stay as they are for this one sample."""
-    sample = prepare(model, table)
+    model = method.model
+    sample = method.prepare(table)
     if sample.faults:
         raise StudyError(f"The method cannot take the process's first sample: {sample.faults[0]}.")
     resolved, priors = sample.resolved_priors, []
     for prior in model.priors:
         each = [Prior(prior.key, slice(j, j + 1), resolved[j], True) for j in range(prior.span.start, prior.span.stop)]
         priors += each if prior.rule else [prior]
-    return replace(model, priors=tuple(priors))
+    return replace(method, model=replace(model, priors=tuple(priors)))
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,12 @@ class Simulation:
     plan: Plan
     cell: Cell
     method: str
-    settings: EngineOptions
+    engine: str
     priors: Mapping[str, str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker binds the method for itself, so what is cached is not sent."""
+        return Simulation, (self.plan, self.cell, self.method, self.engine, self.priors)
 
     @cached_property
     def _key(self) -> int:
@@ -63,33 +68,32 @@ class Simulation:
         return self.plan.bound_cell(self.cell).sample(np.zeros(1, np.int64)).table
 
     @cached_property
-    def _natural(self) -> Model:
-        return _frozen(self.plan.model(self.cell, self.method), self._first)
+    def _method(self) -> FormulaMethod:
+        return self.plan.regression(self.cell, self.method).changed(engine=self.engine)
 
     @cached_property
-    def model(self) -> Model:
-        """The method's, with its outcome read from a column of its own."""
-        model = self._natural
+    def _natural(self) -> FormulaMethod:
+        """With fixed priors, for the process's own outcome."""
+        return _frozen(self._method, self._first)
+
+    @cached_property
+    def _simulated(self) -> FormulaMethod:
+        """With fixed priors, and its outcome read from the column of simulated ones."""
+        model = self._natural.model
         categories = tuple(model.values.tolist()) if model.family.has_thresholds else None
-        formula, variables = replace(model.formula, outcome=Factor(_OUTCOME)), (*model.variables, _OUTCOME)
-        return replace(model, formula=formula, categories=categories, variables=variables)
+        formula = replace(model.formula, outcome=Factor(_OUTCOME))
+        model = replace(model, formula=formula, categories=categories, variables=(*model.variables, _OUTCOME))
+        return replace(self._natural, model=model)
+
+    @property
+    def model(self) -> Model:
+        return self._simulated.model
 
     @cached_property
-    def sources(self) -> list[Prior]:
+    def sources(self) -> tuple[Prior, ...]:
         """The priors that the parameters are drawn from."""
-        model, problems = self.plan.model(self.cell, self.method), Problems()
-        given = {**self.plan.spec.methods[self.method].priors, **self.priors}
-        with problems.at("priors"):
-            priors = define_priors(
-                given,
-                model.parameters,
-                model.context.parameters,
-                model.family,
-                model.link,
-                model.center_priors,
-            )
-        problems.raise_any()
-        return list(_frozen(replace(model, priors=priors), self._first).priors)
+        priors = {**(self._method.options.priors or {}), **self.priors}
+        return _frozen(self._method.changed(priors=priors), self._first).model.priors
 
     @property
     def quantities(self) -> list[str]:
@@ -99,12 +103,14 @@ class Simulation:
     def selects_on_outcome(self) -> bool:
         scheme, process = self.plan.bound_cell(self.cell).scheme, self.plan.process(self.cell)
         read = {*(parse(scheme.weight).names if scheme.weight else ()), scheme.by}
-        return not read.isdisjoint(process.descendants(self._natural.formula.outcome.names & set(process.names)))
+        return not read.isdisjoint(process.descendants(self._natural.model.formula.outcome.names & set(process.names)))
 
     @cached_property
     def applies_selection(self) -> bool:
         """Whether simulated outcomes pass through the scheme, which takes a weight for each row and category."""
-        scheme, process, model = self.plan.bound_cell(self.cell).scheme, self.plan.process(self.cell), self._natural
+        scheme = self.plan.bound_cell(self.cell).scheme
+        process = self.plan.process(self.cell)
+        model = self._natural.model
         levels = process.levels.get(model.outcome)
         if not self.selects_on_outcome or scheme.weight is None or scheme.by or process.opaque or process.observed:
             return False
@@ -114,7 +120,7 @@ class Simulation:
 
     def _chances(self, drawn: Drawn) -> Floats:
         """Each row's weight in the scheme, had it each category (rows, K)."""
-        process, name = self.plan.process(self.cell), self._natural.outcome
+        process, name = self.plan.process(self.cell), self._natural.model.outcome
         weight, levels = parse(str(self.plan.bound_cell(self.cell).scheme.weight)), process.levels[name]
         values = {**process.parameters, **{key: PerReplicate(each) for key, each in drawn.parameters.items()}}
         codes, read = range(len(levels)) if is_labelled(levels) else levels, weight.names & set(process.names)
@@ -164,16 +170,16 @@ class Simulation:
     def ranks(self, replicates: Integers) -> tuple[Floats, list[str]]:
         """Each quantity's true value as a share of its posterior (R, Q), and why a replicate has none."""
         drawn = self.plan.bound_cell(self.cell).sample(replicates)
-        natural = prepare(self._natural, drawn.table)
+        natural = self._natural.prepare(drawn.table)
         table, chances = natural.table, self._chances(drawn) if self.applies_selection else None
         outcomes, truths = np.empty(table.rows), {}
         generators = [generator(self._key, number) for number in replicates.tolist()]
         for r in set(range(replicates.size)) - set(natural.faults):
-            own = None if chances is None else chances[drawn.table.starts[r] : drawn.table.starts[r + 1]]
-            truths[r], y = self._simulate(table.part(r, r + 1), natural.means[r : r + 1], own, generators[r])
+            row_chances = None if chances is None else chances[drawn.table.starts[r] : drawn.table.starts[r + 1]]
+            truths[r], y = self._simulate(table.part(r, r + 1), natural.means[r : r + 1], row_chances, generators[r])
             outcomes[table.starts[r] : table.starts[r + 1]] = np.where(abs(y) < 2.0**53, y, np.inf)
-        sample = prepare(self.model, Table({**table.columns, _OUTCOME: outcomes}, table.levels, table.starts))
-        fits = solve(sample, self.settings, self._key, replicates)
+        sample = self._simulated.prepare(Table({**table.columns, _OUTCOME: outcomes}, table.levels, table.starts))
+        fits = self._simulated.solve(sample, self._key, replicates)
         ranks = np.full((replicates.size, len(self.quantities)), np.nan)
         for r in np.flatnonzero(fits.ok).tolist():
             ranks[r] = self._rank(truths[r], sample, fits, r, generators[r])
@@ -187,8 +193,8 @@ class Simulation:
             below, level = weights @ (values < truth), weights @ (values == truth)
             return (below * weights.size + rng.random() * (level * weights.size + 1)) / (weights.size + 1)
 
-        own = slice(fits.starts[r], fits.starts[r + 1])
-        draws, weights = fits.draws[:, own], fits.weights[own]
+        span = slice(fits.starts[r], fits.starts[r + 1])
+        draws, weights = fits.draws[:, span], fits.weights[span]
         ranks = [share(truth, values, weights) for truth, values in zip(theta[:, 0], draws, strict=True)]
         if LIKELIHOOD in self.quantities:
             chosen = np.hstack([theta, draws[:, rng.choice(weights.size, _LIKELIHOOD_DRAWS, p=weights)]])

@@ -2,19 +2,16 @@
 
 import json
 import shutil
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 import click
 
-from study.cli.options import READING, named, number_or_text, reading_options, spare, words
+from study.cli.options import READING, Decorator, named, number_or_text, reading_options, spare, together, words
+from study.spec.options import FitOptions
 
 if TYPE_CHECKING:
     from study.fitted.fit import Fit
-
-_PASSED_ON = (
-    *("family", "link", "trials", "center_priors", "weights", "frequencies"),
-    *("engine", "draws", "se", "level", "interval", "seed"),
-)
 
 
 def _items(text: str) -> list[Any]:
@@ -24,39 +21,61 @@ def _items(text: str) -> list[Any]:
     return listed if any(isinstance(each, str) for each in numbers) else numbers
 
 
+def _shares(text: str) -> Any:
+    items = _items(text)
+    if ":" not in text:
+        return items
+    return {level.strip(): number_or_text(share) for level, _, share in (item.rpartition(":") for item in items)}
+
+
+def _recorded(text: str) -> Any:
+    """A bare list of numbers, or else an expression as in a spec."""
+    return _items(text) if "," in text and "[" not in text and "(" not in text else text
+
+
+def _constant(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return _items(text) if "," in text else number_or_text(text)
+
+
+# How the text of an option, or of each entry of a table, is read where it does not stand for itself.
+_READERS = {"categories": _items, "recorded": _recorded, "margins": _shares, "parameters": _constant, "values": _items}
+
+
+def _flag(name: str) -> Decorator:
+    """The flag of one of `study.fit`'s options, by its type."""
+    option = FitOptions.declared()[name]
+    hint = FitOptions.keywords()[name]
+    default = FitOptions.defaults()[name]
+    flag = (option.flag or name).replace("_", "-")
+    types = [get_origin(each) or each for each in get_args(hint) or [hint]]
+    if types[0] in (dict, Mapping):
+        return named(f"--{flag}", name, metavar=option.metavar or "NAME=VALUE", help=option.help)
+    return click.option(
+        f"--{flag}/--no-{flag}" if types[0] is bool else f"--{flag}",
+        name,
+        type=types[0] if types[0] in (bool, int, float) else str,
+        default=default,
+        show_default=default is not None,
+        metavar=option.metavar or "|".join(FitOptions.choices(name)) or None,
+        help=option.help,
+    )
+
+
+def _keyword(name: str, given: Any) -> Any:
+    read = _READERS.get(name, lambda text: text)
+    if isinstance(given, dict):
+        return {key: read(text) for key, text in given.items()} or None
+    return None if given is None else read(given)
+
+
 @click.command("fit")
 @click.argument("formula")
 @click.argument("file", type=click.Path(dir_okay=False))
-@click.option(
-    "--family",
-    default="gaussian",
-    metavar="NAME",
-    help="gaussian (the default), ordinal, bernoulli, binomial, poisson, negative_binomial or beta.",
-)
-@click.option("--link", metavar="NAME", help="Such as logit, probit, cloglog, log or identity.")
-@click.option("--trials", metavar="COLUMN|NUMBER", help="For the binomial family.")
-@click.option("--categories", metavar="A,B,C", help="The outcome's categories, from lowest to highest.")
+@together(*map(_flag, FitOptions.keywords()))
 @named("--levels", metavar="COLUMN=A,B", help="A categorical predictor's levels; the first is the reference.")
-@named("--prior", metavar="KEY=PRIOR", help="Such as 'b=normal(0, 1)'.")
-@click.option(
-    "--center-priors/--no-center-priors", default=True, help="Apply intercept and cuts at the predictors' means."
-)
-@click.option("--recorded", metavar="LIST", help="Each category's chance of being recorded, or a matrix of them.")
-@click.option("--weights", metavar="COLUMN|EXPRESSION", help="Sampling weights.")
-@named(
-    "--margins",
-    metavar="COLUMN=SHARES",
-    help="Known population shares, such as V=0.2,0.5,0.3 or S=male:0.49,female:0.51.",
-)
-@click.option("--frequencies", metavar="COLUMN", help="How many observations each row stands for.")
-@named("--parameter", metavar="NAME=VALUE", help="A number or a list for expressions to name.")
-@click.option("--engine", default="auto", metavar="NAME", help="auto (the default), mle, laplace, grid or pymc.")
-@click.option("--draws", default=4000, show_default=True, help="The accuracy wanted, in independent draws.")
-@click.option("--se", metavar="KIND", help="For mle: model, robust or 'cluster(COLUMN)'.")
-@named("--values", metavar="PARAMETER=A,B", help="For grid: the values that a parameter can take.")
-@click.option("--level", default=0.95, show_default=True, help="The intervals' level.")
-@click.option("--interval", type=click.Choice(["equal_tailed", "hdi"]), default="equal_tailed")
-@click.option("--seed", default=1, show_default=True)
 @named("--derive", metavar="NAME=EXPRESSION", help="Another row for the tables, such as 'ratio=exp(T)'.")
 @click.option("--probability", multiple=True, metavar="STATEMENT", help="Such as 'T > 0.3'. Repeatable.")
 @click.option("--direction", is_flag=True, help="Print probabilities of direction.")
@@ -87,42 +106,13 @@ def command(formula: str, file: str, **options: Any) -> None:
 
     source = DataFile(file, **{name: options[name] for name in READING})
     spare(file, options["out"], options["save"], *(path for _, path in options["plots"]))
+    keywords = {name: _keyword(name, options[name]) for name in FitOptions.keywords()}
     categories = {name: _items(text) for name, text in options["levels"].items()}
-    if options["categories"]:
-        categories[formula.partition("~")[0].strip().replace("`", "")] = _items(options["categories"])
-    result = fit(
-        formula,
-        source,
-        categories=categories or None,
-        priors=options["prior"] or None,
-        margins={name: _shares(text) for name, text in options["margins"].items()} or None,
-        parameters={name: _constant(text) for name, text in options["parameter"].items()} or None,
-        values={name: _items(text) for name, text in options["values"].items()} or None,
-        recorded=_recorded(options["recorded"]),
-        file=options["save"],
-        **{name: options[name] for name in _PASSED_ON},
-    )
+    if keywords["categories"]:
+        categories[formula.partition("~")[0].strip().replace("`", "")] = keywords["categories"]
+    result = fit(formula, source, file=options["save"], **keywords | {"categories": categories or None})
     _print(result, options)
     _write(result, options)
-
-
-def _shares(text: str) -> Any:
-    items = _items(text)
-    if ":" not in text:
-        return items
-    return {level.strip(): number_or_text(share) for level, _, share in (item.rpartition(":") for item in items)}
-
-
-def _recorded(text: str | None) -> Any:
-    """A bare list of numbers, or else an expression as in a spec."""
-    return _items(text) if text and "," in text and "[" not in text and "(" not in text else text
-
-
-def _constant(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return _items(text) if "," in text else number_or_text(text)
 
 
 def _with_derived(names: list[str], options: dict[str, Any]) -> dict[str, str]:
@@ -154,6 +144,6 @@ def _write(result: "Fit", options: dict[str, Any]) -> None:
         click.echo(f"Wrote {result.to_csv(options['out'], _with_derived(result.names, options))}", err=True)
     sweep = {"x": options["x"], "at": {name: number_or_text(text) for name, text in options["at"].items()}}
     for kind, path in options["plots"]:
-        own = sweep if kind in ("lines", "categories") else {"prior": True} if kind == "prior-check" else {}
-        result.plot(kind.removeprefix("prior-") if "prior" in own else kind, path=path, **own)
+        plot_options = sweep if kind in ("lines", "categories") else {"prior": True} if kind == "prior-check" else {}
+        result.plot(kind.removeprefix("prior-") if "prior" in plot_options else kind, path=path, **plot_options)
         click.echo(f"Wrote {path}", err=True)

@@ -48,40 +48,44 @@ def _point(null: Any) -> float:
     return float(null)
 
 
-def probability(belief: Draws, statement: str, derived: Mapping[str, str]) -> Probability:
-    holds = belief.values({**derived, statement: statement})[statement]
+def probability(draws: Draws, statement: str, derived: Mapping[str, str]) -> Probability:
+    holds = draws.values({**derived, statement: statement})[statement]
     if not np.isin(holds, (0, 1)).all():
         raise StudyError(f"{statement} is a number, not a statement. Compare it with something: {statement} > 0.")
-    share = Probability(belief.draws.share(holds == 1))
-    share.mcse = belief.draws.mean_error(holds)
-    share.text = share_text(share, share.mcse, belief.draws.resolution)
+    share = Probability(draws.weighted.share(holds == 1))
+    share.mcse = draws.weighted.mean_error(holds)
+    share.text = share_text(share, share.mcse, draws.weighted.resolution)
     return share
 
 
-def direction(belief: Draws, quantities: Quantities, null: float) -> pd.DataFrame:
+def direction(draws: Draws, quantities: Quantities, null: float) -> pd.DataFrame:
     rows, null = {}, _point(null)
-    for name, x in belief.values(quantities).items():
-        side = max(x > null, x < null, key=belief.draws.share)
-        share = belief.draws.share(side)
-        rows[name] = {"pd": share, "p": min(2 * (1 - share), 1.0), "mcse_pd": belief.draws.mean_error(side)}
+    for name, x in draws.values(quantities).items():
+        side = max(x > null, x < null, key=draws.weighted.share)
+        share = draws.weighted.share(side)
+        rows[name] = {"pd": share, "p": min(2 * (1 - share), 1.0), "mcse_pd": draws.weighted.mean_error(side)}
     return _frame(rows)
 
 
-def rope(belief: Draws, quantities: Quantities, region: Sequence[float]) -> pd.DataFrame:
+def rope(draws: Draws, quantities: Quantities, region: Sequence[float]) -> pd.DataFrame:
     (lower, upper), rows = _region(region), {}
-    model = belief.analysis.model
-    slopes = belief.values(model.names[model.parameters.slopes] or None)
-    for name, x in belief.values(quantities).items():
+    model = draws.bound.model
+    slopes = draws.values(model.names[model.parameters.slopes] or None)
+    for name, x in draws.values(quantities).items():
         inside = (lower <= x) & (x <= upper)
         others = [other for other in slopes if other != name and name in slopes]
-        tied = [other for other in others if abs(belief.draws.correlation(x, slopes[other])) > _STRONG_CORRELATION]
+        tied = [other for other in others if abs(draws.weighted.correlation(x, slopes[other])) > _STRONG_CORRELATION]
         note = f"strongly correlated with {', '.join(tied)}, so its own share can mislead" if tied else ""
-        rows[name] = {"share": belief.draws.share(inside), "mcse_share": belief.draws.mean_error(inside), "note": note}
+        rows[name] = {
+            "share": draws.weighted.share(inside),
+            "mcse_share": draws.weighted.mean_error(inside),
+            "note": note,
+        }
     return _frame(rows)
 
 
 def bayes_factor(posterior: Draws, prior: Draws, quantities: Quantities, null: Any, scale: str) -> pd.DataFrame:
-    model, rows = posterior.analysis.model, dict[str, dict[str, Any]]()
+    model, rows = posterior.bound.model, dict[str, dict[str, Any]]()
     if model.is_weighted:
         raise StudyError("A weighted likelihood is no probability of the data, so it gives no Bayes factor.")
     defaults = {name for each in model.priors if each.is_default for name in model.names[each.span]}
@@ -103,19 +107,19 @@ def bayes_factor(posterior: Draws, prior: Draws, quantities: Quantities, null: A
 
 
 def _evidence(posterior: Draws, prior: Draws, text: str, x: Floats, before: Floats, null: Any) -> Evidence:
-    analysis = posterior.analysis
-    model, listed = analysis.model, analysis.request.values is not None
+    bound = posterior.bound
+    model, listed = bound.model, bound.options.values is not None
     own = None  # the quantity's prior in closed form: centring shifts intercepts, and sorting changes thresholds
     if text in model.names and not listed:
         j, shifted = model.names.index(text), model.parameters.locations
-        if not (shifted.start <= j < shifted.stop and (model.family.has_thresholds or analysis.sample.means.any())):
-            own = analysis.sample.resolved_priors[j]
+        if not (shifted.start <= j < shifted.stop and (model.family.has_thresholds or bound.sample.means.any())):
+            own = bound.sample.resolved_priors[j]
     base = Base(draws=before) if own is None else Base(own)
     if not np.ndim(null) and not listed:
-        return against_point(x, posterior.draws, base, _point(null))
+        return against_point(x, posterior.weighted, base, _point(null))
     lower, upper = _region(null) if np.ndim(null) else (_point(null) - 1e-12, _point(null) + 1e-12)
     inside = (lower <= before) & (before <= upper)
-    share, error = prior.draws.share(inside), prior.draws.mean_error(inside)
+    share, error = prior.weighted.share(inside), prior.weighted.mean_error(inside)
     if own is not None:
         share, error = float(np.diff(own.cdf(np.array([lower, upper])))[0]), 0.0
-    return against_region(x, posterior.draws, (lower, upper), share, error, base)
+    return against_region(x, posterior.weighted, (lower, upper), share, error, base)

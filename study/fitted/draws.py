@@ -12,7 +12,7 @@ from study.data.table import Table
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import check, evaluate
 from study.expressions.parse import parse
-from study.fitted.request import Analysis, quote
+from study.fitted.bound_data import BoundData, quote
 from study.inference.fits import Fits
 from study.inference.grid import listed_points
 from study.jit.vectors import Floats
@@ -36,19 +36,19 @@ def by_name(quantities: Quantities) -> Mapping[str, str]:
 class Draws:
     """Points (d, N) in the parameters' space, and how they are weighted."""
 
-    analysis: Analysis
+    bound: BoundData
     points: Floats
-    draws: Weighted
+    weighted: Weighted
 
     def rng(self, purpose: str) -> np.random.Generator:
-        return generator(stream_key(self.analysis.request.seed, purpose), 0)
+        return generator(stream_key(self.bound.options.seed, purpose), 0)
 
     def equally_weighted(self, count: int) -> Floats:
-        return np.ascontiguousarray(self.points[:, self.draws.resample(count, self.rng("resample"))])
+        return np.ascontiguousarray(self.points[:, self.weighted.resample(count, self.rng("resample"))])
 
     def values(self, quantities: Quantities, largest: float = np.inf) -> dict[str, Floats]:
         """Each quantity at each point. None stands for every parameter. An expression is clipped to ±`largest`."""
-        columns = dict(zip(self.analysis.model.names, self.points, strict=True))
+        columns = dict(zip(self.bound.model.names, self.points, strict=True))
         if quantities is None:
             return columns
         found, problems = dict[str, Floats](), Problems()
@@ -62,7 +62,7 @@ class Draws:
 
     def ranges(self, quantities: Quantities) -> list[Range]:
         """The range of each of those quantities."""
-        known = self.analysis.model.ranges
+        known = self.bound.model.ranges
         texts = by_name(quantities or list(known))
 
         def value(name: str, inputs: list[Floats]) -> Floats:
@@ -77,7 +77,7 @@ class Draws:
         """Values are cut off at `largest`, and must be finite. With None they are left as they come."""
         if text in columns:
             return columns[text]
-        size, constants = next(iter(columns.values())).size, self.analysis.request.parameters or {}
+        size, constants = next(iter(columns.values())).size, self.bound.options.parameters or {}
         expression = parse(quote(text, columns))
         check(expression, constants, {}, list(columns))
         if expression.is_random:
@@ -91,18 +91,18 @@ class Draws:
         return np.broadcast_to(values, size).copy()
 
 
-def posterior_of(analysis: Analysis, fits: Fits) -> Draws:
+def posterior_of(bound: BoundData, fits: Fits) -> Draws:
     chains = fits.records["chains"][0]
     kind: Callable[[Floats], Any] = Exact if fits.records["engine"][0] == "grid" else Weighted
-    return Draws(analysis, fits.draws, Chains(fits.weights, int(chains)) if chains > 0 else kind(fits.weights))
+    return Draws(bound, fits.draws, Chains(fits.weights, int(chains)) if chains > 0 else kind(fits.weights))
 
 
 def prior_of(posterior: Draws) -> Draws:
     """Independent draws from the priors or, for a grid over listed values, those values with their prior chances."""
-    analysis, sample = posterior.analysis, posterior.analysis.sample
-    if analysis.request.values is None:
+    bound, sample = posterior.bound, posterior.bound.sample
+    if bound.options.values is None:
         points = sample.prior_draws(_PRIOR_DRAWS, posterior.rng("prior"))
-        return Draws(analysis, points, Weighted(np.full(_PRIOR_DRAWS, 1 / _PRIOR_DRAWS)))
-    points, _, log_chances = listed_points(target_of(sample), 0, analysis.request.values)
+        return Draws(bound, points, Weighted(np.full(_PRIOR_DRAWS, 1 / _PRIOR_DRAWS)))
+    points, _, log_chances = listed_points(target_of(sample), 0, bound.options.values)
     chances = np.exp(log_chances - log_chances.max())
-    return Draws(analysis, points, Exact(chances / chances.sum()))
+    return Draws(bound, points, Exact(chances / chances.sum()))

@@ -15,16 +15,16 @@ from study.arguments import checked_methods
 from study.data.frames import as_frame
 from study.errors import StudyError, encodable
 from study.fitted import decisions, predictions
+from study.fitted.bound_data import BoundData
 from study.fitted.decisions import Probability
 from study.fitted.draws import Draws, Quantities, posterior_of, prior_of
-from study.fitted.groups import draw_intercepts, group_names, intercept_likelihood
 from study.fitted.header import describe, first_record, priors_of
-from study.fitted.predictions import Prediction
-from study.fitted.request import INTERVALS, Analysis
 from study.fitted.storage import write_fit
 from study.inference.fits import Fits
 from study.jit.vectors import Floats
 from study.posterior.draws import Chains
+from study.regression.group_effects import draw_intercepts, intercept_likelihood
+from study.regression.prediction import Prediction
 from study.report import fit_text
 from study.report.files import write
 from study.report.sheet import NARROWEST
@@ -56,19 +56,21 @@ class Fit:
     `{"odds_ratio": "exp(T)"}`.
     """
 
-    def __init__(self, analysis: Analysis, fits: Fits) -> None:
-        self._analysis, self._fits, self._request = analysis, fits, analysis.request
-        self._points = posterior_of(analysis, fits)
+    def __init__(self, bound: BoundData, fits: Fits) -> None:
+        self._bound = bound
+        self._fits = fits
+        self._options = bound.options
+        self._points = posterior_of(bound, fits)
 
     @property
     def names(self) -> list[str]:
         """The parameters."""
-        return list(self._analysis.model.names)
+        return list(self._bound.model.names)
 
     @property
     def effects(self) -> list[str]:
         """What the indices and the intervals plot are for by default: the slopes, or all parameters without any."""
-        return self.names[self._analysis.model.parameters.slopes] or self.names
+        return self.names[self._bound.model.parameters.slopes] or self.names
 
     @property
     def is_bayesian(self) -> bool:
@@ -77,17 +79,17 @@ class Fit:
     @property
     def n_used(self) -> int:
         """The observations fitted: complete rows, each counted by its frequency."""
-        return int(self._analysis.sample.n_used[0])
+        return int(self._bound.sample.n_used[0])
 
     @property
     def n_dropped(self) -> int:
         """The rows left out, for a missing value or a weight or frequency of 0."""
-        return self._analysis.table.rows - self._analysis.sample.table.rows
+        return self._bound.table.rows - self._bound.sample.table.rows
 
     @property
     def priors(self) -> dict[str, str]:
         """Every prior, defaults too, in the form that `priors=` takes."""
-        return {key: text for key, text, _ in priors_of(self._analysis)}
+        return {key: text for key, text, _ in priors_of(self._bound)}
 
     @property
     def diagnostics(self) -> dict[str, Any]:
@@ -117,15 +119,15 @@ class Fit:
         named = self._points.values(quantities)
         values = np.array(list(named.values()))
         if self.is_bayesian:
-            found = self._points.draws.summarise(values, level, interval)
+            found = self._points.weighted.summarise(values, level, interval)
             return _numbers_frame(named, found if self._fits.df is None else found | self._moments(values))
         ranges = self._points.ranges(quantities)
         found = {name: np.empty(len(named)) for name in ("estimate", "se", "lower", "upper", "p")}
         for bounds in set(ranges):
             alike = [bounds == other for other in ranges]
-            own = self._fits.summarise(values[alike], level, null=0.0 if bounds.holds(0.0) else None, bounds=bounds)
+            summary = self._fits.summarise(values[alike], level, null=0.0 if bounds.holds(0.0) else None, bounds=bounds)
             for name, column in found.items():
-                column[alike] = own.get("sd" if name == "se" else name, [np.nan])[0]
+                column[alike] = summary.get("sd" if name == "se" else name, [np.nan])[0]
         return _numbers_frame(named, found)
 
     def _moments(self, values: Floats) -> dict[str, Floats]:
@@ -136,18 +138,16 @@ class Fit:
         return self.effects if quantities is None else quantities
 
     def _interval(self, level: float | None, interval: str | None) -> tuple[float, str]:
-        level, interval = self._request.level if level is None else level, interval or self._request.interval
-        if not 0 < level < 1:
-            raise StudyError(f"level must lie between 0 and 1, as in 0.95; got {level!r}.")
-        if interval not in INTERVALS:
-            raise StudyError(f"interval must be 'equal_tailed' or 'hdi'; got {interval!r}.")
-        return level, interval
+        """Those that are given, checked, or else the fit's own."""
+        given = {name: value for name, value in {"level": level, "interval": interval}.items() if value is not None}
+        options = self._options.changed(**given) if given else self._options
+        return options.level, options.interval
 
     def draws(self, quantities: Quantities = None, *, prior: bool = False) -> pd.DataFrame:
         """Equally weighted draws from the posterior or the prior, a column for each quantity."""
-        belief = self._prior if prior else self._posterior
-        chosen = belief.draws.resample(self._request.draws, belief.rng("resample"))
-        return pd.DataFrame({name: x[chosen] for name, x in belief.values(quantities).items()}).rename_axis("draw")
+        draws = self._prior if prior else self._posterior
+        chosen = draws.weighted.resample(self._options.draws, draws.rng("resample"))
+        return pd.DataFrame({name: x[chosen] for name, x in draws.values(quantities).items()}).rename_axis("draw")
 
     def probability(
         self, statement: str, *, prior: bool = False, derived: Mapping[str, str] | None = None
@@ -176,11 +176,11 @@ class Fit:
         """Each group's random intercept. For maximum likelihood it is conditional on the estimates."""
         estimate = np.repeat(self._fits.draws[:, :1], _GROUP_DRAWS, axis=1)
         points = self._points.equally_weighted(_GROUP_DRAWS) if self.is_bayesian else estimate
-        effects = draw_intercepts(self._analysis, points, self._points.rng("groups"))
+        effects = draw_intercepts(self._bound.sample, points, self._points.rng("groups"))
         tail, sd = (1 - self._interval(level, None)[0]) / 2, effects.std(axis=1, ddof=1)
         lower, median, upper = np.quantile(effects, [tail, 0.5, 1 - tail], axis=1)
         columns = {"mean": effects.mean(axis=1), "sd": sd, "median": median, "lower": lower, "upper": upper}
-        index = pd.Index(group_names(self._analysis), name=self._analysis.model.groups[0].label)
+        index = pd.Index(predictions.group_names(self._bound.sample), name=self._bound.model.groups[0].label)
         return pd.DataFrame(columns | {"mcse_mean": sd / _GROUP_DRAWS**0.5}, index)
 
     def predict(
@@ -192,18 +192,18 @@ class Fit:
         binary outcomes, and `outcome` (draw, row) holds predictive draws. With group terms they are for new groups:
         averaged over them, or for a `unit="typical"` one. Maximum likelihood gives estimates with errors and limits.
         """
-        analysis, frame = self._analysis, None if rows is None else as_frame(rows)
-        table = analysis.sample.table if frame is None else predictions.encode_rows(analysis, frame)
-        labels = predictions.used_rows(analysis) if frame is None else frame.index.to_flat_index().to_numpy()
+        bound, frame = self._bound, None if rows is None else as_frame(rows)
+        table = bound.sample.table if frame is None else predictions.encode_rows(bound, frame)
+        labels = predictions.used_rows(bound) if frame is None else frame.index.to_flat_index().to_numpy()
         points = self._equal(draws, prior) if self.is_bayesian or prior else self._fits.draws
-        prediction = Prediction(analysis, table, points, unit)
+        prediction = Prediction(bound.sample, table, points, unit)
         predictions.check_size(prediction)
         if self.is_bayesian:
             return predictions.draws_dataset(prediction, labels, self._points.rng("outcomes"))
-        return predictions.estimates_dataset(prediction, labels, self._fits, self._request.level)
+        return predictions.estimates_dataset(prediction, labels, self._fits, self._options.level)
 
     def _equal(self, count: int | None, prior: bool = False) -> Floats:
-        count = self._request.draws if count is None else count
+        count = self._options.draws if count is None else count
         if not 1 <= count <= limits.RUN_DRAWS:
             raise StudyError(f"draws must be a whole number from 1 to {limits.RUN_DRAWS:,}; got {count!r}.")
         return (self._prior if prior else self._posterior).equally_weighted(count)
@@ -215,28 +215,31 @@ class Fit:
         """
         from study.posterior.inference_data import inference_data
 
-        analysis, posterior = self._analysis, self._posterior
-        sample, outcome = analysis.sample, analysis.model.outcome
+        bound, posterior = self._bound, self._posterior
+        sample, outcome = bound.sample, bound.model.outcome
         points = posterior.points
-        if not isinstance(posterior.draws, Chains):
-            points = self._equal(-(-self._request.draws // _CHAINS) * _CHAINS)
+        if not isinstance(posterior.weighted, Chains):
+            points = self._equal(-(-self._options.draws // _CHAINS) * _CHAINS)
         counts = np.ones(sample.table.rows, np.int64) if sample.frequencies is None else sample.frequencies.astype(int)
         if (log_likelihood or predictive) and self.n_used * points.shape[1] > limits.PREDICTED_VALUES:
             raise StudyError(f"That is over {limits.PREDICTED_VALUES:,} values, the limit. Fit with fewer draws.")
         each = np.repeat(np.arange(counts.size), counts)  # a row with a frequency is that many observations
-        rows = predictions.used_rows(analysis) if sample.frequencies is None else np.arange(each.size)
-        labels, unit = {"row": rows}, "group" if analysis.model.groups else "row"
+        rows = predictions.used_rows(bound) if sample.frequencies is None else np.arange(each.size)
+        labels, unit = {"row": rows}, "group" if bound.model.groups else "row"
         groups = {"posterior": points} | ({"prior": self._equal(points.shape[1], prior=True)} if prior else {})
-        sampled = {name: dict(zip(self.names, own, strict=True)) for name, own in groups.items()}
-        for name, own in groups.items() if predictive else ():
-            outcomes = Prediction(analysis, predictions.take(sample.table, each), own).outcomes(posterior.rng(name))
+        sampled = {name: dict(zip(self.names, values, strict=True)) for name, values in groups.items()}
+        for name, values in groups.items() if predictive else ():
+            outcomes = Prediction(sample, predictions.take(sample.table, each), values).outcomes(posterior.rng(name))
             sampled[f"{name}_predictive"] = {outcome: outcomes}
-        if log_likelihood and analysis.model.groups:
-            intercept_likelihood(analysis, "Pointwise log-likelihoods")
-            sampled["log_likelihood"], labels["group"] = {outcome: sample.pointwise(points)}, group_names(analysis)
+        if log_likelihood and bound.model.groups:
+            intercept_likelihood(sample, "Pointwise log-likelihoods")
+            sampled["log_likelihood"], labels["group"] = (
+                {outcome: sample.pointwise(points)},
+                predictions.group_names(sample),
+            )
         elif log_likelihood:
             sampled["log_likelihood"] = {outcome: (sample.pointwise(points) / counts[:, None])[each]}
-        observed = {"observed_data": {outcome: predictions.observed(analysis)[each]}}
+        observed = {"observed_data": {outcome: sample.outcomes[each]}}
         return inference_data(sampled, observed, _CHAINS, unit, labels)
 
     def plot(
@@ -255,13 +258,13 @@ class Fit:
         """
         from study.fitted.plots import FitPlots
 
-        pictures = FitPlots(self._points, self._fits, lambda: self._prior, self.summary)
+        plots = FitPlots(self._points, self._fits, lambda: self._prior, self.summary)
         quantities = self._or_effects(quantities) if kind == "intervals" else quantities
-        return pictures.draw(kind, options | ({} if quantities is None else {"quantities": quantities}), path)
+        return plots.draw(kind, options | ({} if quantities is None else {"quantities": quantities}), path)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the draws, the model and the columns used, for `study.load_fit`."""
-        return write_fit(Path(path).expanduser(), self._analysis, self._fits)
+        return write_fit(Path(path).expanduser(), self._bound, self._fits)
 
     def to_csv(self, path: str | os.PathLike[str], quantities: Quantities = None) -> Path:
         """Write the summary with all its digits. A name that a spreadsheet would run as a formula stays text."""
@@ -273,15 +276,15 @@ class Fit:
         """The model, its data, priors and diagnostics, and the summary to the digits that its errors support."""
         (level, interval), width = self._interval(level, interval), max(width, NARROWEST)
         summary = self.summary(quantities, level=level, interval=interval)
-        sheet = fit_text.summary_sheet(summary, level, interval, self._request.draws, width)
-        heading = fit_text.heading(self._request.formula, describe(self._analysis, self._fits), width)
+        sheet = fit_text.summary_sheet(summary, level, interval, self._options.draws, width)
+        heading = fit_text.heading(self._options.formula, describe(self._bound, self._fits), width)
         return f"{heading}\n\n{sheet.text(width)}"
 
     def indices_text(self, table: pd.DataFrame, caption: str = "", width: int = 88) -> str:
         """A table from `direction`, `rope` or `bayes_factor`, to the digits that its errors support."""
         if not {"mcse_pd", "mcse_share", "mcse_log"} & set(table.columns):
             raise StudyError("table: must be one that direction, rope or bayes_factor gave.")
-        return fit_text.index_sheet(table, caption, self._posterior.draws.resolution).text(width)
+        return fit_text.index_sheet(table, caption, self._posterior.weighted.resolution).text(width)
 
     def __repr__(self) -> str:
         return encodable(self.text())

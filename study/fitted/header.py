@@ -11,7 +11,7 @@ import pandas as pd
 
 from study.data.table import is_labelled
 from study.errors import counted
-from study.fitted.request import Analysis
+from study.fitted.bound_data import BoundData
 from study.inference.fits import Fits
 from study.regression.design import level_name
 from study.regression.sample import cluster_codes
@@ -41,11 +41,11 @@ def first_record(records: Mapping[str, np.ndarray]) -> dict[str, Any]:
     return {name: value for name, value in record.items() if value != "" and not pd.isna(value)}
 
 
-def priors_of(analysis: Analysis) -> list[tuple[str, str, bool]]:
+def priors_of(bound: BoundData) -> list[tuple[str, str, bool]]:
     """Each prior's key, its text, and whether it is a default. Default slopes have one each, in their own units."""
-    if analysis.request.engine == "mle":
+    if bound.options.engine == "mle":
         return []
-    model, resolved, found = analysis.model, analysis.sample.resolved_priors, {}
+    model, resolved, found = bound.model, bound.sample.resolved_priors, {}
     for prior in model.priors:
         for j in range(prior.span.start, prior.span.stop):
             own = f"b[{model.names[j]}]" if prior.key == "b" else model.names[j]
@@ -54,82 +54,82 @@ def priors_of(analysis: Analysis) -> list[tuple[str, str, bool]]:
     return [each for key, each in found.items() if key != "cor"]
 
 
-def describe(analysis: Analysis, fits: Fits) -> dict[str, list[str]]:
-    request, sample = analysis.request, analysis.sample
-    groups = [f"{cluster_codes(sample.table, g.by).max() + 1:,} of {g.label}" for g in analysis.model.groups]
+def describe(bound: BoundData, fits: Fits) -> dict[str, list[str]]:
+    options, sample = bound.options, bound.sample
+    groups = [f"{cluster_codes(sample.table, g.by).max() + 1:,} of {g.label}" for g in bound.model.groups]
     return {
-        "Family": _family(analysis),
-        "Data": _data(analysis),
+        "Family": _family(bound),
+        "Data": _data(bound),
         "Groups": groups,
-        "Reference": _references(analysis),
-        "Weights": _weights(analysis),
-        "Recorded": [] if request.recorded is None else [str(request.recorded)],
-        "Priors": _priors(analysis) + _weighty_defaults(analysis, fits),
-        "Engine": _engine(analysis, fits),
+        "Reference": _references(bound),
+        "Weights": _weights(bound),
+        "Recorded": [] if options.recorded is None else [str(options.recorded)],
+        "Priors": _priors(bound) + _weighty_defaults(bound, fits),
+        "Engine": _engine(bound, fits),
     }
 
 
-def _family(analysis: Analysis) -> list[str]:
-    model = analysis.model
+def _family(bound: BoundData) -> list[str]:
+    model = bound.model
     text, names = (
         f"{model.family.name}, {model.link.name} link",
         [level_name(level) for level in model.categories or ()],
     )
     if model.family.has_thresholds:
-        empty = [name for name, weight in zip(names, analysis.sample.category_weights[0], strict=True) if not weight]
+        empty = [name for name, weight in zip(names, bound.sample.category_weights[0], strict=True) if not weight]
         return [f"{text}: {' < '.join(names)}", *([f"no row has {', '.join(empty)}"] if empty else [])]
     if model.trials is not None:
         text += f", trials {model.trials.label}"
     return [f"{text}, for the chance of {names[1]} rather than {names[0]}" if names else text]
 
 
-def _data(analysis: Analysis) -> list[str]:
-    table, sample = analysis.table, analysis.sample
+def _data(bound: BoundData) -> list[str]:
+    table, sample = bound.table, bound.sample
     lines = [counted(sample.table.rows, "row")]
-    lines[0] += f" of {analysis.source}" if analysis.source else ""
+    lines[0] += f" of {bound.source}" if bound.source else ""
     if sample.frequencies is not None:
         lines[0] += f", which stand for {sample.n_used[0]:,.0f} observations"
-    incomplete = int(np.isnan([table.columns[name] for name in analysis.gaps]).any(axis=0).sum())
+    incomplete = int(np.isnan([table.columns[name] for name in bound.gaps]).any(axis=0).sum())
     if incomplete:
-        counts = ", ".join(f"{name} {count:,}" for name, count in analysis.gaps.items())
+        counts = ", ".join(f"{name} {count:,}" for name, count in bound.gaps.items())
         lines.append(f"{incomplete:,} of {table.rows:,} dropped for missing values ({counts})")
     if zeros := table.rows - incomplete - sample.table.rows:
         lines.append(f"{zeros:,} dropped for a weight or frequency of 0")
-    return lines + [f"no row used has {name} = {', '.join(levels)}" for name, levels in analysis.unused.items()]
+    return lines + [f"no row used has {name} = {', '.join(levels)}" for name, levels in bound.unused.items()]
 
 
-def _references(analysis: Analysis) -> list[str]:
-    model, levels = analysis.model, analysis.table.levels
+def _references(bound: BoundData) -> list[str]:
+    model, levels = bound.model, bound.table.levels
     names = [f.label for f in model.formula.terms.factors if f.as_categories or is_labelled(levels.get(f.label))]
     firsts = [(name, level_name(levels[name][0])) for name in names]
     text = ", ".join(f"{name} = {first}" for name, first in firsts if f"{name}[{first}]" not in model.names)
     return [text] if text else []
 
 
-def _weights(analysis: Analysis) -> list[str]:
-    request, sample = analysis.request, analysis.sample
+def _weights(bound: BoundData) -> list[str]:
+    options, sample = bound.options, bound.sample
     if sample.weights is None:
         return []
     counts = 1 if sample.frequencies is None else sample.frequencies
-    sources = [request.weights, request.margins and f"the known shares of {', '.join(request.margins)}"]
+    sources = [options.weights, options.margins and f"the known shares of {', '.join(options.margins)}"]
     effective = (counts * sample.weights).sum() ** 2 / (counts * sample.weights**2).sum()
     return [f"{', raked to '.join(map(str, filter(None, sources)))}; effective sample size {effective:,.0f}"]
 
 
-def _priors(analysis: Analysis) -> list[str]:
+def _priors(bound: BoundData) -> list[str]:
     lines = []
-    for key, text, is_default in priors_of(analysis):
+    for key, text, is_default in priors_of(bound):
         shown = _LONG_NUMBER.sub(lambda match: f"{float(match[0]):.4g}", text) if is_default else text
-        centred = key in ("intercept", "cuts") and analysis.sample.means.size and analysis.model.center_priors
+        centred = key in ("intercept", "cuts") and bound.sample.means.size and bound.model.center_priors
         notes = ["default"] * is_default + ["at the predictors' means"] * bool(centred)
         lines.append(f"{key} ~ {shown}" + (f"  ({', '.join(notes)})" if notes else ""))
-    correlated = any(group.correlation_names for group in analysis.model.groups)
+    correlated = any(group.correlation_names for group in bound.model.groups)
     return lines + ["correlations ~ LKJ(1)"] * correlated
 
 
-def _weighty_defaults(analysis: Analysis, fits: Fits) -> list[str]:
+def _weighty_defaults(bound: BoundData, fits: Fits) -> list[str]:
     """The slopes whose default prior is not weak here: the data narrow it by under half, or lie in its tail."""
-    model, scales, names = analysis.model, analysis.sample.priors.scales[0], list[str]()
+    model, scales, names = bound.model, bound.sample.priors.scales[0], list[str]()
     found = fits.summarise(fits.draws)
     for prior in model.priors if fits.is_bayesian else ():
         if prior.key == "b" and prior.rule and prior.distribution.name == "normal":
@@ -139,15 +139,15 @@ def _weighty_defaults(analysis: Analysis, fits: Fits) -> list[str]:
     return [f"the default shapes the answer for {', '.join(names)}: {advice}"] if names else []
 
 
-def _engine(analysis: Analysis, fits: Fits) -> list[str]:
-    record, request = first_record(fits.records), analysis.request
+def _engine(bound: BoundData, fits: Fits) -> list[str]:
+    record, options = first_record(fits.records), bound.options
     parts = [_ENGINES[record["engine"]].format(**record)]
-    if record["engine"] == "mle" or analysis.model.is_weighted:
-        parts.append(f"{request.se or ('robust' if analysis.model.is_weighted else 'model')} errors")
+    if record["engine"] == "mle" or bound.model.is_weighted:
+        parts.append(f"{options.se or ('robust' if bound.model.is_weighted else 'model')} errors")
     if fits.df is not None and math.isfinite(fits.df[0]):
         parts.append(f"t with {fits.df[0]:,.0f} degrees of freedom")
     parts += [form.format(record[name]) for name, form in _RECORDED.items() if math.isfinite(record.get(name, np.nan))]
-    checked = record["engine"] not in ("mle", "laplace") and request.values is None
+    checked = record["engine"] not in ("mle", "laplace") and options.values is None
     if "warning" in record:
         return ["; ".join(parts), record["warning"]]
-    return ["; ".join(parts), *[f"limits as precise as from {request.draws:,} independent draws, or more so"] * checked]
+    return ["; ".join(parts), *[f"limits as precise as from {options.draws:,} independent draws, or more so"] * checked]

@@ -1,7 +1,5 @@
-"""What a fitted model says of given rows: the outcome's mean, its categories' chances, and new outcomes."""
+"""Predictions with their labels: new rows from a DataFrame, and results as Datasets."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,26 +10,23 @@ from study.data.frames import from_frame, numeric_column
 from study.data.names import matching
 from study.data.table import Table, is_coded, is_labelled, is_logical
 from study.errors import StudyError
-from study.estimands.estimate.response import Response
-from study.fitted.groups import new_effects
-from study.fitted.request import Analysis
+from study.fitted.bound_data import BoundData
 from study.inference.fits import Fits
-from study.jit.vectors import Floats
 from study.posterior.ranges import Range
+from study.regression.design import level_name
 from study.regression.model import Model
-from study.regression.sample import ROW
+from study.regression.prediction import Prediction
+from study.regression.sample import ROW, Sample
 
 if TYPE_CHECKING:
     import xarray as xr
 
 UNITS = ("average", "typical")
 
-_CHUNK_VALUES = 2_000_000
 
-
-def encode_rows(analysis: Analysis, frame: pd.DataFrame) -> Table:
+def encode_rows(bound: BoundData, frame: pd.DataFrame) -> Table:
     """New rows with the fit's own levels. They need its predictors, and may have its grouping columns."""
-    model, levels = analysis.model, analysis.table.levels
+    model, levels = bound.model, bound.table.levels
     needed = {*model.design.variables, *(name for group in model.groups for name in group.design.variables)}
     needed |= set(model.variables).intersection(model.trials.names if model.trials else ())
     given = {name for name in model.variables if matching(name, frame.columns.tolist())}
@@ -52,80 +47,25 @@ def category_names(model: Model) -> list[Any] | None:
     return [int(c) if not isinstance(c, str) and float(c).is_integer() else c for c in model.categories]
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """For the rows of `table` at the parameters `points` (d, N). Each result has rows first and points last."""
-
-    analysis: Analysis
-    table: Table
-    points: Floats
-    unit: str = "average"
-
-    def _parts(self) -> Iterator[tuple[slice, Floats]]:
-        """η for a few rows at a time."""
-        model = self.analysis.model
-        x, offset = model.design.matrix(self.table, self.analysis.sample.table)
-        step = max(_CHUNK_VALUES // (self.points.shape[1] * len(model.categories or [0])), 1)
-        for first in range(0, self.table.rows, step):
-            rows = slice(first, first + step)
-            yield rows, model.predictor(x[:, rows], offset[rows], self.points)
-
-    def _response(self, by_category: bool) -> Floats:
-        model = self.analysis.model
-        response = Response(model, by_category, self.unit == "average")
-        effects = response.effects(self.table, self.analysis.sample.table)
-        size = len(category_names(model) or ()) if by_category else 1
-        out = np.empty((self.table.rows, size, self.points.shape[1]))
-        for rows, eta in self._parts():
-            out[rows] = response.at(eta, self.points, [column[rows, None] for column in effects])
-            out[rows][np.isnan(eta[:, 0])] = np.nan
-        return out
-
-    def mean(self) -> Floats:
-        """For one trial, if the outcome is binomial."""
-        return self._response(False)[:, 0]
-
-    def expected(self) -> Floats:
-        out = self.mean()
-        out *= self.analysis.model.trials_of(self.table)[:, None]
-        return out
-
-    def probabilities(self) -> Floats:
-        return self._response(True)
-
-    def outcomes(self, rng: np.random.Generator) -> Floats:
-        """As they would be recorded, in new groups: rows that share a group share its effects."""
-        model, out = self.analysis.model, np.empty((self.table.rows, self.points.shape[1]))
-        trials, fitted = model.trials_of(self.table), self.analysis.sample.table
-        effects = list(new_effects(model, self.table, fitted, self.points, rng)) if self.unit == "average" else []
-        for rows, eta in self._parts():
-            for column, codes, drawn in effects:
-                eta += column[rows, None] * drawn[codes[rows]]
-            good = np.isfinite(eta).all(axis=1) & (trials[rows] >= 0)
-            out[rows] = np.nan
-            out[rows][good] = model.simulate_at(eta[good], self.points, rng, trials[rows][good])
-        return out
-
-
 def check_size(prediction: Prediction) -> None:
     if prediction.unit not in UNITS:
         raise StudyError(f"unit must be 'average' (over groups) or 'typical'; got {prediction.unit!r}.")
     rows, count = prediction.table.rows, prediction.points.shape[1]
-    if rows * count * (2 + len(category_names(prediction.analysis.model) or ())) > limits.PREDICTED_VALUES:
+    if rows * count * (2 + len(category_names(prediction.sample.model) or ())) > limits.PREDICTED_VALUES:
         raise StudyError(
             f"{rows:,} rows at {count:,} draws make more than {limits.PREDICTED_VALUES:,} values, the limit. "
             "Predict fewer rows at a time, or give a smaller number as draws."
         )
 
 
-def used_rows(analysis: Analysis) -> Any:
-    return analysis.sample.table.columns[ROW].astype(np.int64)
+def used_rows(bound: BoundData) -> Any:
+    return bound.sample.table.columns[ROW].astype(np.int64)
 
 
 def draws_dataset(prediction: Prediction, labels: Any, rng: np.random.Generator) -> "xr.Dataset":
     import xarray as xr
 
-    model = prediction.analysis.model
+    model = prediction.sample.model
     variables: dict[str, Any] = {"expected": (("draw", "row"), prediction.expected().T)}
     coords = {"draw": np.arange(prediction.points.shape[1]), "row": labels}
     if categories := category_names(model):
@@ -141,7 +81,7 @@ def estimates_dataset(prediction: Prediction, labels: Any, fits: Fits, level: fl
     """Maximum likelihood has no draws: each prediction comes with the delta method's error and limits."""
     import xarray as xr
 
-    model, coords, variables = prediction.analysis.model, {"row": labels}, {}
+    model, coords, variables = prediction.sample.model, {"row": labels}, {}
     parts: dict[str, Any] = {"expected": (prediction.mean(), model.mean_range, model.trials_of(prediction.table))}
     if categories := category_names(model):
         parts["probability"], coords["category"] = (prediction.probabilities(), Range(0.0, 1.0), 1.0), categories
@@ -158,7 +98,11 @@ def take(table: Table, rows: Any) -> Table:
     return Table({name: own[rows] for name, own in table.columns.items()}, table.levels, np.array([0, len(rows)]))
 
 
-def observed(analysis: Analysis) -> Floats:
-    """The outcomes fitted, on the scale of predicted ones."""
-    model, y = analysis.model, analysis.sample.y
-    return model.values[y.astype(np.intp)] if model.family.has_thresholds else y
+def group_names(sample: Sample) -> list[str]:
+    assert sample.clusters is not None
+    _, firsts = np.unique(sample.clusters, return_index=True)
+    parts = []
+    for name in sample.model.groups[0].by:
+        values, levels = sample.table.columns[name][firsts], sample.table.levels.get(name, ())
+        parts.append([level_name(levels[int(value)] if is_labelled(levels) else value) for value in values])
+    return [":".join(each) for each in zip(*parts, strict=True)]

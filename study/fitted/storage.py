@@ -1,11 +1,10 @@
-"""A fit on disk: a NumPy .npz of plain arrays, with its request as JSON. Nothing in it is code."""
+"""A fit on disk: a NumPy .npz of plain arrays, with its options as JSON. Nothing in it is code."""
 
 import io
 import json
 import os
 import zipfile
 import zlib
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,11 @@ import numpy as np
 from study import __version__
 from study.data.table import Table, levels_from_json, levels_to_json
 from study.errors import StudyError
-from study.fitted.request import Analysis, Request
+from study.fitted.bound_data import BoundData, is_format_1
 from study.inference.fits import Fits
 from study.regression.formula import Format1Formula
 from study.report.files import write
+from study.spec.options import FitOptions
 
 FORMAT = 2  # format 1 has the same layout, but its formula is read as a `Format1Formula`
 
@@ -25,20 +25,20 @@ _KIND = "study fit"
 _ARRAYS = ("draws", "weights", "starts", "correlation", "df", "is_separated", "is_aliased")
 
 
-def write_fit(path: Path, analysis: Analysis, fits: Fits) -> Path:
+def write_fit(path: Path, bound: BoundData, fits: Fits) -> Path:
     """Replaces an earlier fit at once or not at all, and never any other file."""
     if path.exists():
         _open(path)
-    table = analysis.table
+    table = bound.table
     header = {
         "kind": _KIND,
-        "format": 1 if analysis.request.is_format_1 else FORMAT,
+        "format": 1 if is_format_1(bound.options) else FORMAT,
         "version": __version__,
-        "request": asdict(analysis.request),
-        "keys": [analysis.data_key, analysis.model_key],
+        "request": bound.options.stored(),
+        "keys": [bound.data_key, bound.model_key],
         "columns": list(table.columns),
         "levels": levels_to_json(table.levels),
-        "about": [analysis.variables, analysis.source, analysis.unused],
+        "about": [bound.variables, bound.source, bound.unused],
         "record": {name: column.tolist()[0] for name, column in fits.records.items()},
     }
     arrays: dict[str, Any] = {name: getattr(fits, name) for name in _ARRAYS if getattr(fits, name) is not None}
@@ -69,27 +69,27 @@ def _fits(header: dict[str, Any], arrays: dict[str, Any]) -> Fits:
     return Fits(records=records, **{name: arrays[name] for name in _ARRAYS if name in arrays})
 
 
-def read_fit(path: Path) -> tuple[Analysis, Fits]:
+def read_fit(path: Path) -> tuple[BoundData, Fits]:
     header, arrays = _open(path)
     columns = dict(zip(header["columns"], arrays["rows"], strict=True))
     levels = levels_from_json(header["levels"])
     table = Table(columns, levels, np.array([0, arrays["rows"].shape[1]], np.int64))
-    request = Request(**header["request"])
+    stored = header["request"]
     if header["format"] == 1:
-        request = replace(request, formula=Format1Formula(request.formula))
-    analysis = Analysis(request, table, *header["about"])
-    if header["keys"] != [analysis.data_key, analysis.model_key]:
+        stored["formula"] = Format1Formula(stored["formula"])
+    bound = BoundData(FitOptions.of(**stored), table, *header["about"])
+    if header["keys"] != [bound.data_key, bound.model_key]:
         raise StudyError(
             f"{path} was saved by study {header['version']}, and its rows or model no longer mean what they did. "
             "Fit the model again."
         )
-    return analysis, _fits(header, arrays)
+    return bound, _fits(header, arrays)
 
 
-def reusable(path: Path, analysis: Analysis) -> Fits | None:
-    """What is saved at `path`, if it answers this very analysis and this version of the package made it."""
+def reusable(path: Path, bound: BoundData) -> Fits | None:
+    """What is saved at `path`, if it has these very rows and options and this version of the package made it."""
     if not path.exists():
         return None
     header, arrays = _open(path)
-    same = header["keys"] == [analysis.data_key, analysis.model_key] and header["version"] == __version__
+    same = header["keys"] == [bound.data_key, bound.model_key] and header["version"] == __version__
     return _fits(header, arrays) if same and header["format"] == FORMAT else None

@@ -1,137 +1,305 @@
 """Methods given by a formula: our own models, fitted by our own engines."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+import inspect
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from study.data.table import Table
 from study.errors import Problems, StudyError
 from study.estimands.estimand import Estimand
 from study.estimands.estimate.estimator import Estimator
-from study.estimands.estimate.fitted import FittedBlock
+from study.estimands.estimate.fitted import FittedBlock, one_fit
+from study.estimands.estimate.obstacles import obstacle
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
-from study.inference.fits import blank_records
+from study.inference.fits import Fits, blank_records
 from study.inference.options import EngineOptions
+from study.jit.vectors import Integers
+from study.methods import corrections
 from study.methods.block import Block
-from study.methods.engine_limits import check_settings, cluster_of
+from study.methods.engine_limits import check_settings
 from study.methods.engines import solve
 from study.methods.estimates import Estimates
-from study.plan.names_used import method_names
+from study.methods.method import Meanings, Method, Scope
 from study.process.process import Process
+from study.process.sampler import Drawn
+from study.regression.formula import Factor, Terms, parse_formula
 from study.regression.model import Model, define_model
-from study.regression.sample import prepare
-from study.spec.schema import Method
+from study.regression.prediction import Prediction
+from study.regression.sample import Sample, prepare
+from study.spec.options import MethodOptions
 from study.spec.values import as_text
+from study.survey.design import SurveyDesign
 
 _POSTERIOR_DRAWS = 32_000  # of the fits solved together: their draws then stay in the processor's cache
-_PASSED_ON = ("family", "link", "trials", "categories", "priors", "center_priors", "recorded", "weights", "frequencies")
+_MODEL_OPTIONS = inspect.signature(define_model).parameters.keys() & MethodOptions.model_fields.keys()
 
 
-class FormulaMethod:
-    """A method in one cell. If it names a drawn parameter each replicate has a model of its own, and `model` is the
-    first one's. `complete_rows_gain` is that of `study.plan.nonresponse`."""
+@dataclass(frozen=True, kw_only=True)
+class FittedFormula(FittedBlock):
+    method: "FormulaMethod"
 
-    def __init__(
-        self,
-        method: Method,
-        process: Process,
-        example: Mapping[str, Any],
-        level: float,
-        key: int,
-        complete_rows_gain: Callable[[Model], Mapping[str, float]],
-    ) -> None:
-        self.method, self.key, self._process, self._find_gains = method, key, process, complete_rows_gain
-        self.follows_draws = bool(method_names(method) & set(process.drawn))
-        problems, parameters = Problems(), {**process.parameters, **example}
-        values = None if method.values is None else _evaluated("values", method.values, process.parameters, problems)
-        self.settings = EngineOptions(method.engine, method.draws, level, method.se, values)
+    def answer(self, estimands: Mapping[str, Estimand]) -> Estimates:
+        return Estimates(self.fits.records, self.method.estimator(estimands, self.sample.model).estimate(self))
+
+    def predict(self, rows: Table, position: int = 0) -> Prediction:
+        return Prediction(self.sample.one(position), rows, one_fit(self.fits, position).draws)
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaMethod(Method):
+    """If it names a drawn parameter, each replicate has a model of its own, and `model` is the first one's."""
+
+    options: MethodOptions
+    scope: Scope
+    model: Model
+    settings: EngineOptions
+
+    @classmethod
+    def bind(cls, options: MethodOptions, scope: Scope) -> Self:
+        problems = Problems()
+        values = None if options.values is None else _evaluated("values", options.values, scope.parameters, problems)
+        settings = EngineOptions(options.engine, options.draws, scope.level, options.se, values)
+        drawn = scope.first_draw()
         with problems.at(""):
-            self.model = self._define(parameters)
-            check_settings(self.model, self.settings)
+            model = _define(options, scope, drawn)
+            check_settings(model, settings)
         problems.raise_any()
-        self._estimators: dict[tuple[str, ...], Estimator] = {}
+        return cls(options, scope, model, settings)
+
+    def changed(self, **options: Any) -> Self:
+        """The method with other options, which are checked."""
+        return self.bind(self.options.changed(**options), self.scope)
+
+    def with_engine(self, **settings: Any) -> Self:
+        """The same model with another `engine` or other `draws`, which are not checked."""
+        return replace(self, settings=replace(self.settings, **settings))
+
+    def as_regression(self) -> Self:
+        return self
 
     @property
     def variables(self) -> tuple[str, ...]:
         return self.model.variables
 
-    def _define(self, parameters: Mapping[str, Any]) -> Model:
-        method, process, problems = self.method, self._process, Problems()
-        assert method.formula is not None
-        margins = _evaluated("margins", method.margins or {}, parameters, problems)
-        with problems.at(""):
-            model = define_model(
-                method.formula,
-                levels={name: levels for name, levels in process.levels.items() if name in process.visible},
-                variables=process.visible,
-                parameters=parameters,
-                margins=margins,
-                cluster=cluster_of(method.se),
-                **{key: getattr(method, key) for key in _PASSED_ON},
-            )
-        problems.raise_any()
-        return model
+    @cached_property
+    def follows_draws(self) -> bool:
+        if not self.scope.drawn:
+            return False
+        names = set(parse_formula(self.options.formula or "").names)
+        for text in self.options.expressions().values():
+            with suppress(StudyError):  # It is the name of a column, such as `survey weight`.
+                names |= parse(text).names
+        return not names.isdisjoint(self.scope.drawn)
+
+    @property
+    def uses_design_weights(self) -> bool:
+        return self.model.weights == "design"
+
+    def design(self, drawn: Drawn, with_inclusion: bool) -> SurveyDesign:
+        return drawn.design(self.variables, self.uses_design_weights or with_inclusion)
+
+    # Fitting.
+
+    def prepare(self, table: Table, design: SurveyDesign | None = None) -> Sample:
+        """The model bound to the complete rows of each replicate."""
+        return prepare(self.model, table, design)
+
+    def solve(self, sample: Sample, key: int, replicates: Integers) -> Fits:
+        """`key` and the replicates' numbers fix all that is random."""
+        return solve(sample, self.settings, key, replicates)
+
+    def fit(self, block: Block) -> FittedFormula:
+        """If it follows draws, the block holds one replicate."""
+        method = self
+        if self.follows_draws:
+            method = replace(self, model=_define(self.options, self.scope, block.parameters_of(0)))
+        sample = method.prepare(block.table, block.design)
+        return FittedFormula(
+            sample,
+            self.solve(sample, self.scope.key, block.replicates),
+            self.scope.key,
+            block.replicates,
+            source=partial(block.source, block.replicates),
+            has_sandwich=sample.model.is_weighted or self.settings.se not in (None, "model"),
+            complete_rows_gain={} if sample.used is None else self._complete_rows_gain,
+            method=self,
+        )
 
     @cached_property
-    def _gains(self) -> Mapping[str, float]:
-        return self._find_gains(self.model)
+    def _complete_rows_gain(self) -> Mapping[str, float]:
+        return self.scope.complete_rows_gain(self.model)
 
-    def fit(self, block: Block, **settings: Any) -> FittedBlock:
-        model = self.model
-        if self.follows_draws:
-            model = self._define({**self._process.parameters, **block.parameters_of(0)})
-        sample = prepare(model, block.table, block.design)
-        fits = solve(sample, replace(self.settings, **settings), self.key, block.replicates)
-        has_sandwich = model.is_weighted or self.settings.se not in (None, "model")
-        gains = {} if sample.used is None else self._gains
-        return FittedBlock(
-            sample, fits, self.key, block.replicates, partial(block.source, block.replicates), has_sandwich, gains
-        )
+    @cached_property
+    def _estimators(self) -> dict[tuple[str, ...], Estimator]:
+        return {}
 
-    def answer(
-        self, block: Block, estimands: Mapping[str, Estimand], strict: bool = False, **settings: Any
-    ) -> Estimates:
+    def estimator(self, estimands: Mapping[str, Estimand], model: Model) -> Estimator:
+        """It is kept from block to block, unless each replicate has a model of its own."""
+        names = tuple(estimands)
+        if self.follows_draws or names not in self._estimators:
+            summary = self.settings.level, self.options.estimate, self.options.interval
+            self._estimators[names] = Estimator(list(estimands.values()), model, *summary)
+        return self._estimators[names]
+
+    def answer(self, block: Block, estimands: Mapping[str, Estimand], strict: bool = False) -> Estimates:
         size = len(block) if self.settings.engine == "mle" else max(_POSTERIOR_DRAWS // self.settings.draws, 1)
-        answers = Estimates.join(
-            [self._answer(part, estimands, settings) for part in block.split(1 if self.follows_draws else size)]
-        )
-        if strict and (failed := np.flatnonzero(answers.fits["status"] != "ok")).size:
-            raise StudyError(f"The fit failed: {answers.fits['reason'][failed[0]]}.")
-        return answers
+        parts = block.split(1 if self.follows_draws else size)
+        found = Estimates.join([self._answer_part(part, estimands) for part in parts])
+        if strict and (failed := np.flatnonzero(found.fits["status"] != "ok")).size:
+            raise StudyError(f"The fit failed: {found.fits['reason'][failed[0]]}.")
+        return found
 
-    def _answer(self, block: Block, estimands: Mapping[str, Estimand], settings: Mapping[str, Any]) -> Estimates:
+    def _answer_part(self, block: Block, estimands: Mapping[str, Estimand]) -> Estimates:
         try:
-            fitted = self.fit(block, **settings)
+            fitted = self.fit(block)
         except StudyError as error:
             if not self.follows_draws:
                 raise
             return _failure(self.settings.engine, str(error).splitlines()[0].rstrip("."), estimands)
-        names = tuple(estimands)
-        if self.follows_draws or names not in self._estimators:
-            options = self.settings.level, self.method.estimate, self.method.interval
-            self._estimators[names] = Estimator(list(estimands.values()), fitted.sample.model, *options)
-        return Estimates(fitted.fits.records, self._estimators[names].estimate(fitted))
+        return fitted.answer(estimands)
+
+    # Identity.
+
+    def _first_identity(self, meanings: Meanings) -> list[Any]:
+        """By meaning: "Y~1+X" is "Y ~ X", and a default that is written out is the default."""
+        options = self.options
+        model = self.model
+        formula = model.formula
+        groups = [[_terms(group.terms, meanings), group.by, group.correlated] for group in formula.groups]
+        errors = model.cluster or (options.se if options.se != "model" else None)
+        return [
+            [_factor(formula.outcome, meanings), _terms(formula.terms, meanings), groups],
+            [model.family.name, model.link.name, model.categories, model.center_priors, options.frequencies],
+            {place: meanings.expression(text) for place, text in options.expressions().items()},
+            [options.engine, errors, [self.scope.level, options.draws, options.estimate, options.interval]],
+        ]
+
+    def question(self, estimand: Estimand) -> list[Any]:
+        return [estimand.identity, None]
+
+    # What it cannot do.
+
+    def obstacle(self, estimand: Estimand) -> str | None:
+        return obstacle(estimand, self.model)
+
+    def calibration_obstacle(self, engine: str | None) -> str | None:
+        if (engine or self.settings.engine) == "mle" or self.model.is_weighted:
+            return (
+                "maximum likelihood and weighted fits give no true posterior. Their coverage in `study run` tests them"
+            )
+        if self.follows_draws or self.options.given("values", "frequencies"):
+            return "it uses a drawn parameter, a list of values or frequencies. Calibrate the same model without them"
+        return None
+
+    def truth_faults(self, estimand: Estimand, process: Process, causes: Collection[str]) -> dict[str, str]:
+        return corrections.truth_faults(self.scope.name, self.model, estimand, process, causes)
+
+    # Its value in a whole population.
+
+    @property
+    def is_quick(self) -> bool:
+        return not self.model.groups
+
+    def corrections(self, process: Process, causes: Collection[str]) -> dict[str, Any]:
+        return corrections.undoing(self.scope.name, self.model, process, causes)
+
+    def uncorrected(self, process: Process, causes: Collection[str]) -> Self:
+        options = self.options.changed(**self.corrections(process, causes))
+        if options.engine != "mle" and options.weights is None:
+            options = options.changed(se=None)
+        return self.bind(options, replace(self.scope, complete_rows_gain=lambda model: {}))
+
+    def with_draws(self, draws: int) -> tuple[Self, int | None]:
+        if self.settings.engine == "mle":
+            return self, None
+        if self.is_quick and self.settings.engine != "grid":
+            return self.with_engine(engine="auto", draws=draws), draws
+        return self, self.settings.draws
+
+    def describe(self, parameters_vary: bool) -> dict[str, dict[str, str]]:
+        options = self.options
+        model = self.model
+        is_bayesian = options.engine != "mle"
+        settings = {"family": model.family.name, "link": model.link.name, "engine": options.engine}
+        tables = {}
+        for name in options.given(*options.declared()):
+            value = getattr(options, name)
+            if name in (*settings, "formula", "estimands", "priors", "center_priors"):
+                continue
+            if isinstance(value, dict):
+                tables[name] = "; ".join(f"{key} = {item}" for key, item in value.items())
+            elif not options.declared()[name].needs_draws:
+                settings[name] = as_text(value)
+        for name, option in options.declared().items():
+            if option.needs_draws and is_bayesian:
+                settings[name] = as_text(getattr(options, name))
+        priors = {}
+        for prior in model.priors if is_bayesian else ():
+            written = (options.priors or {}).get(prior.key, "")
+            changes = written and parse(written).names and (self.follows_draws or parameters_vary)
+            centred = model.center_priors and prior.key in ("intercept", "cuts") and len(model.design.names) > 0
+            notes = ["default"] * prior.is_default + ["at the predictors' means"] * centred
+            priors[prior.key] = (written if changes else str(prior)) + (f" ({', '.join(notes)})" if notes else "")
+        return {"settings": settings | tables, "priors": priors}
+
+
+def _define(options: MethodOptions, scope: Scope, drawn: Mapping[str, Any]) -> Model:
+    """`define_model` is given each option that it has an argument for."""
+    problems = Problems()
+    parameters = {**scope.parameters, **drawn}
+    given = {name: getattr(options, name) for name in _MODEL_OPTIONS}
+    given["margins"] = _evaluated("margins", options.margins or {}, parameters, problems)
+    with problems.at(""):
+        model = define_model(
+            levels=scope.levels, variables=scope.variables, parameters=parameters, cluster=options.cluster, **given
+        )
+    problems.raise_any()
+    return model
 
 
 def _evaluated(key: str, table: Mapping[str, Any], parameters: Mapping[str, Any], problems: Problems) -> dict[str, Any]:
-    found = {}
+    """Each entry of an option's table as a list of numbers, or as a dict of them."""
+
+    def has_text(value: Any) -> bool:
+        return any(map(has_text, value)) if isinstance(value, list) else isinstance(value, str)
+
+    def number(value: Any) -> Any:
+        return np.asarray(evaluate(parse(as_text(value)), parameters)).tolist() if has_text(value) else value
+
+    found: dict[str, Any] = {}
     for name, value in table.items():
         with problems.at(f"{key}.{name}"):
             if isinstance(value, Mapping):
-                found[name] = {level: evaluate(parse(as_text(each)), parameters) for level, each in value.items()}
+                found[name] = {level: number(each) for level, each in value.items()}
             else:
-                found[name] = np.atleast_1d(evaluate(parse(as_text(value)), parameters)).tolist()
+                numbers = number(value)
+                found[name] = numbers if isinstance(numbers, list) else [numbers]
     return found
 
 
-def _failure(engine: str, reason: str, estimands: Mapping[str, Estimand]) -> Estimates:
-    def blank(size: int) -> dict[str, NDArray[np.float64]]:
-        return {field: np.full((1, size), np.nan) for field in ("estimate", "sd", "lower", "upper")}
+def _factor(factor: Factor, meanings: Meanings) -> list[Any]:
+    steps = [[step.kind, meanings.expression(step.expression)] for step in factor.steps]
+    body = factor.label if factor.expression is None else meanings.expression(factor.expression)
+    return [body, steps, factor.as_categories]
 
+
+def _terms(terms: Terms, meanings: Meanings) -> list[Any]:
+    products = [[_factor(factor, meanings) for factor in product] for product in (*terms.products, terms.offsets)]
+    return [terms.intercept, products]
+
+
+def _failure(engine: str, reason: str, estimands: Mapping[str, Estimand]) -> Estimates:
+    """The estimates of one replicate whose model could not be defined."""
     records = blank_records(1, engine)
-    records["status"][0], records["reason"][0] = "failed", reason
-    return Estimates(records, {name: blank(each.size) for name, each in estimands.items()})
+    records["status"][0] = "failed"
+    records["reason"][0] = reason
+    fields = ("estimate", "sd", "lower", "upper")
+    return Estimates(
+        records, {k: {f: np.full((1, each.size), np.nan) for f in fields} for k, each in estimands.items()}
+    )

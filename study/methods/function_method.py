@@ -7,8 +7,8 @@ import traceback
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
@@ -20,10 +20,11 @@ from study.estimands.estimate.variables import from_variables
 from study.inference.fits import blank_records
 from study.methods.block import Block
 from study.methods.estimates import Estimates, texts
-from study.methods.user_result import FIELDS, complete, read_reply
+from study.methods.method import Meanings, Method, Scope
+from study.methods.user_result import FIELDS, complete, read_result
 from study.process.calls import constant_argument
 from study.seeding import Seeded, SharedSeed
-from study.spec.schema import Method
+from study.spec.options import MethodOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +51,8 @@ def inspect_call(function: Seeded, options: Mapping[str, Any], parameters: Colle
         data, *rest = inspect.signature(function).parameters.values()
     except (ValueError, TypeError):
         raise StudyError(_NO_DATA) from None
-    problems, options = Problems(), dict(sorted(options.items()))
+    problems = Problems()
+    options = dict(sorted(options.items()))
     if data.kind in (data.KEYWORD_ONLY, data.VAR_KEYWORD):
         problems.add("", _NO_DATA)
     keywords = [each.name for each in rest if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
@@ -71,40 +73,76 @@ def inspect_call(function: Seeded, options: Mapping[str, Any], parameters: Colle
 
 
 @dataclass(frozen=True)
-class OwnMethod:
-    """A user's method in one cell. `parameters` holds the fixed values of those that the call names."""
+class FittedFunction:
+    """What a function returned for each sample of a block."""
 
-    name: str
-    method: Method
-    call: MethodCall
-    parameters: Mapping[str, Any]
-    estimands: Mapping[str, Estimand]
-    variables: tuple[str, ...]
+    found: Estimates
     level: float
-    key: int
+
+    def answer(self, estimands: Mapping[str, Estimand]) -> Estimates:
+        return Estimates(
+            self.found.fits, {name: complete(self.found.estimates[name], self.level) for name in estimands}
+        )
+
+    def predict(self, rows: Table, position: int = 0) -> NoReturn:
+        raise StudyError("A method of your own gives estimates and cannot predict. Use one that is given by a formula.")
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionMethod(Method):
+    """A function of the user's that returns estimates or draws for `estimands`."""
+
+    options: MethodOptions
+    scope: Scope
+    call: MethodCall
+    estimands: Mapping[str, Estimand]
+
+    engine: ClassVar[str] = "function"
+
+    @classmethod
+    def bind(cls, options: MethodOptions, scope: Scope) -> Self:
+        problems = Problems()
+        function = scope.functions[f"methods.{scope.name}.{options.kind}"]
+        with problems.at(options.kind):
+            call = inspect_call(function, options.options, [*scope.parameters, *scope.drawn])
+        problems.raise_any()
+        names = [name for name in options.estimands or scope.estimands if name in scope.estimands]
+        return cls(options, scope, call, {name: scope.estimands[name] for name in names})
 
     @property
     def follows_draws(self) -> bool:
-        return any(name not in self.parameters for name in self.call.parameters)
+        return any(name in self.scope.drawn for name in self.call.parameters)
 
-    def answer(self, block: Block, wanted: Mapping[str, Estimand], strict: bool = False) -> Estimates:
-        """All of its estimands are read, so that whether a fit fails does not depend on which are wanted."""
-        estimands = {**self.estimands, **wanted}
+    def _first_identity(self, meanings: Meanings) -> list[Any]:
+        """The variables count in their order, since a function may take its columns by position."""
+        options = self.options
+        code = [meanings.code(options.kind), meanings.code("options")]
+        values = {name: meanings.parameter(name) for name in self.call.parameters}
+        summary = [self.scope.level, options.draws, options.estimate, options.interval]
+        return [options.kind, code, values, self.variables, summary]
+
+    def answer(self, block: Block, estimands: Mapping[str, Estimand], strict: bool = False) -> Estimates:
+        """All of its own estimands are read too, so that whether a fit fails does not depend on which are wanted."""
+        return replace(self, estimands={**self.estimands, **estimands}).fit(block, strict).answer(estimands)
+
+    def fit(self, block: Block, strict: bool = False) -> FittedFunction:
+        estimands = self.estimands
         count = len(block)
-        fits = blank_records(count, "pymc" if self.method.model else "function")
-        fits |= {"warning": texts(count), "traceback": texts(count)}
+        fits = blank_records(count, self.engine) | {"warning": texts(count), "traceback": texts(count)}
         values = {name: {f: np.full((count, each.size), np.nan) for f in FIELDS} for name, each in estimands.items()}
         with self.call.function.isolated(), warnings.catch_warnings(record=True, action="always") as caught:
             for i, (replicate, frame) in enumerate(zip(block.replicates.tolist(), _frames(block.table), strict=True)):
                 try:
-                    reply, record = self._reply(frame, block.parameters_of(i), block.key, replicate, estimands)
-                    found = read_reply(reply, estimands, self.method, self.level)
+                    # With the key of the rows' stream, cells that have different rows get different random numbers.
+                    result, record = self._result(frame, block.parameters_of(i), self.scope.key ^ block.key, replicate)
+                    found = read_result(result, estimands, self.options, self.scope.level)
                 except SharedSeed as error:
-                    raise SharedSeed(f"methods.{self.name}: {error}") from None
+                    raise SharedSeed(f"methods.{self.scope.name}: {error}") from None
                 except (Exception, SystemExit) as error:
                     if strict:
                         raise
-                    fits["status"][i], (fits["reason"][i], fits["traceback"][i]) = "failed", _blame(error)
+                    fits["status"][i] = "failed"
+                    fits["reason"][i], fits["traceback"][i] = _blame(error)
                 else:
                     for name, number in record.items():
                         fits[name][i] = number
@@ -115,46 +153,50 @@ class OwnMethod:
                     notes = (f"{each.category.__name__}: {each.message}"[:_MESSAGE] for each in caught)
                     fits["warning"][i] = "; ".join(list(dict.fromkeys(notes))[:3])
                     caught.clear()
-        return Estimates(fits, {name: complete(values[name], self.level) for name in wanted})
+        return FittedFunction(Estimates(fits, values), self.scope.level)
 
-    def _reply(
-        self,
-        frame: "pd.DataFrame",
-        drawn: Mapping[str, Any],
-        samples: int,
-        replicate: int,
-        estimands: Mapping[str, Estimand],
+    def _result(
+        self, frame: "pd.DataFrame", drawn: Mapping[str, Any], key: int, replicate: int
     ) -> tuple[Any, Mapping[str, float]]:
-        """`samples` is the key of the rows' stream: cells with different rows get different random numbers."""
+        """What the function returns for one sample, and the diagnostics to record."""
         function = self.call.function
-        key = self.key ^ samples
 
         def call(rng: Any) -> Any:
             arguments = {name: self._argument(name, drawn, rng) for name in self.call.named}
             return function(frame if key in function.vetted else frame.copy(), **arguments)
 
-        reply = function.run(call, key, replicate, cell=key)
-        if not self.method.model:
-            return reply, {}
-        from study.pymc.user_model import sample_model
-
-        draws, record = sample_model(reply, self.method.draws, (key + 0x9E3779B1 * replicate) % 2**32)
-        return _match_draws(_in_order(draws, reply, estimands), estimands), record
+        return function.run(call, key, replicate, cell=key), {}
 
     def _argument(self, name: str, drawn: Mapping[str, Any], rng: Any) -> Any:
         """A fresh copy each time, since a function may change what it is given."""
-        call, values = self.call, {**self.parameters, **drawn}
+        call = self.call
+        values = {**self.scope.parameters, **drawn}
         if name in call.options:
             return copy.deepcopy(call.options[name])
         if name in call.parameters:
             return constant_argument(values[name])
         if name == "level":
-            return self.level
+            return self.scope.level
         if name == "rng":
             return rng
         if name == "options":
             return copy.deepcopy(call.options)
         return {each: constant_argument(values[each]) for each in call.parameters}
+
+
+class PymcMethod(FunctionMethod):
+    """A function of the user's that builds a PyMC model, whose draws answer the estimands that its variables name."""
+
+    engine = "pymc"
+
+    def _result(
+        self, frame: "pd.DataFrame", drawn: Mapping[str, Any], key: int, replicate: int
+    ) -> tuple[Any, Mapping[str, float]]:
+        model, _ = super()._result(frame, drawn, key, replicate)
+        from study.pymc.user_model import sample_model
+
+        draws, record = sample_model(model, self.options.draws, (key + 0x9E3779B1 * replicate) % 2**32)
+        return _match_draws(_in_order(draws, model, self.estimands), self.estimands), record
 
 
 def _in_order(draws: Mapping[str, Any], model: Any, estimands: Mapping[str, Estimand]) -> dict[str, Any]:

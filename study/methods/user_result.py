@@ -14,7 +14,7 @@ from study.estimands.estimand import Estimand
 from study.estimands.estimate.variables import from_variables
 from study.jit.vectors import Floats
 from study.posterior.summary import highest_density
-from study.spec.schema import Method
+from study.spec.options import MethodOptions
 
 FIELDS = ("estimate", "sd", "lower", "upper", "df", "p")
 _USUAL = {"se": "sd", "std_error": "sd", "stderr": "sd", "pvalue": "p", "p_value": "p", "mean": "estimate"}
@@ -33,18 +33,18 @@ class MalformedAnswer(StudyError):
     """Its message holds no values, so that failures can be counted by reason."""
 
 
-def read_reply(
-    reply: Any, estimands: Mapping[str, Estimand], method: Method, level: float
+def read_result(
+    result: Any, estimands: Mapping[str, Estimand], options: MethodOptions, level: float
 ) -> dict[str, dict[str, Any]]:
     """The fields of each estimand that is answered, each a float or a flat array."""
-    if not isinstance(reply, Mapping) or reply.keys().isdisjoint(estimands):
+    if not isinstance(result, Mapping) or result.keys().isdisjoint(estimands):
         example = f'{{"{next(iter(estimands), "name")}": {{"estimate": ..., "sd": ...}}}}'
-        if not isinstance(reply, Mapping):
-            kind = type(reply).__name__
+        if not isinstance(result, Mapping):
+            kind = type(result).__name__
             raise MalformedAnswer(f"the function must return a dict, such as {example}; it returned {kind}.")
-        given = ", ".join(map(repr, list(reply)[:5])) or "nothing"
+        given = ", ".join(map(repr, list(result)[:5])) or "nothing"
         raise MalformedAnswer(f"the answer must name an estimand, as in {example}; it names {given}.")
-    found = {name: _fields(name, reply[name], each) for name, each in estimands.items() if name in reply}
+    found = {name: _fields(name, result[name], each) for name, each in estimands.items() if name in result}
     draws = {name: fields.pop("draws") for name, fields in found.items() if "draws" in fields}
     if len({len(each) for each in draws.values()}) == 1:  # Then they are joint, and expressions of them follow.
         for name in [name for name, each in estimands.items() if name not in found and each.expression]:
@@ -53,20 +53,20 @@ def read_reply(
     for name, each in draws.items():
         stated = found.get(name, {})
         test = {} if "lower" in stated else _tail(each, estimands[name])  # limits that are stated decide the test too
-        found[name] = _from_draws(each, method, level) | test | stated
+        found[name] = _from_draws(each, options, level) | test | stated
     if len(found) < len(estimands):
         absent = ", ".join(name for name in estimands if name not in found)
         warnings.warn(f"no answer for {absent}; list what the method answers in its `estimands`", stacklevel=1)
     return found
 
 
-def _fields(name: str, reply: Any, estimand: Estimand) -> dict[str, Any]:
-    if not isinstance(reply, Mapping):
+def _fields(name: str, result: Any, estimand: Estimand) -> dict[str, Any]:
+    if not isinstance(result, Mapping):
         raise MalformedAnswer(
             f'the answer for {name!r} must be a dict, such as {{"estimate": ..., "sd": ...}}; '
-            f"it is of type {type(reply).__name__}."
+            f"it is of type {type(result).__name__}."
         )
-    fields = {field: _numbers(name, field, value, estimand) for field, value in reply.items() if value is not None}
+    fields = {field: _numbers(name, field, value, estimand) for field, value in result.items() if value is not None}
     if not fields:
         raise MalformedAnswer(f"the answer for {name!r} is empty.")
     if ("lower" in fields) != ("upper" in fields):
@@ -121,12 +121,12 @@ def _shaped(what: str, value: Any, estimand: Estimand, field: str) -> Floats:
     return array.ravel()
 
 
-def _from_draws(draws: Floats, method: Method, level: float) -> dict[str, Floats]:
+def _from_draws(draws: Floats, options: MethodOptions, level: float) -> dict[str, Floats]:
     lower, median, upper = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
-    if method.interval == "hdi":
+    if options.interval == "hdi":
         weights = np.full(len(draws), 1 / len(draws))
         lower, upper = np.transpose([highest_density(column, weights, level) for column in draws.T])
-    centre = median if method.estimate == "median" else draws.mean(axis=0)
+    centre = median if options.estimate == "median" else draws.mean(axis=0)
     return {"estimate": centre, "sd": draws.std(axis=0, ddof=1), "lower": lower, "upper": upper}
 
 

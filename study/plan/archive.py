@@ -9,7 +9,7 @@ import json
 import os
 import pickle
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,6 @@ from study.errors import Problems, StudyError
 from study.paths import follow, routes, without_paths
 from study.plan import names_used
 from study.plan.inputs import Inputs, Pickler
-from study.plan.plan import Plan
 from study.plan.privacy import named
 from study.spec.code import Script, UserFunction
 from study.spec.read import validate
@@ -80,12 +79,11 @@ def _script(record: dict[str, Any], results: Path | None) -> Script:
     return Script(folder, record["file"], record["sources"])
 
 
-def _readable(plan: Plan) -> Table | None:
+def _readable(inputs: Inputs, seen: Collection[str]) -> Table | None:
     """The population's columns that the spec names or a method is given."""
-    if (file := plan.inputs.file) is None:
+    if (file := inputs.file) is None:
         return None
-    setting = plan.bound_cell(plan.cells[0])
-    kept = named(plan.inputs).union(*(setting.method(name).variables for name in plan.methods))
+    kept = named(inputs).union(seen)
     columns = {name: column for name, column in file.columns.items() if name in kept}
     return replace(file, columns=columns, levels={name: own for name, own in file.levels.items() if name in kept})
 
@@ -114,8 +112,9 @@ def _members(inputs: Inputs, results: Path | None) -> dict[str, bytes]:
     return {"study.json": text.encode(), **members}
 
 
-def pack(plan: Plan, results: Path | None) -> bytes:
-    inputs = replace(plan.inputs, text=without_paths(plan.text), file=_readable(plan))
+def pack(inputs: Inputs, seen: Collection[str], results: Path | None) -> bytes:
+    """`seen` are the variables that some method is given."""
+    inputs = replace(inputs, text=without_paths(inputs.text), file=_readable(inputs, seen))
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in _members(inputs, results).items():
@@ -140,12 +139,12 @@ def _reading() -> Iterator[None]:
         ) from error
 
 
-def unpack(packed: bytes, results: Path | None = None) -> Plan:
+def unpack_inputs(packed: bytes, results: Path | None = None) -> Inputs:
     """This may unpickle, and so run, what is stored. The code of the user's files runs when a replicate needs it."""
     if inputs := unpack_plain(packed, results):
-        return Plan(inputs)
+        return inputs
     with _reading(), zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        return Plan(_Unpickler(archive.read("inputs.pickle"), results).load())
+        return _Unpickler(archive.read("inputs.pickle"), results).load()
 
 
 def unpack_plain(packed: bytes, results: Path | None = None) -> Inputs | None:

@@ -1,7 +1,7 @@
 """One cell, bound to its process, sampler, methods and estimands. Each is made when it is first needed."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,31 +10,34 @@ from numpy.typing import NDArray
 from study.errors import Problems, StudyError
 from study.estimands.define import define_estimands
 from study.estimands.estimand import Estimand
-from study.estimands.estimate.obstacles import obstacle
-from study.estimands.truth.truths import Truths
+from study.estimands.truth.truths import Truth, Truths
 from study.methods.block import Block
 from study.methods.estimates import Estimates
 from study.methods.formula import FormulaMethod
-from study.methods.function_method import OwnMethod, inspect_call
-from study.plan import grid
+from study.methods.function_method import FunctionMethod, PymcMethod
+from study.methods.method import Method, Scope
+from study.plan import grid, names_used
 from study.plan.inputs import Inputs
 from study.plan.nonresponse import complete_rows_gain
 from study.plan.parameters import Parameters, resolve
-from study.plan.population_truth import whole_population
+from study.plan.population_truth import population_truth
 from study.process.definition import Definition, Units, UserFunction
 from study.process.process import Process
 from study.process.rows import Rows
 from study.process.sampler import Drawn, Sampler
 from study.streams import stream_key
 
+_KINDS: dict[str, type[Method]] = {"formula": FormulaMethod, "function": FunctionMethod, "model": PymcMethod}
 _BLOCK_ROWS = 2**17  # of the samples made together: a few columns of them stay in the processor's cache
 _BLOCK_REPLICATES = 2048
 
 
 class BoundCell:
     def __init__(self, inputs: Inputs, cell: grid.Cell) -> None:
-        self.inputs, self.cell, self.scheme = inputs, cell, grid.schemes(inputs.spec)[cell.selection]
-        self._methods: dict[str, FormulaMethod | OwnMethod] = {}
+        self.inputs = inputs
+        self.cell = cell
+        self.scheme = grid.schemes(inputs.spec)[cell.selection]
+        self._methods: dict[str, Method] = {}
 
     def resolve(self, problems: Problems) -> Parameters:
         return resolve(self.inputs.spec.parameters | dict(self.cell.given), grid.places(self.inputs.spec), problems)
@@ -47,7 +50,8 @@ class BoundCell:
         return parameters
 
     def definition(self) -> Definition:
-        spec, functions = self.inputs.spec, self.inputs.seeded
+        spec = self.inputs.spec
+        functions = self.inputs.seeded
 
         def variables(place: str, table: Mapping[str, Any]) -> dict[str, Any]:
             return {
@@ -89,32 +93,49 @@ class BoundCell:
 
     @cached_property
     def truths(self) -> Truths:
-        key = stream_key(self.inputs.spec.seed, "truth")
-        return Truths(self.estimands, self.process, key, partial(whole_population, self))
+        return Truths(self.estimands, self.process, stream_key(self.inputs.spec.seed, "truth"), self._method_truth)
 
-    def method(self, name: str) -> FormulaMethod | OwnMethod:
+    def _method_truth(self, estimand: Estimand, number: int | None) -> Truth:
+        assert estimand.truth_method is not None
+        method = self.method(estimand.truth_method).uncorrected(self.process, self.sampling_causes)
+        return population_truth(method, self.process, estimand, number)
+
+    @cached_property
+    def sampling_causes(self) -> set[str]:
+        """The variables that decide, under any scheme of the spec, whether a row is sampled or a value observed."""
+        spec = self.inputs.spec
+        names = {name for scheme in grid.schemes(spec).values() for name in names_used.scheme_names(scheme)}
+        return self.process.sources(names.union(*(each.names for each in names_used.parsed(spec.observed.values()))))
+
+    def method(self, name: str) -> Method:
         if name not in self._methods:
-            self._methods[name] = self._bind_method(name)
+            options = self.inputs.spec.methods[name]
+            self._methods[name] = _KINDS[options.kind].bind(options, self._scope(name))
         return self._methods[name]
 
-    def _bind_method(self, name: str) -> FormulaMethod | OwnMethod:
-        spec, method, process = self.inputs.spec, self.inputs.spec.methods[name], self.process
-        key = stream_key(spec.seed, "fit")
-        if method.formula is not None:
-            drawn = process.generate(1, 0).parameters if process.drawn else {}
-            example = {name: values[0].tolist() for name, values in drawn.items()}
-            return FormulaMethod(method, process, example, spec.level, key, partial(complete_rows_gain, self))
-        kind, problems = "model" if method.model else "function", Problems()
-        with problems.at(kind):
-            call = inspect_call(self.inputs.seeded[f"methods.{name}.{kind}"], method.options, list(self.parameters))
-        problems.raise_any()
-        asked = {each: self.estimands[each] for each in method.estimands or self.estimands if each in self.estimands}
-        return OwnMethod(name, method, call, self.parameters.fixed, asked, process.visible, spec.level, key)
+    def _scope(self, name: str) -> Scope:
+        process = self.process
+        return Scope(
+            variables=process.visible,
+            levels={each: levels for each, levels in process.levels.items() if each in process.visible},
+            parameters=process.parameters,
+            level=self.inputs.spec.level,
+            key=stream_key(self.inputs.spec.seed, "fit"),
+            name=name,
+            drawn=process.drawn,
+            first_draw=self._first_draw,
+            estimands=self.estimands,
+            functions=self.inputs.seeded,
+            complete_rows_gain=lambda model: complete_rows_gain(model, process, self.sampler.rows, self.sample),
+        )
+
+    def _first_draw(self) -> dict[str, Any]:
+        drawn = self.process.generate(1, 0).parameters if self.process.drawn else {}
+        return {name: values[0].tolist() for name, values in drawn.items()}
 
     def obstacle(self, method: str, estimand: str) -> str | None:
         """Why a method cannot answer an estimand, if it cannot."""
-        bound = self.method(method)
-        return obstacle(self.estimands[estimand], bound.model) if isinstance(bound, FormulaMethod) else None
+        return self.method(method).obstacle(self.estimands[estimand])
 
     def estimands_of(self, method: str) -> list[str]:
         listed = self.inputs.spec.methods[method].estimands
@@ -138,12 +159,8 @@ class BoundCell:
         def source(replicates: NDArray[np.int64]) -> Rows:
             return drawn.rows if len(replicates) == len(drawn.replicates) else self.sample(replicates).rows
 
-        design = None
-        if isinstance(bound := self.method(method), FormulaMethod):
-            is_finite = any(self.estimands[name].finite_variables is not None for name in estimands)
-            design = drawn.design(
-                bound.variables, bound.model.weights == "design" or (is_finite and self.process.finite)
-            )
+        is_finite = any(self.estimands[name].finite_variables is not None for name in estimands)
+        design = self.method(method).design(drawn, is_finite and self.process.finite)
         return Block(drawn.table, drawn.replicates, drawn.parameters, source, design, self.sampler.key)
 
     def compute(

@@ -2,19 +2,19 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from numbers import Number
 from typing import Any
 
 from study.expressions.parse import parse
-from study.methods.formula import FormulaMethod
 from study.paths import without_paths
 from study.plan import grid, names_used
 from study.plan.inputs import placeholder
 from study.plan.plan import Plan
 from study.plan.privacy import named
-from study.spec.schema import MODEL_KEYS, Estimand, Method, Selection, Spec
+from study.spec.options import MethodOptions
+from study.spec.schema import Estimand, Selection, Spec
 from study.spec.values import as_text
 
 
@@ -177,38 +177,22 @@ def _option(value: Any) -> str:
     return str(value) if isinstance(value, Number | date) else placeholder(value)
 
 
-def _as_written(method: Method, estimands: list[str]) -> MethodDescription:
-    answers = list(method.estimands or estimands)
-    if method.formula is None:
-        settings = {"kind": "PyMC model" if method.model else "function"}
-        settings |= {key: _option(value)[:80] for key, value in method.options.items()}
-        return MethodDescription(_code(method.model or method.function), settings, {}, answers)
-    keys = dict.fromkeys(["family", "engine", *method.given(*MODEL_KEYS, "se")])
-    settings = {key: str(getattr(method, key)) for key in keys if key != "priors"}
-    return MethodDescription(method.formula, settings, dict(method.priors), answers)
+def _as_written(options: MethodOptions, estimands: list[str]) -> MethodDescription:
+    answered = list(options.estimands or estimands)
+    if options.has_code:
+        settings = {"kind": "PyMC model" if options.model else "function"}
+        settings |= {key: _option(value)[:80] for key, value in options.options.items()}
+        return MethodDescription(_code(getattr(options, options.kind)), settings, {}, answered)
+    keys = [key for key, option in options.declared().items() if option.kinds == ("formula",)]
+    keys = ["family", "engine", *options.given(*keys)]
+    settings = {key: str(getattr(options, key)) for key in keys if key not in ("formula", "priors")}
+    return MethodDescription(options.formula or "", settings, dict(options.priors or {}), answered)
 
 
 def _method(plan: Plan, name: str) -> MethodDescription:
-    method, setting = plan.spec.methods[name], plan.bound_cell(plan.cells[0])
-    if not isinstance(bound := setting.method(name), FormulaMethod):
-        return _as_written(method, plan.estimands_of(name))
-    model, is_bayesian = bound.model, method.engine != "mle"
-    keys = method.given("trials", "categories", "recorded", "weights", "frequencies", "se")
-    keys += ["draws", "estimate", "interval"] * is_bayesian
-    settings = {"family": model.family.name, "link": model.link.name, "engine": method.engine}
-    settings |= {key: as_text(getattr(method, key)) for key in keys}
-    settings |= {
-        key: _settings({k: str(v) for k, v in getattr(method, key).items()})
-        for key in method.given("margins", "values")
-    }
-    priors = {}
-    for prior in model.priors if is_bayesian else ():
-        written = method.priors.get(prior.key, "")
-        changes = written and parse(written).names and (bound.follows_draws or grid.varied(plan.spec) - {"n"})
-        centred = model.center_priors and prior.key in ("intercept", "cuts") and len(model.design.names) > 0
-        notes = ["default"] * prior.is_default + ["at the predictors' means"] * centred
-        priors[prior.key] = (written if changes else str(prior)) + (f" ({', '.join(notes)})" if notes else "")
-    return MethodDescription(method.formula or "", settings, priors, plan.estimands_of(name))
+    method = plan.bound_cell(plan.cells[0]).method(name)
+    as_run: dict[str, Any] = method.describe(parameters_vary=bool(grid.varied(plan.spec) - {"n"}))
+    return replace(_as_written(method.options, []), answers=plan.estimands_of(name), **as_run)
 
 
 def _estimand(asked: Estimand) -> str:

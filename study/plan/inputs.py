@@ -23,6 +23,7 @@ from study.seeding import GLOBAL_GENERATORS, Seeded, global_generator
 from study.spec.code import Script, UserFunction
 from study.spec.document import parse_toml, plain, read_text
 from study.spec.fingerprint import fingerprint
+from study.spec.options import CODE_KINDS
 from study.spec.read import Place, validate
 from study.spec.schema import Spec
 from study.spec.values import shown
@@ -80,9 +81,7 @@ class Inputs:
     def seeded(self) -> dict[str, Seeded]:
         """The functions as they are called. All cells share them, so that each is looked through and vetted once."""
         methods = self.spec.methods
-        options = {
-            f"methods.{name}.{kind}": methods[name].options for name in methods for kind in ("function", "model")
-        }
+        options = {f"methods.{name}.{kind}": methods[name].options for name in methods for kind in CODE_KINDS}
         return {place: Seeded(each, options.get(place), place in options) for place, each in self.functions.items()}
 
     @cached_property

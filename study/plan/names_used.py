@@ -6,9 +6,9 @@ from typing import Any
 
 from study.errors import StudyError
 from study.expressions.parse import Expression, parse
-from study.methods.engine_limits import cluster_of
 from study.regression.formula import Formula, parse_formula
-from study.spec.schema import Method, Selection, Spec, VariableFunction
+from study.spec.options import CODE_KINDS
+from study.spec.schema import Selection, Spec, VariableFunction
 from study.spec.values import as_text
 
 _ANY_COLUMN = "any_other_column"  # stands in for what a dot in a formula expands to
@@ -26,17 +26,7 @@ def code(spec: Spec) -> dict[str, Any]:
     for place, table in tables.items():
         found |= {f"{place}.{name}": each.function for name, each in table.items() if not isinstance(each, str)}
     for name, method in spec.methods.items():
-        found |= {f"methods.{name}.{key}": getattr(method, key) for key in method.given("function", "model")}
-    return found
-
-
-def method_texts(method: Method) -> dict[str, str]:
-    """A formula method's expressions, by their places."""
-    found = {key: getattr(method, key) for key in method.given("trials", "recorded", "weights")}
-    for key in ("priors", "margins", "values"):
-        for name, value in (getattr(method, key) or {}).items():
-            parts = {f".{level}": each for level, each in value.items()} if isinstance(value, dict) else {"": value}
-            found |= {f"{key}.{name}{level}": as_text(each) for level, each in parts.items()}
+        found |= {f"methods.{name}.{key}": getattr(method, key) for key in method.given(*CODE_KINDS)}
     return found
 
 
@@ -47,7 +37,7 @@ def _texts(spec: Spec) -> Iterator[Any]:
     for scheme in spec.selection.values():
         yield from (scheme.weight, scheme.shares)
     for method in spec.methods.values():
-        yield from method_texts(method).values()
+        yield from method.expressions().values()
     for estimand in spec.estimands.values():
         given = [estimand.expression, estimand.truth, *estimand.at.values(), *(estimand.versus or {}).values()]
         yield from (as_text(each) for each in given if isinstance(each, str | list))
@@ -73,14 +63,6 @@ def scheme_names(scheme: Selection) -> set[str]:
     return set(filter(None, [scheme.by])).union(*(each.names for each in parsed([scheme.weight, scheme.shares])))
 
 
-def method_names(method: Method) -> set[str]:
-    """The names in a formula method's formula and expressions."""
-    names = set[str]().union(*(each.names for each in parsed(method_texts(method).values())))
-    with suppress(StudyError):
-        names.update(parse_formula(method.formula or "").names)
-    return names
-
-
 def formulas(spec: Spec, variables: Collection[str] = ()) -> dict[str, Formula]:
     found: dict[str, Formula] = {}
     for name, method in spec.methods.items():
@@ -95,7 +77,7 @@ def variables(spec: Spec) -> set[str]:
     names: set[Any] = {*spec.observed, *(scheme.by for scheme in spec.selection.values())}
     names.update(*(each.names for each in expressions(spec)), *(each.names for each in formulas(spec).values()))
     for method in spec.methods.values():
-        names |= {method.weights, method.trials, method.frequencies, cluster_of(method.se), *(method.margins or ())}
+        names |= {*method.columns(), *(method.margins or ())}
     for estimand in spec.estimands.values():
         names |= {estimand.mean, estimand.probabilities, *estimand.at, *(estimand.versus or ()), *estimand.hold}
     return names - {None}

@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 from study import limits
 from study.errors import Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
-from study.estimands.estimate.fitted import FittedBlock
 from study.estimands.truth.truths import Truth
 from study.methods.estimates import Estimates
-from study.methods.formula import FormulaMethod
-from study.plan import grid, keys
+from study.methods.formula import FittedFormula, FormulaMethod
+from study.methods.method import Method
+from study.plan import archive, grid, keys
 from study.plan.bound_cell import BoundCell
 from study.plan.grid import Cell
 from study.plan.inputs import Inputs, Source, read_inputs, subject_of
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _KEPT_ROWS = 10_000_000
 
 
-def _kept_settings(inputs: Inputs) -> int:
+def _kept_cells(inputs: Inputs) -> int:
     """How many cells stay bound. One takes tens of kB, but a scheme that selects from a file keeps a table as long."""
     selects = any(scheme.weight or scheme.by for scheme in inputs.spec.selection.values())
     return max(_KEPT_ROWS // inputs.file.rows, 16) if inputs.file is not None and selects else limits.CELLS
@@ -45,12 +45,15 @@ class Plan:
     """It pickles as its inputs alone: text and data, never a path that must exist."""
 
     def __init__(self, inputs: Inputs) -> None:
-        self.inputs, self.spec, self.name, self.text = inputs, inputs.spec, inputs.name, inputs.text
+        self.inputs = inputs
+        self.spec = inputs.spec
+        self.name = inputs.name
+        self.text = inputs.text
         self.methods = list(self.spec.methods)
         self.axes, self.cells = grid.lay_out(self.spec)
-        self._settings: dict[int, BoundCell] = {}
+        self._bound_cells: dict[int, BoundCell] = {}
         self.censor = Censor(inputs)
-        self._kept = _kept_settings(inputs)
+        self._kept = _kept_cells(inputs)
         self._fit_keys: dict[tuple[int, str], keys.Key] = {}
         self._truths: dict[str, Truth | None] = {}
 
@@ -58,10 +61,10 @@ class Plan:
         return unpickle, (self.inputs.pickled(),)
 
     def bound_cell(self, cell: Cell) -> BoundCell:
-        found = self._settings.pop(cell.index) if cell.index in self._settings else BoundCell(self.inputs, cell)
-        self._settings[cell.index] = found
-        if len(self._settings) > self._kept:
-            del self._settings[next(iter(self._settings))]
+        found = self._bound_cells.pop(cell.index) if cell.index in self._bound_cells else BoundCell(self.inputs, cell)
+        self._bound_cells[cell.index] = found
+        if len(self._bound_cells) > self._kept:
+            del self._bound_cells[next(iter(self._bound_cells))]
         return found
 
     def cell(self, /, **levels: Any) -> Cell:
@@ -74,26 +77,28 @@ class Plan:
         return self.bound_cell(self.cells[0]).estimands
 
     @cached_property
-    def _answers(self) -> dict[str, list[str]]:
+    def _estimands_of(self) -> dict[str, list[str]]:
         return {method: self.bound_cell(self.cells[0]).estimands_of(method) for method in self.methods}
 
     def estimands_of(self, method: str) -> list[str]:
         """The estimands that a method answers: those that it lists, or else all that it can."""
-        if method not in self._answers:
+        if method not in self._estimands_of:
             raise StudyError(f"The spec has no method {method!r}. {suggest(method, self.methods)}")
-        return self._answers[method]
+        return self._estimands_of[method]
 
     def process(self, cell: Cell) -> Process:
         return self.bound_cell(cell).process
 
-    def model(self, cell: Cell, method: str) -> Model:
-        return self._formula_method(cell, method).model
+    def method(self, cell: Cell, name: str) -> Method:
+        self.estimands_of(name)
+        return self.bound_cell(cell).method(name)
 
-    def _formula_method(self, cell: Cell, method: str) -> FormulaMethod:
-        self.estimands_of(method)
-        if not isinstance(bound := self.bound_cell(cell).method(method), FormulaMethod):
-            raise StudyError(f"{method} is a method of your own, and this needs one that is given by a formula.")
-        return bound
+    def regression(self, cell: Cell, name: str) -> FormulaMethod:
+        """Raises a StudyError for a method that has no likelihood and priors of ours."""
+        return self.method(cell, name).as_regression()
+
+    def model(self, cell: Cell, method: str) -> Model:
+        return self.regression(cell, method).model
 
     def key(self, cell: Cell, method: str, estimand: str | None = None) -> keys.Key:
         """A hash of all that a method's fits in a cell depend on, or its estimates of one estimand."""
@@ -125,25 +130,24 @@ class Plan:
     ) -> dict[str, Estimates]:
         """Each method's answers. A failed fit is only recorded, unless `strict` asks for its exception."""
         wanted = {m: [name for name in self.estimands_of(m) if estimands is None or name in estimands] for m in methods}
-        setting, numbers = self.bound_cell(cell), _numbers(replicates)
-        size = setting.block_size()
-        blocks = [setting.compute(wanted, numbers[i : i + size], strict) for i in range(0, numbers.size, size)]
+        bound = self.bound_cell(cell)
+        numbers = _numbers(replicates)
+        size = bound.block_size()
+        blocks = [bound.compute(wanted, numbers[i : i + size], strict) for i in range(0, numbers.size, size)]
         return {method: Estimates.join([block[method] for block in blocks]) for method in wanted}
 
     def estimates_alone(self, cell: Cell, method: str, replicates: ArrayLike) -> Estimates:
         """As `compute`, but without the truths that vary by replicate, which may take fits of their own."""
-        setting = self.bound_cell(cell)
-        wanted = {name: setting.estimands[name] for name in self.estimands_of(method)}
-        block = setting.block(setting.sample(_numbers(replicates)), method, wanted)
-        return setting.method(method).answer(block, wanted, False)
+        bound = self.bound_cell(cell)
+        wanted = {name: bound.estimands[name] for name in self.estimands_of(method)}
+        block = bound.block(bound.sample(_numbers(replicates)), method, wanted)
+        return bound.method(method).answer(block, wanted, False)
 
-    def refit(self, cell: Cell, method: str, replicate: int, **settings: Any) -> FittedBlock:
+    def refit(self, cell: Cell, method: str, replicate: int, **settings: Any) -> FittedFormula:
         """One replicate's fit with its draws. `settings`, such as engine or draws, replace the method's own."""
-        setting = self.bound_cell(cell)
-        bound = self._formula_method(cell, method)
-        return bound.fit(
-            setting.block(setting.sample(_numbers([replicate])), method, self.estimands_of(method)), **settings
-        )
+        regression = self.regression(cell, method).with_engine(**settings)
+        bound = self.bound_cell(cell)
+        return regression.fit(bound.block(bound.sample(_numbers([replicate])), method, self.estimands_of(method)))
 
     def varied(self, levels: Mapping[str, Sequence[Any]]) -> "Plan":
         """The same study with other levels of n or of parameters, in place of any that its scenarios set."""
@@ -172,10 +176,14 @@ class Plan:
         return plan, plan.cell(**{name: value for name, value in levels.items() if name not in outside})
 
     def pack(self, results: Path | None = None) -> bytes:
-        """What `study.plan.archive.unpack` makes this Plan from again. It is to be stored in the folder `results`."""
-        from study.plan.archive import pack
+        """What `unpack` makes this Plan from again. It is to be stored in the folder `results`."""
+        seen = {name for method in self.methods for name in self.method(self.cells[0], method).variables}
+        return archive.pack(self.inputs, seen, results)
 
-        return pack(self, results)
+
+def unpack(packed: bytes, results: Path | None = None) -> Plan:
+    """This may unpickle, and so run, what is stored."""
+    return Plan(archive.unpack_inputs(packed, results))
 
 
 def unpickle(inputs: bytes) -> Plan:
@@ -192,10 +200,10 @@ def _numbers(replicates: ArrayLike) -> NDArray[np.int64]:
 
 def _checked(inputs: Inputs, subject: str, problems: Problems | None = None, dropped: Collection[Any] = ()) -> Plan:
     problems = Problems() if problems is None else problems
-    settings = find_faults(inputs, dropped, problems, _kept_settings(inputs))
+    bound_cells = find_faults(inputs, dropped, problems, _kept_cells(inputs))
     problems.raise_any(subject)
     plan = Plan(inputs)
-    plan._settings = settings
+    plan._bound_cells = bound_cells
     return plan
 
 

@@ -19,7 +19,6 @@ from study.data.typed import as_scale
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression, called, parse
-from study.methods.engine_limits import cluster_of
 from study.plan import grid, names_used
 from study.regression.families import needs_order
 from study.spec.schema import READING_KEYS, Spec
@@ -135,7 +134,7 @@ def _convert(frame: pd.DataFrame, spec: Spec, header: list[str], named: list[str
     counted |= {name for name in set(_scales(spec)) & set(named) if value_labels_of(find_column(frame, name))}
     counted |= {formula.outcome.label for name, formula in formulas.items() if needs_order(spec.methods[name].family)}
     labels = {name for formula in formulas.values() for name in formula.grouping}
-    labels |= {name for method in spec.methods.values() if (name := cluster_of(method.se))}
+    labels |= {method.cluster for method in spec.methods.values() if method.cluster}
     table = from_frame(frame, named, _categories(spec, header), ordinal=counted, labels=labels)
 
     columns, levels = dict(table.columns), dict(table.levels)

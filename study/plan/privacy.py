@@ -37,7 +37,7 @@ class Censor:
 
     def __call__(self, text: str, method: str) -> str:
         text = without_paths(text)
-        if not (text and self._inputs.spec.methods[method].formula is None and self._words):
+        if not (text and self._inputs.spec.methods[method].has_code and self._words):
             return text
         pieces = _SOURCE.split(text)
         pieces[::2] = [_BLANKS.sub(_BLANK, _WORD.sub(self._word, piece)) for piece in pieces[::2]]

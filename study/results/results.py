@@ -101,7 +101,7 @@ class Results(ResultViews):
     @cached_property
     def plan(self) -> "Plan":
         """The study as it ran, rebuilt from the spec, code and data in the folder. That runs the study's own code."""
-        from study.plan.archive import unpack
+        from study.plan.plan import unpack
 
         if not self._source.plan:
             raise StudyError(f"This needs the spec as it ran, which is missing from {self.folder / 'store'}.")

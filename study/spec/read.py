@@ -8,38 +8,24 @@ from pydantic import ValidationError
 from study.errors import Problems, suggest
 from study.spec import schema
 from study.spec.schema import Spec
-from study.spec.values import shown
+from study.spec.values import Section, explained, shown
 
 Place = tuple[str, ...]
 
-_SECTIONS: dict[str, type[schema.Section]] = {
+_SECTIONS: dict[str, type[Section]] = {
     "variables": schema.VariableFunction,
     "process": schema.ProcessFunction,
     "units": schema.Units,
     "population": schema.Population,
     "selection": schema.Selection,
-    "methods": schema.Method,
+    "methods": schema.MethodOptions,
     "estimands": schema.Estimand,
     "precision": schema.Precision,
 }
 _MOST_FAULTS = 50
+_MINOR = ("draws", "estimate", "interval", "se", "null", "alternative", "center_priors")  # an entry stands without them
 _NAMED = ("units", "selection", "methods", "estimands")
 _ENTRIES = (*_NAMED, "parameters", "variables", "observed", "grid", "labels")
-_WANTED = {
-    "int_type": "must be a whole number",
-    "float_type": "must be a number",
-    "finite_number": "must be a finite number",
-    "string_type": "must be text in quotes",
-    "bool_type": "must be true or false",
-    "list_type": "must be a list",
-    "dict_type": "must be a table",
-    "model_type": "must be a table",
-    "greater_than": "must be above {gt:g}",
-    "greater_than_equal": "must be at least {ge:,}",
-    "less_than": "must be below {lt:g}",
-    "less_than_equal": "must be at most {le:,}, which is the limit",
-    "literal_error": "must be {expected}",
-}
 
 
 def validate(document: dict[str, Any], problems: Problems, subject: str = "The spec") -> tuple[Spec, set[Place]]:
@@ -71,7 +57,7 @@ def _mended(document: dict[str, Any], kind: str, place: Place, entry: Place, dro
         if meant is None and len(place) == 1:
             dropped.add(place)
         return _without(document, place, meant)
-    minor = len(place) == 3 and place[2] in ("draws", "estimate", "interval", "null", "alternative", "center_priors")
+    minor = len(place) == 3 and place[2] in _MINOR
     if not minor:
         dropped.add(entry)
     return _without(document, place if minor else entry)
@@ -94,9 +80,7 @@ def _keys(place: Place) -> list[str]:
 
 
 def _message(fault: Any, place: Place) -> str:
-    kind, context = fault["type"], fault.get("ctx", {})
-    if kind == "value_error":
-        return str(context["error"])
+    kind = fault["type"]
     if kind == "missing":
         return "this key is needed."
     if kind == "extra_forbidden":
@@ -107,5 +91,4 @@ def _message(fault: Any, place: Place) -> str:
         return f"unknown key {shown(place[-1])}. {suggest(place[-1], _keys(place))}"
     if kind == "model_type" and len(place) == 2 and place[0] in _NAMED:
         return f"keys of this section go under a name of your choice, as in [{place[0]}.first]."
-    wanted = _WANTED[kind].format(**context) if kind in _WANTED else fault["msg"]
-    return f"{wanted}; it got {shown(fault['input'])}."
+    return explained(fault)

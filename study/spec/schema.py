@@ -1,10 +1,13 @@
 """The sections and keys of a spec. What they mean together is checked in `study.plan`."""
 
+# ruff: noqa: RUF012 (pydantic copies a mutable default)
+
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from study import limits
+from study.spec.options import MethodOptions
 from study.spec.values import (
     Categories,
     Code,
@@ -12,26 +15,19 @@ from study.spec.values import (
     Factor,
     GroupName,
     Label,
+    Level,
     MissingMarks,
     Name,
     Names,
     Parameter,
+    Points,
     Positive,
-    Setting,
-    Shares,
+    Section,
     Truth,
     Whole,
     as_expression,
     is_code,
 )
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
-
-    def given(self, *keys: str) -> list[str]:
-        """Those of `keys` that the spec sets."""
-        return [key for key in keys if key in self.model_fields_set and getattr(self, key) is not None]
 
 
 class VariableFunction(Section):
@@ -121,41 +117,7 @@ class Selection(Section):
         return self
 
 
-MODEL_KEYS = ("family", "link", "trials", "categories", "priors", "center_priors", "recorded", "weights", "margins")
-
-
-class Method(Section):
-    formula: str | None = None
-    function: Code = None
-    model: Code = None
-    options: dict[str, Any] = {}
-    estimands: Names | None = None
-
-    family: str = "gaussian"
-    link: str | None = None
-    trials: Expression | None = None
-    categories: Categories | None = None
-    priors: dict[str, str] = {}
-    center_priors: bool = True
-    recorded: Expression | None = None
-    weights: Expression | None = None
-    margins: dict[str, Shares] | None = None
-    frequencies: str | None = None
-
-    engine: Literal["auto", "pymc", "laplace", "grid", "mle"] = "auto"
-    draws: Annotated[Whole, Field(ge=10, le=limits.RUN_DRAWS)] = 1000
-    estimate: Literal["median", "mean"] = "median"
-    interval: Literal["equal_tailed", "hdi"] = "equal_tailed"
-    se: str | None = None
-    values: dict[str, Setting] | None = None
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        kinds = self.given("formula", "function", "model")
-        if len(kinds) != 1:
-            found = f"it has {' and '.join(kinds)}" if kinds else "it has none"
-            raise ValueError(f"needs exactly one of formula, function and model; {found}.")
-        return self
+Method = MethodOptions  # its name in the pickled specs of stored results
 
 
 class Estimand(Section):
@@ -165,8 +127,8 @@ class Estimand(Section):
     parameter: str | None = None
     expression: str | None = None
 
-    at: dict[str, Setting] = {}
-    versus: dict[str, Setting] | None = None
+    at: dict[str, Points] = {}
+    versus: dict[str, Points] | None = None
     contrast: Literal["difference", "ratio"] = "difference"
     hold: Names = []
     over: Literal["process", "population", "sample"] = "process"
@@ -201,7 +163,7 @@ class Spec(Section):
     aims: str = ""
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
     replications: Annotated[Whole, Field(ge=1, le=limits.REPLICATIONS)] = 1000
-    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    level: Level = 0.95
     timeout: Positive | None = None  # seconds for one fit
 
     parameters: Annotated[dict[str, Parameter], _at_most(limits.PARAMETERS)] = {}
@@ -212,7 +174,7 @@ class Spec(Section):
     population: Population = Field(default_factory=Population)
     grid: Annotated[dict[str, Factor], _at_most(limits.SPEC_ENTRIES)] = {}
     selection: Annotated[dict[Name, Selection], _at_most(limits.SPEC_ENTRIES)] = {}
-    methods: Annotated[dict[Name, Method], _at_most(limits.SPEC_ENTRIES)] = {}
+    methods: Annotated[dict[Name, MethodOptions], _at_most(limits.SPEC_ENTRIES)] = {}
     estimands: Annotated[dict[GroupName, Estimand], _at_most(limits.SPEC_ENTRIES)] = {}
     precision: Precision = Field(default_factory=Precision)
     labels: dict[str, Label] = {}

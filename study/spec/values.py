@@ -5,17 +5,52 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from study import limits
+from study.errors import suggest
 
 _GROUP_NAME = re.compile(r"\w[^/\\]*")
 _REFERENCE = re.compile(r".+\.py:\w+")
+_WANTED = {
+    "int_type": "must be a whole number",
+    "float_type": "must be a number",
+    "finite_number": "must be a finite number",
+    "string_type": "must be text in quotes",
+    "bool_type": "must be true or false",
+    "list_type": "must be a list",
+    "dict_type": "must be a table",
+    "model_type": "must be a table",
+    "greater_than": "must be above {gt:g}",
+    "greater_than_equal": "must be at least {ge:,}",
+    "less_than": "must be below {lt:g}",
+    "less_than_equal": "must be at most {le:,}, which is the limit",
+    "literal_error": "must be {expected}",
+}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
+
+    def given(self, *keys: str) -> list[str]:
+        """Those of `keys` that the spec sets."""
+        return [key for key in keys if key in self.model_fields_set and getattr(self, key) is not None]
 
 
 def shown(value: Any) -> str:
     text = str(value).lower() if isinstance(value, bool) else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
+
+
+def explained(fault: Any) -> str:
+    """One of pydantic's faults in our own words."""
+    kind = fault["type"]
+    context = fault.get("ctx", {})
+    if kind == "value_error":
+        return str(context["error"])
+    wanted = _WANTED[kind].format(**context) if kind in _WANTED else fault["msg"]
+    hint = suggest(str(fault["input"]), re.findall(r"\w+(?=')", wanted)) if kind == "literal_error" else ""
+    return f"{wanted}; it got {shown(fault['input'])}." + (f" {hint}" if hint.startswith("Did") else "")
 
 
 def is_number(value: Any) -> bool:
@@ -35,6 +70,22 @@ def _finite(value: float) -> float:
 def _whole(value: Any) -> Any:
     """TOML reads 1e6 as a float."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _level(value: float) -> float:
+    if not 0 < value < 1:
+        raise ValueError(f"must lie between 0 and 1, as in 0.95; it got {shown(value)}.")
+    return value
+
+
+def _numbers(value: Any) -> Any:
+    import numpy as np
+
+    try:
+        np.array(value, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"must be a number or a list of numbers; it got {shown(value)}.") from None
+    return value
 
 
 def _name(value: Any) -> str:
@@ -122,7 +173,7 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
-def _setting(value: Any) -> Any:
+def _points(value: Any) -> Any:
     """What `at` sets a variable to: a number, a category or an expression; or several, as a list or a range."""
     if isinstance(value, Mapping):
         return _distinct(_range(value))
@@ -192,11 +243,13 @@ Names = Annotated[list[str], BeforeValidator(_listed)]
 MissingMarks = Annotated[list[Any], PlainValidator(_missing_marks)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0)]
+Level = Annotated[float, AfterValidator(_level)]
+Numbers = Annotated[Any, PlainValidator(_numbers)]  # a number, or nested lists of them
 Expression = Annotated[str, PlainValidator(as_expression)]  # an expression; a number or a list is turned into its text
 Code = Annotated[Any, PlainValidator(_code)]  # "file.py:name" or a callable
 Shares = Annotated[Any, PlainValidator(_shares)]  # a constant, or {category: constant}
 Parameter = Annotated[Any, PlainValidator(_parameter)]  # a constant, or {"draw": expression}
-Setting = Annotated[Any, PlainValidator(_setting)]  # a constant or a list of them; a range is turned into its list
+Points = Annotated[Any, PlainValidator(_points)]  # a constant or a list of them; a range is turned into its list
 Factor = Annotated[Any, PlainValidator(_factor)]  # a list of parameters, or {scenario: {name: parameter}}
 Categories = Annotated[list[Any], PlainValidator(_categories)]
 Truth = Annotated[Any, PlainValidator(_truth)]  # a constant, or {"method": name}

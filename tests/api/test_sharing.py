@@ -16,8 +16,7 @@ from click.testing import CliRunner
 import study
 from study.cli import main
 from study.paths import without_paths
-from study.plan.archive import unpack
-from study.plan.plan import bind
+from study.plan.plan import bind, unpack
 from study.report import page
 from study.results.store.folder import Folder
 

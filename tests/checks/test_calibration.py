@@ -8,9 +8,8 @@ import study
 from study import limits
 from study.checks.ranks import Simulation
 from study.cli import main
-from study.fitted.groups import new_effects
-from study.inference.options import EngineOptions
 from study.plan.plan import bind
+from study.regression.group_effects import new_effects
 
 SPEC = """
 [variables]
@@ -63,7 +62,7 @@ def test_random_slopes_are_drawn_with_their_covariance():
     method = {"formula": "Y ~ 1 + (visit | g)"}
     spec = {"units": units, "variables": {"Y": "normal(0, 1)"}, "grid": {"n": [4000]}, "methods": {"m": method}}
     plan = bind(spec | {"estimands": {"mean": {"mean": "Y"}}})
-    simulation, rng = Simulation(plan, plan.cells[0], "m", EngineOptions(), {}), np.random.default_rng(1)
+    simulation, rng = Simulation(plan, plan.cells[0], "m", "auto", {}), np.random.default_rng(1)
     theta = np.array([[0, 1, 1.0, 0.5, -0.6]]).T  # Intercept, sigma, the two SDs, their correlation
     table = plan.bound_cell(plan.cells[0]).sample(np.array([0])).table
     terms = new_effects(simulation.model, table, table, theta, rng)

@@ -9,8 +9,7 @@ import pytest
 
 import study
 from study.errors import StudyError
-from study.plan.archive import unpack
-from study.plan.plan import bind
+from study.plan.plan import bind, unpack
 from tests.data.saving import save
 
 AGREE = {0: "never", 10: "seldom", 25: "often", 50: "always", 98: "don't know"}

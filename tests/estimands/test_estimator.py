@@ -10,10 +10,10 @@ import study
 from study.estimands.estimate import averages
 from study.estimands.estimate.estimator import Estimator
 from study.estimands.estimate.obstacles import obstacle
-from study.estimands.estimate.response import Response
 from study.inference.fits import Attempt, Fits
 from study.plan.plan import bind
 from study.posterior.ranges import Range
+from study.regression.response import Response
 from tests.blocks import sample_of, simulated
 from tests.plan.studies import faults
 

@@ -4,8 +4,7 @@ import pytest
 from scipy import stats
 
 from study.errors import StudyError
-from study.plan.archive import unpack
-from study.plan.plan import bind
+from study.plan.plan import bind, unpack
 from tests.plan.studies import EXPERIMENTS, edited, faults
 
 

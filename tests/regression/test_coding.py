@@ -8,8 +8,7 @@ import pytest
 
 import study
 from study.errors import StudyError
-from study.plan.archive import unpack
-from study.plan.plan import bind
+from study.plan.plan import bind, unpack
 from study.regression.formula import parse_formula
 
 STEP = np.arange(24)

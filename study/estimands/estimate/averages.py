@@ -9,11 +9,11 @@ import numpy as np
 from study.data.table import Table
 from study.estimands.estimate.bins import outermost, place_nodes
 from study.estimands.estimate.fitted import FittedBlock
-from study.estimands.estimate.response import Response
 from study.estimands.estimate.rows import AveragedRows
 from study.estimands.estimate.spread import shifted_within
 from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
+from study.regression.response import Response
 
 _ROW_VALUES = 2**16  # of rows × draws at once: a few such arrays stay in the cache
 _BINS = (8, 64)

@@ -11,12 +11,12 @@ from study.estimands.estimand import Estimand
 from study.estimands.estimate.averages import Average, average
 from study.estimands.estimate.fitted import FittedBlock, one_fit
 from study.estimands.estimate.points import SetRows
-from study.estimands.estimate.response import Response
 from study.estimands.estimate.sampling_error import SamplingError
 from study.estimands.estimate.sides import Side
 from study.jit.vectors import Floats, Integers
 from study.posterior.ranges import Range, range_of
 from study.regression.model import Model
+from study.regression.response import Response
 from study.survey.design import SurveyDesign
 
 VALUES_AT_ONCE = 2**18  # of quantities × draws, or × rows: a few such arrays stay in the cache

@@ -5,9 +5,9 @@ import numpy as np
 from study.data.table import Table
 from study.estimands.estimand import Setting
 from study.estimands.estimate.fitted import FittedBlock
-from study.estimands.estimate.response import Response
 from study.jit.sums import combinations
 from study.jit.vectors import Floats, Integers
+from study.regression.response import Response
 
 
 class SetRows:

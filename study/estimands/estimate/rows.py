@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from study.data.table import Table
 from study.estimands.estimate.fitted import FittedBlock
-from study.estimands.estimate.response import Response
 from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
+from study.regression.response import Response
 from study.regression.sample import given_weights, scatter
 from study.regression.weights import margins_in, raked
 from study.survey.calibration import Margin, calibration_residuals

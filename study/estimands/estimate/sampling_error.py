@@ -13,11 +13,11 @@ import numpy as np
 
 from study.estimands.estimate.averages import Average, nudge
 from study.estimands.estimate.fitted import FittedBlock
-from study.estimands.estimate.response import Response
 from study.estimands.estimate.rows import normalised
 from study.estimands.estimate.spread import skewed, student_scores
 from study.jit.vectors import Floats, Integers
 from study.regression.likelihood.rows import WEIGHT
+from study.regression.response import Response
 from study.survey.design import SurveyDesign
 
 Combine = Callable[[Sequence[Floats], Floats], Floats]  # a quantity (Q, N), from its sides' values and the parameters

@@ -9,11 +9,11 @@ from study.data.table import Table
 from study.estimands.estimand import Estimand
 from study.estimands.estimate.averages import Average
 from study.estimands.estimate.fitted import FittedBlock
-from study.estimands.estimate.response import Response
 from study.estimands.estimate.rows import AveragedRows, Counting, normalised
 from study.estimands.reach import Reach
 from study.jit.sums import combinations
 from study.jit.vectors import Floats, Integers
+from study.regression.response import Response
 from study.survey.design import SurveyDesign
 
 

@@ -1,6 +1,6 @@
 """Find every fault of a spec before any work.
 
-A fault must not hide the others, nor be reported again as its consequences. So stand-ins take the place of faulty
+A fault must not hide the others, nor be reported again as its consequences. So placeholders take the place of faulty
 variables and parameters, and whatever is then said about one of those doubtful names is left out.
 """
 
@@ -25,12 +25,13 @@ _SHOWN = 5  # faults at one place
 _ENOUGH = 1000  # faults in all cells together, after which the rest would only repeat them
 
 
-class _Findings:
+class _CellFaults:
     """Each fault with the cells in which it was found."""
 
     def __init__(self, doubtful: set[str]) -> None:
-        self.doubtful, self.cells = doubtful, dict[Problem, list[Cell]]()
-        self.tried: set[int] = set()  # the cells whose trial rows are sound, and rest on no stand-in
+        self.doubtful = doubtful
+        self.cells: dict[Problem, list[Cell]] = {}
+        self.tried: set[int] = set()  # the cells whose trial rows are sound, and rest on no placeholder
 
     @contextmanager
     def at(self, place: str, cell: Cell) -> Iterator[Problems]:
@@ -39,13 +40,14 @@ class _Findings:
             yield problems
         for problem in problems:
             if not self._follows(problem):
-                whole = ".".join(filter(None, (place, problem.place)))
-                self.cells.setdefault(replace(problem, place=whole), []).append(cell)
+                full_place = ".".join(filter(None, (place, problem.place)))
+                self.cells.setdefault(replace(problem, place=full_place), []).append(cell)
 
     def _follows(self, problem: Problem) -> bool:
         blamed = problem.source[slice(*problem.span)] if problem.span else problem.source
-        cause, setting = re.split("Did you mean|Choose from", problem.message)[0], problem.place.partition(".at.")[2]
-        return not self.doubtful.isdisjoint(re.findall(r"\w+(?:\.\w+)*", f"{cause} {blamed} {setting}"))
+        cause = re.split("Did you mean|Choose from", problem.message)[0]
+        variable = problem.place.partition(".at.")[2]
+        return not self.doubtful.isdisjoint(re.findall(r"\w+(?:\.\w+)*", f"{cause} {blamed} {variable}"))
 
     def report(self, checked: list[Cell], problems: Problems) -> None:
         shown: dict[tuple[str, Any], int] = {}
@@ -74,20 +76,22 @@ def find_faults(inputs: Inputs, dropped: Collection[Place], problems: Problems, 
     if not (names_used.definitions(inputs.spec) or spec.process or spec.population.file or dropped):
         problems.add("variables", 'there are none. Describe the data under [variables], as in Y = "normal(0, 1)".')
         return {}
-    cells, findings, settings = grid.lay_out(inputs.spec)[1], _Findings(doubtful), dict[int, BoundCell]()
+    _, cells = grid.lay_out(inputs.spec)
+    faults = _CellFaults(doubtful)
+    bound_cells: dict[int, BoundCell] = {}
     first: BoundCell | None = None
-    is_whole = not dropped and len(inputs.spec.methods) == len(spec.methods)
+    is_complete = not dropped and len(inputs.spec.methods) == len(spec.methods)
     for count, cell in enumerate(cells, 1):
-        setting = BoundCell(inputs, cell)
-        if _check_process(setting, findings):
-            first = first or setting
-            setting.estimands = _sound_estimands(setting, findings)
-            _check_answers(setting, first, findings, is_whole)
+        bound = BoundCell(inputs, cell)
+        if _check_process(bound, faults):
+            first = first or bound
+            bound.estimands = _sound_estimands(bound, faults)
+            _check_pairs(bound, first, faults, is_complete)
         if count <= kept:
-            settings[cell.index] = setting
-        if sum(map(len, findings.cells.values())) > _ENOUGH:
+            bound_cells[cell.index] = bound
+        if sum(map(len, faults.cells.values())) > _ENOUGH:
             break
-    findings.report(cells[:count], problems)
+    faults.report(cells[:count], problems)
     if first is not None:
         rules.check_dimensions(spec, first.estimands, problems)
         if not dropped:
@@ -96,7 +100,7 @@ def find_faults(inputs: Inputs, dropped: Collection[Place], problems: Problems, 
             rules.check_grid_is_used(inputs, problems)
             sizes = [first.estimands[name].size for method in spec.methods for name in first.estimands_of(method)]
             rules.check_size(spec, len(cells), sum(sizes), problems)
-    return settings
+    return bound_cells
 
 
 def _is_grid_sound(spec: Spec, dropped: Collection[Place], problems: Problems) -> bool:
@@ -107,73 +111,74 @@ def _is_grid_sound(spec: Spec, dropped: Collection[Place], problems: Problems) -
     return not found
 
 
-def _check_process(setting: BoundCell, findings: _Findings) -> bool:
-    """Whether there is a process, or a stand-in for it, that methods and estimands can be bound to."""
-    cell, spec = setting.cell, setting.inputs.spec
-    with findings.at("", cell) as problems:
-        setting.parameters = setting.resolve(problems)
-    faulty = {*spec.parameters, *cell.given} - set(setting.parameters)
-    setting.parameters.fixed |= dict.fromkeys(faulty, placeholders.PARAMETER)
-    findings.doubtful |= faulty
-    process, definition = None, setting.definition()
-    with findings.at("", cell):
+def _check_process(bound: BoundCell, faults: _CellFaults) -> bool:
+    """Whether there is a process, or a placeholder for it, that methods and estimands can be bound to."""
+    cell, spec = bound.cell, bound.inputs.spec
+    with faults.at("", cell) as problems:
+        bound.parameters = bound.resolve(problems)
+    faulty = {*spec.parameters, *cell.given} - set(bound.parameters)
+    bound.parameters.fixed |= dict.fromkeys(faulty, placeholders.PARAMETER)
+    faults.doubtful |= faulty
+    process, definition = None, bound.definition()
+    with faults.at("", cell):
         process = Process(definition)
-    if (process := process or placeholders.for_process(definition, spec, findings.doubtful)) is None:
+    if (process := process or placeholders.for_process(definition, spec, faults.doubtful)) is None:
         return False
-    setting.process, sampler = process, None
-    with findings.at(f"selection.{cell.selection}", cell):
-        sampler = setting.sampler
+    bound.process, sampler = process, None
+    with faults.at(f"selection.{cell.selection}", cell):
+        sampler = bound.sampler
     if sampler is not None:
-        made_up = placeholders.made_up(process, spec, findings.doubtful)
-        with findings.at("", cell) as problems:
-            problems.extend(_trial_faults(setting, made_up))
+        made_up = placeholders.made_up(process, spec, faults.doubtful)
+        with faults.at("", cell) as problems:
+            problems.extend(_trial_faults(bound, made_up))
         if not problems and not made_up:
-            findings.tried.add(cell.index)
+            faults.tried.add(cell.index)
     return True
 
 
-def _trial_faults(setting: BoundCell, made_up: set[str]) -> Iterator[Problem]:
+def _trial_faults(bound: BoundCell, made_up: set[str]) -> Iterator[Problem]:
     """Those that show in trial rows, such as a negative sd or a scheme that can never fill n."""
     found = Problems()
     with found.at(""):
-        setting.sampler.check()
+        bound.sampler.check()
     for problem in found:
         if "." in problem.place:
             if problem.place.rpartition("variables.")[2] not in made_up:
                 yield problem
-        elif made_up.isdisjoint(names_used.scheme_names(setting.scheme)):
-            yield replace(problem, place=f"selection.{setting.cell.selection}.{problem.place}".rstrip("."))
+        elif made_up.isdisjoint(names_used.scheme_names(bound.scheme)):
+            yield replace(problem, place=f"selection.{bound.cell.selection}.{problem.place}".rstrip("."))
 
 
-def _sound_estimands(setting: BoundCell, findings: _Findings) -> dict[str, Estimand]:
-    spec = setting.inputs.spec
+def _sound_estimands(bound: BoundCell, faults: _CellFaults) -> dict[str, Estimand]:
+    spec = bound.inputs.spec
     names = list(spec.estimands)
     while True:
         try:
-            return setting.define_estimands(names)
+            return bound.define_estimands(names)
         except InputError as error:
-            with findings.at("estimands", setting.cell):
+            with faults.at("estimands", bound.cell):
                 raise
             faulty = {name for name in names if any(f"{p.place}.".startswith(f"{name}.") for p in error.problems)}
         read = {
             name for each in names_used.parsed(e.expression for e in spec.estimands.values()) for name in each.names
         }
-        findings.doubtful |= faulty & read
+        faults.doubtful |= faulty & read
         names = [name for name in names if name not in faulty] if faulty else []
 
 
-def _check_answers(setting: BoundCell, first: BoundCell, findings: _Findings, is_whole: bool) -> None:
+def _check_pairs(bound: BoundCell, first: BoundCell, faults: _CellFaults, is_complete: bool) -> None:
     """Only where every method is sound can it be a fault that none answers an estimand."""
-    methods, obstacles = setting.inputs.spec.methods, dict[str, dict[str, str | None]]()
+    methods = bound.inputs.spec.methods
+    obstacles: dict[str, dict[str, str | None]] = {}
     for name in methods:
-        with findings.at(f"methods.{name}", setting.cell):
-            setting.method(name)
-            obstacles[name] = {estimand: setting.obstacle(name, estimand) for estimand in setting.estimands}
-    with findings.at("", setting.cell) as problems:
-        pairing.check_estimands(setting, first, obstacles, problems)
-        if setting.cell.index in findings.tried:
-            pairing.check_design_weights(setting, obstacles, problems)
-        pairing.check_derived_truths(setting, obstacles, problems)
-        pairing.check_listed(setting, first, obstacles, problems)
-        if is_whole and len(obstacles) == len(methods):
-            pairing.check_unpaired(setting, obstacles, problems)
+        with faults.at(f"methods.{name}", bound.cell):
+            bound.method(name)
+            obstacles[name] = {estimand: bound.obstacle(name, estimand) for estimand in bound.estimands}
+    with faults.at("", bound.cell) as problems:
+        pairing.check_estimands(bound, first, obstacles, problems)
+        if bound.cell.index in faults.tried:
+            pairing.check_design_weights(bound, obstacles, problems)
+        pairing.check_derived_truths(bound, obstacles, problems)
+        pairing.check_listed(bound, first, obstacles, problems)
+        if is_complete and len(obstacles) == len(methods):
+            pairing.check_unpaired(bound, obstacles, problems)

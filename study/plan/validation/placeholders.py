@@ -1,4 +1,4 @@
-"""Stand-ins for the faulty parts of a spec, so that the rest of it can still be bound and checked."""
+"""Placeholders for the faulty parts of a spec, so that the rest of it can still be bound and checked."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -33,7 +33,7 @@ def one_cell(inputs: Inputs) -> Inputs:
 
 
 def for_dropped(inputs: Inputs, dropped: Collection[Place]) -> tuple[Inputs, set[str]]:
-    """Stand-ins for what the schema refused or what could not be loaded, and their names."""
+    """Placeholders for what the schema refused or what could not be loaded, and their names."""
     spec, sections = inputs.spec, {place[0] for place in dropped}
 
     def names(*within: str) -> set[str]:
@@ -85,7 +85,7 @@ def for_process(definition: Definition, spec: Spec, doubtful: set[str]) -> Proce
 
 
 def made_up(process: Process, spec: Spec, doubtful: set[str]) -> set[str]:
-    """The names whose values rest on a stand-in."""
+    """The names whose values rest on a placeholder."""
     names = doubtful | (process.parameters.keys() - _defined(spec))
     return names | process.descendants(k for k, v in process.variables.items() if k in names or v.reads & names)
 

@@ -10,7 +10,7 @@ from study.plan import grid, names_used
 from study.plan.inputs import Inputs
 from study.plan.parameters import names_read
 from study.process.graph import reach
-from study.spec.schema import MODEL_KEYS, Method, Spec
+from study.spec.schema import Spec
 
 # A dimension cannot share its name with another, or with a variable of the summary. A test holds these to the measures.
 RESULT_NAMES = frozenset(
@@ -23,7 +23,7 @@ RESULT_NAMES = frozenset(
 
 def check_methods(spec: Spec, dropped: Collection[tuple[str, ...]], problems: Problems) -> None:
     for name, method in spec.methods.items():
-        for key, why in _idle_keys(method).items():
+        for key, why in method.idle().items():
             problems.add(f"methods.{name}.{key}", f"{why} Remove it.")
         for estimand in method.estimands or ():
             if estimand not in spec.estimands and not {("estimands", estimand), ("estimands",)} & set(dropped):
@@ -38,19 +38,6 @@ def check_methods(spec: Spec, dropped: Collection[tuple[str, ...]], problems: Pr
             problems.add(f"estimands.{name}.truth", f"unknown method {source!r}. {suggest(source, spec.methods)}")
     if spec.precision.power and not dropped and all(each.null is None for each in spec.estimands.values()):
         problems.add("precision.power", "no estimand has a null, so there is no power. Give one, as in null = 0.")
-
-
-def _idle_keys(method: Method) -> dict[str, str]:
-    """The keys that would have no effect, and why."""
-    if method.formula is not None:
-        idle = dict.fromkeys(method.given("options"), "options are passed to a function, and this method is a formula.")
-        if method.engine == "mle":
-            idle |= dict.fromkeys(method.given("draws", "estimate", "interval"), "engine = 'mle' makes no draws.")
-        return idle
-    keys = (*MODEL_KEYS, "frequencies", "engine", "se", "values", *["draws"] * (method.model is None))
-    return dict.fromkeys(
-        method.given(*keys), "only a formula takes this. A function's own settings go in options = { ... }."
-    )
 
 
 def check_grid_is_used(inputs: Inputs, problems: Problems) -> None:

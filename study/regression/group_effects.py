@@ -1,18 +1,16 @@
-"""Groups' own effects. The engines integrate these out, so they are drawn afterwards, given the parameters."""
+"""Groups' scores effects. The engines integrate these out, so they are drawn afterwards, given the parameters."""
 
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from study.data.table import Table, is_labelled
+from study.data.table import Table
 from study.errors import StudyError
-from study.fitted.request import Analysis
 from study.jit.vectors import Floats, Integers
-from study.regression.design import level_name
 from study.regression.likelihood.intercepts import InterceptLikelihood
 from study.regression.model import Model
-from study.regression.sample import cluster_codes
+from study.regression.sample import Sample, cluster_codes
 
 _NODES = 24
 _REACH = 10.0  # of the first grid, in SDs between groups
@@ -20,35 +18,29 @@ _NEGLIGIBLE = 10.0  # a log density this far below the top
 _PASSES = 8
 
 
-def intercept_likelihood(analysis: Analysis, what: str) -> InterceptLikelihood:
-    if not analysis.model.has_one_intercept_term:
+def intercept_likelihood(sample: Sample, what: str) -> InterceptLikelihood:
+    if not sample.model.has_one_intercept_term:
         raise StudyError(f"{what} need a model whose only group term is one random intercept, as in (1 | person).")
-    likelihood = analysis.sample.likelihood
+    likelihood = sample.likelihood
     assert isinstance(likelihood, InterceptLikelihood)
     return likelihood
 
 
-def group_names(analysis: Analysis) -> list[str]:
-    sample = analysis.sample
-    assert sample.clusters is not None
-    firsts, parts = np.unique(sample.clusters, return_index=True)[1], []
-    for name in analysis.model.groups[0].by:
-        values, levels = sample.table.columns[name][firsts], sample.table.levels.get(name, ())
-        parts.append([level_name(levels[int(value)] if is_labelled(levels) else value) for value in values])
-    return [":".join(each) for each in zip(*parts, strict=True)]
-
-
-def draw_intercepts(analysis: Analysis, points: Floats, rng: np.random.Generator) -> Floats:
+def draw_intercepts(sample: Sample, points: Floats, rng: np.random.Generator) -> Floats:
     """One draw (groups, N) of u = sd z at each of points (d, N), from p(z | θ, y) ∝ p(y | θ, u) φ(z).
 
     The density is evaluated on a grid, which closes in on where its mass lies until that fills half of it.
     """
-    likelihood, count = intercept_likelihood(analysis, "Group effects"), points.shape[1]
+    likelihood = intercept_likelihood(sample, "Group effects")
+    count = points.shape[1]
     wide = np.empty((points.shape[0], _NODES * count))
-    wide[likelihood.places] = np.tile(analysis.model.parameters.uncentre(points.copy(), -analysis.sample.means), _NODES)
-    sd, steps, out = points[-1], np.arange(_NODES)[:, None] + 0.5, np.empty((likelihood.starts[1], count))
+    wide[likelihood.places] = np.tile(sample.model.parameters.uncentre(points.copy(), -sample.means), _NODES)
+    sd = points[-1]
+    steps = np.arange(_NODES)[:, None] + 0.5
+    out = np.empty((likelihood.starts[1], count))
     for group in range(len(out)):
-        start, width = np.full(count, -_REACH), np.full(count, 2 * _REACH / _NODES)
+        start = np.full(count, -_REACH)
+        width = np.full(count, 2 * _REACH / _NODES)
         for _ in range(_PASSES):
             z = start + steps * width
             wide[likelihood.places[-1]] = (sd * z).ravel()
@@ -83,5 +75,5 @@ def new_effects(
         roots = axes * np.sqrt(np.maximum(lengths, 0))[:, None]
         standard = np.einsum("njk,gkn->jgn", roots, rng.standard_normal((codes.max() + 1, size, count)))
         slopes = group.design.columns(table, fitted)
-        for column, own in zip([np.ones(table.rows)] * group.design.has_intercept + slopes, standard, strict=True):
-            yield column, codes, own * next(sds)
+        for column, scores in zip([np.ones(table.rows)] * group.design.has_intercept + slopes, standard, strict=True):
+            yield column, codes, scores * next(sds)

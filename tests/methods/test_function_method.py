@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from study.plan.archive import unpack
-from study.plan.plan import bind
+from study.plan.plan import bind, unpack
 from tests.plan.studies import LINE, edited, faults
 
 
@@ -176,7 +175,7 @@ def test_exceptions_and_warnings_belong_to_their_own_replicates():
     assert fits["reason"].tolist() == np.where(first > 0.5, "ZeroDivisionError: no spread", "").tolist()
     assert fits["warning"].tolist() == np.where(first < -0.5, "UserWarning: shaky", "").tolist()
     assert "in moody" in fits["traceback"][first.argmax()]
-    assert 'own.py", line' not in fits["traceback"][first.argmax()].replace("test_own.py", "")
+    assert 'own.py", line' not in fits["traceback"][first.argmax()].replace("test_function_method.py", "")
     with pytest.raises(ZeroDivisionError):
         answers(plan, 20, strict=True)
     assert answers(own(lambda data: sys.exit(3))).fits["reason"][0] == "SystemExit: 3"

@@ -1,0 +1,251 @@
+"""The options of `study.fit` bound to a data set: the columns that they read, the method, and its sample."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from study.data.frames import as_series, from_frame
+from study.data.names import clean_name, matching, respelled, subtracted
+from study.data.numbers import merged
+from study.data.read import DataFile
+from study.data.table import Levels, Table, is_labelled, levels_to_json
+from study.digest import digest
+from study.errors import Problems, StudyError
+from study.expressions.parse import parse
+from study.methods.formula import FittedFormula, FormulaMethod
+from study.methods.method import Scope
+from study.regression.families import needs_order
+from study.regression.formula import Format1Formula, Formula, parse_formula
+from study.regression.model import Model
+from study.regression.sample import ROW, Sample
+from study.spec.options import FitOptions
+
+_KEPT = 16  # sets of options whose methods are kept, for a loop that fits one to many data sets
+_LOOKED_UP = re.compile(r"lookup\(\s*`?([^,`]+?)`?\s*,")
+_OPERATORS = re.compile(r"[-+*/:~|^`<>=]|\w\(|^[\d.,\s]*$")
+
+
+def quote(text: str, names: Collection[str]) -> str:
+    """Put backticks around each of `names` that is not an identifier, wherever it stands outside quotes."""
+    text = unicodedata.normalize("NFC", text)
+    folded = clean_name(text).lower()
+    odd = [
+        name for name in names if not (name.isidentifier() and name.isascii()) and clean_name(name).lower() in folded
+    ]
+    if not odd:
+        return text
+    choices = "|".join(
+        r"\s+".join(map(re.escape, name.split())) for name in sorted(filter(None, odd), key=len, reverse=True)
+    )
+    pattern = rf"""`[^`]*`|(?<![\w.])({choices})(?![\w.])|'[^']*'|"[^"]*\""""
+    return re.sub(pattern, lambda match: f"`{match[1]}`" if match[1] else match[0], text, flags=re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class BoundData:
+    """`table` has every row of the columns that the options read, complete or not. `variables` names all columns."""
+
+    options: FitOptions
+    table: Table
+    variables: list[str]
+    source: str = ""
+    unused: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of_replicate(cls, fitted: FittedFormula, table: Table, seed: int) -> Self:
+        """The rows of one replicate of a study, with the sample that was fitted there, which knows its design."""
+        method = fitted.method
+        scope = method.scope
+        given = {name: value for name, value in method.options if name in FitOptions.keywords()}
+        given |= {"parameters": scope.parameters, "level": scope.level, "seed": seed, "values": method.settings.values}
+        bound = cls(FitOptions.of(method.options.formula or "", **given), table, list(scope.variables))
+        vars(bound).update(method=replace(method, model=fitted.sample.model), sample=fitted.sample)
+        return bound
+
+    @cached_property
+    def method(self) -> FormulaMethod:
+        levels = self.table.levels
+        options = _unseeded(self.options)
+        return _method(options, tuple(self.variables), tuple(levels.items()), repr(levels_to_json(levels)))
+
+    @property
+    def model(self) -> Model:
+        return self.method.model
+
+    @cached_property
+    def sample(self) -> Sample:
+        return self.method.prepare(self.table)
+
+    @cached_property
+    def gaps(self) -> dict[str, int]:
+        """How many values each column lacks."""
+        counts = {name: int(np.isnan(self.table.columns[name]).sum()) for name in self.model.variables}
+        return {name: count for name, count in counts.items() if count}
+
+    @cached_property
+    def data_key(self) -> str:
+        columns = {name: self.table.columns[name] for name in self.model.variables}
+        hashes = {name: hashlib.sha256(column.tobytes()).hexdigest() for name, column in columns.items()}
+        return digest(hashes, dict(self.table.levels))
+
+    @cached_property
+    def model_key(self) -> str:
+        """Covers the priors as resolved, so that a default that changes with the package changes it too."""
+        priors = [str(prior) for prior in self.sample.resolved_priors]
+        return digest(self.options.stored(), self.model.names, priors)
+
+
+def is_format_1(options: FitOptions) -> bool:
+    """Whether they were read from a saved fit of that format, whose meaning they keep."""
+    return isinstance(options.formula, Format1Formula)
+
+
+def _unseeded(options: FitOptions) -> FitOptions:
+    """For the caches: fits that differ only in their seed share their method."""
+    return options.model_copy(update={"seed": 0})
+
+
+def _declared(options: FitOptions, outcome: str) -> dict[str, list[Any]]:
+    """The categories that were given, by column."""
+    return {outcome: options.categories} if isinstance(options.categories, list) else options.categories or {}
+
+
+def _row_expressions(options: FitOptions) -> dict[str, str]:
+    """The options that are given as an expression of columns, or as the name of one."""
+    names = [name for name, option in options.declared().items() if option.is_column and option.is_expression]
+    return {name: text for name in names if isinstance(text := getattr(options, name), str)}
+
+
+def _quoted(options: FitOptions, variables: Sequence[str]) -> FitOptions:
+    """Let a column be named as it is, spaces and all, unless its name could be read as part of a formula."""
+    names = [name for name in variables if not _OPERATORS.search(name)]
+    texts = {"formula": options.formula, **_row_expressions(options)}
+    quoted = {key: quote(text, names) for key, text in texts.items() if not matching(text, variables)}
+    if "formula" in quoted and is_format_1(options):
+        quoted["formula"] = Format1Formula(quoted["formula"])
+    return options.model_copy(update=quoted)
+
+
+@lru_cache(maxsize=_KEPT)
+def _method(
+    options: FitOptions, variables: tuple[str, ...], found: tuple[tuple[str, Levels], ...], _: str
+) -> FormulaMethod:
+    """The last argument is for the cache alone, to which False would equal 0, and a value label its text."""
+    options = _quoted(options, variables)
+    levels = dict(found)
+    outcome = parse_formula(options.formula, variables).outcome.label
+    given = _declared(options, outcome).get(outcome)
+    options = options.model_copy(update={"categories": given and list(levels.get(outcome, given))})
+    return FormulaMethod.bind(options, Scope(variables, levels, options.parameters or {}, options.level))
+
+
+def _named(options: FitOptions, variables: list[str], dotted: list[str]) -> tuple[Formula, list[str]]:
+    """The formula, and the names that the options read if the data have these columns. A dot stands for `dotted`."""
+    quoted = _quoted(options, variables)
+    columns = quoted.columns()
+    problems = Problems()
+    with problems.at("formula"):
+        formula = parse_formula(quoted.formula, [name for name in dotted if name not in columns])
+    problems.raise_any()
+    read = [*formula.names, *columns, *(options.margins or ())]
+    for text in _row_expressions(quoted).values():
+        with suppress(StudyError):  # defining the model reports it, with the other faults
+            read += sorted(parse(text).names) if not matching(text, variables) else []
+    return formula, read
+
+
+@lru_cache(maxsize=_KEPT)
+def _reading(options: FitOptions, header: tuple[str, ...]) -> tuple[Formula, list[str], list[str]]:
+    """The formula, the names of all the columns as the options spell them, and those that they read."""
+    variables = list(dict.fromkeys(map(clean_name, header)))
+    problems = Problems()
+    formula, read = _named(options, variables, [])
+    declared = _declared(options, formula.outcome.label).keys() - {formula.outcome.label}
+    typed = {*read, *declared, *subtracted(formula.text)} - {
+        *(options.parameters or ()),
+        *{"design"} & {options.weights},
+    }
+    variables = list(dict.fromkeys(respelled(variables, typed)))
+    formula, read = _named(options, variables, variables)
+    for name in declared - set(variables):
+        problems.add("categories", f"there is no column {name!r}.")
+    problems.raise_any()
+    return formula, variables, [name for name in variables if name in read]
+
+
+def bind(options: FitOptions, data: pd.DataFrame | DataFile, arrays: Mapping[str, Any] | None = None) -> BoundData:
+    """Read, check and encode the columns that the options use. `arrays` are options that have a value for each row."""
+    added = {f"({name})": column for name, column in (arrays or {}).items()}
+    header = data.names if isinstance(data, DataFile) else map(str, data.columns.tolist())
+    formula, variables, read = _reading(_unseeded(options), (*header, *added))
+    outcome = formula.outcome.label
+    declared = _declared(options, outcome)
+    frame = data.read([name for name in read if name not in added], declared) if isinstance(data, DataFile) else data
+    for name, column in (arrays or {}).items():
+        frame = _with_column(frame, name, column)
+    table = from_frame(
+        frame,
+        read,
+        declared,
+        ordinal=[outcome] if needs_order(options.family) else [],
+        labels=[*formula.grouping, *filter(None, [options.cluster])],
+        format_1=is_format_1(options),
+    )
+    table, unused = _settle_levels(table, formula, options, {outcome, *declared})
+    numbers = frame.index.to_numpy(np.float64) if frame.index.dtype.kind in "iu" else np.arange(float(len(frame)))
+    table = Table({**table.columns, ROW: numbers}, table.levels, table.starts)
+    return BoundData(options, table, variables, frame.attrs.get("source", ""), unused)
+
+
+def _with_column(frame: pd.DataFrame, name: str, column: Any) -> pd.DataFrame:
+    column = as_series(column)
+    if np.shape(column) != (len(frame),):
+        raise StudyError(
+            f"{name}: needs one value for each of the {len(frame):,} rows; its shape is {np.shape(column)}."
+        )
+    if isinstance(column, pd.Series) and not column.index.equals(frame.index):
+        raise StudyError(f"{name}: its index is not the data's. Make it a column of the data, and give its name.")
+    return frame.assign(**{f"({name})": column})
+
+
+def _settle_levels(
+    table: Table, formula: Formula, options: FitOptions, fixed: Collection[str]
+) -> tuple[Table, dict[str, list[str]]]:
+    """Give levels to numbers that are used as categories, and take from a predictor those that no complete row has."""
+    columns, levels, unused = dict(table.columns), dict(table.levels), {}
+    complete = ~np.isnan(sum(columns.values(), np.zeros(table.rows)))
+    if options.frequencies in columns:
+        complete &= table.numbers(options.frequencies) != 0
+    if not complete.any():
+        gaps = ", ".join(f"{name} in {count:,}" for name, c in columns.items() if (count := np.isnan(c).sum()))
+        raise StudyError(f"No row is complete, so there is nothing to fit. Values are missing for {gaps or 'none'}.")
+    margins = options.margins or {}
+    looked_up = _LOOKED_UP.findall(f"{options.formula} {options.weights} {options.trials}")
+    for name in {*formula.categorical, *margins, *looked_up} & columns.keys() - levels.keys():
+        columns[name] = merged(columns[name])
+        levels[name] = tuple(np.unique(columns[name][complete]).tolist())
+    for name in {*formula.grouping, options.cluster or ""} & columns.keys() - levels.keys():
+        columns[name] = merged(columns[name])
+    for factor in formula.terms.factors:
+        name, known = factor.label, levels.get(factor.label, ())
+        if is_labelled(known) and name not in fixed and name not in margins:
+            held = np.bincount(columns[name][complete].astype(np.intp), minlength=len(known)) > 0
+            if not held.all():
+                unused[name] = [str(level) for level, kept in zip(known, held, strict=True) if not kept]
+                levels[name] = tuple(compress(known, held))  # type: ignore[assignment]
+                places = np.append(np.maximum(np.cumsum(held) - 1.0, 0), np.nan)
+                if name == options.frequencies:  # a row that counts 0 times must not take another category's count
+                    places[:-1][~held] = np.nan
+                columns[name] = places[np.nan_to_num(columns[name], nan=-1).astype(np.intp)]
+        if len(levels.get(name, ())) == 1:
+            raise StudyError(f"column {name!r}: all rows used hold {levels[name][0]!r}. Take it out of the formula.")
+    return Table(columns, levels, table.starts), unused

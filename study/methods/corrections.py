@@ -1,0 +1,75 @@
+"""Which population and which outcome a model estimates, given its weights and its `recorded`.
+
+`name` is the method's. `causes` are the variables that decide whether a row is sampled or a value observed.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from study.errors import StudyError
+from study.estimands.estimand import Estimand
+from study.estimands.estimate.obstacles import lacks_true_outcome
+from study.process.process import Process
+from study.regression.formula import Factor
+from study.regression.model import Model
+from study.spec.values import as_text
+
+
+def undoing(name: str, model: Model, process: Process, causes: Collection[str]) -> dict[str, Any]:
+    """The changes to a method's options after which it corrects for no selection.
+
+    Weights that read nothing by which rows are selected, such as those of a treatment, are a part of the question.
+    """
+    changes: dict[str, Any] = {"margins": None}
+    if model.weights == "design":
+        changes["weights"] = None
+    if isinstance(model.weights, Factor):
+        read = process.sources(model.weights.names)
+        predictors = read & process.sources(model.design.variables)
+        treatments = {each for each in predictors if read & process.ancestors(process.parents[each])}
+        if selecting := read.intersection(causes):
+            if others := (read - selecting) | treatments:
+                raise StudyError(
+                    f"the weights of {name} read {min(selecting)}, by which rows are sampled or observed, but may "
+                    f"also balance {min(others)}, so it is not known what they would be in the whole population. Name "
+                    "a method without the weights for selection, or state the truth."
+                )
+            changes["weights"] = None
+    if model.selects and model.recorded is not None:
+        chances = model.recorded / model.recorded.sum(axis=1, keepdims=True)
+        changes["recorded"] = as_text(chances.tolist()) if model.misclassifies else None
+    return changes
+
+
+def truth_faults(
+    name: str, model: Model, estimand: Estimand, process: Process, causes: Collection[str]
+) -> dict[str, str]:
+    """By place, why the estimand's derived truth is of another outcome or of other rows than the model estimates."""
+    faults = {}
+    if lacks_true_outcome(estimand, model):
+        y = estimand.target
+        faults[f"estimands.{estimand.name}"] = (
+            f"under recorded, {name} estimates the true {y}, and the process has {y} only as it is recorded. "
+            f'Make {y} from a hidden variable _{y} with the same categories and write {estimand.kind} = "_{y}", '
+            "or state the truth."
+        )
+    is_derived = estimand.sides and estimand.truth is None and estimand.truth_method is None
+    if is_derived and (column := _given_weights(model, process, causes)):
+        faults[f"estimands.{estimand.name}.truth"] = (
+            f"{name} weights the rows by {column}, which comes with them, so they stand for a population of "
+            f"which nothing else is known. State the truth, or write truth = {{ method = {name!r} }}."
+        )
+    return faults
+
+
+def _given_weights(model: Model, process: Process, causes: Collection[str]) -> str | None:
+    """A column of a file or a function by which the model weights rows, though no scheme selects by it."""
+    if not (process.opaque or process.file is not None):
+        return None
+    counts = model.context.frequencies
+    if counts in process.given:
+        return counts
+    if not isinstance(model.weights, Factor) or (process.file is not None and model.weights.label not in process.names):
+        return None
+    columns = process.sources(model.weights.names) & process.given
+    return min(columns.difference(causes, model.formula.names), default=None)
