@@ -1,5 +1,6 @@
 """Ctrl-C and SIGTERM: stop at once, but never in the middle of keeping the work."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -52,3 +53,25 @@ class Stopping:
             yield
         finally:
             self._deferring = False
+
+
+def _hold_sigterm() -> None:
+    if isinstance(getattr(signal.getsignal(signal.SIGTERM), "__self__", None), Stopping):
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _release_sigterm(in_child: bool) -> None:
+    if (mask := vars(_forking).pop("mask", None)) is not None:
+        if in_child:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+# A fork must not inherit the handler, even for a moment: it could miss the SIGTERM with which its pool ends it.
+_forking = threading.local()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_hold_sigterm,
+        after_in_parent=lambda: _release_sigterm(False),
+        after_in_child=lambda: _release_sigterm(True),
+    )
