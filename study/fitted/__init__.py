@@ -1,1 +1,1 @@
-"""One model fitted to real data: its request, its answers, its predictions, its pictures and its file."""
+"""One model fitted to real data: its options, summaries, predictions, plots and file."""

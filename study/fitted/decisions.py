@@ -109,17 +109,17 @@ def bayes_factor(posterior: Draws, prior: Draws, quantities: Quantities, null: A
 def _evidence(posterior: Draws, prior: Draws, text: str, x: Floats, before: Floats, null: Any) -> Evidence:
     bound = posterior.bound
     model, listed = bound.model, bound.options.values is not None
-    own = None  # the quantity's prior in closed form: centring shifts intercepts, and sorting changes thresholds
+    exact = None  # the quantity's prior in closed form: centring shifts intercepts, and sorting changes thresholds
     if text in model.names and not listed:
         j, shifted = model.names.index(text), model.parameters.locations
         if not (shifted.start <= j < shifted.stop and (model.family.has_thresholds or bound.sample.means.any())):
-            own = bound.sample.resolved_priors[j]
-    base = Base(draws=before) if own is None else Base(own)
+            exact = bound.sample.resolved_priors[j]
+    base = Base(draws=before) if exact is None else Base(exact)
     if not np.ndim(null) and not listed:
         return against_point(x, posterior.weighted, base, _point(null))
     lower, upper = _region(null) if np.ndim(null) else (_point(null) - 1e-12, _point(null) + 1e-12)
     inside = (lower <= before) & (before <= upper)
     share, error = prior.weighted.share(inside), prior.weighted.mean_error(inside)
-    if own is not None:
-        share, error = float(np.diff(own.cdf(np.array([lower, upper])))[0]), 0.0
+    if exact is not None:
+        share, error = float(np.diff(exact.cdf(np.array([lower, upper])))[0]), 0.0
     return against_region(x, posterior.weighted, (lower, upper), share, error, base)

@@ -48,8 +48,8 @@ def priors_of(bound: BoundData) -> list[tuple[str, str, bool]]:
     model, resolved, found = bound.model, bound.sample.resolved_priors, {}
     for prior in model.priors:
         for j in range(prior.span.start, prior.span.stop):
-            own = f"b[{model.names[j]}]" if prior.key == "b" else model.names[j]
-            key = own if prior.rule and prior.key != "cuts" and prior.span.stop - prior.span.start > 1 else prior.key
+            single = f"b[{model.names[j]}]" if prior.key == "b" else model.names[j]
+            key = single if prior.rule and prior.key != "cuts" and prior.span.stop - prior.span.start > 1 else prior.key
             found[key] = (key, str(resolved[j]), prior.is_default)
     return [each for key, each in found.items() if key != "cor"]
 
@@ -71,10 +71,8 @@ def describe(bound: BoundData, fits: Fits) -> dict[str, list[str]]:
 
 def _family(bound: BoundData) -> list[str]:
     model = bound.model
-    text, names = (
-        f"{model.family.name}, {model.link.name} link",
-        [level_name(level) for level in model.categories or ()],
-    )
+    text = f"{model.family.name}, {model.link.name} link"
+    names = [level_name(level) for level in model.categories or ()]
     if model.family.has_thresholds:
         empty = [name for name, weight in zip(names, bound.sample.category_weights[0], strict=True) if not weight]
         return [f"{text}: {' < '.join(names)}", *([f"no row has {', '.join(empty)}"] if empty else [])]

@@ -36,8 +36,8 @@ def encode_rows(bound: BoundData, frame: pd.DataFrame) -> Table:
     known = {name: levels[name] for name in needed if name in levels and not is_logical(levels[name])}
     table = from_frame(frame, [name for name in model.variables if name in needed] + grouping, known, labels=grouping)
     numbers = {name: numeric_column(frame, name) for name in needed - known.keys()}  # of value labels, their codes
-    own = {name: each for name, each in table.levels.items() if not (name in numbers and is_labelled(each))}
-    return Table({**table.columns, **numbers}, own, table.starts)
+    kept = {name: each for name, each in table.levels.items() if not (name in numbers and is_labelled(each))}
+    return Table({**table.columns, **numbers}, kept, table.starts)
 
 
 def category_names(model: Model) -> list[Any] | None:
@@ -95,7 +95,7 @@ def estimates_dataset(prediction: Prediction, labels: Any, fits: Fits, level: fl
 
 def take(table: Table, rows: Any) -> Table:
     """These rows of one replicate, repeats and all."""
-    return Table({name: own[rows] for name, own in table.columns.items()}, table.levels, np.array([0, len(rows)]))
+    return Table({name: column[rows] for name, column in table.columns.items()}, table.levels, np.array([0, len(rows)]))
 
 
 def group_names(sample: Sample) -> list[str]:

@@ -131,7 +131,7 @@ class Method(ABC):
         return False
 
     def as_regression(self) -> Any:
-        """The FormulaMethod behind it, for the checks that need a likelihood and priors."""
+        """The FormulaMethod behind it, for the checks that need a likelihood and priors. Most kinds have none."""
         raise StudyError(f"{self.scope.name} is a method of your own, and this needs one that is given by a formula.")
 
     # Its value in a whole population.

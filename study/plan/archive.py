@@ -85,7 +85,7 @@ def _readable(inputs: Inputs, seen: Collection[str]) -> Table | None:
         return None
     kept = named(inputs).union(seen)
     columns = {name: column for name, column in file.columns.items() if name in kept}
-    return replace(file, columns=columns, levels={name: own for name, own in file.levels.items() if name in kept})
+    return replace(file, columns=columns, levels={name: levels for name, levels in file.levels.items() if name in kept})
 
 
 def _members(inputs: Inputs, results: Path | None) -> dict[str, bytes]:

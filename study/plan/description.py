@@ -84,7 +84,7 @@ def _description(plan: Plan, parents: dict[str, list[str]], methods: dict[str, M
     unread = counters.difference(*causes.values())
     return Description(
         nodes=[name for name in causes if name not in unread],
-        edges=[(cause, name) for name, own in causes.items() for cause in own if cause != name],
+        edges=[(cause, name) for name, direct in causes.items() for cause in direct if cause != name],
         hidden=[name for name in parents if name.startswith("_")],
         boxed=[name for name in causes if name not in known],
         population=_population(plan),

@@ -96,9 +96,9 @@ def levels(dim: str, factor: Any) -> list[tuple[Any, dict[str, Any]]]:
     if isinstance(factor, dict):
         return list(factor.items())
     if all(map(is_number, factor)):
-        whole = dim == "n" and all(level == int(level) for level in factor)
+        are_sizes = dim == "n" and all(level == int(level) for level in factor)
         exact = all(isinstance(level, int) and abs(level) < 2**63 for level in factor)
-        return [(int(level) if whole or exact else float(level), {dim: level}) for level in factor]
+        return [(int(level) if are_sizes or exact else float(level), {dim: level}) for level in factor]
     texts = [level["draw"] if isinstance(level, dict) else as_text(level) for level in factor]
     labels = [text[1:-1] if text.count("'") == 2 and text[0] == text[-1] == "'" else text for text in texts]
     coords = labels if len(set(labels)) == len(texts) else texts
@@ -114,7 +114,7 @@ def lay_out(spec: Spec) -> tuple[dict[str, list[Any]], list[Cell]]:
         given = {name: value for _, settings in chosen for name, value in settings.items()}
         coords = {dim: level for dim, (level, _) in zip(factors, chosen, strict=True)}
         cells.append(Cell(index, coords, given | {"n": int(given["n"])}))
-    return {dim: [level for level, _ in own] for dim, own in factors.items()}, cells
+    return {dim: [level for level, _ in pairs] for dim, pairs in factors.items()}, cells
 
 
 def locate(axes: Mapping[str, list[Any]], wanted: Mapping[str, Any]) -> int:

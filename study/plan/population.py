@@ -67,7 +67,9 @@ def _categories(spec: Spec, header: list[str]) -> dict[str, list[Any]]:
     """Those that the population lists, and the named ones that a method lists for its outcome."""
     formulas = names_used.formulas(spec, header)
     listed = {formula.outcome.label: spec.methods[name].categories for name, formula in formulas.items()}
-    return {name: own for name, own in listed.items() if own and isinstance(own[0], str)} | spec.population.categories
+    return {
+        name: given for name, given in listed.items() if given and isinstance(given[0], str)
+    } | spec.population.categories
 
 
 def _filtered(

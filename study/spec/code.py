@@ -86,8 +86,10 @@ class UserFunction:
         module = self.script.load()
         found = getattr(module, self.name, None)
         if not callable(found):
-            own = [name for name, item in vars(module).items() if getattr(item, "__module__", "") == module.__name__]
-            raise StudyError(f"{self.script.file} has no function {self.name!r}. {suggest(self.name, own)}")
+            defined = [
+                name for name, item in vars(module).items() if getattr(item, "__module__", "") == module.__name__
+            ]
+            raise StudyError(f"{self.script.file} has no function {self.name!r}. {suggest(self.name, defined)}")
         return found
 
     @property

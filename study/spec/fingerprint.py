@@ -111,7 +111,7 @@ def _settings(value: Any, folder: str, is_passing: bool) -> list[Any]:
     if is_passing:
         return [part for part in found if not is_atom(part) or _looks_typed(part)]
     words = (re.findall(r"[\w.]+|\S", part.replace(folder, "")) for part in found if type(part) is str)
-    return [*sorted(word for own in words for word in own), *(part for part in found if type(part) is not str)]
+    return [*sorted(word for group in words for word in group), *(part for part in found if type(part) is not str)]
 
 
 def _held(value: Any) -> list[Any]:
@@ -185,13 +185,13 @@ def _bound(node: ast.stmt) -> set[str]:
 
 def _reached(tree: ast.Module, name: str) -> tuple[list[ast.stmt], set[str]]:
     """The statements on which `name` depends, among them all that may have side effects, and the names in them."""
-    own = {node.name for node in tree.body if isinstance(node, _DEFINITIONS)}
+    defined = {node.name for node in tree.body if isinstance(node, _DEFINITIONS)}
     defining: dict[str, list[ast.stmt]] = {}
     waiting = []
     for node in tree.body:
         for bound in _bound(node):
             defining.setdefault(bound, []).append(node)
-        if not _bound(node) or any(_mentioned(part) & own for part in getattr(node, "decorator_list", ())):
+        if not _bound(node) or any(_mentioned(part) & defined for part in getattr(node, "decorator_list", ())):
             waiting.append(node)
     waiting += defining.get(name, [])
     kept, names = set(), {name}
