@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from study.parallel import guard
+from study.parallel import guard, local
 from tests.runner.studies import Disturbances
 
 MAIN = threading.main_thread()
@@ -20,5 +20,6 @@ def disturbances(tmp_path, monkeypatch):
 def forked_workers():
     """Idle threads that other tests leave behind would otherwise make each of these many workers slower to start."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(guard, "can_fork", lambda: sys.platform == "linux" and threading.current_thread() is MAIN)
+        for module in (guard, local):
+            patch.setattr(module, "can_fork", lambda: sys.platform == "linux" and threading.current_thread() is MAIN)
         yield
