@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import importlib
 import io
 import os
 import sys
@@ -12,26 +11,27 @@ import click
 
 from study import __version__
 from study.api.notices import Notices
+from study.cli import checking, fit, preparing, running, showing
 from study.errors import StudyError
 
-# Each is the module study.cli.NAME, which defines `command`. The lines here let `study --help` import none of them.
-_COMMANDS: dict[str, str] = {
-    "new": "Write a short spec to start from.",
-    "check": "Describe a study and find its faults, before any long run.",
-    "simulate": "Write the rows that one replicate sees.",
-    "run": "Run a study, or go on with it.",
-    "show": "Print a run's results, finished or not.",
-    "plot": "Draw a run's results.",
-    "report": "Write a run's results as one HTML file.",
-    "replay": "Run one replicate again, with its data, fit and traceback.",
-    "audit": "Refit some of a run's replicates with PyMC, and compare.",
-    "calibrate": "Test a method by simulation-based calibration.",
-    "solve": "Find the n, or other value, that reaches a power, width or coverage.",
-    "merge": "Join the folders of a run made in parts.",
-    "clean": "Remove a run's superseded results.",
-    "fit": "Fit a model to a data file.",
-    "summarize": "Measure the performance of estimates made elsewhere.",
-}
+# In the order of `study --help`. Each imports what it needs of the package only when it is called.
+_COMMANDS = [
+    preparing.new,
+    preparing.check,
+    preparing.simulate,
+    running.run,
+    showing.show,
+    showing.plot,
+    showing.report,
+    checking.replay,
+    checking.audit,
+    checking.calibrate,
+    running.solve,
+    running.merge,
+    running.clean,
+    fit.command,
+    showing.summarize,
+]
 
 
 def _redirect_in_utf8() -> None:
@@ -54,14 +54,7 @@ class _Commands(click.Group):
         return super().__call__(*args, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"study.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
+        return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -77,7 +70,7 @@ class _Commands(click.Group):
             ctx.exit(1)
 
 
-@click.group(cls=_Commands, name="study", context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, name="study", commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="study")
 def main() -> None:
     """Monte Carlo simulation studies: a spec goes in; bias, coverage and interval width come out.

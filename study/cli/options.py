@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -103,3 +104,7 @@ def spare(source: str, *outputs: str | None) -> None:
     for output in map(os.path.expanduser, filter(None, outputs)):
         if os.path.exists(output) and os.path.samefile(os.path.expanduser(source), output):
             raise StudyError(f"{output} is the data file itself. Choose another name for the output.")
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size().columns
