@@ -1,15 +1,26 @@
 """`study.read`: the reader behind `study fit`, `study summarize` and populations."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from study.arguments import Place, checked, listed
+from study.arguments import F, Place, checked, listed
 from study.data.read import DataFile
 
 
+def _with_reading_options(function: F) -> F:
+    """Give the function's signature the keywords of DataFile in place of `**options`, for help() and for `checked`."""
+    signature = inspect.signature(function)
+    *own, _options = signature.parameters.values()
+    _path, *options = inspect.signature(DataFile).parameters.values()
+    function.__signature__ = signature.replace(parameters=[*own, *options])  # type: ignore[attr-defined]
+    return function
+
+
 @checked
+@_with_reading_options
 def read(
     path: Place,
     *,
@@ -27,4 +38,4 @@ def read(
     A column that is not plainly numbers stays text, and is refused only if an analysis uses it as numbers. One whose
     values all have labels is an ordered Categorical, each of whose categories has its `code`.
     """
-    return checked(DataFile)(path, **options).read(listed(columns), categories)
+    return DataFile(path, **options).read(listed(columns), categories)
