@@ -1,19 +1,35 @@
-"""Show a run's progress: as a bar on a terminal or in a notebook, and else as a line in the log now and then."""
+"""Show the package's messages, and a run's progress: as a bar on a terminal or in a notebook, else as lines of log."""
 
 import logging
 import sys
 import time
 from contextlib import nullcontext
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from study.api.notices import Notices
-from study.runner.schedule import Progress
+if TYPE_CHECKING:
+    from study.runner.schedule import Progress
 
 _QUIET_SECONDS = 0.5  # a run shorter than this shows nothing
 _BAR_SECONDS = 0.2
 _LINE_SECONDS = 30.0
 _log = logging.getLogger("study")
+
+
+class Notices(logging.Handler):
+    """Within a `with` block, print the log to whatever standard error is at the time, so above any progress bar."""
+
+    def __enter__(self) -> None:
+        self._before = _log.level
+        _log.addHandler(self)
+        _log.setLevel(logging.INFO)
+
+    def __exit__(self, *exception: object) -> None:
+        _log.removeHandler(self)
+        _log.setLevel(self._before)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
 
 
 class Display:
@@ -35,7 +51,7 @@ class Display:
         if self._bar:
             self._bar.stop()
 
-    def __call__(self, progress: Progress, workers: int) -> None:
+    def __call__(self, progress: "Progress", workers: int) -> None:
         now = time.monotonic()
         if now < self._next or not progress.seconds_left:
             return

@@ -1,20 +1,17 @@
 """Run a study, or go on with it."""
 
-import os
 import re
 from typing import Any
 
 from study import limits
 from study.api.progress import Display
-from study.arguments import checked
+from study.arguments import Place, checked
 from study.errors import StudyError
 from study.plan.plan import bind
 from study.results.results import Results
 from study.results.store.folder import Folder
 from study.runner.fill import running
 from study.runner.run import run_plan
-
-Place = str | os.PathLike[str]
 
 
 @checked

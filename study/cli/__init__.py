@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import importlib
 import io
 import os
 import sys
@@ -10,8 +11,8 @@ from typing import Any
 import click
 
 from study import __version__
-from study.api.notices import Notices
-from study.cli import checking, fit, preparing, running, showing
+from study.api.progress import Notices
+from study.cli import checking, preparing, running, showing
 from study.errors import StudyError
 
 # In the order of `study --help`. Each imports what it needs of the package only when it is called.
@@ -29,7 +30,7 @@ _COMMANDS = [
     running.solve,
     running.merge,
     running.clean,
-    fit.command,
+    click.Command("fit", short_help="Fit a model to a data file."),
     showing.summarize,
 ]
 
@@ -55,6 +56,14 @@ class _Commands(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """The flags of `fit` are made from a pydantic model, so its entry above only stands in for it in the help."""
+        return importlib.import_module("study.cli.fit").command if cmd_name == "fit" else self.commands.get(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, command.get_short_help_str()) for name, command in self.commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
