@@ -6,8 +6,7 @@ import numpy as np
 from scipy import special
 
 from benchmarks.timing import best_seconds, header, row, times
-from study.process.definition import Definition, Units
-from study.process.process import Process
+from study.process.process import Definition, Process, Units
 from study.process.sampler import Sampler
 
 CUTS = np.array([4.45, 5.65, 7.45, 9.85, 11.65, 12.85])

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from study.distributions.catalogue import DISTRIBUTIONS
-from study.process.definition import Definition
-from study.process.process import Process
+from study.expressions.draws import DISTRIBUTIONS
+from study.process.process import Definition, Process
 from study.process.sampler import Sampler
 
 THERMAL = {

@@ -66,7 +66,7 @@ class Cells(ABC):
         """The text of the columns at these places."""
 
     def _block(self, rows: Iterable[tuple[int, Row]], places: list[int]) -> Block:
-        """Of the numbered rows that hold values. Each must have the header's fields, and none but empty ones more."""
+        """A block of the rows that hold values. Each must have the header's fields, and only empty ones more."""
         numbers, columns, least = [], [list[str]() for _ in places], len(self.names)
         for number, row in rows:
             if not "".join(row).strip() or (len(row) < least and row[0].startswith("#")):
@@ -140,10 +140,8 @@ class DelimitedCells(Cells):
             while content := _next_lines(stream, lines, empty_row):
                 text = content[: -len(empty_row)]
                 if columns := self._regular(content, places):
-                    last_line = (
-                        text[-min(len(text), _LAST_LINE) :].to_pybytes().splitlines()[-1].decode(errors="ignore")
-                    )
-                    self.last = next(split([last_line], self._separator))
+                    last_line = text[-min(len(text), _LAST_LINE) :].to_pybytes().splitlines()[-1]
+                    self.last = next(split([last_line.decode(errors="ignore")], self._separator))
                     count = len(columns[0])
                     yield range(done + 1, done + 1 + count), columns
                 else:
@@ -161,8 +159,9 @@ class DelimitedCells(Cells):
                 return
 
     def _regular(self, content: pa.Buffer, places: list[int]) -> list[pa.Array] | None:
-        """None if a row is of another width or may be empty, a quotation is left open, or a space comes before one.
+        """The columns at these places, as Arrow splits them.
 
+        None if a row is of another width or may be empty, a quotation is left open, or a space comes before one.
         `content` ends in an added empty row, which an open quotation swallows.
         """
         names = [str(place) for place in range(self._width)]
@@ -200,7 +199,7 @@ def _next_lines(stream: IO[str], lines: Iterator[str], ending: bytes) -> pa.Buff
 
 
 def _separator(given: str | None, top: list[str], path: Path) -> str:
-    """For a file of one column, a character that no text holds."""
+    """The separator given or found. For a file of one column it is a character that no text holds."""
     if given in ("tab", "\\t"):
         return "\t"
     if given is not None and (len(given) != 1 or given in '"\r\n'):
@@ -210,7 +209,7 @@ def _separator(given: str | None, top: list[str], path: Path) -> str:
 
 
 class SheetCells(Cells):
-    """Those of the sheet named, or of the only one that holds a table. Its numbers are spelled with a point."""
+    """The cells of the sheet named, or of the only one that holds a table. Its numbers are spelled with a point."""
 
     marks = DecimalMarks(shown=".")
 
@@ -234,7 +233,7 @@ class SheetCells(Cells):
 
 
 def _sheet_rows(book: Any, name: str, count: int | None = None) -> list[list[Any]]:
-    """From the sheet's first row on. An empty cell, or one with an error, is empty text."""
+    """A sheet's values, from its first row on. An empty cell, or one with an error, is empty text."""
     return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False, nrows=count)
 
 

@@ -289,7 +289,7 @@ def _as_numbers(column: pd.Series, codes: NDArray[np.intp], words: list[str]) ->
 def _refuse_near_numbers(
     column: pd.Series, codes: NDArray[np.intp], words: list[str], numerals: Numerals, decimal: str | None
 ) -> None:
-    """Such a column would otherwise become a categorical with a level for each number."""
+    """Refuse a column that is nearly numbers, which would become a categorical with a level for each number."""
 
     def first(faulty: NDArray[np.bool_]) -> str:
         return _first(column, np.append(faulty, False)[codes])
@@ -341,7 +341,7 @@ def _refuse_near_twins(column: pd.Series, codes: NDArray[np.intp], words: list[s
 
 
 def _refuse_shared_codes(labels: Sequence[Any]) -> None:
-    """Two files that spell a label differently give it twice when they are joined."""
+    """Refuse two labels of one code, as from joining two files that spell a label differently."""
     for one, other in itertools.pairwise(alphabetical(labels)):
         if scores([one]) == scores([other]):
             raise StudyError(f"{one!r} and {other!r} are labels of one code. Replace one of them with the other.")

@@ -62,7 +62,7 @@ def _axes(value: Any, dims: Iterable[str] = ()) -> list[_Axis]:
 
 
 def _key(label: Any) -> str:
-    """Alike for 1, 1.0, True and "1", and for 0.3 and 0.1 × 3."""
+    """A label as text, alike for 1, 1.0, True and "1", and for 0.3 and 0.1 × 3."""
     if isinstance(label, Real | np.bool_):
         return f"{float(label) + 0.0:.15g}"
     return unicodedata.normalize("NFC", str(label).strip())
@@ -122,7 +122,7 @@ def _matched(array: Any, axes: list[_Axis], coords: Mapping[str, Sequence[Any]],
 
 
 def _unstacked(array: Any, axes: list[_Axis]) -> tuple[Any, list[_Axis]]:
-    """With an axis for each level of a MultiIndex that holds every combination once."""
+    """The array and its axes, with an axis for each level of a MultiIndex that holds every combination once."""
     flat: list[_Axis] = []
     for k, axis in enumerate(axes):
         index = axis.index.remove_unused_levels() if hasattr(axis.index, "levels") else None

@@ -132,7 +132,7 @@ def with_point(cell: str, mark: str) -> str:
 
 
 def plain_numbers(text: pa.Array, mark: str | None) -> NDArray[np.float64] | None:
-    """The fast way, for cells that are all ungrouped numbers with this mark or none, and not long identifiers."""
+    """The numbers, read fast; None unless all are ungrouped, with this mark or none, and no long identifiers."""
     if mark != "." and pc.any(pc.match_substring(text, ".")).as_py():
         return None
     try:
@@ -166,7 +166,7 @@ def _is_close(values: NDArray[np.float64], others: NDArray[np.float64]) -> NDArr
 
 
 def rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """With 0.3 for 0.30000000000000004: a value that is within rounding error of a number of 12 digits becomes it."""
+    """Values rounded to 12 digits where that only removes rounding error: 0.30000000000000004 becomes 0.3."""
     with np.errstate(all="ignore"):
         scale = 10 ** np.clip(11 - np.floor(np.log10(np.abs(values))), 0, 22)
         short = np.rint(values * scale) / scale
@@ -174,7 +174,7 @@ def rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def merged(values: NDArray[np.float64], levels: Sequence[Any] | None = None) -> NDArray[np.float64]:
-    """With values that differ only by rounding error made equal: to each other, or to one of `levels`."""
+    """The values, with those that differ only by rounding error made equal: to each other, or to one of `levels`."""
     with np.errstate(invalid="ignore"):
         known = np.unique(rounded(np.unique(values)) if levels is None else np.array(levels, np.float64))
         known = known[np.append(True, ~_is_close(known[1:], known[:-1]))] if levels is None else known

@@ -73,7 +73,7 @@ class DataFile:
     def read(
         self, columns: Iterable[str] | None = None, categories: Mapping[str, Sequence[Any]] | None = None
     ) -> pd.DataFrame:
-        """Those columns, or all, in the file's order. A level that `categories` lists, such as NA, is kept."""
+        """The named columns, or all, in the file's order. A level that `categories` lists, such as NA, is kept."""
         problems, found = Problems(), set()
         for name in columns or ():
             with problems.at(f"column {name!r}"):
@@ -124,7 +124,10 @@ class DataFile:
         return column if scale is None else pd.Series(scale)
 
     def _parsed(self, cells: Cells, marks: dict[int, list[str]]) -> tuple[pd.Index, list[pd.Series]]:
-        """`marks` has those of a missing value for each place wanted. Plain numbers are not held as text meanwhile."""
+        """The index and the columns at the places in `marks`, which has each one's marks of a missing value.
+
+        Plain numbers are not held as text meanwhile.
+        """
         numbers: list[Sequence[int]] = []
         doubles = {place: bytearray() for place in marks}  # it grows in place, where joining blocks would copy them
         parts: dict[int, list[pa.Array]] = {place: [] for place in marks}
@@ -197,7 +200,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _numbers(marks: list[str]) -> list[float]:
-    """Those of these marks that spell a number."""
+    """The numbers that any of these marks spell."""
     return pd.to_numeric(pd.Series(marks, dtype=object), errors="coerce").dropna().tolist()
 
 
@@ -208,7 +211,7 @@ def _unlisted(levels: Any) -> list[str]:
 
 
 def _blocks(cells: Cells, marks: dict[int, list[str]]) -> Iterator[tuple[Sequence[int], dict[int, pa.Array]]]:
-    """With null for each mark of a missing value."""
+    """Each block's row numbers and its text by place, with null for each mark of a missing value."""
 
     def blanked(text: pa.Array, own: list[str]) -> pa.Array:
         is_missing = pc.is_in(text, pa.array(own))
@@ -240,7 +243,7 @@ def _typed(parts: list[pa.Array], marks: DecimalMarks) -> pd.Series:
 
 
 def _without(column: pd.Series, values: list[Any]) -> pd.Series:
-    """With these values as missing. True is not the number 1."""
+    """The column with these values made missing. True is not the number 1."""
     if not values or column.dtype.kind in "bmM":
         return column
     if isinstance(column.dtype, pd.CategoricalDtype):

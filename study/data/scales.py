@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.data.table import CODES, ValueLabel, alphabetical, has_codes, is_coded, own_level
+from study.data.table import CODES, Table, ValueLabel, alphabetical, has_codes, is_coded, is_labelled, own_level
 
 _parsed = lru_cache(maxsize=1)(json.loads)
 
@@ -35,12 +36,12 @@ class Scale(pd.Categorical):
 
 
 def scale_at(positions: NDArray[Any], labels: Sequence[Any], ordered: bool = False) -> Scale:
-    """A position of -1 is a missing value."""
+    """The Scale of the labels at these positions, where -1 is a missing value."""
     return Scale.from_codes(positions, pd.Index(labels, dtype=object), ordered=ordered)
 
 
 def value_labels_of(column: pd.Series) -> list[Any]:
-    """Those of a scale whose categories all have codes; else none."""
+    """A column's value labels, if it is a scale whose categories all have codes; else none."""
     levels = column.cat.categories.tolist() if isinstance(column.dtype, pd.CategoricalDtype) else []
     return levels if is_coded(levels) else []
 
@@ -68,3 +69,17 @@ def with_codes(column: pd.Series) -> pd.Series:
     restored = pd.Series(scale, column.index, name=column.name)
     restored.attrs = column.attrs
     return restored
+
+
+def to_frame(table: Table) -> pd.DataFrame:
+    """A table as a user sees it: labels as Categoricals or Scales, and whole categories and `integers` as integers."""
+
+    def decode(name: str, column: NDArray[np.float64]) -> object:
+        levels = table.levels.get(name)
+        if is_labelled(levels):
+            make = scale_at if has_codes(levels) else pd.Categorical.from_codes
+            return make(np.nan_to_num(column, nan=-1).astype(np.int64), levels or ())
+        whole = (levels is not None or name in table.integers) and np.array_equal(column, np.rint(column))
+        return column.astype(np.int64) if whole else column
+
+    return pd.DataFrame({name: decode(name, column) for name, column in table.columns.items()})

@@ -3,15 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from study.errors import StudyError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Levels = tuple[str, ...] | tuple[float, ...]
 LOGICAL = (False, True)
@@ -82,7 +79,7 @@ def levels_from_json(stored: Mapping[str, list[Any]]) -> dict[str, Any]:
 
 
 def alphabetical(labels: Iterable[str]) -> list[str]:
-    """Sorted without regard to case, as R does: "no" comes before "Yes", and "a" just before "A".
+    """The labels sorted without regard to case, as R does: "no" comes before "Yes", and "a" just before "A".
 
     Value labels come first, by their codes.
     """
@@ -113,7 +110,7 @@ class Table:
 
     @cached_property
     def whole_columns(self) -> frozenset[str]:
-        """Those in which every row has a whole number that a double holds exactly."""
+        """The columns in which every row has a whole number that a double holds exactly."""
 
         def is_whole(x: NDArray[np.float64]) -> bool:
             return np.array_equal(x, np.rint(x)) and -(2**53) <= x.min(initial=0) <= x.max(initial=0) <= 2**53
@@ -141,18 +138,3 @@ class Table:
         kept = np.flatnonzero(keep)
         columns = {name: column[kept] for name, column in self.columns.items()}
         return Table(columns, self.levels, np.searchsorted(kept, self.starts).astype(np.int64), self.integers)
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        from study.data.scales import scale_at
-
-        def decode(name: str, column: NDArray[np.float64]) -> object:
-            levels = self.levels.get(name)
-            if is_labelled(levels):
-                make = scale_at if has_codes(levels) else pd.Categorical.from_codes
-                return make(np.nan_to_num(column, nan=-1).astype(np.int64), levels or ())
-            whole = (levels is not None or name in self.integers) and np.array_equal(column, np.rint(column))
-            return column.astype(np.int64) if whole else column
-
-        return pd.DataFrame({name: decode(name, column) for name, column in self.columns.items()})

@@ -18,7 +18,7 @@ READSTAT = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7b
 
 
 class ParquetFile:
-    """A named index counts among the columns."""
+    """A Parquet file, in which a named index counts among the columns."""
 
     def __init__(self, path: Path) -> None:
         from pyarrow import parquet
@@ -77,7 +77,7 @@ class PackageFile:
 
 
 def value_labels(labels: Mapping[Any, str]) -> list[ValueLabel]:
-    """Those of numbers, by rising code. A text that several codes share gets each code added, as in "other (3)"."""
+    """The labels of numbers, by rising code. A text that several codes share gets each added, as in "other (3)"."""
     texts = {code: label_of(text) for code, text in labels.items() if not isinstance(code, str) and np.isfinite(code)}
     uses = Counter(texts.values())
     named = sorted((code, text) for code, text in texts.items() if text)

@@ -11,9 +11,8 @@ from functools import partial
 import numpy as np
 import scipy
 
-from study.distributions import beta
 from study.distributions.definition import CHANCE, COUNT, POSITIVE, RATE, Distribution
-from study.distributions.inversion import LEAST_SHAPE, MOST_SHAPE
+from study.distributions.inversion import LEAST_SHAPE, MOST_SHAPE, WORK_ROWS, evaluate_beta
 from study.distributions.normal import normal
 from study.distributions.rowwise import LANES, Array, Value, at, pick, whole_vectors
 from study.jit import kernel
@@ -65,10 +64,10 @@ def _guess(u: Array, mean: Value, variance: Value) -> Array:
 def _walk(k: Array, u: Array, a: Value, b: Value, y: Array, first: Array, second: Array, factor: Array) -> None:
     """Step each k to the least with F(k) ≥ u, or set it to −1. F(k) is the beta(first, second) distribution function
     at logit y, and P(k) is the density of y there, times the factor."""
-    state, work = np.empty((3, LANES)), np.empty((beta.WORK_ROWS, LANES))
+    state, work = np.empty((3, LANES)), np.empty((WORK_ROWS, LANES))
     totals, masses = state[0], state[1]
     for start in range(0, u.size, LANES):
-        beta.evaluate(state, y[start:], first[start:], second[start:], work)
+        evaluate_beta(state, y[start:], first[start:], second[start:], work)
         for j in range(LANES):
             totals[j] = exp(totals[j])
             masses[j] = totals[j] / masses[j]
@@ -149,7 +148,7 @@ def _large_binomial(u: Array, trials: Value, p: Value) -> Array:
 
 
 def _binomial(u: Array, trials: Value, p: Value) -> Array:
-    """Counts the rarer of the two outcomes, whose P(0) does not underflow."""
+    """Quantiles at u (N,), found by counting the rarer of the two outcomes, whose P(0) does not underflow."""
     flipped = p > 0.5
     u, p = np.where(flipped, 1 - u, u), np.minimum(p, 1 - p)
     odds, mean = p / (1 - p), trials * p

@@ -43,7 +43,7 @@ def _compile_onward(value, row):  # type: ignore[no-untyped-def]
 
 @kernel
 def lies_within(x: Array, low: float, high: float) -> bool:
-    """Whether every value does; NaN does not."""
+    """Whether every value lies from `low` to `high`. NaN does not."""
     inside = 0
     for i in range(x.size):
         inside += (x[i] >= low) & (x[i] <= high)
@@ -51,7 +51,7 @@ def lies_within(x: Array, low: float, high: float) -> bool:
 
 
 def whole_vectors(values: NDArray[Any]) -> NDArray[Any]:
-    """With the last value repeated up to a multiple of LANES, so that a kernel rounds every row alike."""
+    """The values, with the last repeated up to a multiple of LANES, so that a kernel rounds every row alike."""
     return np.concatenate([values, values[-1:].repeat(-values.size % LANES)])
 
 

@@ -11,9 +11,7 @@ from functools import lru_cache
 import numpy as np
 import scipy
 
-from study.distributions.beta import beta_by_row
-from study.distributions.gamma import gamma_by_row
-from study.distributions.inversion import LEAST_SHAPE, MOST_SHAPE
+from study.distributions.inversion import LEAST_SHAPE, MOST_SHAPE, beta_by_row, gamma_by_row
 from study.distributions.normal import normal
 from study.distributions.rowwise import LANES, Array, Value
 from study.jit import kernel
@@ -96,7 +94,7 @@ def _logit_beta(p: Array, a: float, b: float) -> tuple[Array, Array]:
 
 
 def beta(u: Array, a: Value, b: Value) -> Array:
-    """Never exactly 0 or 1, as a rounded quantile would often be under small shapes."""
+    """Quantiles at u (N,), never exactly 0 or 1, as a rounded quantile would often be under small shapes."""
     if _tabulated(a, b):
         x = 1 / (1 + np.exp(-_interpolate(u, _logit_beta, a, b)))
     else:

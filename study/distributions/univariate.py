@@ -131,7 +131,7 @@ class Univariate:
         return CONTINUOUS[self.name].log_constant(*self._own) - self.log_mass
 
     def truncated(self, lower: float = -math.inf, upper: float = math.inf) -> "Univariate":
-        """Truncated further, as a prior is to the range of its parameter."""
+        """The distribution truncated further, as a prior is to the range of its parameter."""
         low, high = lower if lower > self.lower else self.min, upper if upper < self.upper else self.max
         return Univariate(self.name, self.arguments, low, high)
 

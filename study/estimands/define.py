@@ -1,6 +1,7 @@
 """From a spec's `[estimands]` to Estimands, with every fault that shows without data."""
 
 import graphlib
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,20 +10,79 @@ from typing import Any
 import numpy as np
 
 from study import limits
-from study.data.table import is_coded, is_labelled
+from study.data.table import is_coded, is_labelled, own_level
 from study.errors import InputError, Problem, Problems, StudyError, suggest
-from study.estimands.estimand import Estimand
-from study.estimands.reach import find_reach
-from study.estimands.settings import lay_out, require_variable
+from study.estimands.estimand import Estimand, Intervention, find_reach
 from study.estimands.truth.interventions import unit_effects
-from study.expressions.evaluate import PerReplicate, check
+from study.expressions.evaluate import PerReplicate, check, evaluate
 from study.expressions.parse import Expression, parse
 from study.process.process import Process
+from study.regression.design import level_name
 
 _KINDS = ("mean", "probabilities", "coefficient", "parameter", "expression")
 _OF_MEANS = ("at", "versus", "contrast", "hold", "over", "unit", "per")
 
 Entry = Mapping[str, Any]
+
+
+def _number(value: Any, process: Process) -> Any:
+    """A number or a list of them, from an expression of parameters if need be."""
+    if isinstance(value, list):
+        return [_number(each, process) for each in value]
+    if not isinstance(value, str):
+        return value
+    expression = parse(value)
+    if expression.is_random or expression.names & {*process.drawn, *process.names}:
+        raise StudyError(f"a setting is the same for all rows and replicates, and {value!r} is not.")
+    return np.asarray(evaluate(expression, process.parameters), np.float64).tolist()
+
+
+def _values(name: str, given: Any, process: Process) -> tuple[Any, list[float]]:
+    """The setting as the user would name it (a list if it is a dimension), and as the variable's column holds it."""
+    process.require(name)
+    levels = process.levels.get(name)
+    if levels is not None and is_labelled(levels):
+        labels = [level_name(own_level(each, levels)) for each in (given if isinstance(given, list) else [given])]
+        if unknown := [label for label in labels if label not in levels]:
+            raise StudyError(f"{name} has no category {unknown[0]!r}. {suggest(unknown[0], map(str, levels))}")
+        return (labels if isinstance(given, list) else labels[0]), [float(levels.index(each)) for each in labels]
+    shown = _number(given, process)
+    numbers = shown if isinstance(shown, list) else [shown]
+    if not all(isinstance(each, int | float) and math.isfinite(each) for each in numbers):
+        raise StudyError(f"must be a finite number or a flat list of them; it comes to {str(shown)[:60]}.")
+    if len(set(numbers)) < len(numbers):
+        raise StudyError("a value is listed twice; give each once.")
+    if levels is not None and (unknown := [each for each in numbers if each not in levels]):
+        raise StudyError(f"{name} cannot be {unknown[0]:g}; its values are {', '.join(map(level_name, levels[:20]))}.")
+    return shown, [float(each) for each in numbers]
+
+
+def _lay_out(
+    table: Mapping[str, Any], process: Process, problems: Problems
+) -> tuple[dict[str, list[Any]], tuple[Intervention, ...]]:
+    """The dimensions, and each side's setting. Where both sides list values of a variable, they are paired."""
+    coords: dict[str, list[Any]] = {}
+    sides: list[dict[str, list[float]]] = []
+    for key in ["at"] + ["versus"] * (table.get("versus") is not None):
+        sides.append(dict(sides[0]) if sides else {})
+        for name, given in table.get(key, {}).items():
+            with problems.at(f"{key}.{name}"):
+                shown, numbers = _values(name, given, process)
+                if isinstance(shown, list) and len(coords.setdefault(name, shown)) != len(shown):
+                    raise StudyError(
+                        f"has {len(shown)} values to pair with the {len(coords[name])} in at; give as many, or one."
+                    )
+                sides[-1][name] = numbers
+    shape = [len(values) for values in coords.values()]
+    if math.prod(shape) > limits.QUANTITIES:
+        problems.add("at", f"has {math.prod(shape):,} points; the limit is {limits.QUANTITIES:,}. Use a coarser grid.")
+        return {}, ()
+    places = dict(zip(coords, np.indices(shape).reshape(len(shape), math.prod(shape)), strict=True))
+
+    def spread(name: str, numbers: list[float]) -> Any:
+        return np.array(numbers)[places[name]] if len(numbers) > 1 else np.full(math.prod(shape), numbers[0])
+
+    return coords, tuple({name: spread(name, numbers) for name, numbers in side.items()} for side in sides)
 
 
 def _kind(table: Entry, problems: Problems) -> str:
@@ -83,7 +143,7 @@ def _true_outcomes(process: Process) -> dict[str, str]:
 def _check_target(kind: str, target: str, process: Process) -> None:
     if target not in process.names and re.search(r"[<>=(*/+]", target):
         raise StudyError(f'must name a variable. Add one under [variables], as in Z = "{target}", and name that.')
-    require_variable(target, process)
+    process.require(target)
     levels = process.levels.get(target)
     if kind == "probabilities" and levels is None:
         raise StudyError(f"{target} has no fixed set of categories. Ask for its mean, or declare its categories.")
@@ -108,7 +168,7 @@ def _check_sides(estimand: Estimand, table: Entry, process: Process, problems: P
             problems.add(f"{key}.{process.index}", "picks the rows of that visit, so it is a whole number from 1 up.")
     for name in estimand.hold:
         with problems.at("hold"):
-            require_variable(name, process)
+            process.require(name)
             if name == target or name in sides[-1] or not sides[-1]:
                 raise StudyError(
                     f"cannot hold {name}: hold keeps a variable between those that at sets and the outcome."
@@ -152,7 +212,10 @@ def _has_gaps(process: Process, target: str) -> bool:
 
 
 def _finite_variables(estimand: Estimand, process: Process) -> frozenset[str] | None:
-    """A file is its own population, whatever `over` says, but for the variables that are simulated anew."""
+    """The variables whose values finite rows fix, if the truth is that of such rows.
+
+    A file is its own population, whatever `over` says, but for the variables that are simulated anew.
+    """
     if estimand.parts and estimand.truth is None and estimand.truth_method is None:
         kinds = {(part.over, part.finite_variables, part.is_census_fit) for part in estimand.parts.values()}
         return kinds.pop()[1] if len(kinds) == 1 else None
@@ -170,7 +233,7 @@ def _mean(name: str, kind: str, table: Entry, process: Process, problems: Proble
     target = table[kind]
     with problems.at(kind):
         _check_target(kind, target, process)
-    coords, sides = lay_out(table, process, problems)
+    coords, sides = _lay_out(table, process, problems)
     problems.raise_any()
     if kind == "probabilities":
         if "category" in coords:

@@ -1,7 +1,7 @@
-"""What is asked of a method: one or more quantities, laid out along named dimensions."""
+"""What is asked of a method: quantities laid out along named dimensions, and what their interventions reach."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,12 +9,72 @@ from typing import Any
 import numpy as np
 
 from study.data.table import Table
-from study.estimands.reach import Reach
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression
 from study.jit.vectors import Floats, Integers
+from study.process.graph import reach, reverse
+from study.process.process import Process
 
-Setting = Mapping[str, Floats]  # what each variable is set to, at each point of the `at` grid
+Intervention = Mapping[str, Floats]  # what each variable is set to, at each point of the `at` grid
+_TRIAL_UNITS = 2**14
+_NEAR_CENTRE = 0.05  # in SDs
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What one side's intervention reaches in the process, as far as an estimate needs to know it.
+
+    Each mapping has an entry for each variable that is set, but for the visit.
+    `recodings` are the columns that follow from it by a formula of visible variables, and `inputs` what else those
+    formulas read. `origins` are the variables that it recodes itself. `descendants` respond to it. `causes` are the set
+    variables that act on the outcome, and `central` those of them that are hidden and set to their mean or median, as
+    in a model's typical unit. `visit` is the units' index, if the setting picks rows by it.
+    """
+
+    recodings: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    inputs: frozenset[str] = frozenset()
+    origins: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    descendants: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    causes: frozenset[str] = frozenset()
+    central: frozenset[str] = frozenset()
+    visit: str | None = None
+
+    @property
+    def recoded(self) -> frozenset[str]:
+        return frozenset().union(*self.recodings.values())
+
+
+def find_reach(process: Process, target: str, setting: Mapping[str, Floats], hold: Collection[str]) -> Reach:
+    names = [name for name in setting if name != process.index]
+    blocked = {*setting, *hold}
+    children = reverse({name: parents for name, parents in process.parents.items() if name not in blocked})
+    formulas = _formulas(process, blocked | {target})
+    recoders = {name: [child for child in own if child in formulas] for name, own in children.items()}
+    recodings = {name: frozenset(reach(recoders, [name]) - {name}) for name in names}
+    recoded = frozenset().union(*recodings.values())
+    inputs = {parent for name in recoded for parent in process.parents[name]} - recoded - {*setting, process.unit}
+    origins = {name: frozenset(process.ancestors([name], process.sources([name])) - {*setting}) for name in names}
+    descendants = {name: frozenset(reach(children, [name]) - {name}) for name in names}
+    is_given = target in process.given  # then nothing is known of its causes
+    causes = frozenset(name for name in names if is_given or target in descendants[name])
+    central = frozenset(name for name in causes - set(process.visible) if _is_central(process, name, setting[name]))
+    visit = process.index if process.index in setting else None
+    return Reach(recodings, frozenset(inputs), origins, descendants, causes, central, visit)
+
+
+def _formulas(process: Process, blocked: Collection[str]) -> set[str]:
+    """The variables that have no noise of their own, and read only what a method sees, what is set, or each other."""
+    found = {name for name, own in process.variables.items() if not (own.is_random or name in blocked)}
+    while True:
+        known = found.union(process.visible, blocked)
+        if not (hidden := {name for name in found if not known.issuperset(process.parents[name])}):
+            return found
+        found -= hidden
+
+
+def _is_central(process: Process, name: str, values: Floats) -> bool:
+    own = process.generate(_TRIAL_UNITS // 64, 0, np.arange(64)).own(name)
+    return any((abs(values - centre) <= _NEAR_CENTRE * own.std()).all() for centre in (own.mean(), np.median(own)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +94,7 @@ class Estimand:
     target: str
     identity: Mapping[str, Any]
     coords: Mapping[str, list[Any]] = field(default_factory=dict)
-    sides: tuple[Setting, ...] = ()
+    sides: tuple[Intervention, ...] = ()
     reaches: tuple[Reach, ...] = ()
     contrast: str = "difference"
     hold: tuple[str, ...] = ()
@@ -92,6 +152,11 @@ class Estimand:
             return bool(self.parts) and all(part.is_census_fit for part in self.parts.values())
         return self.truth_method is not None or not self.sides
 
+    @cached_property
+    def means(self) -> list["Estimand"]:
+        """The roots that are means or probabilities."""
+        return [root for root in self.roots() if root.sides]
+
     def roots(self) -> Iterator["Estimand"]:
         """The estimands at the bottom of this one's expression, or else itself."""
         if self.kind != "expression":
@@ -114,7 +179,7 @@ class Estimand:
         return points, places * width + quantities % width
 
     def compare(self, sides: list[Floats]) -> Floats:
-        """The value from that of each side."""
+        """The estimand's value: that of its one side, or the difference or ratio of its two."""
         if len(sides) == 1:
             return sides[0]
         with np.errstate(all="ignore"):

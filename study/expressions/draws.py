@@ -10,14 +10,16 @@ import numpy as np
 
 from study import limits
 from study.data.table import Levels, is_labelled
-from study.distributions.catalogue import DISTRIBUTIONS
 from study.distributions.categorical import LINKS, are_ordered, are_shares, draw_category, draw_ordinal, ordinal_shares
+from study.distributions.continuous import CONTINUOUS
+from study.distributions.counts import COUNTS
 from study.distributions.definition import COUNT, Continuous
 from study.distributions.rowwise import Array, Value
 from study.errors import StudyError, suggest
 from study.expressions.functions import gather, is_consecutive, numeric, operation, single, take
 from study.expressions.nodes import BINARY, BalancedNoise, Constant, Node, Noise, Operation, constant, show
 
+DISTRIBUTIONS = {**CONTINUOUS, **COUNTS}  # those of numbers, by the names that users write
 _LISTED_TRIALS = 100  # a binomial of up to so many trials has its counts as categories
 
 

@@ -126,7 +126,7 @@ def _compare_rows(size: int, x: Value, y: Value, less: float, equal: float, grea
 
 
 def _comparison(*answers: float) -> Callable[[Value, Value], Value]:
-    """`answers` are for less, equal and greater."""
+    """The comparison that gives these `answers` for less, equal and greater."""
 
     def compare(x: Value, y: Value) -> Value:
         if size := _rows(x, y):
@@ -251,7 +251,7 @@ def _negated(node: Node) -> Node:
 
 
 def connect(operator: ast.boolop, nodes: Sequence[Node]) -> Node:
-    """A missing value decides nothing that the others settle: false and missing is false."""
+    """`and` or `or`. A missing value decides nothing that the others settle: false and missing is false."""
     settled = 0.0 if isinstance(operator, ast.And) else 1.0
 
     def apply(*values: Value) -> Value:
@@ -261,7 +261,7 @@ def connect(operator: ast.boolop, nodes: Sequence[Node]) -> Node:
 
 
 def gather(items: Sequence[Node]) -> Node:
-    """A list."""
+    """The node of a list of these items."""
     if not items:
         raise StudyError("a list needs at least one value.")
     if len({item.shape for item in items}) > 1:

@@ -98,7 +98,7 @@ def _pass(start: float, terms: list[_Term]) -> Node:
 
 
 def fused(node: Node) -> Node:
-    """For a source whose columns all have a value for each row. Its leaves are the same nodes."""
+    """The rewritten node, with the same leaves. Its source's columns must all have a value for each row."""
     if _applies(node, np.add, np.subtract):
         start, terms = _as_sum(node)
         terms = [term._replace(node=fused(term.node)) for term in terms]

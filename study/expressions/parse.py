@@ -67,7 +67,7 @@ class Expression:
 
     @cached_property
     def canonical(self) -> str:
-        """The same for texts that differ only in spaces, brackets, quotation marks or the spelling of a number."""
+        """A form shared by texts that differ only in spaces, brackets, quotation marks or a number's spelling."""
         every_field = {"show_empty": True} if sys.version_info >= (3, 13) else {}  # so that all Pythons key alike
         return ast.dump(self.tree, annotate_fields=False, **every_field)
 

@@ -7,14 +7,33 @@ from functools import cached_property, reduce
 import numpy as np
 
 from study.measures.influence import Statistic, mean, median, share, standard_deviation
-from study.measures.one_sided import one_sided_limit
-from study.measures.rounding import ROUNDING, exactness
 
 NOT_RUN, OK, FAILED = 0, 1, 2
 ANSWERS = ("estimate", "sd", "lower", "p")  # a fit that gives none of them for a quantity has failed on that one
 COLUMNS = ("estimate", "sd", "lower", "upper", "p", "df", "truth", "truth_error", "status")
 _TRUTH_ERRORS = 5  # within which an exact estimate equals a truth that was found by integration
 _REUSED = {"mean_estimate", "bias", "empirical_se", "mse", "model_se"}  # each is as large as the replicates
+ROUNDING = 1e-14  # some fifty units in the last place
+_UNFINISHED = 1e-7  # Newton's method and raking stop within about 1e-8
+_CANCELLED = 5e-13  # what is left where long weighted sums cancel: 1.4e-13 has been seen
+
+
+def exactness(centre: np.ndarray, width: np.ndarray, value: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """For each exact estimate, the distance within which it equals `value`; 0 for every other estimate.
+
+    Known margins or strata can make an estimate exact. Its interval is then a point, which misses the truth by rounding
+    and by what an iterative fit left undone. An interval with a real width is judged strictly, in however tiny units.
+
+    The distance is 1e-7 |value| or, for a value of 0, 5e-13 `unit`. An estimate is exact if its interval is no wider
+    than that, and some replicate of its method shows that this is no mere precision: its interval is a point, or it
+    hits 0 to the last digit. All arrays broadcast to (methods, quantities, replicates).
+    """
+    distance = np.where(value == 0, _CANCELLED * unit, _UNFINISHED * abs(value))
+    narrow = width <= distance
+    if not narrow.any():
+        return np.zeros((1, 1, 1))
+    shows = narrow & ((width <= ROUNDING * abs(centre)) | (centre == 0))
+    return np.where(narrow & shows.any(-1, keepdims=True), distance, 0.0)
 
 
 @dataclass(frozen=True)
@@ -324,3 +343,40 @@ def _excludes(block: Block, null: np.ndarray) -> np.ndarray:
     if question.alternative == "greater":
         return one_sided_limit(block.lower, block.upper, *beside) > null + slack
     return one_sided_limit(block.upper, block.lower, *beside) < null - slack
+
+
+def one_sided_limit(
+    near: np.ndarray, far: np.ndarray, estimate: np.ndarray, sd: np.ndarray, df: np.ndarray, level: float
+) -> np.ndarray:
+    """The limit of a one-sided test: the two-sided limit `near`, moved inwards until it leaves out 1 − level.
+
+    With e the estimate, f = t(level) / t((1 + level) / 2) and r = (far − e) / (e − near), it is
+
+        e − (e − near) (1 − r^−f) / (1 − 1/r),   or e − (e − near) f where r = 1.
+
+    That is exact for limits that are symmetric about e, or are so on a scale log(x + c), as a ratio's are.
+    Without an estimate between the limits, e is their midpoint. Where `far` is infinite the interval is one-sided
+    already, and `near` stands. All arrays have one shape.
+    """
+    from scipy.special import stdtrit
+
+    centre = np.where((estimate - near) * (far - estimate) >= 0, estimate, (near + far) / 2)
+    skew = np.nan_to_num(np.log((far - centre) / (centre - near)), posinf=0.0, neginf=0.0)  # log r
+    is_symmetric = abs(skew) < 1e-6
+    df = np.where(np.isnan(df), _implied_df(np.where(is_symmetric, abs(centre - near) / sd, np.nan), level), df)
+    distinct, which = np.unique(df, return_inverse=True)
+    share = (stdtrit(distinct, level) / stdtrit(distinct, (1 + level) / 2))[which].reshape(df.shape)
+    share = np.where(is_symmetric, share, np.expm1(-share * skew) / np.expm1(-skew))
+    return np.where(np.isfinite(far - near), centre - (centre - near) * share, near)
+
+
+def _implied_df(reach: np.ndarray, level: float) -> np.ndarray:
+    """The degrees of freedom at which a t interval is `reach` standard errors either side; infinite if there are none.
+
+    It interpolates in 1 / df, in which the quantile is nearly linear.
+    """
+    from scipy.special import stdtrit
+
+    inverses = np.linspace(0, 1, 401)
+    quantiles = stdtrit(1 / inverses, (1 + level) / 2)
+    return 1 / np.nan_to_num(np.interp(reach, quantiles, inverses, right=0.0))

@@ -90,7 +90,7 @@ def _numbers(frame: pd.DataFrame, role: str, source: Any) -> np.ndarray:
 
 
 def _factor(frame: pd.DataFrame, name: str, may_be_blank: bool) -> Factor:
-    """Blanks are a level of their own, the last. All the levels are then text, since a scale has no place for it."""
+    """A column's codes and levels. Blanks are a last level, and all are then text, as no number is blank."""
     problems = Problems()
     with problems.at(f"column {name!r}"):
         column = find_column(frame, name)

@@ -123,7 +123,7 @@ def median(values: np.ndarray) -> Statistic:
 
 
 def skewness(statistic: Statistic) -> np.ndarray:
-    """That of the values behind a mean, m₃ / m₂^1.5; 0 where they are all alike."""
+    """The skewness of the values behind a mean, m₃ / m₂^1.5; 0 where they are all alike."""
     squares = np.square(statistic.influence)
     spread = squares.sum(-1) ** 1.5
     found = np.where(spread > 0, np.sqrt(statistic.count) * np.vecdot(squares, statistic.influence) / spread, 0.0)

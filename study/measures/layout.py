@@ -21,7 +21,7 @@ def column_name(dims: Container[Hashable], name: str) -> str:
 
 
 def columns_of(replicates: xr.Dataset) -> dict[str, xr.DataArray]:
-    """Those of COLUMNS that the replicates hold."""
+    """The variables among COLUMNS that the replicates hold."""
     held = {name: column_name(replicates.coords, name) for name in COLUMNS}
     return {name: replicates[variable] for name, variable in held.items() if variable in replicates.data_vars}
 

@@ -9,8 +9,7 @@ import numpy as np
 import xarray as xr
 
 from study.errors import StudyError, suggest
-from study.measures.arrays import blockwise, measure_arrays
-from study.measures.custom import OwnMeasure
+from study.measures.arrays import OwnMeasure, blockwise, measure_arrays
 from study.measures.definitions import ANSWERS, MEASURES, NOT_RUN, OK, Block
 from study.measures.influence import Z95
 from study.measures.layout import Layout, columns_of, method_dim
@@ -91,7 +90,7 @@ def compare(
 
 
 def complete_cases(replicates: xr.Dataset) -> xr.Dataset:
-    """With the replicates in which any method has no answer counted as not run. A method that ran none has no say."""
+    """Mark as not run the replicates in which any method has no answer. A method that ran none has no say."""
     if (method := method_dim(replicates)) not in replicates.dims:
         return replicates
     check_paired(replicates)

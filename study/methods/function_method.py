@@ -230,11 +230,13 @@ def _frames(table: Table) -> Iterator["pd.DataFrame"]:
     """A DataFrame of its own for each replicate. Copying a slice of the block's takes less time than building one."""
     import pandas as pd
 
+    from study.data.scales import to_frame
+
     if any(np.isnan(table.columns[name]).any() for name in {*table.levels, *table.integers} & table.columns.keys()):
         # A missing value turns a column of integers into floats, which must not spread to other replicates.
-        yield from (table.part(i, i + 1).to_frame() for i in range(table.replicates))
+        yield from (to_frame(table.part(i, i + 1)) for i in range(table.replicates))
         return
-    block, starts = table.to_frame(), table.starts.tolist()
+    block, starts = to_frame(table), table.starts.tolist()
     for first, last in itertools.pairwise(starts):
         frame = block.iloc[first:last].copy()
         frame.index = pd.RangeIndex(last - first)

@@ -21,8 +21,8 @@ from study.plan.inputs import Inputs
 from study.plan.nonresponse import complete_rows_gain
 from study.plan.parameters import Parameters, resolve
 from study.plan.population_truth import population_truth
-from study.process.definition import Definition, Units, UserFunction
-from study.process.process import Process
+from study.process.calls import UserFunction
+from study.process.process import Definition, Process, Units
 from study.process.rows import Rows
 from study.process.sampler import Drawn, Sampler
 from study.streams import stream_key

@@ -118,7 +118,9 @@ class Plan:
 
     def simulate(self, cell: Cell, replicate: int) -> "pd.DataFrame":
         """The rows that the methods see."""
-        return self.bound_cell(cell).sample(_numbers([replicate])).table.to_frame()
+        from study.data.scales import to_frame
+
+        return to_frame(self.bound_cell(cell).sample(_numbers([replicate])).table)
 
     def compute(
         self,

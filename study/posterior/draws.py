@@ -15,11 +15,55 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.jit.vectors import Floats
-from study.posterior.chains import diagnose, effective_size, rhat
 from study.posterior.summary import GROUPS, describe_block, highest_density
 
 _MAD_SCALE = 1.4826  # makes the MAD of a normal its SD
 _TAILS = (0.05, 0.95)
+
+
+def diagnose(name: str, chains: NDArray[np.float64], **options: Any) -> Any:
+    """arviz-stats' rhat, ess, mcse or autocorr of (chains, draws). Pass the method: defaults differ by version."""
+    from arviz_stats.base import array_stats
+
+    return getattr(array_stats, name)(chains, **options)
+
+
+def rhat(chains: NDArray[np.float64]) -> float:
+    """Rank-normalised split R-hat."""
+    return float(diagnose("rhat", chains, method="rank"))
+
+
+def effective_size(chains: NDArray[np.float64]) -> float:
+    """Bulk ESS."""
+    return float(diagnose("ess", chains, method="bulk"))
+
+
+def _normal_scores(chains: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each quantity's draws (d, chains, draws) as the normal quantiles of their ranks. Ties share their mean rank."""
+    from scipy.special import ndtri
+
+    values = chains.reshape(len(chains), -1)
+    count, order = values.shape[1], np.argsort(values)
+    is_first = np.ones(values.shape, bool)
+    is_first[:, 1:] = np.diff(np.take_along_axis(values, order, axis=1)) != 0
+    firsts = np.flatnonzero(is_first)
+    ties = np.diff(firsts, append=values.size)
+    ranks, scores = firsts % count + (ties + 1) / 2, np.empty(values.shape)
+    ascending = ndtri((ranks - 3 / 8) / (count + 1 / 4)).repeat(ties)
+    np.put_along_axis(scores, order, ascending.reshape(values.shape), axis=1)
+    return scores.reshape(chains.shape)
+
+
+def convergence(chains: NDArray[np.float64]) -> tuple[float, float]:
+    """The largest `rhat` and the least `effective_size` of several quantities (d, chains, draws); NaN unless finite.
+
+    arviz-stats would rank each quantity three times over, which takes as long as a short run of the chains.
+    """
+    if not np.isfinite(chains).all():
+        return np.nan, np.nan
+    bulk, tails = _normal_scores(chains), _normal_scores(abs(chains - np.median(chains, axis=(1, 2), keepdims=True)))
+    rhats = [diagnose("rhat", scores, method="split") for scores in (bulk, tails)]
+    return float(np.max(rhats)), float(np.min(diagnose("ess", bulk, method="mean")))
 
 
 @dataclass(frozen=True)
@@ -38,7 +82,7 @@ class Weighted:
         return float(self.weights @ x)
 
     def share(self, holds: NDArray[np.bool_]) -> float:
-        """Exactly 1 where it holds for every draw, though the weights' sum may not be."""
+        """The share of the weight for which it holds: exactly 1 for all draws, though the weights' sum may not be."""
         inside = self.mean(holds)
         return inside / (inside + self.mean(~holds))
 
@@ -56,7 +100,7 @@ class Weighted:
         return float(self.mean_errors(x))
 
     def mean_errors(self, values: NDArray[Any]) -> Floats:
-        """That of a ratio of sums: with eᵦ the sum of w (x - mean) in group b of B, √(B / (B - 1) Σ eᵦ²)."""
+        """Each mean's error: with eᵦ the sum of w (x - mean) in group b of B, √(B / (B - 1) Σ eᵦ²)."""
         weights = self.weights.reshape(GROUPS, -1)
         shifted = np.subtract(values, values[..., :1], dtype=np.float64)  # so that a constant has no error at all
         sums = np.vecdot(shifted.reshape(*values.shape[:-1], *weights.shape), weights)
@@ -73,7 +117,7 @@ class Weighted:
         return np.array(errors)
 
     def hdi_errors(self, x: Floats, level: float) -> Floats:
-        """From the groups' own intervals. The ends of a shortest interval converge only as the cube root of N."""
+        """The errors of a shortest interval's ends, from the groups' own. They fall only as the cube root of N."""
         groups = zip(np.array_split(x, GROUPS), np.array_split(self.weights, GROUPS), strict=True)
         ends = [highest_density(part, weights / weights.sum(), level) for part, weights in groups]
         gaps = np.subtract(ends, highest_density(x, self.weights, level))  # a small sample's bias shows in these too
@@ -172,9 +216,9 @@ class Chains(Weighted):
         return {name: self._each(statistic, values, math.nan) for name, statistic in statistics.items()}
 
     def autocorrelation(self, x: Floats) -> Floats:
-        """(chains, lags)."""
+        """Each chain's autocorrelation (chains, lags)."""
         return diagnose("autocorr", x.reshape(self.count, -1))
 
     def resample(self, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
-        """Evenly thinned, in the chains' order."""
+        """The positions of `count` draws, evenly thinned, in the chains' order."""
         return np.arange(count) * self.weights.size // count

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,6 @@ from study.data.labelled import has_index, indexes_of, is_numbered
 from study.data.table import CODES, LOGICAL, Levels, ValueLabel, alphabetical, is_coded, is_labelled
 from study.distributions.rowwise import Array
 from study.errors import StudyError, suggest
-from study.process.definition import UserFunction
 from study.seeding import Seeded
 
 _SUPPLIED = ("n", "rng")
@@ -24,12 +23,17 @@ def as_levels(categories: Any) -> Levels | None:
         return None
     if len(categories) > limits.CATEGORIES:
         raise StudyError(f"has {len(categories):,} categories; the limit is {limits.CATEGORIES:,}.")
-    labelled = any(isinstance(category, str) for category in categories)
-    return (
-        tuple(each if isinstance(each, ValueLabel) else str(each) for each in categories)
-        if labelled
-        else tuple(map(float, categories))
-    )
+    if any(isinstance(category, str) for category in categories):
+        return tuple(each if isinstance(each, ValueLabel) else str(each) for each in categories)
+    return tuple(map(float, categories))
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """`categories` is a list for one variable, and a list for each of some columns for a whole process."""
+
+    function: Callable[..., Any]
+    categories: Any = None
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,7 @@ class Call:
         return columns
 
     def learning_from(self, answer: Any) -> "Call":
-        """With the categories that one answer of a whole process shows, where none were declared."""
+        """This call, with the categories that one answer of a whole process shows where none were declared."""
         columns = _named(answer)
         for name in self.levels:
             if name not in columns:
@@ -137,7 +141,7 @@ def as_argument(column: Array, levels: Levels | None, is_integer: bool = False) 
 
 
 def constant_argument(value: Any) -> Any:
-    """Lists as arrays, and whole numbers as integers, so that they can count."""
+    """A parameter as a function gets it: a list as an array, and whole numbers as integers, so they can count."""
     array = np.array(value)
     if array.dtype.kind == "f" and np.all((array == np.floor(array)) & (np.abs(array) < 2**31)):
         array = array.astype(np.int64)
@@ -145,7 +149,7 @@ def constant_argument(value: Any) -> Any:
 
 
 def _line(error: Exception) -> str:
-    """Where the user's own code was."""
+    """The line of the user's own code at which an error arose, as words for a message."""
     trace = error.__traceback__
     while trace and trace.tb_frame.f_globals.get("__name__", "").startswith("study."):
         trace = trace.tb_next

@@ -2,6 +2,10 @@
 
 Drawing from an alias table and skipping repeats does that at O(n) a sample. Where repeats become too many, the rest
 are those with the smallest exponential keys, −log(u) / weight, which continues the same process.
+
+A large simulated population need not be generated. By rejection, a member is picked at random, generated from its
+address, and taken with chance weight / bound unless it has been taken already. That is successive sampling too, and
+costs O(n) even where each population serves few replicates.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,17 +15,77 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from study.distributions.rowwise import Array
+from study.distributions.rowwise import Array, Value, at
 from study.errors import InputError, Problem
 from study.jit import kernel
 from study.process.frame import Frame, Index, random_orders
-from study.process.rejection import choose, tries_needed
 from study.process.rows import Rows
 from study.process.scheme import Scheme
 from study.streams import fill_uniform, stream_key
 
 _SERVED_SHARE = 20  # a population is redrawn once its samples add up to one part in so many of what they draw on
 _DRAWS = 128
+_MEMBER, _WILLING = stream_key("member"), stream_key("willing")
+
+
+@kernel
+def _take_new(
+    out: Index, members: Index, willing: NDArray[np.bool_], strata: Value, quotas: Index, size: int
+) -> NDArray[np.bool_]:
+    """Fill each row of `out`, stratum after stratum, from its equal share of the candidates. Say which are full."""
+    seen, full, tries = np.zeros(size, np.bool_), np.empty(len(out), np.bool_), members.size // len(out)
+    ends, rows = np.cumsum(quotas), np.empty(tries + 1, np.int64)
+    for run in range(len(out)):
+        places, count, taken = ends - quotas, 0, 0
+        for i in range(run * tries, (run + 1) * tries):
+            rows[count] = i
+            count += willing[i]
+        for i in rows[:count]:
+            stratum = int(at(strata, i))
+            if places[stratum] < ends[stratum] and not seen[members[i]]:
+                seen[members[i]], out[run, places[stratum]] = True, members[i]
+                places[stratum] += 1
+                taken += 1
+        for i in rows[:count]:
+            seen[members[i]] = False
+        full[run] = taken == out.shape[1]
+    return full
+
+
+def _tries_needed(scheme: Scheme) -> int | None:
+    """About how many candidates fill a sample. None if the weights have no known bound, or there is nothing to save."""
+    process, bound = scheme.process, scheme.bound
+    if not bound or process.replace or scheme.follows_drawn or process.calls_user(scheme.causes):
+        return None
+    rates = scheme.mean_chances(scheme.trial(scheme.trial_size, 0)) / bound
+    quotas, rates, size = scheme.quotas[scheme.quotas > 0], rates[scheme.quotas > 0], process.size or 0
+    if (size * rates < 2 * quotas + 100).any():
+        return None
+    return int((-size * np.log1p(-(quotas + 3 * np.sqrt(quotas)) / (size * rates))).max())
+
+
+def _by_rejection(
+    scheme: Scheme, key: int, replicates: Index, populations: Index, parameters: Mapping[str, Array], tries: int
+) -> tuple[Index, Index]:
+    """Each replicate's members, (R, n), and the replicates that even 4 N candidates did not fill."""
+    process, size = scheme.process, scheme.process.size or 0
+    chosen, waiting = np.empty((replicates.size, scheme.n), np.int64), np.arange(replicates.size)
+    while waiting.size and tries < 4 * size:
+        short = []
+        for runs in np.array_split(waiting, min(waiting.size, 1 + waiting.size * tries // scheme.chunk)):
+            picks = Frame.leading(key, replicates[runs], tries, parameters={k: v[runs] for k, v in parameters.items()})
+            members = (picks.uniforms(_MEMBER) * size).astype(np.int64)
+            rows = Rows(process, replace(picks, key=process.key, streams=populations[runs], chosen=members))
+            weights, strata = scheme.weights(rows), scheme.strata(rows)
+            willing = picks.uniforms(_WILLING, coarse=True) * scheme.bound < (1.0 if weights is None else weights)
+            if strata is not None:
+                willing &= ~np.isnan(strata)
+            out = np.empty((runs.size, scheme.n), np.int64)
+            full = _take_new(out, members, willing, 0.0 if strata is None else strata, scheme.quotas, size)
+            chosen[runs] = out
+            short.append(runs[~full])
+        waiting, tries = np.concatenate(short), 2 * tries
+    return chosen, waiting
 
 
 @kernel
@@ -109,7 +173,7 @@ class _Stratum:
         return float(time)
 
     def inclusion(self, members: Index, with_replacement: bool) -> Array | float:
-        """With replacement, the expected number of times drawn, over n."""
+        """These members' chances of being drawn, 1 − exp(−t w); with replacement, the expected number of times."""
         if self.weights is None:
             return self.quota / self.size
         weights = self.weights[members if self.members is None else np.searchsorted(self.members, members)]
@@ -134,7 +198,7 @@ def _strata(scheme: Scheme, number: int, parameters: Mapping[str, Array]) -> lis
 
 
 def _in_chunks(whole: Rows, chunk: int) -> Iterator[Rows]:
-    """A user's function makes a population in one call, so that stays whole."""
+    """A population's rows, a chunk at a time. A user's function makes it in one call, so then it stays whole."""
     process, size = whole.process, whole.frame.size
     if process.calls_user(process.names):
         yield whole
@@ -176,7 +240,7 @@ def _too_few(scheme: Scheme, position: int, count: int) -> InputError:
 
 @lru_cache(maxsize=2)
 def _kept_strata(scheme: Scheme, number: int) -> list[_Stratum]:
-    """A population serves many blocks, and is too large to keep for every cell."""
+    """The last populations' strata. One serves many blocks, and is too large to keep for every cell."""
     return _strata(scheme, number, {})
 
 
@@ -210,7 +274,7 @@ class FiniteSelection:
 
     @cached_property
     def _tries(self) -> int | None:
-        return None if self._steady else tries_needed(self._scheme)
+        return None if self._steady else _tries_needed(self._scheme)
 
     def _each_population(
         self, replicates: Index, parameters: Mapping[str, Array]
@@ -230,7 +294,9 @@ class FiniteSelection:
         scheme, process = self._scheme, self._process
         chosen, left = np.empty((replicates.size, scheme.n), np.int64), np.arange(replicates.size)
         if self._tries is not None:
-            chosen, left = choose(scheme, self._key, replicates, self.populations(replicates), parameters, self._tries)
+            chosen, left = _by_rejection(
+                scheme, self._key, replicates, self.populations(replicates), parameters, self._tries
+            )
         for runs, strata in self._each_population(replicates[left], {k: v[left] for k, v in parameters.items()}):
             own, draws = replicates[left[runs]], zip(strata, self._keys, strict=True)
             chosen[left[runs]] = np.hstack([stratum.draw(key, own, process.replace) for stratum, key in draws])
@@ -252,7 +318,7 @@ class FiniteSelection:
             next(self._each_population(replicates, self._process.draw_parameters(self._key, replicates)))
 
     def inclusion(self, rows: Rows, replicates: Index) -> Array:
-        """Rosén's approximation, which is exact for equal weights."""
+        """Each unit's chance of being sampled, by Rosén's approximation, which is exact for equal weights."""
         frame, scheme, again = rows.frame, self._scheme, self._process.replace
         members = (frame.positions if frame.members is None else frame.members).reshape(-1, scheme.n)
         out, positions = np.empty(members.shape), scheme.strata(rows)

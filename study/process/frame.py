@@ -138,7 +138,7 @@ class Frame:
         return np.repeat(self.streams, np.diff(self.starts)), np.zeros(self.size, np.int64), self.positions
 
     def uniforms(self, key: int, coarse: bool = False) -> Array:
-        """One for each unit. Coarse ones have 32 bits, which is enough to decide by."""
+        """A uniform for each unit. Coarse ones have 32 bits, which is enough to decide by."""
         if self._addresses is None:
             return _fill_runs(self.key ^ key, self.streams, self.firsts, self.starts, coarse)
         return _uniforms_at(self.key ^ key, *self._addresses, coarse)
@@ -204,7 +204,7 @@ class Layout:
         return self.spread(self.frame.streams[self.frame.runs]), self.steps, self.spread(self.frame.positions)
 
     def uniforms(self, key: int, coarse: bool = False) -> Array:
-        """One for each row."""
+        """A uniform for each row."""
         if self.each:
             return self._in_line.uniforms(key, coarse)
         return _uniforms_at(self.frame.key ^ key, *self._addresses, coarse)

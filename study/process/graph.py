@@ -1,7 +1,21 @@
-"""The order in which variables can be generated."""
+"""A process's variables and the graph among them: what each depends on, and so the order of generation."""
 
+import ast
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from study.data.table import Levels, Table
+from study.distributions.rowwise import Array
+from study.errors import InputError, Problem, StudyError, suggest
+from study.expressions.fuse import fused
+from study.expressions.nodes import BalancedNoise, Column, Constant, LookBack, Node, Noise
+from study.expressions.parse import Expression
+from study.process.calls import Call
+from study.process.frame import Site
+from study.streams import stream_key
 
 Edges = Mapping[str, Collection[str]]
 
@@ -42,3 +56,156 @@ def in_groups(parents: Edges) -> list[set[str]]:
         graph = nx.condensation(nx.DiGraph({name: sorted(parents[name]) for name in sorted(parents)}).reverse())
         groups = (graph.nodes[group]["members"] for group in nx.topological_sort(graph))
         return [group for group in groups if not group.isdisjoint(parents)]
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An expression, or a user's function, with one value a row, or one a unit if it is `of_unit`."""
+
+    name: str
+    place: str
+    reads: frozenset[str]  # variables and parameters
+    of_unit: bool = False
+    expression: Expression | None = None
+    call: Call | None = None
+    node: Node = field(default_factory=Node)
+
+    @cached_property
+    def key(self) -> int:
+        return stream_key("variable", self.name)
+
+    @cached_property
+    def fused(self) -> Node:
+        """What is evaluated. `node` stays as it was written, to explain a fault or derive a mean."""
+        return fused(self.node)
+
+    @cached_property
+    def noises(self) -> list[Noise]:
+        return sorted((node for node in self.node.walk() if isinstance(node, Noise)), key=lambda node: node.number)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it has noise of its own. A function has if it asks for `rng`, or reads nothing."""
+        return bool(self.noises) if self.call is None else "rng" in self.call.names or not self.reads
+
+    @property
+    def assigns(self) -> bool:
+        return any(isinstance(noise, BalancedNoise) for noise in self.noises)
+
+    @property
+    def fixed_shares(self) -> Array | None:
+        """Its groups' shares, if it is one `assign` over the whole sample with the same shares for every row."""
+        match self.node.children:
+            case BalancedNoise(children=()), Constant() as shares:
+                return shares.value
+        return None
+
+    @cached_property
+    def looks_back(self) -> list[LookBack]:
+        return [node for node in self.node.walk() if isinstance(node, LookBack)]
+
+    def fault(self, message: str, syntax: ast.AST | None = None) -> InputError:
+        problem = self.expression.fault(message, syntax).problems[0] if self.expression else Problem(message)
+        return InputError([replace(problem, place=self.place)])
+
+
+def columns_in(node: Node) -> set[str]:
+    return {leaf.name for leaf in node.walk() if isinstance(leaf, Column)}
+
+
+class ProcessGraph:
+    """What is known of a process without drawing from it. `Process` fills it in.
+
+    `names` lists the variables as they were declared; `variables` holds those that are generated, parents first.
+    The rest are `given`: a file's columns, those of the function that is the `whole`, or a unit's number and index.
+    """
+
+    parameters: Mapping[str, Any]
+    drawn: tuple[str, ...]
+    names: tuple[str, ...]
+    given: set[str]
+    variables: dict[str, Variable]
+    loops: Mapping[str, list[Variable]]
+    levels: dict[str, Levels]
+    integers: frozenset[str]
+    file: Table | None
+    size: int | None
+    unit: str | None
+    unit_level: set[str]
+    unit_rows: Variable | None = None
+    whole: Variable | None = None
+
+    @cached_property
+    def parents(self) -> dict[str, tuple[str, ...]]:
+        return {name: self.parents_of(self.variables[name]) if name in self.variables else () for name in self.names}
+
+    @cached_property
+    def _children(self) -> dict[str, list[str]]:
+        return reverse(self.parents)
+
+    @cached_property
+    def _rank(self) -> dict[str, int]:
+        return {name: rank for rank, name in enumerate([*self.given, *self.variables])}
+
+    @property
+    def rows_per_unit(self) -> int | None:
+        """The number of rows in every unit; None where units differ in size."""
+        if self.unit_rows is None:
+            return 1
+        return int(self.unit_rows.node.value) if isinstance(self.unit_rows.node, Constant) else None
+
+    @property
+    def finite(self) -> bool:
+        return self.size is not None
+
+    @property
+    def opaque(self) -> bool:
+        """Whether one function of the user's makes the rows, so that nothing is known of their causes."""
+        return self.whole is not None
+
+    def parents_of(self, variable: Variable) -> tuple[str, ...]:
+        return tuple(sorted(name for name in variable.reads if name in self.variables or name in self.given))
+
+    def constants_of(self, variables: Iterable[Variable]) -> set[str]:
+        return {name for variable in variables for name in variable.reads if name in self.parameters}
+
+    def ancestors(self, names: Iterable[str], given: Collection[str] = ()) -> set[str]:
+        """`names` and their ancestors, as far back as those `given`."""
+        return reach(self.parents, names, given)
+
+    def descendants(self, names: Iterable[str]) -> set[str]:
+        """`names` and their descendants."""
+        return reach(self._children, names)
+
+    def sources(self, names: Iterable[str]) -> set[str]:
+        """These variables, with each that is only a formula of others replaced by what it is made from."""
+        drawn = self.given.union(name for name, each in self.variables.items() if each.is_random)
+        return self.ancestors(set(names) & set(self.names), drawn) & drawn
+
+    def steps_to(self, name: str, known: Collection[str]) -> list[str]:
+        return sorted(self.ancestors([name], known), key=self._rank.__getitem__)
+
+    def follows_drawn(self, names: Iterable[str]) -> bool:
+        """Whether the distribution of these variables differs by replicate."""
+        makers = [*map(self.variables.get, self.ancestors(names)), self.whole, self.unit_rows]
+        if self.unit_rows is not None:
+            makers += map(self.variables.get, self.ancestors(self.parents_of(self.unit_rows)))
+        return any(not maker.reads.isdisjoint(self.drawn) for maker in makers if maker is not None)
+
+    def calls_user(self, names: Iterable[str]) -> bool:
+        """Whether a user's function makes one of these variables or their ancestors."""
+        return self.opaque or any(self.variables[name].call for name in self.ancestors(names) - self.given)
+
+    def looks_back(self, names: Iterable[str]) -> bool:
+        """Whether one of these variables or their ancestors reads a unit's earlier rows."""
+        return any(self.variables[name].looks_back for name in self.ancestors(names) - self.given)
+
+    def sites(self, names: Iterable[str], given: Collection[str] = ()) -> list[Site]:
+        """The distributions on which these variables depend while those `given` are set."""
+        needed = sorted(self.ancestors(names, given).difference(given) & self.variables.keys())
+        variables = [self.variables[name] for name in needed]
+        return [Site(v.name, noise.number, v.of_unit) for v in variables for noise in v.noises]
+
+    def require(self, name: str) -> None:
+        if name not in self.names:
+            raise StudyError(f"unknown variable {name!r}. {suggest(name, self.names)}")

@@ -166,7 +166,7 @@ class InfiniteSelection:
         return 0.0, np.logical_or.reduceat(kept, rows.layout.starts[:-1]).astype(np.float64), 1.0
 
     def _check_progress(self, seen: int, wanted: Index) -> None:
-        """With a margin, so that only a rate that is surely too low stops a replicate."""
+        """Stop a replicate whose rate of taking part is surely too low, even with a margin."""
         self._require((self._scheme.quotas - wanted + 5) * 2 * self._scheme.ceiling / seen, wanted)
 
     def _require(self, rates: Array, quotas: Index) -> None:
@@ -192,7 +192,7 @@ class InfiniteSelection:
 
     @cached_property
     def _rates(self) -> Array:
-        """From a pilot that grows for as long as a stratum seems too rare."""
+        """Each stratum's rate of taking part, from a pilot that grows for as long as a stratum seems too rare."""
         for trials in _TRIALS:
             rates = self._estimate(trials)
             if not self._too_rare(rates, self._scheme.quotas).any():
@@ -206,7 +206,7 @@ class InfiniteSelection:
 
     @cached_property
     def _integral(self) -> Integral:
-        """Of each stratum's rate of taking part."""
+        """The integral that gives each stratum's rate of taking part."""
         scheme, process = self._scheme, self._process
 
         def totals(rows: Rows) -> Totals:

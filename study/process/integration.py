@@ -58,7 +58,7 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, values: Floats, weights: Floats, starts: Integers) -> "Totals":
-        """For one side's values (Q, rows)."""
+        """The totals of one side's values (Q, rows)."""
         terms = (values, values**2, abs(values), np.ones((1, weights.size)))
         sums = (weighted_sums(np.ascontiguousarray(each), weights, starts)[None] for each in terms)
         return cls(*np.broadcast_arrays(*sums))

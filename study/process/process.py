@@ -1,34 +1,53 @@
-"""A process bound to one cell's parameters: its variables, their graph, and rows drawn from it."""
+"""A process as the user states it, bound to one cell's parameters, and the rows drawn from it."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from study import limits
-from study.data.table import Levels, Table, is_labelled
+from study.data.table import Table, is_labelled
 from study.distributions.rowwise import Array
 from study.errors import Problems, StudyError, suggest
 from study.expressions.evaluate import PerReplicate, TableSource
 from study.expressions.functions import LOOKS_BACK, truth
 from study.expressions.nodes import Constant, Node, category_shares, expectation
-from study.process.calls import Call, as_levels, constant_argument
-from study.process.definition import Definition, Units, UserFunction
+from study.process.binder import Binder
+from study.process.calls import Call, UserFunction, as_levels, constant_argument
 from study.process.frame import Frame, Index, Site
-from study.process.graph import reach, reverse
+from study.process.graph import ProcessGraph, Variable
 from study.process.rows import Rows
-from study.process.variables import Binder, Variable
 from study.streams import stream_key
 
 _TRIAL_ROWS = 100
 
 
-class Process:
-    """`names` lists the variables as they were declared; `variables` holds those that are generated, parents first.
+@dataclass(frozen=True)
+class Units:
+    rows: str
+    index: str | None = None
+    variables: Mapping[str, str | UserFunction] = field(default_factory=dict)
 
-    The rest are `given`: a file's columns, a function's, or a unit's number and index.
-    """
+
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    """`drawn` holds the parameters that differ by replicate. `size` or `file` makes the population finite."""
+
+    seed: int = 0
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    drawn: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str | UserFunction] = field(default_factory=dict)
+    observed: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, Units] = field(default_factory=dict)
+    size: int | None = None
+    file: Table | None = None
+    replace: bool = False
+    function: UserFunction | None = None
+
+
+class Process(ProcessGraph):
+    """It binds a Definition, and raises one InputError with every fault that shows without data."""
 
     def __init__(self, definition: Definition) -> None:
         self.parameters, self.seed = definition.parameters, definition.seed
@@ -37,12 +56,6 @@ class Process:
         self.integers = frozenset[str]() if self.file is None else self.file.whole_columns
         self.unit = next(iter(definition.units), None)
         self.index = next((units.index for units in definition.units.values()), None)
-        self.whole: Variable | None = None
-        self.unit_rows: Variable | None = None
-        self.variables: dict[str, Variable] = {}
-        self.given: set[str] = set()
-        self.unit_level: set[str] = set()
-        self.loops: Mapping[str, list[Variable]] = {}
 
         problems = Problems()
         _check_kind(definition, problems)
@@ -55,13 +68,8 @@ class Process:
         self.observed = self._bind_observed(definition.observed)
         problems.raise_any()
 
-        self.levels: dict[str, Levels] = {name: binder.levels[name] for name in self.names if name in binder.levels}
+        self.levels = {name: binder.levels[name] for name in self.names if name in binder.levels}
         self.visible = tuple(name for name in self.names if not name.startswith("_"))
-        self.parents = {
-            name: self.parents_of(self.variables[name]) if name in self.variables else () for name in self.names
-        }
-        self._children = reverse(self.parents)
-        self._rank = {name: rank for rank, name in enumerate([*self.given, *self.variables])}
         makers = [*self.variables.values(), *filter(None, (self.whole, self.unit_rows)), *self._drawn.values()]
         self.used = self.constants_of([*makers, *self.observed.values()])
         values = {name: self.parameters[name] for name in self.constants_of(makers) - {"n"}}
@@ -118,8 +126,8 @@ class Process:
         for name, place, _, of_unit in sources:
             binder.declare(name, place, of_unit)
         self.names += tuple(name for name, *_ in sources)
+        self.unit_level = set() if self.unit is None else {self.unit, *units.variables}
         if self.unit is not None:
-            self.unit_level = {self.unit, *units.variables}
             self._bind_index(units, binder.read("(rows)", f"units.{self.unit}.rows", units.rows, of_unit=True))
         self.variables, self.loops = binder.bind_all([binder.read(*source) for source in sources]), binder.loops
         self.unit_rows = self.unit_rows and binder.bind_one(self.unit_rows)
@@ -158,65 +166,6 @@ class Process:
             return None
         reads_rows = variable.reads & binder.row_level or variable.expression.functions & LOOKS_BACK.keys()
         return binder.bind_one(replace(variable, of_unit=of_unit and not reads_rows))
-
-    @property
-    def rows_per_unit(self) -> int | None:
-        """None where units differ in size."""
-        if self.unit_rows is None:
-            return 1
-        return int(self.unit_rows.node.value) if isinstance(self.unit_rows.node, Constant) else None
-
-    @property
-    def finite(self) -> bool:
-        return self.size is not None
-
-    @property
-    def opaque(self) -> bool:
-        """Whether one function of the user's makes the rows, so that nothing is known of their causes."""
-        return self.whole is not None
-
-    def parents_of(self, variable: Variable) -> tuple[str, ...]:
-        return tuple(sorted(name for name in variable.reads if name in self._binder.columns and name not in self.drawn))
-
-    def constants_of(self, variables: Iterable[Variable]) -> set[str]:
-        return {name for variable in variables for name in variable.reads if name in self.parameters}
-
-    def ancestors(self, names: Iterable[str], given: Collection[str] = ()) -> set[str]:
-        """`names` and their ancestors, as far back as those `given`."""
-        return reach(self.parents, names, given)
-
-    def descendants(self, names: Iterable[str]) -> set[str]:
-        """`names` and their descendants."""
-        return reach(self._children, names)
-
-    def sources(self, names: Iterable[str]) -> set[str]:
-        """These variables, with each that is only a formula of others replaced by what it is made from."""
-        drawn = self.given.union(name for name, each in self.variables.items() if each.is_random)
-        return self.ancestors(set(names) & set(self.names), drawn) & drawn
-
-    def steps_to(self, name: str, known: Collection[str]) -> list[str]:
-        return sorted(self.ancestors([name], known), key=self._rank.__getitem__)
-
-    def follows_drawn(self, names: Iterable[str]) -> bool:
-        """Whether the distribution of these variables differs by replicate."""
-        makers = [*map(self.variables.get, self.ancestors(names)), self.whole, self.unit_rows]
-        if self.unit_rows is not None:
-            makers += map(self.variables.get, self.ancestors(self.parents_of(self.unit_rows)))
-        return any(not maker.reads.isdisjoint(self.drawn) for maker in makers if maker is not None)
-
-    def calls_user(self, names: Iterable[str]) -> bool:
-        """Whether a user's function makes one of these variables or their ancestors."""
-        return self.opaque or any(self.variables[name].call for name in self.ancestors(names) - self.given)
-
-    def looks_back(self, names: Iterable[str]) -> bool:
-        """Whether one of these variables or their ancestors reads a unit's earlier rows."""
-        return any(self.variables[name].looks_back for name in self.ancestors(names) - self.given)
-
-    def sites(self, names: Iterable[str], given: Collection[str] = ()) -> list[Site]:
-        """The distributions on which these variables depend while those `given` are set."""
-        needed = sorted(self.ancestors(names, given).difference(given) & self.variables.keys())
-        variables = [self.variables[name] for name in needed]
-        return [Site(v.name, noise.number, v.of_unit) for v in variables for noise in v.noises]
 
     def draw_parameters(self, key: int, replicates: Index) -> dict[str, Array]:
         values: dict[str, Array] = {}

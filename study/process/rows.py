@@ -1,30 +1,30 @@
 """Rows of a process, whose columns are generated when they are first asked for."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from study import limits
 from study.data.table import Table
-from study.distributions.rowwise import Array, Value
+from study.distributions.categorical import stratify
+from study.distributions.rowwise import LARGEST, Array, Value, lies_within
 from study.errors import InputError, StudyError
+from study.expressions.nodes import BalancedNoise, Column, Constant, LookBack, Node, Noise, explain
 from study.process.calls import as_argument, constant_argument
-from study.process.frame import Frame, Index, Layout, starts_of
-from study.process.sources import AllRows, generate, generate_loop
-from study.process.variables import Variable
+from study.process.frame import Frame, Index, Layout, Site, starts_of
+from study.process.graph import ProcessGraph, Variable, columns_in
 
-if TYPE_CHECKING:
-    from study.process.process import Process
+_SITE_STRIDE = 0x9E3779B9  # sets apart the keys of one variable's distributions
 
 
 class Rows:
     """`known` holds columns that need not be generated. `kept` lists the rows that remain where units lose some."""
 
-    def __init__(self, process: "Process", frame: Frame, known: Mapping[str, Array] | None = None) -> None:
+    def __init__(self, process: ProcessGraph, frame: Frame, known: Mapping[str, Array] | None = None) -> None:
         self.process, self.frame = process, frame
         self.kept: Index | None = None
         self._own = dict(known or {})
@@ -122,7 +122,7 @@ class Rows:
     def _generate(self, name: str) -> dict[str, Array]:
         process, frame = self.process, self.frame
         if name in process.loops:
-            return generate_loop(self, [member for member in process.loops[name] if member.name not in self._own])
+            return _evaluate_loop(self, [member for member in process.loops[name] if member.name not in self._own])
         if name in process.variables:
             return {name: self.value(process.variables[name])}
         if process.file is not None:
@@ -133,13 +133,13 @@ class Rows:
     def value(self, variable: Variable) -> Array:
         """The values of a variable, which may be one that the process does not hold, such as a weight."""
         if variable.call is None:
-            return generate(self, variable)
+            return _evaluate(self, variable)
         if variable.name in self.frame.batched:
             whole, units = self._batches
             if variable.of_unit or self.process.unit is None:
                 return whole.own(variable.name)[units]
             return whole.own(variable.name)[self._rows_among(whole, units)]
-        return np.concatenate(self._each_run(variable, lambda answer, size: self._answer(variable, answer, size)))
+        return np.concatenate(self._each_run(variable, partial(self._answer, variable)))
 
     @cached_property
     def _batches(self) -> tuple["Rows", Index]:
@@ -166,7 +166,7 @@ class Rows:
             return self._call_each(variable, read)
 
     def _call_each(self, variable: Variable, read: Callable[[Any, int], Any]) -> list[Any]:
-        process, frame, source, call = self.process, self.frame, AllRows(self, variable), variable.call
+        process, frame, source, call = self.process, self.frame, _AllRows(self, variable), variable.call
         assert call is not None
         parents = {name: source.column(name) for name in process.parents_of(variable)}
         constants, answers = {name: process.parameters[name] for name in process.constants_of([variable])}, []
@@ -214,3 +214,144 @@ class Rows:
         self.starts = starts_of(np.array([next(iter(table.values())).size for table in tables]))
         self.frame = replace(frame, starts=self.starts)
         return {name: np.concatenate([table[name] for table in tables]) for name in given}
+
+
+def _sortable(column: Value) -> Value:
+    """Small whole numbers as 16-bit ones, which NumPy sorts in linear time. Missing values come together last."""
+    small = column.astype(np.int16)
+    return small if np.array_equal(small, column) else np.nan_to_num(column, nan=LARGEST)
+
+
+class _AllRows:
+    """The source of an expression's leaves, in all the rows or units of a variable at once."""
+
+    def __init__(self, rows: Rows, variable: Variable) -> None:
+        self.rows, self.variable = rows, variable
+        self.starts = rows.frame.starts if variable.of_unit else rows.starts
+        self.size = int(self.starts[-1])
+
+    def column(self, name: str) -> Array:
+        if (drawn := self.rows.frame.parameters.get(name)) is not None:
+            return np.repeat(np.moveaxis(drawn, 0, -1), np.diff(self.starts), axis=-1)
+        return self.rows.own(name) if self.variable.of_unit else self.rows.column(name)
+
+    def read(self, leaf: Node) -> Array:
+        if isinstance(leaf, Column):
+            return self.column(leaf.name)
+        if isinstance(leaf, BalancedNoise):
+            return self._balance(leaf, self._uniforms(leaf))
+        if isinstance(leaf, Noise):
+            return self._uniforms(leaf)
+        layout, x = self.rows.layout, self.full(leaf.children[0])
+        if len(leaf.children) == 2:
+            return np.where(layout.steps == 0, self.full(leaf.children[1]), np.roll(x, 1))
+
+        def so_far(flags: Value) -> Value:
+            total = np.cumsum(flags)
+            return total > layout.spread((total - flags)[layout.starts[:-1]])
+
+        return np.where(so_far(x == 1), 1.0, np.where(so_far(np.isnan(x)), np.nan, 0.0))
+
+    def full(self, node: Node) -> Array:
+        if isinstance(node, Constant):
+            return np.repeat(node.value[..., None], self.size, axis=-1)
+        return node.evaluate(self)
+
+    def _uniforms(self, noise: Noise) -> Array:
+        frame, variable = self.rows.frame, self.variable
+        if frame.noise is not None:
+            given = frame.noise(Site(variable.name, noise.number, variable.of_unit), self.size)
+            if given is not None:
+                return np.ascontiguousarray(given, np.float64)
+        of_rows = self.rows.process.unit is not None and not variable.of_unit
+        key = variable.key ^ noise.number * _SITE_STRIDE
+        return (self.rows.layout if of_rows else frame).uniforms(key, noise.coarse)
+
+    def _balance(self, noise: BalancedNoise, u: Array) -> Array:
+        """Uniforms for `assign`, which fix groups' sizes in a sample or within a unit. Elsewhere they stay plain."""
+        if self.variable.name not in self.rows.frame.balanced and self.rows.process.unit not in columns_in(noise):
+            return u
+        if not noise.children:
+            return self._stratify(noise, u, self.starts)
+        within = noise.children[0].evaluate(self).reshape(-1, u.size)
+        runs = np.repeat(np.arange(self.starts.size - 1), np.diff(self.starts))
+        keys = [_sortable(each) for each in (*within, runs)]
+        order = np.lexsort(keys)
+        changes = np.flatnonzero(np.logical_or.reduce([np.diff(each[order]) != 0 for each in keys])) + 1
+        out = np.empty(u.size)
+        out[order] = self._stratify(noise, u[order], np.concatenate([[0], changes, [u.size]]))
+        return out
+
+    def _stratify(self, noise: BalancedNoise, u: Array, starts: Index) -> Array:
+        if noise.total is not None and (other := np.diff(starts)[np.diff(starts) != noise.total]).size:
+            block = "a block of `within`" if noise.children else "the sample"
+            raise self.variable.fault(
+                f"assign's counts add up to {noise.total}, and {block} has {other[0]} to assign. "
+                "Make them equal, or give shares, as in assign([0.25, 0.75])."
+            )
+        return stratify(u, starts)
+
+
+class _OneStep:
+    """One row of each unit that is long enough. The longest units come first, so those still going are a prefix."""
+
+    def __init__(self, whole: _AllRows, loop: Mapping[str, Array]) -> None:
+        self.whole, self.variable, self._loop = whole, whole.variable, loop
+        self.rows: Index | slice = slice(0)
+        self.size = 0
+        self.memory: dict[Node, Array] = {}
+        self._leaves: dict[Node, Array] = {}
+
+    def read(self, leaf: Node) -> Array:
+        if not isinstance(leaf, LookBack):
+            if leaf not in self._leaves:
+                in_loop = isinstance(leaf, Column) and leaf.name in self._loop
+                self._leaves[leaf] = self._loop[leaf.name] if in_loop else self.whole.read(leaf)  # type: ignore[attr-defined]
+            return np.ascontiguousarray(self._leaves[leaf][..., self.rows])
+        if len(leaf.children) == 2:
+            return self.memory[leaf][: self.size] if self.memory else self.full(leaf.children[1])
+        x = self.full(leaf.children[0])
+        return np.maximum(self.memory[leaf][: self.size], x) if self.memory else x
+
+    def full(self, node: Node) -> Array:
+        return np.full(self.size, node.value) if isinstance(node, Constant) else node.evaluate(self)
+
+    def remember(self) -> None:
+        looks = self.variable.looks_back
+        self.memory = {node: self.full(node.children[0] if len(node.children) == 2 else node) for node in looks}
+
+
+def _fault(source: _AllRows | _OneStep, wrong: Value) -> InputError:
+    found = explain(source.variable.node, source, int(wrong.argmax()))
+    return source.variable.fault(*(found or ("has no finite value in some rows.",)))
+
+
+def _evaluate(rows: Rows, variable: Variable) -> Array:
+    """An expression's value in all rows at once. It may be missing only where a parent's is."""
+    source = _AllRows(rows, variable)
+    with np.errstate(all="ignore"):
+        values = source.full(variable.fused)
+        if lies_within(values.ravel(), -LARGEST, LARGEST):
+            return values
+        wrong = ~np.isfinite(values).reshape(-1, source.size).all(axis=0)
+        for name in rows.process.parents_of(variable):
+            wrong &= ~(np.isnan(source.column(name)) & np.isnan(values))
+        if wrong.any():
+            raise _fault(source, wrong)
+    return values
+
+
+def _evaluate_loop(rows: Rows, loop: Sequence[Variable]) -> dict[str, Array]:
+    """The columns of variables that read their own earlier rows, generated one row of each unit at a time."""
+    columns = {variable.name: np.zeros(rows.layout.starts[-1]) for variable in loop}
+    sources = [_OneStep(_AllRows(rows, variable), columns) for variable in loop]
+    with np.errstate(all="ignore"):
+        for present in rows.layout.rows_by_step():
+            for source in sources:
+                source.rows, source.size = present, rows.frame.size if isinstance(present, slice) else present.size
+                columns[source.variable.name][present] = values = source.full(source.variable.fused)
+                if not lies_within(values, -LARGEST, LARGEST):
+                    raise _fault(source, ~np.isfinite(values))
+            for source in sources:
+                source.remember()
+    return columns

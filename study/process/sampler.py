@@ -49,8 +49,8 @@ class Drawn:
         return rows.layout.spread(chances) if of_units else rows.thinned(chances)
 
     def design(self, variables: Collection[str], with_inclusion: bool) -> SurveyDesign:
-        """As a method that reads these variables may know it. Chances of inclusion can be dear, so come on request."""
-        rows, scheme, process = self.rows, self.scheme, self.rows.process
+        """The design as a method that reads these variables may know it. Chances of inclusion are dear, so optional."""
+        rows, scheme, process = self.rows, self.scheme, self.scheme.process
         design = SurveyDesign(self.table.starts, inclusion=self.inclusion if with_inclusion else None)
         if process.unit is not None:
             sizes = None if process.rows_per_unit else rows.unit_sizes
@@ -66,9 +66,8 @@ class Drawn:
             for name, shares in scheme.assigned_shares.items()
             if name in process.sources(variables)
         )
-        return replace(
-            design, assignments=assignments, may_cluster=process.unit is None and process.calls_user(variables)
-        )
+        may_cluster = process.unit is None and process.calls_user(variables)
+        return replace(design, assignments=assignments, may_cluster=may_cluster)
 
 
 class Sampler:
@@ -108,9 +107,8 @@ class Sampler:
         rows = self._selection.select(replicates, self.process.draw_parameters(self.key, replicates))
         table = rows.select(self.process.visible)
         masked = {name: self._masked(rows, name) for name in self.process.observed}
-        return Drawn(
-            replace(table, columns={**table.columns, **masked}), rows, replicates, self._selection, self._scheme
-        )
+        table = replace(table, columns={**table.columns, **masked})
+        return Drawn(table, rows, replicates, self._selection, self._scheme)
 
     def _masked(self, rows: Rows, name: str) -> Array:
         rule = self.process.observed[name]

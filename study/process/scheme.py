@@ -8,15 +8,15 @@ import numpy as np
 from study.data.table import Table, is_labelled
 from study.distributions.categorical import are_shares
 from study.distributions.rowwise import Array, lies_within
-from study.errors import Problems, StudyError, suggest
+from study.errors import Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.functions import as_number, lookup, numeric
 from study.expressions.nodes import Column, Constant, Operation, constant, show
 from study.expressions.parse import parse
 from study.process.frame import Index
+from study.process.graph import Variable
 from study.process.process import Process
 from study.process.rows import Rows
-from study.process.variables import Variable
 
 _CHUNK = 65_536  # rows. A chunk costs about as much in Python as 8,000 rows do in kernels.
 _CHUNK_COLUMNS = 32
@@ -61,7 +61,7 @@ class Scheme:
 
     @cached_property
     def balanced(self) -> set[str]:
-        """Groups are assigned in the sample, with fixed sizes, unless taking part depends on them."""
+        """The variables whose `assign` fixes sizes in the sample: all but those on which taking part depends."""
         return {name for name, variable in self.process.variables.items() if variable.assigns} - self.causes
 
     @property
@@ -77,7 +77,7 @@ class Scheme:
 
     @cached_property
     def bound(self) -> float:
-        """No weight is above it; 0 if no bound is known."""
+        """An upper bound on the weights; 0 if none is known."""
         if self.weight is None:
             return 1.0
         node = self.weight.node
@@ -86,7 +86,7 @@ class Scheme:
 
     @cached_property
     def ceiling(self) -> float:
-        """Dividing chances by it keeps more of the candidates and changes no one's relative chance."""
+        """The divisor of all chances, which keeps more of the candidates and changes no one's relative chance."""
         return self.bound if 0 < self.bound < 1 and not self.thins else 1.0
 
     @cached_property
@@ -120,7 +120,7 @@ class Scheme:
         return weights
 
     def strata(self, rows: Rows) -> Array | None:
-        """NaN for a row of a file that lacks the value."""
+        """The position of each unit's stratum; NaN for a row of a file that lacks the value."""
         return None if self.by is None else rows.value(self.by)
 
     def chances(self, rows: Rows) -> Array:
@@ -211,8 +211,7 @@ def bind_scheme(process: Process, n: int, weight: str | None, by: str | None, sh
 
 
 def _stratum(process: Process, by: str) -> Variable:
-    if by not in process.names:
-        raise StudyError(f"unknown variable {by!r}. {suggest(by, process.names)}")
+    process.require(by)
     if (levels := process.levels.get(by)) is None:
         raise StudyError(f'{by} has no categories. Add a variable that has, such as _high = "{by} > 0", and use that.')
     if process.unit is not None and by not in process.unit_level:

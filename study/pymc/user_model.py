@@ -24,7 +24,7 @@ from study.inference.chains.nutpie import (
 from study.inference.chains.verdict import verdict
 from study.inference.fits import Attempt
 from study.jit.vectors import Floats
-from study.posterior.chains import convergence
+from study.posterior.draws import convergence
 from study.pymc.compiling import compiled_once, quietly
 from study.pymc.folder import claim_compile_folder
 

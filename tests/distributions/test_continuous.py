@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from study.distributions.catalogue import DISTRIBUTIONS
 from study.distributions.continuous import CONTINUOUS
 from study.distributions.univariate import Univariate
 from study.errors import StudyError
+from study.expressions.draws import DISTRIBUTIONS
 from tests.processes import draw
 
 CASES = {

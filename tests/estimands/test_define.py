@@ -7,8 +7,7 @@ from study import limits
 from study.errors import InputError, StudyError
 from study.estimands.define import define_estimands
 from study.estimands.estimate.variables import from_variables
-from study.process.definition import Definition
-from study.process.process import Process
+from study.process.process import Definition, Process
 
 VARIABLES = {
     "S": "categorical(male=0.5, female=0.5)",

@@ -15,8 +15,7 @@ from study.expressions.evaluate import PerReplicate, evaluate
 from study.expressions.functions import FUNCTIONS
 from study.expressions.parse import parse
 from study.expressions.priors import parse_prior
-from study.process.definition import Definition, Units
-from study.process.process import Process
+from study.process.process import Definition, Process, Units
 from study.process.sampler import Sampler
 
 TABLE = Table({"x": np.array([1, -2, np.nan]), "S": np.array([0.0, 1, 1])}, {"S": ("a", "b")}, np.array([0, 3]))

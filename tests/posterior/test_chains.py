@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from study.posterior.chains import convergence, effective_size, rhat
+from study.posterior.draws import convergence, effective_size, rhat
 
 
 @pytest.mark.parametrize("odd_chain", [lambda x: x, lambda x: x + 1, lambda x: 3 * x], ids=["same", "moved", "wider"])

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from study.data.scales import to_frame
 from study.errors import StudyError
-from study.process.definition import UserFunction
+from study.process.calls import UserFunction
 from tests.processes import assert_mean, sample, sampler
 
 CAUSES = {"S": "categorical(f=0.5, m=0.5)", "X": "normal(0, 1)"}
@@ -35,7 +36,7 @@ def test_a_function_may_return_labels_and_cannot_harm_its_parents():
         X -= 1
         return np.where(X > -1, "up", "down")
 
-    frame = sample(CAUSES | {"D": UserFunction(sign, ["up", "down"])}, 50).table.to_frame()
+    frame = to_frame(sample(CAUSES | {"D": UserFunction(sign, ["up", "down"])}, 50).table)
     assert ((frame.D == "up") == (frame.X > 0)).all()
 
 

@@ -5,10 +5,10 @@ import pytest
 from scipy import special, stats
 
 from study import limits
+from study.data.scales import to_frame
 from study.data.table import Table
 from study.errors import InputError, StudyError
-from study.process.definition import Definition
-from study.process.process import Process
+from study.process.process import Definition, Process
 from tests.processes import THERMAL, assert_mean, sample, sampler
 
 
@@ -54,7 +54,7 @@ def test_labels_and_values_become_levels():
         "E": ("yes", "no"),
         "F": ("very hot", "noise"),
     }
-    frame = table.to_frame()
+    frame = to_frame(table)
     assert ((frame.E == "yes") == (frame.A == "high")).all()
     assert_mean(np.column_stack([frame.B == 10, frame.D == 5, frame.F == "noise"]), [np.exp(-np.e), 0.7, 0.8])
 

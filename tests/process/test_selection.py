@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from study.data.scales import to_frame
 from study.data.table import Table
 from study.errors import InputError
 from study.plan.plan import bind
 from study.process import scheme
-from study.process.definition import Units, UserFunction
+from study.process.calls import UserFunction
+from study.process.process import Units
 from tests.processes import RESPONSE, THERMAL, assert_mean, sample, sampler
 
 EXTREMES = f"lookup(V, {RESPONSE})"
@@ -85,12 +87,9 @@ def test_setting_a_variable_to_its_own_values_changes_nothing(kind):
 def test_a_sample_is_part_of_its_population(kind):
     made = of_kind(kind)
     drawn = made.sample(np.array([9]))
-    population = (
-        made.process.population(drawn.populations[0])
-        .table.to_frame()
-        .drop(columns=["G", "Y", "Z", "person"], errors="ignore")
-    )
-    rows = drawn.rows.table.to_frame()[population.columns]
+    population = to_frame(made.process.population(drawn.populations[0]).table)
+    population = population.drop(columns=["G", "Y", "Z", "person"], errors="ignore")
+    rows = to_frame(drawn.rows.table)[population.columns]
     assert not rows.duplicated().any()
     assert len(rows.merge(population)) == len(rows)
 

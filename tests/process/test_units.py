@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from study.data.scales import to_frame
 from study.errors import StudyError
-from study.process.definition import Units
+from study.process.process import Units
 from tests.processes import assert_mean, sample, sampler
 
 
@@ -15,7 +16,7 @@ def people(rows="4", **variables):
 
 def test_units_share_their_variables_and_number_their_rows():
     units = people("2 + 3*Z", Z="assign(0.5)")
-    frame = sample({"Y": "normal(u, 1)", "W": "assign(0.5, within=person)"}, 3000, units=units).table.to_frame()
+    frame = to_frame(sample({"Y": "normal(u, 1)", "W": "assign(0.5, within=person)"}, 3000, units=units).table)
     groups = frame.groupby("person")
     assert (groups.u.nunique() == 1).all()
     assert groups.size().value_counts().to_dict() == {2: 1500, 5: 1500}
@@ -27,7 +28,7 @@ def test_units_share_their_variables_and_number_their_rows():
 
 def test_lag_and_ever_match_pandas():
     variables = {"X": "normal(0, 1)", "L": "lag(lag(X, u), -9)", "E": "ever(X > 1)"}
-    frame = sample(variables, 200, units=people("1 + poisson(3)")).table.to_frame()
+    frame = to_frame(sample(variables, 200, units=people("1 + poisson(3)")).table)
     once = frame.groupby("person").X.shift().fillna(frame.u)
     assert np.array_equal(frame.L, once.groupby(frame.person).shift().fillna(-9))
     assert np.array_equal(frame.E, (frame.X > 1).groupby(frame.person).cummax())
@@ -41,7 +42,7 @@ def test_variables_that_read_their_own_past_match_a_plain_loop():
         "gone": "ever(gone) or lag(Y, 0) < -2",
         "state": "where(lag(state, 'off') == 'off' and e > 0, 'on', 'off')",
     }
-    frame = sample(variables, 60, units=people("1 + poisson(5)"), observed={"e": "not gone"}).rows.table.to_frame()
+    frame = to_frame(sample(variables, 60, units=people("1 + poisson(5)"), observed={"e": "not gone"}).rows.table)
     assert frame.A.any()
     assert frame.gone.any()
     for _, rows in frame.groupby("person"):
@@ -56,7 +57,7 @@ def test_variables_that_read_their_own_past_match_a_plain_loop():
 
 def test_labels_can_go_round_a_loop():
     variables = {"A": "lag(B, 'x')", "B": "where(visit == 2, 'z', lag(D, 'y'))", "D": "lag(A, 'w')"}
-    frame = sample(variables, 1, units=people("5")).table.to_frame()
+    frame = to_frame(sample(variables, 1, units=people("5")).table)
     assert ["".join(frame[name]) for name in variables] == ["xyzxy", "yzxyz", "wxyzx"]
 
 
@@ -89,7 +90,7 @@ def test_a_weight_of_the_units_variables_selects_whole_units():
 
 def test_a_weight_of_the_rows_variables_selects_rows_until_n_units_have_one():
     drawn = sample({"B": "bernoulli(0.5)"}, 4000, units=people("2"), weight="0.1 + 0.2*B")
-    frame = drawn.table.to_frame()
+    frame = to_frame(drawn.table)
     assert frame.person.nunique() == 4000
     assert_mean(frame.B, 0.75)
     assert_mean(frame.groupby("person").size() == 2, 0.04 / 0.36)

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special, stats
 
 from study.inference.chains.nutpie import CAREFUL
-from study.posterior.chains import rhat
+from study.posterior.draws import rhat
 from study.pymc.compiling import quietly
 from study.pymc.engine import chains_of
 from tests.blocks import sample_of

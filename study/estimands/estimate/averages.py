@@ -10,7 +10,7 @@ from study.data.table import Table
 from study.estimands.estimate.bins import outermost, place_nodes
 from study.estimands.estimate.fitted import FittedBlock
 from study.estimands.estimate.rows import AveragedRows
-from study.estimands.estimate.spread import shifted_within
+from study.jit import kernel
 from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
 from study.regression.response import Response
@@ -201,4 +201,19 @@ def nudge(response: Response, values: Floats, centre: Floats, shifts: Floats, bl
     room = response.room(centre)
     inverse = np.divide(1, room, np.zeros_like(room), where=room > 1e-300)
     scaled = shifts * response.room(values) * block.by_draw(inverse)
-    return shifted_within(np.ascontiguousarray(values), scaled, block.starts, *response.bounds)
+    return _shifted_within(np.ascontiguousarray(values), scaled, block.starts, *response.bounds)
+
+
+@kernel
+def _shifted_within(values: Floats, shifts: Floats, starts: Integers, low: float, high: float) -> Floats:
+    """values + shifts, as far as halfway to a bound. A longer shift s leaves d² / (4 s) of the distance d."""
+    out = np.empty_like(values)
+    for q in range(values.shape[0]):
+        for r in range(starts.size - 1):
+            own, value, shift = out[q, starts[r] : starts[r + 1]], values[q, starts[r] :], shifts[q, starts[r] :]
+            for s in range(own.size):
+                bound = high if shift[s] > 0 else low
+                distance = bound - value[s]
+                is_far = 2 * abs(shift[s]) > abs(distance)
+                own[s] = bound - distance * distance / (4 * shift[s]) if is_far else value[s] + shift[s]
+    return out

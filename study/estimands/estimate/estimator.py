@@ -10,9 +10,8 @@ import numpy as np
 from study.estimands.estimand import Estimand
 from study.estimands.estimate.averages import Average, average
 from study.estimands.estimate.fitted import FittedBlock, one_fit
-from study.estimands.estimate.points import SetRows
 from study.estimands.estimate.sampling_error import SamplingError
-from study.estimands.estimate.sides import Side
+from study.estimands.estimate.sides import SetRows, Side
 from study.jit.vectors import Floats, Integers
 from study.posterior.ranges import Range, range_of
 from study.regression.model import Model
@@ -41,7 +40,7 @@ class Estimator:
         self._responses: dict[Estimand, Response] = {}
         self._set_rows: dict[tuple[Estimand, int], SetRows] = {}
         self._ranges: dict[Estimand, Range] = {}
-        for root in (root for estimand in estimands for root in estimand.roots() if root.sides):
+        for root in (root for estimand in estimands for root in estimand.means):
             response = self._responses[root] = Response(model, root.kind == "probabilities", root.unit == "average")
             for side, setting in enumerate(root.sides):
                 if response.variables <= set(setting):
@@ -64,15 +63,14 @@ class Estimator:
         summarise: Callable[..., dict[str, Floats]] = partial(block.fits.summarise, **options)
         if not block.starts[-1]:
             return summarise(np.empty((estimand.size, 0)))
+        parts = []
         with np.errstate(all="ignore"):
-            parts = [
-                summarise(each.draws())
-                if block.is_bayesian
-                else _unless_saturated(
-                    summarise(each.values, bounds=self._range(estimand), error=each.wald_error()), each
-                )
-                for each in self._chunks(estimand, block)
-            ]
+            for each in self._chunks(estimand, block):
+                if block.is_bayesian:
+                    parts.append(summarise(each.draws()))
+                else:
+                    found = summarise(each.values, bounds=self._range(estimand), error=each.wald_error())
+                    parts.append(_unless_saturated(found, each))
         return _joined(parts, axis=1)
 
     def _range(self, estimand: Estimand) -> Range:
@@ -86,14 +84,12 @@ class Estimator:
             return self._responses[estimand].range
         if estimand.sides:
             low, high, _ = self._responses[estimand].range
-            return (
-                Range(low - high, high - low)
-                if estimand.contrast == "difference"
-                else Range(0.0 if low >= 0 else -np.inf)
-            )
+            if estimand.contrast == "difference":
+                return Range(low - high, high - low)
+            return Range(0.0 if low >= 0 else -np.inf)
         if estimand.expression is None:
             return ranges[estimand.parameter_names[0]]
-        means = [root for root in estimand.roots() if root.sides]
+        means = estimand.means
 
         def value(inputs: list[Floats]) -> Floats:
             given, draws = dict(zip(means, inputs, strict=False)), np.array(inputs[len(means) :])
@@ -118,8 +114,7 @@ class Estimator:
             return False
         if estimand.is_census_fit:
             return fixed.issuperset(model.variables)
-        means = [root for root in estimand.roots() if root.sides]
-        return all(fixed.union(root.sides[0]) >= self._responses[root].variables for root in means)
+        return all(fixed.union(root.sides[0]) >= self._responses[root].variables for root in estimand.means)
 
     def _finite_design(self, estimand: Estimand, block: FittedBlock) -> SurveyDesign | None:
         design = block.sample.unit_design
@@ -133,8 +128,8 @@ class Estimator:
         return None if design.population == "infinite" or design.inclusion is None else design
 
     def _chunks(self, estimand: Estimand, block: FittedBlock) -> Iterator[SamplingError]:
-        """A few quantities at a time."""
-        finite, means = self._finite_design(estimand, block), [root for root in estimand.roots() if root.sides]
+        """The estimand's values with their errors, a few quantities at a time."""
+        finite, means = self._finite_design(estimand, block), estimand.means
         sides = {root: [Side(root, k, self._responses[root], block) for k in range(len(root.sides))] for root in means}
         has_rows = finite is not None or not all(self._given(estimand))
         length = max(block.starts[-1], block.sample.sampled.rows if has_rows else 0)
@@ -156,7 +151,7 @@ class Estimator:
         return estimand.combine(quantities, part, dict(zip(names, draws, strict=True)), estimand.identity["constants"])
 
     def _averages(self, root: Estimand, points: Integers, sides: list[Side], has_centre: bool) -> list[Average]:
-        """Of each side, at these points. `versus` sets all that `at` does, so any that average over rows come first."""
+        """Each side's average at these points. `versus` sets all that `at` does, so sides over rows come first."""
         given = [self._set_rows[root, k] for k in range(len(sides)) if (root, k) in self._set_rows]
         averaged, parts = sides[: len(sides) - len(given)], []
         for point in points if averaged else ():
@@ -202,7 +197,7 @@ class Estimator:
 
 
 def _unless_saturated(found: dict[str, Floats], quantities: SamplingError) -> dict[str, Floats]:
-    """Without errors or tests where separation has put a mean in them on its bound, as if it were known exactly."""
+    """Blank the errors and tests where separation has put a mean on its bound, as if it were known exactly."""
     for response, side in quantities.sides:
         if (lost := quantities.block.fits.saturated(side.values, response.range)).any():
             found = {name: own if name == "estimate" else np.where(lost, np.nan, own) for name, own in found.items()}
@@ -210,7 +205,7 @@ def _unless_saturated(found: dict[str, Floats], quantities: SamplingError) -> di
 
 
 def _joined(parts: list[dict[str, Floats]], axis: int) -> dict[str, Floats]:
-    """Degrees of freedom that a part leaves out are infinite."""
+    """Concatenate summaries. Degrees of freedom that a part leaves out are infinite."""
     if len(parts) == 1:
         return parts[0]
     names = dict.fromkeys(name for part in parts for name in part)

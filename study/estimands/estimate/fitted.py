@@ -63,7 +63,7 @@ class FittedBlock:
         return weighted_sums(np.ascontiguousarray(values), np.ones(values.shape[1]), self.sample.sampled.starts)
 
     def by_draw(self, values: Floats) -> Floats:
-        """(..., R) to (..., total)."""
+        """Each replicate's values (..., R), repeated for each of its draws (..., total)."""
         return np.repeat(values, np.diff(self.starts), axis=-1)
 
     def middle(self, values: Floats) -> Floats:

@@ -12,7 +12,7 @@ from study.regression.model import Model
 
 
 def obstacle(estimand: Estimand, model: Model) -> str | None:
-    """None if it can."""
+    """Why the model cannot answer the estimand; None if it can."""
     if estimand.kind == "stated":
         return "only a function or a PyMC model can answer an estimand that has no more than a truth or a null."
     if estimand.kind in ("mean", "probabilities"):
@@ -96,7 +96,7 @@ def _unseen_setting(estimand: Estimand, model: Model) -> str | None:
 
 
 def _undefined_term(estimand: Estimand, model: Model) -> str | None:
-    """A term such as log(X) at X = 0."""
+    """The objection to a term that has no value at a setting, such as log(X) at X = 0."""
     terms = model.formula.terms
     for side, factor in itertools.product(estimand.sides, (*terms.factors, *terms.offsets)):
         read = factor.names.intersection(model.variables)

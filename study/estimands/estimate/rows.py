@@ -21,32 +21,26 @@ from study.survey.calibration import Margin, calibration_residuals
 
 
 @dataclass(frozen=True)
-class Counting:
-    """How the sampled rows count in a mean: each by its `factors` (0 for a row outside the question; None for 1).
-
-    If `for_population`, they stand for a population, and a method's weights apply. Else they are what is asked about.
-    """
-
-    factors: Floats | None
-    for_population: bool
-
-
-@dataclass(frozen=True)
 class AveragedRows:
-    """The sampled rows that have a value of each variable in `needed`, and a weight."""
+    """The sampled rows that have a value of each variable in `needed`, and a weight.
+
+    Each counts in a mean by its `factors` (0 for a row outside the question; None for 1). If `for_population`, they
+    stand for a population, and a method's weights apply. Else they are what is asked about.
+    """
 
     block: FittedBlock
     needed: frozenset[str]
-    counting: Counting
+    factors: Floats | None
+    for_population: bool
 
     @cached_property
     def _is_selected(self) -> bool:
         """Whether the model says that some outcomes are likelier than others to be in the sample at all."""
-        return self.counting.for_population and self.block.sample.model.selects
+        return self.for_population and self.block.sample.model.selects
 
     @cached_property
     def _is_weighted(self) -> bool:
-        return self.counting.for_population and self.block.sample.model.is_weighted
+        return self.for_population and self.block.sample.model.is_weighted
 
     @cached_property
     def _margins(self) -> list[Margin]:
@@ -55,7 +49,7 @@ class AveragedRows:
 
     @cached_property
     def _weights(self) -> Floats:
-        """Of every sampled row, with its frequency: 0 for one that lacks a value."""
+        """Every sampled row's weight times its frequency; 0 for a row that lacks a value."""
         sample = self.block.sample
         model, table = sample.model, sample.sampled
         needed = {*self.needed, *filter(None, [model.cluster]), *(margin.variable for margin in self._margins)}
@@ -67,16 +61,19 @@ class AveragedRows:
         if sample.used is not None:
             is_known = ~np.isnan(sum((table.columns[name] for name in needed), weights)) & (weights > 0)
             gain = sum(self.block.complete_rows_gain.get(name, 0.0) for name in sorted(self.needed))
-            if self.counting.for_population and gain > 0:
+            if self.for_population and gain > 0:
                 is_known = sample.is_used
             weights = np.where(is_known, weights, 0)
         return raked(weights, self._margins, table.starts)[0] if self._margins else weights
 
     @cached_property
+    def _counted(self) -> Floats:
+        return self._weights if self.factors is None else self._weights * self.factors
+
+    @cached_property
     def places(self) -> Integers | None:
         """Where these rows stand among the sampled ones. None if they are all of them."""
-        counted = self._weights if self.counting.factors is None else self._weights * self.counting.factors
-        return None if counted.all() else np.flatnonzero(counted)
+        return None if self._counted.all() else np.flatnonzero(self._counted)
 
     def of(self, column: NDArray) -> NDArray:
         """These rows' values, from those of all sampled rows."""
@@ -93,8 +90,7 @@ class AveragedRows:
     @cached_property
     def shares(self) -> Floats:
         """Each row's weight, summing to 1 in a replicate."""
-        factors = self.counting.factors
-        weights = self.of(self._weights if factors is None else self._weights * factors)
+        weights = self.of(self._counted)
         if self._is_selected:
             weights = weights / self._chances(self.block.centre)
         return normalised(weights, self.table.starts)
@@ -141,27 +137,22 @@ class AveragedRows:
     def sampling_part(self, influence: Floats) -> Floats | None:
         """The part of sampled rows' influences (C, rows) that is sampling error, if there is any: what margins and
         assigned groups leave. The sample's own rows have it only as far as the known ones stand for the rest."""
-        sample = self.block.sample
-        starts = sample.sampled.starts
-        if self.counting.for_population:
-            influence = sample.unit_design.balanced(
-                calibration_residuals(influence, self._weights, self._margins, starts)
-            )
-            if self.counting.factors is None:
+        design = self.block.sample.unit_design
+        starts = self.block.sample.sampled.starts
+        if self.for_population:
+            influence = design.balanced(calibration_residuals(influence, self._weights, self._margins, starts))
+            if self.factors is None:
                 return influence
-            own, whole = (
-                self.unit_counts,
-                sample.unit_design.unit_counts,
-            )  # a visit's units are centred on their own mean
+            own, whole = self.unit_counts, design.unit_counts  # a visit's units are centred on their own mean
             return influence * np.repeat(np.sqrt(own / (own - 1) * (whole - 1) / whole), np.diff(starts))
         if self._weights.all():
             return None
-        asked = np.ones(starts[-1]) if self.counting.factors is None else self.counting.factors
+        asked = np.ones(starts[-1]) if self.factors is None else self.factors
         unknown = weighted_sums(1.0 * (self._weights == 0)[None], normalised(asked, starts), starts)[0]
         return influence * np.repeat(np.sqrt(unknown), np.diff(starts))
 
 
 def normalised(weights: Floats, starts: Integers) -> Floats:
-    """Scaled to a sum of 1 in each replicate."""
+    """The weights scaled to a sum of 1 in each replicate."""
     totals = weighted_sums(weights[None], np.ones(weights.size), starts)[0]
     return weights / np.repeat(totals, np.diff(starts))

@@ -14,16 +14,19 @@ import numpy as np
 from study.estimands.estimate.averages import Average, nudge
 from study.estimands.estimate.fitted import FittedBlock
 from study.estimands.estimate.rows import normalised
-from study.estimands.estimate.spread import skewed, student_scores
+from study.jit import kernel
+from study.jit.special import normal_quantile
 from study.jit.vectors import Floats, Integers
 from study.regression.likelihood.rows import WEIGHT
 from study.regression.response import Response
+from study.streams import uniform_pair
 from study.survey.design import SurveyDesign
 
 Combine = Callable[[Sequence[Floats], Floats], Floats]  # a quantity (Q, N), from its sides' values and the parameters
 
 _MANY_DF = 1000
 _LEAST_KEPT = 1e-3  # of a posterior's variance
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -145,7 +148,7 @@ class SamplingError:
         return values if self.finite is None else self._shrunk(values)
 
     def _with_averages_error(self, own: Floats) -> Floats:
-        """Each side moves as far as it does on average when the whole moves by the error drawn."""
+        """The values plus a drawn error of the averages. Each side moves by its regression on that error."""
         block, squares, sides = self.block, self._design.sums(own**2), []
         noise = self._independent_error(own, squares)
         if block.has_sandwich:
@@ -173,10 +176,8 @@ class SamplingError:
         ratio = np.divide(cubes, squares**1.5, np.zeros_like(squares), where=squares > 1e-200)
         df = self._df if block.fits.df is None else np.where(self._df < block.fits.df, self._df, np.inf)
         distinct, which = np.unique(df, axis=0, return_inverse=True)
-        scores = np.array([student_scores(block.starts, block.key, block.replicates, row) for row in distinct])[
-            which.ravel()
-        ]
-        noise = skewed(scores, 2 * ratio * np.sqrt(n * (n + 1)) / (n + 2), block.starts)
+        scores = np.array([_student_scores(block.starts, block.key, block.replicates, row) for row in distinct])
+        noise = _skewed(scores[which.ravel()], 2 * ratio * np.sqrt(n * (n + 1)) / (n + 2), block.starts)
         return noise if scales is None else noise * scales
 
     def _shrunk(self, values: Floats) -> Floats:
@@ -194,3 +195,34 @@ class SamplingError:
         gap = mean - self.combine(self._centres, block.centre) - known
         with_gap = np.fmin(correction + _LEAST_KEPT + gap**2 / block.fits.variance(values), np.maximum(correction, 1))
         return block.by_draw(mean) + block.by_draw(np.sqrt(with_gap)) * (values - block.by_draw(mean))
+
+
+@kernel
+def _student_scores(starts: Integers, key: int, replicates: Integers, df: Floats) -> Floats:
+    """A Student's t for each draw, on a randomly shifted golden-ratio sequence: far more even than at random.
+
+    Three terms of Fisher's series in 1 / df give its 95% limits to 1% from df = 3 up, and leave every moment finite.
+    """
+    out = np.empty(starts[-1])
+    for r in range(replicates.size):
+        own, shift, step = out[starts[r] : starts[r + 1]], uniform_pair(key, replicates[r], 0, 0)[0], 1 / df[r]
+        for s in range(own.size):
+            u = shift + s * _GOLDEN
+            z = normal_quantile(max(u - np.floor(u), 1e-12))
+            q = z * z
+            terms = (q + 1) / 4, (3 + q * (16 + 5 * q)) / 96, (q * (17 + q * (19 + 3 * q)) - 15) / 384
+            own[s] = z * (1 + step * (terms[0] + step * (terms[1] + step * terms[2])))
+    return out
+
+
+@kernel
+def _skewed(scores: Floats, skews: Floats, starts: Integers) -> Floats:
+    """Scores (Q, total) given a skewness (Q, R), by Wilson and Hilferty's cube: (Q, total)."""
+    out = np.empty_like(scores)
+    for q in range(skews.shape[0]):
+        for r in range(starts.size - 1):
+            own, source, skew = out[q, starts[r] : starts[r + 1]], scores[q, starts[r] :], skews[q, r]
+            for s in range(own.size):
+                root = source[s] / 6 - skew / 36
+                own[s] = root * (6 + skew * root * (6 + 2 * skew * root))
+    return out

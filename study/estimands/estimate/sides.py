@@ -1,20 +1,53 @@
-"""One side of a mean in a block of fits: the rows that it averages over, and their values under its setting."""
+"""One side of a mean in a block of fits: the rows that its intervention sets in full, or those that it averages."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
 import numpy as np
 
 from study.data.table import Table
-from study.estimands.estimand import Estimand
+from study.estimands.estimand import Estimand, Intervention, Reach
 from study.estimands.estimate.averages import Average
 from study.estimands.estimate.fitted import FittedBlock
-from study.estimands.estimate.rows import AveragedRows, Counting, normalised
-from study.estimands.reach import Reach
+from study.estimands.estimate.rows import AveragedRows, normalised
 from study.jit.sums import combinations
 from study.jit.vectors import Floats, Integers
 from study.regression.response import Response
 from study.survey.design import SurveyDesign
+
+
+class SetRows:
+    """The design at each point of a setting that leaves nothing to the sample but what `center` and `scale` mean."""
+
+    def __init__(self, response: Response, setting: Intervention, points: int) -> None:
+        self._response, self._model = response, response.model
+        self._table = Table(setting, self._model.context.levels, np.array([0, points]))
+        designs = [self._model.design, *(group.design for group in self._model.groups if response.has_random_slopes)]
+        self.follows_sample = any(design.is_standardised for design in designs)
+        self._trials = None if self._model.trials is None else self._model.trials_of(self._table)
+        if not self.follows_sample:
+            self._x, self._offset = self._model.design.matrix(self._table)
+            self._effects = response.effects(self._table, None)
+
+    def _standardised(self, points: Integers, block: FittedBlock) -> tuple[Floats, list[Floats]]:
+        count, reference = block.sample.replicates, block.sample.table
+        columns = {name: np.tile(column[points], count) for name, column in self._table.columns.items()}
+        table = Table(columns, self._table.levels, np.arange(count + 1) * points.size)
+        x = self._response.design(table, reference).reshape(-1, count, points.size)
+        eta = [combinations(block.slopes, np.ascontiguousarray(x[..., i]), block.starts) for i in range(points.size)]
+        effects = [block.by_draw(column.reshape(count, -1).T) for column in self._response.effects(table, reference)]
+        return np.array(eta), effects
+
+    def values(self, points: Integers, block: FittedBlock) -> Floats:
+        """The response at these points and at each draw (points × C, total)."""
+        if self.follows_sample:
+            eta, effects = self._standardised(points, block)
+        else:
+            eta = self._model.predictor(self._x[:, points], self._offset[points], block.draws)
+            effects = [column[points, None] for column in self._effects]
+        values = self._response.at(eta, block.draws, effects)
+        values = values if self._trials is None else values * self._trials[points, None, None]
+        return values.reshape(-1, eta.shape[1])
 
 
 @dataclass(frozen=True)
@@ -25,13 +58,14 @@ class Side:
     number: int
     response: Response
     block: FittedBlock
+    _rows_by_visit: dict[float, AveragedRows] = field(default_factory=dict)
 
     @property
     def _reach(self) -> Reach:
         return self.estimand.reaches[self.number]
 
     def _setting(self, point: int) -> dict[str, float]:
-        """What is set by intervention."""
+        """The value of each variable that is set by intervention."""
         side = self.estimand.sides[self.number]
         return {name: float(values[point]) for name, values in side.items() if name != self._reach.visit}
 
@@ -49,20 +83,15 @@ class Side:
             factors.append(~np.isnan(outcomes))
         return np.prod(factors, axis=0, dtype=np.float64) if factors else None
 
-    @cached_property
-    def _rows_by_visit(self) -> dict[float, AveragedRows]:
-        return {}
-
     def rows(self, point: int) -> AveragedRows:
-        """Both sides need what the first leaves unset, so that a contrast compares the same rows."""
+        """The rows to average. Both sides need what the first leaves unset, so a contrast compares the same rows."""
         estimand, visit = self.estimand, self._reach.visit
         key = 0.0 if visit is None else estimand.sides[self.number][visit][point]
         if key not in self._rows_by_visit:
             first, read = estimand.reaches[0], self.response.variables
             inputs = first.inputs.intersection(self.response.model.variables) if first.recoded & read else ()
             needed = frozenset(read.union(inputs).difference(estimand.sides[0], first.recoded))
-            counting = Counting(self._factors(point), estimand.over != "sample")
-            self._rows_by_visit[key] = AveragedRows(self.block, needed, counting)
+            self._rows_by_visit[key] = AveragedRows(self.block, needed, self._factors(point), estimand.over != "sample")
         return self._rows_by_visit[key]
 
     def _changes(self, point: int) -> dict[str, Floats | float]:
@@ -96,13 +125,12 @@ class Side:
         width, terms = self.response.width, []
         for k, point in enumerate(points):
             rows = self.rows(point)
-            factors = (each for each in (rows.counting.factors, finite.frequencies) if each is not None)
+            factors = (each for each in (rows.factors, finite.frequencies) if each is not None)
             shares = normalised(reduce(np.multiply, factors, 1 / finite.inclusion), finite.starts)
             distance = np.zeros((width, shares.size)) + (self._noise(point, compares) if has_noise else 0)
-            if average.influence is not None and rows.counting.for_population:
-                distance += rows.among_sampled(
-                    rows.of(average.influence[k * width : (k + 1) * width].T).T / rows.shares
-                )
+            if average.influence is not None and rows.for_population:
+                influence = average.influence[k * width : (k + 1) * width]
+                distance += rows.among_sampled(rows.of(influence.T).T / rows.shares)
             terms.append(shares * distance)
         return replace(average, truth=np.concatenate(terms))
 
@@ -112,9 +140,8 @@ class Side:
         block, sample, response = self.block, self.block.sample, self.response
         model, table = sample.model, sample.table
         eta = combinations(response.design(table, None), block.central_slopes, table.starts)
-        fitted = response.of_rows(eta, block.centre, table.starts, response.effects(table, None)) * model.trials_of(
-            table
-        )
+        means = response.of_rows(eta, block.centre, table.starts, response.effects(table, None))
+        fitted = means * model.trials_of(table)
         if response.by_category:
             return sample.among_sampled((sample.y == np.arange(response.width)[:, None]) - fitted)
         return sample.among_sampled(sample.outcomes - fitted)

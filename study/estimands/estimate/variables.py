@@ -11,7 +11,7 @@ from study.jit.vectors import Floats, Integers
 
 
 def _variable(name: str, draws: Mapping[str, Floats]) -> Floats | None:
-    """(values, N). As in a formula's `cut[1]`, `b[1]` is the first element of a vector b."""
+    """A variable's draws (values, N), if there is one. As in a formula's `cut[1]`, `b[1]` is the first element of b."""
     if name in draws:
         return draws[name].reshape(len(draws[name]), -1).T
     match = re.fullmatch(r"(.+)\[(\d{1,9})\]", name)
@@ -47,5 +47,5 @@ def _values(estimand: Estimand, quantities: Integers, draws: Mapping[str, Floats
 
 
 def from_variables(estimand: Estimand, draws: Mapping[str, Floats]) -> Floats:
-    """(N, *shape), from the variable named like the estimand or like its parameter, or else from its expression."""
+    """An estimand's draws (N, *shape): of the variable named like it or its parameter, or else of its expression."""
     return _values(estimand, np.arange(estimand.size), draws).T.reshape(-1, *estimand.shape)

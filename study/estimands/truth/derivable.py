@@ -90,7 +90,7 @@ def typical_unit(outcome: Outcome, key: int) -> tuple[frozenset[str], Mapping[st
 
 
 def _median(integral: Integral, name: str, effects: frozenset[str]) -> float | None:
-    """None if noise at its median gives it, as far as lattices can tell."""
+    """A variable's median; None if noise at its own median gives it, as far as lattices can tell."""
     each: Floats = np.array([integral.rows(_MEDIAN_UNITS, np.array([shift])).own(name) for shift in range(SHIFTS)])
     median = float(np.quantile(each, 0.5, method="inverted_cdf"))
     held = replace(integral, at_median=effects).rows(2, np.zeros(1, np.int64)).own(name)

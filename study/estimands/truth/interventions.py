@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from study.data.table import Table, is_labelled, scores
-from study.estimands.estimand import Estimand, Setting
+from study.estimands.estimand import Estimand, Intervention
 from study.expressions.functions import take
 from study.jit.vectors import Floats
 from study.process.frame import Site
@@ -55,7 +55,7 @@ class Outcome:
         return scores(self.process.levels[self.estimand.target])
 
     def realised(self, table: Table) -> Floats:
-        """Named categories count as their `scores` in a mean."""
+        """The target's values as drawn (C, rows). Named categories count as their `scores` in a mean."""
         column = table.columns[self.estimand.target]
         if self.estimand.kind == "mean":
             return (take(self._scores, column) if self._is_labelled else column)[None]
@@ -63,7 +63,7 @@ class Outcome:
         return np.where(np.isnan(column), np.nan, column == codes[:, None])
 
     def expected(self, table: Table, parameters: Mapping[str, Any]) -> Floats | None:
-        """Given the parents in `table`, where that has a closed form."""
+        """The target's mean (C, rows) given the parents in `table`; None where that has no closed form."""
         if self.estimand.kind == "mean" and not self._is_labelled:
             means = self.process.expected(self.estimand.target, table, parameters)
             return None if means is None else means[None]
@@ -85,8 +85,8 @@ class Outcome:
             sides.append(values.reshape(-1, replicates, points).transpose(2, 0, 1).reshape(-1, replicates))
         return np.array(sides)
 
-    def values(self, rows: Rows, side: Setting, point: int) -> tuple[Floats, Table]:
-        """Under one setting, and the table that they come from. A visit is not set: it only picks rows."""
+    def values(self, rows: Rows, side: Intervention, point: int) -> tuple[Floats, Table]:
+        """The values under one intervention, and the table that they come from. A visit only picks rows."""
         estimand = self.estimand
         setting = {name: float(values[point]) for name, values in side.items() if name != self.process.index}
         whole = {**self.typical, **rows.select(estimand.hold).columns, **setting}
@@ -122,7 +122,7 @@ class Outcome:
     def has_closed_form(self, rows: Rows) -> bool:
         return not self.process.opaque and self.expected(rows.select(self.parents), rows.parameters) is not None
 
-    def _weights(self, rows: Rows, side: Setting, point: int, count: int) -> Floats:
+    def _weights(self, rows: Rows, side: Intervention, point: int, count: int) -> Floats:
         """How much each row counts: only those of a visit that is named, and a unit's together as one if `per` says."""
         if (visit := self.process.index) in side:
             return 1.0 * (rows.select([str(visit)]).columns[str(visit)] == side[str(visit)][point])
@@ -141,7 +141,7 @@ class Outcome:
         return Totals(*(np.reshape(each, shape) for each in zip(*parts, strict=True)))
 
     def integral(self, key: int, at_median: frozenset[str]) -> Integral:
-        """Over all the noise that the settings leave, with that of the variables `at_median` held there."""
+        """The integral over all the noise that the settings leave, with that of `at_median` held at its median."""
         estimand, process = self.estimand, self.process
         wanted = self.parents if self.conditional else [estimand.target]
         sites = [

@@ -30,16 +30,16 @@ class Truth:
 
 
 class Truths:
-    """`whole(estimand, number)` gives a method's value in that finite population or, for None, in the process."""
+    """`method_truth(estimand, number)` is a method's value in that finite population or, for None, the process."""
 
     def __init__(
         self,
         estimands: Mapping[str, Estimand],
         process: Process,
         key: int,
-        whole: Callable[[Estimand, int | None], Truth] | None = None,
+        method_truth: Callable[[Estimand, int | None], Truth] | None = None,
     ) -> None:
-        self._estimands, self._process, self._key, self._whole = estimands, process, key, whole
+        self._estimands, self._process, self._key, self._method_truth = estimands, process, key, method_truth
         self._fixed: dict[Estimand, Floats] = {}
         self._integrals: dict[Estimand, tuple[Outcome, Integral]] = {}
         self._populations: dict[Estimand, tuple[int, list[Floats]]] = {}
@@ -61,7 +61,7 @@ class Truths:
         return estimand.over == "sample" or self._is_of_population(estimand) or process.follows_drawn([estimand.target])
 
     def fixed(self, name: str) -> Truth | None:
-        """None if it varies by replicate; NaN for an estimand that has only a null."""
+        """The truth that all replicates share. None if it varies; NaN for an estimand that has only a null."""
         estimand = self._estimands[name]
         with np.errstate(all="ignore"):
             self._require_derivable(estimand)
@@ -119,7 +119,7 @@ class Truths:
         self._derivable.add(estimand)
 
     def _with_error(self, estimand: Estimand) -> Floats:
-        """(Q, 1) if it is exact, else (Q, 1 + SHIFTS) as `jackknife` reads it, so that expressions carry errors on."""
+        """A fixed truth: (Q, 1) if exact, else (Q, 1 + SHIFTS) for `jackknife`, so that expressions carry errors on."""
         if estimand not in self._fixed:
             with np.errstate(all="ignore"):
                 self._fixed[estimand] = self._compute(estimand)
@@ -131,8 +131,8 @@ class Truths:
         if estimand.truth is not None:
             return self._evaluate_stated(estimand, {})
         if estimand.truth_method is not None:
-            assert self._whole is not None
-            found = self._whole(estimand, None)
+            assert self._method_truth is not None
+            found = self._method_truth(estimand, None)
             return found.value[:, None] + np.outer(found.error, [0, *[-1, 1] * (SHIFTS // 2)]) / np.sqrt(SHIFTS - 1)
         if estimand.expression is not None:
             quantities, constants = np.arange(estimand.size), self._process.parameters
@@ -181,14 +181,14 @@ class Truths:
         return [combine(0), combine(-1)] if any(len(each) > 1 for each in parts.values()) else [combine(0)]
 
     def _of_population(self, estimand: Estimand, drawn: Drawn, r: int) -> list[Floats]:
-        """As `_by_replicate`, for one. Neighbouring replicates share a population, so the last one's value is kept."""
+        """The truth in replicate r's finite population. Neighbours share a population, so the last value is kept."""
         assert drawn.populations is not None
         number = int(drawn.populations[r])
         if self._populations.get(estimand, (None,))[0] == number:
             return self._populations[estimand][1]
         if estimand.truth_method is not None:
-            assert self._whole is not None
-            truth = self._whole(estimand, number)
+            assert self._method_truth is not None
+            truth = self._method_truth(estimand, number)
             found = [truth.value[:, None], (truth.value + truth.error)[:, None]]
         else:
             rows = self._process.population(number, {name: each[r : r + 1] for name, each in drawn.parameters.items()})

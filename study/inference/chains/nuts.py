@@ -13,7 +13,7 @@ from study.inference.options import EngineOptions
 from study.inference.rung import Posterior, Rung
 from study.inference.target import Target
 from study.jit.vectors import Floats
-from study.posterior.chains import convergence
+from study.posterior.draws import convergence
 from study.streams import stream_key
 
 # Short, since each gradient is a call into Python.

@@ -7,8 +7,7 @@ from typing import Any
 from study.errors import StudyError
 from study.plan import grid, names_used
 from study.plan.inputs import Inputs
-from study.process.definition import Definition
-from study.process.process import Process
+from study.process.process import Definition, Process
 from study.spec.read import Place
 from study.spec.schema import Spec
 

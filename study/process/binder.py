@@ -1,79 +1,18 @@
 """Binding definitions to variables: their parents, their order, and every fault that needs no data."""
 
-import ast
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from graphlib import CycleError
 from typing import Any
 
 from study.data.table import Levels, is_labelled
-from study.distributions.rowwise import Array
-from study.errors import InputError, Problem, Problems, StudyError
+from study.errors import Problems, StudyError
 from study.expressions.bind import Scope, bind, names_now
 from study.expressions.functions import LOOKS_BACK, recoded
-from study.expressions.fuse import fused
-from study.expressions.nodes import BalancedNoise, Column, Constant, LookBack, Node, Noise
+from study.expressions.nodes import BalancedNoise, Column, Node
 from study.expressions.parse import Expression, parse
-from study.process.calls import Call, as_levels
-from study.process.definition import UserFunction
-from study.process.graph import in_groups, in_order, reach
-from study.streams import stream_key
-
-
-@dataclass(frozen=True, eq=False)
-class Variable:
-    """An expression, or a user's function, with one value a row, or one a unit if it is `of_unit`."""
-
-    name: str
-    place: str
-    reads: frozenset[str]  # variables and parameters
-    of_unit: bool = False
-    expression: Expression | None = None
-    call: Call | None = None
-    node: Node = field(default_factory=Node)
-
-    @cached_property
-    def key(self) -> int:
-        return stream_key("variable", self.name)
-
-    @cached_property
-    def fused(self) -> Node:
-        """What is evaluated. `node` stays as it was written, to explain a fault or derive a mean."""
-        return fused(self.node)
-
-    @cached_property
-    def noises(self) -> list[Noise]:
-        return sorted((node for node in self.node.walk() if isinstance(node, Noise)), key=lambda node: node.number)
-
-    @property
-    def is_random(self) -> bool:
-        """Whether it has noise of its own. A function has if it asks for `rng`, or reads nothing."""
-        return bool(self.noises) if self.call is None else "rng" in self.call.names or not self.reads
-
-    @property
-    def assigns(self) -> bool:
-        return any(isinstance(noise, BalancedNoise) for noise in self.noises)
-
-    @property
-    def fixed_shares(self) -> Array | None:
-        """Its groups' shares, if it is one `assign` over the whole sample with the same shares for every row."""
-        match self.node.children:
-            case BalancedNoise(children=()), Constant() as shares:
-                return shares.value
-        return None
-
-    @cached_property
-    def looks_back(self) -> list[LookBack]:
-        return [node for node in self.node.walk() if isinstance(node, LookBack)]
-
-    def fault(self, message: str, syntax: ast.AST | None = None) -> InputError:
-        problem = self.expression.fault(message, syntax).problems[0] if self.expression else Problem(message)
-        return InputError([replace(problem, place=self.place)])
-
-
-def columns_in(node: Node) -> set[str]:
-    return {leaf.name for leaf in node.walk() if isinstance(leaf, Column)}
+from study.process.calls import Call, UserFunction, as_levels
+from study.process.graph import Variable, columns_in, in_groups, in_order, reach
 
 
 class Binder:
@@ -82,8 +21,10 @@ class Binder:
     A variable's children are still checked when it has a fault, as far as they can be without its categories.
     """
 
-    def __init__(self, constants: Mapping[str, Any], problems: Problems, unit: str | None = None) -> None:
-        self.constants, self.problems, self.unit = constants, problems, unit
+    def __init__(self, constants: Mapping[str, Any], problems: Problems) -> None:
+        self.constants = constants
+        self.problems = problems
+        self.unit: str | None = None
         self.columns: dict[str, tuple[int, ...]] = {}
         self.levels: dict[str, Levels] = {}
         self.row_level: set[str] = set()
@@ -109,7 +50,7 @@ class Binder:
         return None
 
     def bind_all(self, read: Collection[Variable | None], lists: bool = False) -> dict[str, Variable]:
-        """Those without a fault, parents first."""
+        """Bind the variables, and return those without a fault, parents first."""
         variables = {variable.name: variable for variable in read if variable is not None}
         parents = {name: variable.reads & variables.keys() for name, variable in variables.items()}
         bound: dict[str, Variable] = {}
@@ -203,7 +144,7 @@ class Binder:
 
 
 def _order_with_ever(members: list[Variable], ahead: Mapping[str, set[str]], names: set[str]) -> list[str]:
-    """An `ever` that can see the present row must come after what it reads."""
+    """A loop's order within a row, in which an `ever` that sees the present row comes after what it reads."""
     parents = {}
     for member in members:
         assert member.expression is not None
