@@ -7,7 +7,7 @@ from study import limits
 from study.api.results import load, plan_to_repeat
 from study.arguments import Place, between, checked
 from study.checks.audit import Audit, audit_run
-from study.checks.calibration import FEWEST, Calibration, calibrate_method
+from study.checks.calibration import FEWEST, Calibration, calibrate_method, simulation_of
 from study.checks.check import Check
 from study.errors import StudyError
 from study.plan.grid import locate
@@ -48,16 +48,8 @@ def calibrate(
     """
     plan = bind(spec)
     cell = plan.cells[locate(plan.axes, {**(where or {}), **levels})]
-    return calibrate_method(
-        plan,
-        cell,
-        method,
-        replications=replications,
-        false_alarm=false_alarm,
-        engine=engine,
-        priors=priors or {},
-        jobs=jobs,
-    )
+    simulation = simulation_of(plan, cell, method, engine, dict(priors or {}))
+    return calibrate_method(simulation, replications, false_alarm, jobs)
 
 
 @checked

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,11 +9,11 @@ import numpy as np
 
 from study import limits
 from study.api.progress import Display
-from study.arguments import checked
+from study.arguments import Place, checked
 from study.errors import StudyError, suggest
 from study.measures.definitions import MEASURES
 from study.plan.grid import locate
-from study.plan.plan import bind
+from study.plan.plan import Plan, bind
 from study.results.store.folder import Folder
 from study.runner.fill import running
 from study.runner.solve import Evaluator, Solution, search_range, typed
@@ -34,9 +33,9 @@ def solve(
     step: float | None = None,
     tolerance: float = 0.015,
     budget: int = 1_000_000,
-    out: str | os.PathLike[str] | None = None,
+    out: Place | None = None,
     jobs: int = -1,
-    population: str | os.PathLike[str] | None = None,
+    population: Place | None = None,
     scheduler: str | None = None,
     progress: bool = True,
     **goal: float,
@@ -55,12 +54,7 @@ def solve(
     estimand = _one("estimand", estimand, plan.estimands_of(method))
     if measure == "power" and plan.estimands[estimand].null is None:
         raise StudyError(f"Power needs a hypothesis to reject: add null = 0, say, to [estimands.{estimand}].")
-    axes = plan.varied({vary: [typed(vary, search_range(plan, between)[1])]}).axes
-    others = {dim: axes[dim] for dim in axes if dim != vary}
-    own = plan.estimands[estimand]
-    chosen = _positions({**others, **own.coords}, where or {})
-    cell = {dim: levels[chosen[dim]] for dim, levels in others.items()}
-    point = int(np.ravel_multi_index([chosen[dim] for dim in own.dims], own.shape))
+    cell, point = _where(plan, vary, between, estimand, where or {})
     folder = Folder.for_study(plan.name, out)
     with Display(progress) as display, running(folder, plan, jobs, scheduler, display) as runner:
         evaluate = Evaluator(runner, plan, vary, method, estimand, measure, cell, point)
@@ -109,8 +103,14 @@ def _one(kind: str, name: str | None, names: Iterable[str]) -> str:
     return name
 
 
-def _positions(dims: Mapping[str, Sequence[Any]], where: Mapping[str, Any]) -> dict[str, int]:
-    """The position of the one level that is chosen of each dimension."""
+def _where(
+    plan: Plan, vary: str, between: Sequence[float] | None, estimand: str, where: Mapping[str, Any]
+) -> tuple[dict[str, Any], int]:
+    """Check that `where` leaves one level of each dimension but `vary`. Give the cell and the estimand's point."""
+    axes = plan.varied({vary: [typed(vary, search_range(plan, between)[1])]}).axes
+    others = {dim: axes[dim] for dim in axes if dim != vary}
+    own = plan.estimands[estimand]
+    dims = {**others, **own.coords}
     for dim in where.keys() - dims.keys():
         raise StudyError(f"There is no dimension {dim!r} to choose a level of. {suggest(dim, dims)}")
     found = {}
@@ -122,4 +122,5 @@ def _positions(dims: Mapping[str, Sequence[Any]], where: Mapping[str, Any]) -> d
                 f"{suggest('', map(str, levels))}"
             )
         found[dim] = locate({dim: list(levels)}, {dim: given[0]})
-    return found
+    cell = {dim: levels[found[dim]] for dim, levels in others.items()}
+    return cell, int(np.ravel_multi_index([found[dim] for dim in own.dims], own.shape))

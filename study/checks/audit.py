@@ -143,7 +143,7 @@ def _stored(results: Results, cell: Cell, method: str, replicate: int) -> dict[s
 def audit_run(
     results: Results, method: str | None, levels: Mapping[str, Any], random: int, worst: int, draws: int
 ) -> Audit:
-    """A gap is allowed up to t times its error, with t from Bonferroni's rule over all gaps, or up to `NEGLIGIBLE`."""
+    """Refit and compare. A gap may be `NEGLIGIBLE`, or t times its error, with t by Bonferroni's rule over all gaps."""
     plan = results.plan
     dims = list(plan.axes)
     fixed = plan.cells[locate(plan.axes, levels)].coords

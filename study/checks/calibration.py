@@ -31,7 +31,7 @@ FEWEST = 20
 @checked_methods
 @dataclass(frozen=True, repr=False)
 class Calibration:
-    """`ranks` has a row for each replicate that was fitted, and a column for each quantity, from 0 to 1."""
+    """A calibration's outcome. `ranks`, from 0 to 1, has a row for each fitted replicate and a column per quantity."""
 
     title: str
     ranks: pd.DataFrame
@@ -104,7 +104,8 @@ class Calibration:
         return saved(rank_ecdfs(self.ranks, self.table.p, self.level, self.false_alarm, self.title), path)
 
 
-def _choose(plan: Plan, cell: Cell, method: str | None, engine: str | None) -> str:
+def simulation_of(plan: Plan, cell: Cell, method: str | None, engine: str | None, priors: dict[str, str]) -> Simulation:
+    """What to calibrate: the named method or else the first that can be, with `engine` or else its own."""
     if not plan.methods:
         raise StudyError("The spec has no method to calibrate.")
     name = method or next(
@@ -112,7 +113,9 @@ def _choose(plan: Plan, cell: Cell, method: str | None, engine: str | None) -> s
     )
     if reason := plan.method(cell, name).calibration_obstacle(engine):
         raise StudyError(f"Cannot calibrate {name}: {reason}.")
-    return name
+    engine = engine or plan.spec.methods[name].engine
+    plan.regression(cell, name).changed(engine=engine)  # refuses a bad engine before any worker starts
+    return Simulation(plan, cell, name, engine, priors)
 
 
 def _notes(simulation: Simulation) -> tuple[str, ...]:
@@ -130,27 +133,14 @@ def _notes(simulation: Simulation) -> tuple[str, ...]:
 
 
 def _block_ranks(simulation: Simulation, replicates: range) -> tuple[np.ndarray, list[str]]:
-    """On a copy, so that the simulation that is sent to workers has nothing cached."""
+    """The ranks and failures of some replicates. It works on a copy, so that no cache is sent to workers."""
     with np.errstate(all="ignore"):
         return replace(simulation).ranks(np.asarray(replicates, np.int64))
 
 
-def calibrate_method(
-    plan: Plan,
-    cell: Cell,
-    method: str | None,
-    *,
-    replications: int,
-    false_alarm: float,
-    engine: str | None,
-    priors: Mapping[str, str],
-    jobs: int,
-) -> Calibration:
+def calibrate_method(simulation: Simulation, replications: int, false_alarm: float, jobs: int) -> Calibration:
     """With θ drawn from the prior and y given θ, the rank P(θ' < θ | y) is uniform if the posterior is right."""
-    name = _choose(plan, cell, method, engine)
-    engine = engine or plan.spec.methods[name].engine
-    plan.regression(cell, name).changed(engine=engine)  # refuses a bad engine before any worker starts
-    simulation = Simulation(plan, cell, name, engine, dict(priors))
+    name = simulation.method
     with Workers(jobs) as workers:
         replicates = [range(replications)[start : start + _BLOCK] for start in range(0, replications, _BLOCK)]
         blocks = workers.map(Work(_block_ranks, simulation), replicates)
@@ -162,5 +152,5 @@ def calibrate_method(
         raise StudyError(
             f"Only {len(ranks)} of {replications:,} replicates could be fitted, mostly since {failures[0][0]}."
         )
-    title = f"{name} ({engine}) at {cell.label}"
+    title = f"{name} ({simulation.engine}) at {simulation.cell.label}"
     return Calibration(title, ranks.rename_axis("replicate"), false_alarm, dict(failures), _notes(simulation))

@@ -16,9 +16,8 @@ from study.plan.description import Description, describe
 from study.plan.grid import Cell
 from study.plan.plan import Plan
 from study.plan.sample_statistics import describe_samples, described_cells, parameters_of
+from study.report.design import samples_sheet
 from study.report.labels import Labels, point_names
-from study.report.samples import samples_sheet
-from study.report.sheet import Sheet
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,9 +69,6 @@ class Check:
         names = process.names if process.file is None else self.description.nodes
         return describe_samples(self.plan, self._groups[-1], names)
 
-    def samples_sheet(self, labels: Labels) -> Sheet:
-        return samples_sheet(self.samples, parameters_of(self._groups[-1][0]), labels)
-
     @cached_property
     def bias(self) -> pd.DataFrame:
         """Each method's `bias` in large samples, of size `n`: the part that a simple random sample would have too
@@ -103,11 +99,11 @@ class Check:
         return forecast.estimate_cost(self.plan)
 
     def dag(self, path: Place | None = None) -> "Figure":
-        from study.report.design import draw_dag
+        from study.report.plots.dag import dag
         from study.report.style import saved
 
         names = {name: label for name, label in self.plan.spec.labels.items() if isinstance(label, str)}
-        return saved(draw_dag(self.description, Labels(names)), path)
+        return saved(dag(self.description, Labels(names)), path)
 
     def sections(self, width: int = 80) -> Iterator[str]:
         """The text, a part at a time."""
@@ -115,7 +111,7 @@ class Check:
         some = f"Of the grid's {count:,} settings of the parameters, {_SETTINGS} are shown." * (count > _SETTINGS)
         yield check_text.design(plan, self.description, width)
         if len(self.samples):
-            yield self.samples_sheet(Labels()).text(width) + "\n"
+            yield samples_sheet(self.samples, parameters_of(self._groups[-1][0]), Labels()).text(width) + "\n"
         if self.truths["truth"].notna().any():
             yield check_text.truths(self.truths, some, width)
         if not (plan.methods and plan.estimands):

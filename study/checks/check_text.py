@@ -26,7 +26,7 @@ def _wrapped(text: str, width: int, first: str = "", rest: str = "") -> str:
 
 
 def _listing(title: str, entries: Iterable[tuple[str, str]], width: int) -> str:
-    """An entry without a name continues the one above it."""
+    """Names and texts in two columns under a title. An entry without a name continues the one above it."""
     entries = [(printable(name), text) for name, text in entries]
     size = min(max((len(name) for name, _ in entries), default=0), 24)
     lines = [_wrapped(text, width, f"  {name:<{size}}  ", " " * (size + 6)) for name, text in entries]
@@ -68,7 +68,7 @@ def design(plan: Plan, found: Description, width: int) -> str:
 
 
 def _sheet(caption: str, frame: pd.DataFrame, numbers: Mapping[str, list[str]], notes: list[str], width: int) -> str:
-    """The columns up to `at` say what a row is about. Of a long curve, only the ends and the middle are shown."""
+    """A table of `numbers`, keyed by the frame's columns up to `at`. A long curve shows only its ends and middle."""
     keys = list(frame.columns[: frame.columns.get_loc("estimand")])
     curves = frame.groupby([*keys, "estimand"], sort=False).indices.values()
     shown = sorted(

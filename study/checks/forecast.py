@@ -39,7 +39,7 @@ class Bias:
 
 @dataclass(frozen=True)
 class Cost:
-    """`failures` counts, for each method, the reasons for which fits of the trial failed, out of `fits`."""
+    """A run's expected time and size. `failures` counts each method's reasons for failing, in its `fits` trial fits."""
 
     seconds: float
     bytes: float
@@ -49,12 +49,12 @@ class Cost:
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
-    """At most `count` of them, evenly from the first to the last."""
+    """At most `count` of the items, evenly from the first to the last."""
     return [items[i] for i in sorted({round(at) for at in np.linspace(0, len(items) - 1, min(count, len(items)))})]
 
 
 def varying_truths(plan: Plan, cell: Cell, estimand: str) -> Floats:
-    """(R, Q), of up to 200 replicates."""
+    """The truths (replicates, quantities) of up to 200 replicates, for an estimand whose truth varies."""
     bound_cell = plan.bound_cell(cell)
     numbers = np.arange(np.clip(sample_count(bound_cell), 8, 200))
     return bound_cell.truths.varying(estimand, bound_cell.sample(numbers))["truth"]
@@ -73,7 +73,7 @@ def _resized(plan: Plan, cell: Cell, n: int, is_random: bool) -> BoundCell:
 
 
 def _large_size(plan: Plan, cell: Cell, method: str, budget: float) -> int:
-    """The cell's own n where the population is finite. A method of unknown cost gets as many rows as time allows."""
+    """The n of a large sample: the cell's own in a finite population, and for a slow method what time allows."""
     bound_cell = plan.bound_cell(cell)
     bound, large = bound_cell.method(method), max(_LARGE_ROWS * cell.n // bound_cell.sampler.rows, cell.n)
     if bound_cell.process.finite and not bound_cell.process.replace:
@@ -97,7 +97,7 @@ def _large_size(plan: Plan, cell: Cell, method: str, budget: float) -> int:
 
 
 def large_sample_bias(plan: Plan, cell: Cell, method: str, budget: float) -> tuple[Bias, Bias]:
-    """Under the cell's scheme, and in a simple random sample of the same size. Each takes about `budget` seconds."""
+    """The bias under the cell's scheme, and in a simple random sample as large. Each takes about `budget` seconds."""
     n = _large_size(plan, cell, method, budget)
     try:
         bound_cell = _resized(plan, cell, n, False)
@@ -142,7 +142,7 @@ def _timed(plan: Plan, cell: Cell, methods: list[str]) -> Iterator[tuple[float, 
 
 
 def estimate_cost(plan: Plan) -> Cost:
-    """Of the whole study on one core. Some cells are timed, and each other is taken to be like the nearest in size."""
+    """The study's cost on one core. Some cells are timed, and each other is taken to be like the nearest in size."""
     timed: list[tuple[Cell, float]] = []
     fits, failures, tracebacks = Counter[str](), {method: Counter[str]() for method in plan.methods}, dict[str, str]()
     began = time.perf_counter()

@@ -34,7 +34,7 @@ def replay(
     import faulthandler
 
     from study.api.replay import choose
-    from study.report.rows import write_rows
+    from study.report.files import write_rows
 
     again = choose(source, replicate, method, failed, where)
     click.echo(f"This is {again.label}." + (f" In the run it failed: {again.stored}." if again.stored else ""))

@@ -71,7 +71,7 @@ def simulate(spec: str, out: str | None, **options: Any) -> None:
 
     This runs the Python code that SPEC names.
     """
-    from study.report.rows import rows_text, write_rows
+    from study.report.files import rows_text, write_rows
 
     rows = study.simulate(spec, **options)
     if out is None:

@@ -1,23 +1,29 @@
-"""What a report says of a study's design, from its description."""
+"""What a report says of a run besides its measures: the design, the samples, and what became of the fits."""
 
 import re
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from matplotlib.figure import Figure
+import pandas as pd
+import xarray as xr
 
+from study.measures.layout import column_name
+from study.paths import without_paths
 from study.plan.description import Description
+from study.report.digits import number
 from study.report.labels import Labels
-from study.report.plots.dag import dag
 from study.report.sheet import Sheet
 
 Entries = dict[str, str]
-_MOST_NODES = 30  # of a DAG that can be read at the width of a page
+_SLAB = 1_000_000  # fits read at a time
+_MOST_SIZES, _MOST_REASONS, _REASON_LETTERS = 6, 8, 300
 
 
 @dataclass(frozen=True)
 class Design:
     aims: str
-    dag: Figure | None
     mechanisms: dict[str, Entries]
     samples: Sheet | None
     estimands: Entries
@@ -26,12 +32,8 @@ class Design:
     commands: str
 
 
-def draw_dag(described: Description, labels: Labels) -> Figure:
-    return dag(described.nodes, described.edges, hidden=described.hidden, boxed=described.boxed, labels=labels)
-
-
 def design(described: Description, labels: Labels, samples: Sheet | None, text: str) -> Design:
-    """`text` is that of the spec."""
+    """The sections on aims, mechanisms, estimands and methods. `text` is the spec as it was written."""
 
     def titled(name: str) -> str:
         words = labels.names.get(name, name)
@@ -52,9 +54,8 @@ def design(described: Description, labels: Labels, samples: Sheet | None, text: 
         "What is varied": entries(described.grid),
         "Sampling": {"the population": described.population, **entries(described.selection)},
     }
-    drawn = draw_dag(described, labels) if described.edges and len(described.nodes) <= _MOST_NODES else None
     estimands = entries(described.estimands)
-    return Design(described.aims, drawn, mechanisms, samples, estimands, methods, *_reproduction(described, text))
+    return Design(described.aims, mechanisms, samples, estimands, methods, *_reproduction(described, text))
 
 
 def _reproduction(described: Description, text: str) -> tuple[str, str]:
@@ -68,3 +69,57 @@ def _reproduction(described: Description, text: str) -> tuple[str, str]:
         f"{stem}.toml",
         f"study run {stem}.toml{f' --replications {count}' if count else ''}\nstudy report {stem}.toml",
     )
+
+
+def samples_sheet(frame: pd.DataFrame, setting: Mapping[str, Any], labels: Labels) -> Sheet:
+    """Each scheme's samples beside the population: `frame`, like `Check.samples`, at the parameters in `setting`."""
+    rows = []
+    sds = {variable: sd for (variable, statistic), sd in frame.max(axis=1).items() if statistic == "sd"}
+    for (variable, statistic), values in zip(frame.index, frame.to_numpy(), strict=True):
+        if statistic in ("mean", "sd"):
+            texts = [number(value, sds[variable] / 30) for value in values]
+        elif statistic == "labels":
+            texts = [f"{value:,.0f}" for value in values]
+        else:
+            texts = [f"{100 * value:.1f}%" for value in values]
+        shown = f"= {labels.level(variable, statistic[2:])}" if statistic.startswith("= ") else statistic
+        rows.append([labels.name(variable), shown, *texts])
+    where = ", ".join(labels.setting(dim, level) for dim, level in setting.items())
+    header = ["variable", "", "population", *(labels.level("selection", scheme) for scheme in frame.columns[1:])]
+    return Sheet("The population and each scheme's samples" + f", at {where}" * bool(where), header, rows, 2)
+
+
+def engines_sheet(fits: xr.Dataset, labels: Labels) -> Sheet:
+    """The number of good fits from each engine, by method and, where there are few, by sample size."""
+    keys = ["method", *(["n"] if 1 < fits.sizes.get("n", 1) <= _MOST_SIZES else [])]
+    columns = [column_name(fits.dims, name) for name in ("status", "engine")]
+    counts = {}
+    for place in pd.MultiIndex.from_product([fits[key].values for key in keys]):
+        part, tally = fits[columns].sel(dict(zip(keys, place, strict=True))), Counter[str]()
+        replicates = part.sizes["replicate"]
+        step = max(1, _SLAB * replicates // part[columns[0]].size)
+        for start in range(0, replicates, step):
+            status, engine = (part[name].isel(replicate=slice(start, start + step)).values for name in columns)
+            tally.update(engine[status == "ok"].tolist())
+            tally["failed"] += int((status == "failed").sum())
+        counts[place] = +tally
+    names = sorted({name for tally in counts.values() for name in tally}, key=lambda name: (name == "failed", name))
+    rows = [
+        [*map(labels.level, keys, place), *(f"{tally[name]:,}" for name in names)]
+        for place, tally in counts.items()
+        if tally
+    ]
+    return Sheet("Fits by the engine that answered", [*map(labels.name, keys), *names], rows, len(keys))
+
+
+def failures_sheet(failures: pd.DataFrame, labels: Labels) -> Sheet:
+    """The commonest reasons for each method's failures and warnings, from a frame like `Results.failures()`."""
+    rows = []
+    for (method, kind), group in failures.groupby(["method", "kind"], sort=False):
+        common, rest = group.head(_MOST_REASONS), group["count"].iloc[_MOST_REASONS:].sum()
+        reasons = [*zip(common["reason"], common["count"], strict=True), *[("other reasons", rest)] * bool(rest)]
+        rows += [
+            [labels.level("method", method), kind, without_paths(text)[:_REASON_LETTERS], f"{count:,}"]
+            for text, count in reasons
+        ]
+    return Sheet("Failures and warnings", [labels.name("method"), "kind", "reason", "fits"], rows, 3)

@@ -29,7 +29,7 @@ def with_error(value: float, error: float, decimals: int | None = None) -> str:
 
 
 def trimmed(value: float, decimals: int) -> str:
-    """To at most so many decimal places, without trailing zeros."""
+    """`value` as text, to at most so many decimal places, without trailing zeros."""
     return "" if math.isnan(value) else f"{round(value, decimals) + 0.0:.13g}"
 
 

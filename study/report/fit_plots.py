@@ -44,7 +44,7 @@ def _span(x: Floats, draws: Weighted, tail: float = 0.001) -> tuple[float, float
 
 
 def _bare(axis: Any) -> None:
-    """The height of a density says nothing that its shape does not."""
+    """Hide the y axis: the height of a density says nothing that its shape does not."""
     axis.set_yticks([])
     axis.set_ylim(bottom=0)
     axis.spines["left"].set_visible(False)
@@ -60,7 +60,7 @@ def densities(
     listed: bool,
     title: str,
 ) -> Figure:
-    """Each panel spans the posterior, and as much of the prior as leaves the posterior a fifth of it."""
+    """Posterior and prior densities. A panel spans as much of the prior as leaves the posterior a fifth of it."""
     figure, axes = panels(len(after), size=(2.6, 1.7))
     for axis, (name, x) in zip(axes, after.items(), strict=True):
         axis.set_title(plain(name, 30))

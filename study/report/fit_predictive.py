@@ -55,7 +55,7 @@ class Band:
 
 
 def _reach(observed: Floats, simulated: Floats, tail: float) -> tuple[float, float]:
-    """All the data, and all but the tails of the simulations."""
+    """The range that holds all the data, and all but the tails of the simulations."""
     low, high = np.quantile(simulated[np.isfinite(simulated)], [tail, 1 - tail], method="nearest")
     return min(low, observed.min()), max(high, observed.max())
 
@@ -64,7 +64,7 @@ def _reach(observed: Floats, simulated: Floats, tail: float) -> tuple[float, flo
 def density_check(
     observed: Floats, simulated: Floats, weights: Floats, support: tuple[float, float], outcome: str, title: str
 ) -> Figure:
-    """`simulated` is (rows, data sets)."""
+    """The outcome's density over those of simulated data sets. `simulated` is (rows, data sets)."""
     figure, (axis,) = panels(1, size=(5.4, 2.8))
     low, high = _reach(observed, simulated[:, :_CURVES], 0.005)
     low, high = np.clip([low - 0.08 * (high - low), high + 0.08 * (high - low)], *support)
@@ -104,7 +104,7 @@ def bar_check(
     outcome: str,
     title: str,
 ) -> Figure:
-    """`named` gives the outcome's categories; without it they are counts."""
+    """Observed counts as bars, with the simulations' intervals. `named` gives the outcome's categories, if any."""
     starts, names = (np.array(list(named)), list(named.values())) if named else _count_bins(observed, simulated)
     order = np.argsort(starts)
 

@@ -48,7 +48,7 @@ def _is_heavy(row: Any) -> Any:
 
 
 def row_texts(row: Mapping[str, float]) -> list[str]:
-    """One number of decimals for the row, unless a long tail's error would wipe out the digits of the rest."""
+    """A row's numbers, all to the same decimals unless a long tail's error would wipe out the digits of the rest."""
     places = dict.fromkeys(_SHOWN, row_decimals(row)[0])
     for name in _SHOWN if _is_heavy(row) and row["mad"] > 0 else ():
         if error := row[f"mcse_{name}"]:
@@ -62,7 +62,7 @@ def _rounded_up(count: float) -> str:
 
 
 def _size(ess: float) -> str:
-    """An effective size from eight randomisations is itself uncertain by half, so two digits are plenty."""
+    """An effective size to two digits, which is plenty: from eight randomisations it is uncertain by half."""
     return "" if not math.isfinite(ess) else ">1e6" if ess > 1e6 else f"{float(f'{ess:.2g}'):.0f}"
 
 
@@ -112,7 +112,7 @@ def share_text(share: float, error: float, resolution: float) -> str:
 
 
 def _bound(resolution: float) -> float:
-    """Rounded up to one significant digit, and to a thousandth at least."""
+    """The resolution, rounded up to one significant digit, and to a thousandth at least."""
     unit = 10.0 ** max(math.floor(math.log10(resolution)), -3)
     return math.ceil(resolution / unit) * unit
 

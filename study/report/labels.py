@@ -30,7 +30,7 @@ def point_names(coords: Mapping[str, Sequence[Any]]) -> list[str]:
 
 
 def inert(value: object) -> str:
-    """A spreadsheet runs a text that starts like a formula; after an apostrophe it does not."""
+    """A value as a cell's text, with an apostrophe before any that a spreadsheet would run as a formula."""
     text = level_text(value)
     if not isinstance(value, str):
         return text
@@ -62,7 +62,7 @@ class Labels:
         return cls(names, levels)
 
     def alias(self, key: str, other: str) -> "Labels":
-        """With `key` worded as `other` is, unless it has words of its own."""
+        """These labels with `key` worded as `other` is, unless it has words of its own."""
         levels = {key: self.levels[other]} if other in self.levels else {}
         return Labels({key: self.name(other), **self.names}, {**levels, **self.levels})
 

@@ -44,7 +44,7 @@ def latex(sheets: Sequence[Sheet]) -> str:
 
 
 def _tables(sheet: Sheet) -> Iterator[str]:
-    """Each holds as many blocks as fit its page."""
+    """The sheet's `table` environments. Each holds as many blocks as fit its page."""
     pages: list[list[str]] = []
     room = 0
     for block in _blocks(sheet):
@@ -62,7 +62,7 @@ def _tables(sheet: Sheet) -> Iterator[str]:
 
 
 def _blocks(sheet: Sheet) -> Iterator[Sheet]:
-    """Parts that each fit a page, and each have the keys."""
+    """The sheet cut into parts that each fit a page and repeat the key columns."""
     widest = replace(sheet, header=[max(lines, key=len, default="") for lines in _headings(sheet)])
     most = _PAGE_LINES - _RULE_LINES - 3
     for columns in widest.column_groups(_PAGE_LETTERS):

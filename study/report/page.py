@@ -72,7 +72,7 @@ class _Plot:
 def page(
     subjects: Sequence[Subject], flagged: Mapping[str, xr.Dataset], title: str, mapper: Callable[..., Any], **run: Any
 ) -> str:
-    """`mapper` is like `map`, and draws the figures. `run` holds a run's design, failures, engines and provenance."""
+    """The HTML. `mapper`, like `map`, draws the figures. `run` has a run's design, DAG, failures and provenance."""
     estimands = [_estimand(s, flagged[s.name], index < _DRAWN_ESTIMANDS) for index, s in enumerate(subjects)]
     images = iter(mapper(_Plot.image, [plot for part in estimands for plot in part["plots"]]))
     for part in estimands:
@@ -85,7 +85,7 @@ def page(
         extent=_extent(subjects),
         estimands=estimands,
         headline=headline,
-        dag=Image.of(run["design"].dag) if "design" in run and run["design"].dag else None,
+        dag=Image.of(dag) if (dag := run.pop("dag", None)) else None,
         tests=sum(int(marks.count()) for found in flagged.values() for marks in found.values()),
         false_alarm=f"{FALSE_ALARM:.0%}",
         key=tables.key_to([table for part in estimands for table in part["tables"].values()]),
@@ -128,26 +128,21 @@ def _comparisons(subject: Subject) -> dict[str, Sheet]:
     """Each method beside the reference, paired by replicate: a ratio of what is a size, and a difference of shares."""
     cells = [dim for dim in subject.free if dim != subject.method]
     subject = subject.within(cells, max(1, 24 // (subject.size(subject.method) - 1)))
-    replicates, parts = subject.replicates(), []
+    replicates = subject.replicates()
     base = subject.levels(subject.method)[subject.reference]
+    gaps = []
+    titles: dict[str, str] = {}
     for contrast, names in (("ratio", ("rmse", "width")), ("difference", ("coverage", "power"))):
         if measures := list(filter(subject.has, names)):
-            gaps = replace(subject, summary=compare(replicates, measures, reference=base, contrast=contrast))
-            parts.append(replace(tables.sheet(gaps, measures), header=_header(gaps, measures, contrast)))
-    if not parts:
+            gaps.append(compare(replicates, measures, reference=base, contrast=contrast))
+            titles |= {name: f"{subject.labels.name(name)}, {contrast}" for name in measures}
+    if not gaps:
         return {}
-    first, *rest = parts
-    for part in rest:
-        rows = [[*left, *right[part.keys :]] for left, right in zip(first.rows, part.rows, strict=True)]
-        first = replace(first, header=[*first.header, *part.header[part.keys :]], rows=rows)
+    table = tables.sheet(replace(subject, summary=gaps[0].assign(gaps[-1].data_vars)), list(titles))
     method, at = subject.method, subject.reference
     others = "Each method" if subject.size(method) > 2 else subject.describe({method: 1 - at})
     caption = f"{others} against {subject.describe({method: at})}, paired by replicate"
-    return {caption: replace(first, caption=subject.fixed())}
-
-
-def _header(gaps: Subject, measures: Sequence[str], contrast: str) -> list[str]:
-    return [*map(gaps.labels.name, gaps.free), *(f"{gaps.labels.name(name)}, {contrast}" for name in measures)]
+    return {caption: replace(table, caption=subject.fixed(), header=[*table.header[: table.keys], *titles.values()])}
 
 
 def _plots(subject: Subject, in_full: bool) -> list[_Plot]:

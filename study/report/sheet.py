@@ -16,7 +16,7 @@ _GAP = "  "
 
 @dataclass(frozen=True)
 class Sheet:
-    """The first `keys` columns say what a row is about; the rest are numbers."""
+    """A table of texts. The first `keys` columns say what a row is about; the rest are numbers."""
 
     caption: str
     header: Sequence[str]
@@ -62,7 +62,7 @@ class Sheet:
         return groups
 
     def text(self, width: int = 80) -> str:
-        """For a terminal. Columns that do not fit go on in a second table, and only then are long names cut."""
+        """The table for a terminal. Columns that do not fit go on in a second one; only then are long names cut."""
         width = max(width, NARROWEST)
         sheet, longest = self, width
         while longest > 6 and sheet._narrowest() > width:
@@ -110,7 +110,7 @@ def _on_points(cells: list[str]) -> list[str]:
 
 
 def shorten(text: str, longest: int) -> str:
-    """Names that differ tend to do so at one end, so the middle goes."""
+    """Cut the middle out of a long text, since names that differ tend to do so at one end."""
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
 
 

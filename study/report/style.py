@@ -4,8 +4,7 @@ import io
 import math
 import os
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +50,8 @@ _LOOK: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "study",
 }
+# The package's look, for a `with` block or, as `@styled()`, for a function that draws. rcParams are restored after.
+styled = partial(mpl.rc_context, _LOOK)
 
 
 class Picture(Figure):
@@ -58,13 +59,6 @@ class Picture(Figure):
 
     def _repr_png_(self) -> bytes:
         return render(self, "png", dpi=110)
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    """The package's look, for a block or, as `@styled()`, for a function that draws. rcParams are restored after."""
-    with mpl.rc_context(_LOOK):
-        yield
 
 
 def plain(text: object, width: int | None = None, lines: int = 3) -> str:

@@ -23,7 +23,7 @@ Place = dict[str, int]  # a position along each of some dimensions
 
 @dataclass(frozen=True)
 class Subject:
-    """`own` are the estimand's own dimensions. `notes` say what has been left out. `load` gives all its replicates."""
+    """A summary to show. `own` are the estimand's dimensions, `notes` say what is left out, `load` gives replicates."""
 
     name: str
     summary: xr.Dataset
@@ -36,7 +36,7 @@ class Subject:
 
     @classmethod
     def of(cls, name: str, summary: xr.Dataset, load: Callable[[], xr.Dataset]) -> "Subject":
-        """The attributes `labels` and `own_dims` are JSON. A selected level becomes a dimension again."""
+        """Read a summary's JSON attributes `labels` and `own_dims`, and make a selected level a dimension again."""
         labels = Labels(**json.loads(summary.attrs.get("labels", "{}")))
         own = tuple(dim for dim in json.loads(summary.attrs.get("own_dims", "[]")) if dim in summary.dims)
         summary = summary.drop_encoding()  # which may hold all the replicates
@@ -171,11 +171,11 @@ class Subject:
         return subject
 
     def at_three_points(self) -> "Subject":
-        """With each of the estimand's own scales thinned to its ends and its middle."""
+        """The subject with each of the estimand's own scales thinned to its ends and its middle."""
         return self.thinned({dim: 3 for dim in self.own if self.is_numeric(dim)})
 
     def within(self, dims: Sequence[str], most: int) -> "Subject":
-        """Thinned so that `dims` cross to at most `most` places. Scales give way first, and methods last."""
+        """The subject, thinned so that `dims` cross to at most `most` places. Scales go first, methods last."""
         sizes = {dim: self.size(dim) for dim in dims}
         sizes |= {dim: min(size, 3) for dim, size in sizes.items() if dim in self.own and self.is_numeric(dim)}
         while math.prod(sizes.values()) > most:
@@ -184,7 +184,7 @@ class Subject:
         return self.thinned(sizes) if self.size(*dims) > most else self
 
     def answered(self) -> "Subject":
-        """Without the methods that have no good fit; a note names those that failed."""
+        """The subject without the methods that have no good fit; a note names those that failed."""
         if self.method not in self.dims or "n_ok" not in self.summary:
             return self
         others = [dim for dim in self.dims if dim != self.method]

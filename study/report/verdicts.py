@@ -19,7 +19,7 @@ class Verdict:
 
 
 def verdicts(subject: Subject, flagged: xr.Dataset) -> list[Verdict]:
-    """One for each method that was run."""
+    """A verdict for each method that was run."""
     methods = [dim for dim in subject.dims if dim == subject.method]
     found, first = [], None
     for place in subject.places(methods):

@@ -12,14 +12,14 @@ from study.paths import without_paths
 from study.plan.description import Description, MethodDescription, describe, outline
 from study.plan.plan import Plan
 from study.plan.sample_statistics import brief_sample_count, describe_samples, described_cells, parameters_of
+from study.report.design import samples_sheet
 from study.report.labels import Labels
-from study.report.samples import samples_sheet
 from study.report.sheet import Sheet
 
 
 @dataclass(frozen=True)
 class StoredDesign:
-    """`samples` has the `index`, `columns` and `data` of a table like `Check.samples`, made at `setting`."""
+    """A study's description. `samples` has the `index`, `columns` and `data` of `Check.samples`, made at `setting`."""
 
     description: Description
     samples: dict[str, list[Any]] | None = None
@@ -36,7 +36,7 @@ class StoredDesign:
 
     @classmethod
     def of_inert(cls, plan: Plan) -> "StoredDesign":
-        """As much as can be told without calling the user's functions."""
+        """As much of the design as can be told without calling the user's functions."""
         with suppress(StudyError):
             if plan.inputs.file is not None or plan.spec.population.file is None:
                 return cls.of(plan)

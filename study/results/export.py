@@ -1,7 +1,7 @@
 """From the store to the three netCDF files that plain xarray opens."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import IO, Any
 
 import h5py
@@ -41,10 +41,13 @@ def publish(folder: Folder, record: Record, index: Index) -> None:
 
 
 def export(record: Record, index: Index, files: Mapping[str, IO[bytes]]) -> None:
-    """Write any of the three, each to its open file."""
+    """Write those of summary.nc, replicates.nc and fits.nc for which `files` has an open file."""
     wanted = [range(count) for count in record.counts]
+    provenance = record.provenance | {"format_version": FORMAT, "spec": without_paths(record.provenance["spec"])}
     with threadpool_limits(1), ExitStack() as stack:
-        roots = {name: stack.enter_context(_root(file, record)) for name, file in files.items()}
+        roots = {name: stack.enter_context(h5py.File(file, "w", track_order=True)) for name, file in files.items()}
+        for root in roots.values():
+            root.attrs.update(provenance)
         for estimand in record.estimands if roots.keys() - {FITS_FILE} else ():
             gatherer = Gatherer(record, index, estimand, wanted)
             kinds = ((SUMMARY, _Summary), (REPLICATES, _Replicates))
@@ -56,15 +59,6 @@ def export(record: Record, index: Index, files: Mapping[str, IO[bytes]]) -> None
             write_fits(roots[FITS_FILE], record, index)
         if SUMMARY in roots:
             roots[SUMMARY].attrs.update(tally(record, index), design=record.design)
-
-
-@contextmanager
-def _root(file: IO[bytes], record: Record) -> Iterator[h5py.Group]:
-    with h5py.File(file, "w", track_order=True) as root:
-        root.attrs.update(
-            record.provenance | {"format_version": FORMAT, "spec": without_paths(record.provenance["spec"])}
-        )
-        yield root
 
 
 class _EstimandGroup:
@@ -83,7 +77,7 @@ class _EstimandGroup:
         self._variables: dict[str, h5py.Dataset] = {}
 
     def _put(self, name: str, values: np.ndarray, at: Gathered, dims: str, **attrs: Any) -> None:
-        """`dims` says which of the cells, method, quantities and replicate the variable has, as in "cmqr"."""
+        """Write a slab of a variable. `dims`, as in "cmqr", picks among cells, method, quantities and replicate."""
         names = {"c": self._cells, "m": [self._method], "q": self._own, "r": ["replicate"]}
         boxes = {"c": at.cells.box, "q": at.quantities.box}
         if name not in self._variables:

@@ -25,18 +25,13 @@ _KINDS = {"reason": "failure", "warning": "warning"}
 _REASONS = 100  # of each method and kind that are counted by name
 
 
-def _covers(record: Record, index: Index) -> list[Cover]:
-    """One for each cell and method, in that order."""
-    return [
+def write_fits(root: h5py.Group, record: Record, index: Index) -> None:
+    """Write fits.nc. A column that is blank throughout is never written, and so takes no room."""
+    covers = [
         index.fit_cover(list(keys[method].values()), range(count))
         for keys, count in zip(record.keys, record.counts, strict=True)
         for method in record.methods
     ]
-
-
-def write_fits(root: h5py.Group, record: Record, index: Index) -> None:
-    """A column that is blank throughout is never written, and so takes no room."""
-    covers = _covers(record, index)
     stored = [item for cover in covers for piece, _ in cover for item in piece.parts[FITS].items()]
     numbers = sorted({name for name, column in stored if column.rows})
     coords = {**record.axes, record.method_dim: record.methods, "replicate": np.arange(max(record.counts))}
@@ -55,7 +50,7 @@ def write_fits(root: h5py.Group, record: Record, index: Index) -> None:
 
 
 def _without_paths(texts: np.ndarray) -> np.ndarray:
-    """Shards of format 1 have them."""
+    """The texts without absolute paths, which shards of format 1 still hold."""
     return np.frompyfunc(cache(without_paths), 1, 1)(texts)
 
 
@@ -69,7 +64,7 @@ def _width(covers: list[Cover], name: str) -> int:
 
 
 def _slabs(record: Record, covers: list[Cover], blanks: Mapping[str, Any]) -> Iterator[tuple[Slab, dict]]:
-    """The records, as arrays over the cells, method and replicate."""
+    """The records, as arrays over the cells, method and replicate. `covers` has one for each cell and method."""
     replicates = max(record.counts)
     for slab in slabs((*record.shape, len(record.methods), replicates), _SLAB_FITS):
         span = range(replicates)[slab.box[-1]]
@@ -84,40 +79,33 @@ def _slabs(record: Record, covers: list[Cover], blanks: Mapping[str, Any]) -> It
 def tally(record: Record, index: Index) -> dict[str, Any]:
     """How many fits were asked for and are stored; and the failures and warnings by method and reason, as JSON."""
     asked = stored = 0
-    reasons = {method: _Reasons() for method in record.methods}
     for cell, count in zip(record.keys, record.counts, strict=True):
-        for method, keys in cell.items():
+        for keys in cell.values():
             asked += count * bool(keys)
             stored += index.stored(keys.values(), range(count))
-            reasons[method].add(index.fit_cover(list(keys.values()), range(count)), range(count))
-    rows = [[method, *row] for method, own in reasons.items() for row in own.rows()]
+    rows = [[method, *row] for method in record.methods for row in _reasons(record, index, method)]
     return {"fits_asked": asked, "fits_stored": stored, "failures": json.dumps(rows)}
 
 
-class _Reasons:
-    """Why one method's fits failed or warned."""
-
-    def __init__(self) -> None:
-        self._counts = {name: Counter[str]() for name in _KINDS}
-        self._tracebacks: dict[str, str] = {}
-
-    def add(self, cover: Cover, span: range) -> None:
+def _reasons(record: Record, index: Index, method: str) -> Iterator[list[Any]]:
+    """Why a method's fits failed or warned: the kind, reason, count and traceback, commonest first."""
+    counters = {name: Counter[str]() for name in _KINDS}
+    tracebacks: dict[str, str] = {}
+    for keys, span in zip(record.keys, map(range, record.counts), strict=True):
+        cover = index.fit_cover(list(keys[method].values()), span)
         if all(column.is_blank for piece, _ in cover for name, column in piece.parts[FITS].items() if name in _KINDS):
-            return
+            continue
         for part in (span[i : i + _SLAB_FITS] for i in range(0, len(span), _SLAB_FITS)):
             notes = {name: np.full(len(part), "", object) for name in (*_KINDS, "traceback")}
             fill_fits(cover, part, notes)
             notes = {name: _without_paths(texts) if texts.any() else texts for name, texts in notes.items()}
-            for name, counts in self._counts.items():
+            for name, counts in counters.items():
                 counts.update(filter(None, notes[name]))
             for i in np.flatnonzero(notes["traceback"])[:_REASONS]:
-                self._tracebacks.setdefault(notes["reason"][i], notes["traceback"][i])
-
-    def rows(self) -> Iterator[list[Any]]:
-        """The kind, reason, count and traceback, commonest first."""
-        for name, counts in self._counts.items():
-            common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_REASONS]
-            if others := counts.total() - sum(count for _, count in common):
-                common.append(("other reasons", others))
-            for reason, count in common:
-                yield [_KINDS[name], reason, count, self._tracebacks.get(reason, "") if name == "reason" else ""]
+                tracebacks.setdefault(notes["reason"][i], notes["traceback"][i])
+    for name, counts in counters.items():
+        common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_REASONS]
+        if others := counts.total() - sum(count for _, count in common):
+            common.append(("other reasons", others))
+        for reason, count in common:
+            yield [_KINDS[name], reason, count, tracebacks.get(reason, "") if name == "reason" else ""]

@@ -18,7 +18,7 @@ _ALWAYS = ("estimate", "sd", "lower", "upper")
 
 @dataclass(frozen=True)
 class Gathered:
-    """`columns` are (cells, methods, quantities, replicates), with axes of length 1 where they do not vary."""
+    """One slab. `columns` are (cells, methods, quantities, replicates), with length 1 where they do not vary."""
 
     cells: Slab
     quantities: Slab
@@ -29,7 +29,7 @@ class Gathered:
 
 @dataclass(frozen=True)
 class Gatherer:
-    """`wanted[cell]` are the replicates to gather. A cell with fewer than the others is padded as not run.
+    """Iterates over the slabs of the replicates `wanted[cell]`. A cell with fewer than others is padded as not run.
 
     With `exact_truth`, the measures' errors leave out the truth's, and so are those that more replicates would lessen.
     """
@@ -96,7 +96,7 @@ class Gatherer:
         return _with_varying_truth(columns, fixed["value"], fixed["error"])
 
     def _measure(self, columns: dict[str, np.ndarray], truth_error: np.ndarray) -> dict[str, np.ndarray]:
-        """To the measures, each cell's quantities are just more quantities."""
+        """Each measure as (cells, methods, quantities). Cells and quantities are measured as one flat axis."""
         cells, methods, quantities, _ = columns["estimate"].shape
         columns = {"truth_error": truth_error[:, None, :, None], **columns}
         if self.exact_truth:
@@ -129,7 +129,7 @@ def _with_varying_truth(
 
 
 def _measure_methods(columns: dict[str, np.ndarray], question: Question) -> dict[str, np.ndarray]:
-    """The measures take many times their columns' memory, so long ones go one method at a time, with the reference."""
+    """The measures. To bound their memory, long columns are measured a method at a time, with the reference."""
     methods, _, replicates = columns["estimate"].shape
     if question.reference is None or methods <= 2 or methods * replicates <= SLAB_VALUES:
         return measure_arrays(columns, question)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -18,6 +18,8 @@ import xarray as xr
 from study.errors import StudyError, suggest
 from study.files import open_shared
 from study.measures.selecting import selecting
+from study.paths import without_paths
+from study.report.labels import Labels
 from study.results.export import export, publish, published
 from study.results.netcdf import read_group
 from study.results.store.folder import DATASETS, FIGURE, FITS_FILE, REPLICATES, SUMMARY, Folder, check_format
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from study.results.design import StoredDesign
 
 _IN_MEMORY = 256 << 20  # bytes of replicates or fits, beyond which their values are read only as they are selected
+_REPORTED_NODES = 30  # of a DAG that can be read at the width of a page
 _TALLY = ("fits_asked", "fits_stored", "failures")
 
 
@@ -68,7 +71,7 @@ def _as_in_format_1(plan: "Plan") -> "Plan":
 
 
 class Results(ResultViews):
-    """`summary[estimand]`, `replicates[estimand]` and `fits` are xarray Datasets.
+    """A run's results. `summary[estimand]`, `replicates[estimand]` and `fits` are xarray Datasets.
 
     The files of a finished run are held open, so that a later run in the folder, which replaces them, changes nothing
     here. Those of an unfinished one are made when first needed, from the shards that were there at the start.
@@ -94,7 +97,7 @@ class Results(ResultViews):
         self.replicates: Mapping[str, xr.Dataset] = _ByEstimand(names, self._source.replicates)
 
     @cached_property
-    def fits(self) -> xr.Dataset:  # type: ignore[override]
+    def fits(self) -> xr.Dataset:
         """Each fit's status, reason for a failure, warning, engine and diagnostics."""
         return self._source.dataset(FITS_FILE)
 
@@ -109,7 +112,7 @@ class Results(ResultViews):
         return _as_in_format_1(plan) if self._source.record_format == 1 else plan
 
     def _design(self) -> "StoredDesign":
-        """Format 1 stored none, so there it is made from the spec, without the user's functions."""
+        """The stored design. Format 1 has none, so it is then made from the spec, without the user's functions."""
         from study.plan.inert import inert_plan
         from study.results.design import StoredDesign
 
@@ -117,6 +120,23 @@ class Results(ResultViews):
             return StoredDesign.from_json(self._described)
         plan = _as_in_format_1(inert_plan(self._source.plan, self.provenance["spec"]))
         return StoredDesign.from_json(StoredDesign.of_inert(plan).to_json())
+
+    def _about_the_run(self, labels: Labels) -> dict[str, Any]:
+        """What the report's template is told of the run, besides its measures."""
+        from study.report.design import design, engines_sheet, failures_sheet
+        from study.report.plots.dag import dag
+
+        spec = without_paths(self.provenance["spec"])  # Format 1 has them.
+        about: dict[str, Any] = {"provenance": self.provenance, "progress": self.progress, "spec": spec}
+        about |= {"engines": engines_sheet(self.fits, labels), "failures": failures_sheet(self.failures(), labels)}
+        try:
+            stored = self._design()
+        except StudyError as error:  # the numbers outlive a spec that can no longer be read
+            return about | {"undescribed": without_paths(str(error))}
+        described = stored.description
+        if described.edges and len(described.nodes) <= _REPORTED_NODES:
+            about["dag"] = dag(described, labels)
+        return about | {"design": design(described, labels, stored.samples_sheet(labels), spec)}
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -200,27 +220,25 @@ def _held(file: IO[bytes]) -> IO[bytes]:
 
 
 class _ByEstimand(Mapping[str, xr.Dataset]):
-    """Each Dataset is read when it is first asked for."""
+    """A Dataset for each estimand, read when it is first asked for."""
 
     def __init__(self, names: list[str], read: Callable[[str], xr.Dataset]) -> None:
-        self._read = read
-        self._datasets: dict[str, xr.Dataset | None] = dict.fromkeys(names)
+        self._read = cache(read)
+        self._names = names
 
     def __getitem__(self, name: str) -> xr.Dataset:
-        if name not in self._datasets:
-            raise KeyError(f"There is no estimand {name!r}. {suggest(str(name), self._datasets)}")
-        if (dataset := self._datasets[name]) is None:
-            dataset = self._datasets[name] = self._read(name)
-        return dataset
+        if name not in self._names:
+            raise KeyError(f"There is no estimand {name!r}. {suggest(str(name), self._names)}")
+        return self._read(name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._datasets
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._datasets)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._datasets)
+        return len(self._names)
 
     def __repr__(self) -> str:
         return f"<A Dataset for each of {', '.join(self)}>"

@@ -15,7 +15,6 @@ from study.measures import summary as measures_of
 from study.measures.flags import flags
 from study.measures.selecting import selecting
 from study.measures.summary import OwnMeasures
-from study.paths import without_paths
 from study.report import documents, tables
 from study.report.files import write
 from study.report.labels import Labels
@@ -33,16 +32,12 @@ Where = Mapping[str, Any] | None
 
 @checked_methods
 class ResultViews:
-    """A base class. `where`, as in `{"n": 1000, "T": [16, 23]}`, keeps only some levels of some dimensions."""
+    """Ways to show summaries. `where`, as in `{"n": 1000, "T": [16, 23]}`, keeps only those levels."""
 
     if TYPE_CHECKING:  # what a subclass provides, as attributes or properties
         summary: Any  # an estimand's name to its Dataset
         replicates: Any
-        fits: Any  # None for estimates made elsewhere
         provenance: Any
-        progress: Any
-
-        def failures(self) -> pd.DataFrame: ...
 
     def table(self, estimand: str | None = None, *, where: Where = None) -> pd.DataFrame:
         """Every measure at full precision, with a row for each estimand, cell, method and point."""
@@ -97,11 +92,10 @@ class ResultViews:
         of any of the arrays estimate, sd, lower, upper, p, truth and error, with a "bootstrap" or "jackknife" error.
         """
         replicates = self._subjects(estimand)[0].replicates()
-        replicates = measures_of.complete_cases(replicates) if complete else replicates
-        summary = measures_of.measure(replicates, reference=reference, own=own, resampling=resampling)
+        summary = summary_of(replicates, complete, reference=reference, own=own, resampling=resampling)
         if "format_version" in summary.attrs:  # whatever the replicates' format, these measures are this version's
             summary.attrs["format_version"] = FORMAT
-        return attach(summary, replicates.copy)
+        return summary
 
     def compare(
         self,
@@ -144,8 +138,14 @@ class ResultViews:
 
         options = {name: value for name, value in options.items() if value is not None}
         subject = self._subjects(estimand, where)[0]
-        figure = self._dag(subject.labels, options) if kind == "dag" else kinds.draw(subject, kind, options)
-        return style.saved(figure, path)
+        if kind != "dag":
+            return style.saved(kinds.draw(subject, kind, options), path)
+        from study.report.plots.dag import dag
+
+        description = self._design().description
+        if options:
+            raise StudyError(f"A plot of kind dag has no option {next(iter(options))!r}.")
+        return style.saved(dag(description, subject.labels), path)
 
     def report(self, path: Place | None = None) -> Path:
         """Write one self-contained HTML file, by default `report.html` in a run's folder, and give its path."""
@@ -163,31 +163,10 @@ class ResultViews:
         return write(path, page(subjects, self.flags(), title, map_on_cores, **about))
 
     def _about_the_run(self, labels: Labels) -> dict[str, Any]:
-        from study.report.design import design
-        from study.report.engines import engines_sheet, failures_sheet
-
-        about: dict[str, Any] = {
-            "engines": engines_sheet(self.fits, labels),
-            "failures": failures_sheet(self.failures(), labels),
-        }
-        spec = without_paths(self.provenance["spec"])  # Format 1 has them.
-        about |= {"provenance": self.provenance, "progress": self.progress, "spec": spec}
-        try:
-            stored = self._design()
-        except StudyError as error:  # the numbers outlive a spec that can no longer be read
-            return about | {"undescribed": without_paths(str(error))}
-        return about | {"design": design(stored.description, labels, stored.samples_sheet(labels), spec)}
+        return {}
 
     def _design(self) -> "StoredDesign":
         raise StudyError("A summary has no process to draw. Ask a run's Results for the DAG.")
-
-    def _dag(self, labels: Labels, options: Mapping[str, Any]) -> "Figure":
-        from study.report.design import draw_dag
-
-        description = self._design().description
-        if options:
-            raise StudyError(f"A plot of kind dag has no option {next(iter(options))!r}.")
-        return draw_dag(description, labels)
 
     def __str__(self) -> str:
         return encodable(self.text())
@@ -225,6 +204,12 @@ def attach(summary: xr.Dataset, load: Callable[[], xr.Dataset]) -> xr.Dataset:
     return selecting(summary)
 
 
+def summary_of(replicates: xr.Dataset, complete: bool, **options: Any) -> xr.Dataset:
+    """Measure the replicates or, if `complete`, those in which every method succeeded, and attach them."""
+    replicates = measures_of.complete_cases(replicates) if complete else replicates
+    return attach(measures_of.measure(replicates, **options), replicates.copy)
+
+
 def from_file(dataset: xr.Dataset) -> xr.Dataset:
     """A group of a run's netCDF files, of any format, with the methods' dimension called `method`.
 
@@ -250,15 +235,11 @@ class SummaryViews(ResultViews):
     def __init__(self, summary: xr.Dataset) -> None:
         self._source = summary.encoding.get("study", _ReplicatesLoader(_no_replicates))
         self.summary = {str(summary.attrs.get("estimand", "estimate")): from_file(summary)}
-        self.fits = None
         self.provenance = {}
 
     @property
     def replicates(self) -> dict[str, xr.Dataset]:  # type: ignore[override]
         return {subject.name: selecting(subject.replicates()) for subject in self._subjects()}
-
-    def _about_the_run(self, labels: Labels) -> dict[str, Any]:
-        return {}
 
     def _subject(self, name: str) -> Subject:
         summary = self.summary[name]

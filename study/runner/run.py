@@ -57,7 +57,7 @@ def _begin(folder: Folder, record: Record, plan: Plan) -> Record:
         return current
     earlier = folder.latest()
     record = folder.begin(replace(record, design=StoredDesign.of(plan).to_json()), plan.pack(folder.path))
-    if earlier and not earlier.pilot and earlier.all_keys() - record.all_keys():
+    if earlier and not earlier.pilot and earlier.all_keys - record.all_keys:
         number = max(folder.runs()) - 1
         news = "The spec, its code or its data has changed. What it no longer asks for is kept"
         if not is_repeatable(earlier.provenance):

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import study
 from study.api.new import experiments
 from study.cli import main
-from study.report.rows import rows_text
+from study.report.files import rows_text
 from tests.plan.studies import EXPERIMENTS, LINE, THERMAL, edited
 
 # Half of a standard normal has the mean √(2/π), and leaving out a confounder adds cov(X, U) / var(X) = 1/2 to a slope.

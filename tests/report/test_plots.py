@@ -1,6 +1,7 @@
 import itertools
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import matplotlib as mpl
 import numpy as np
@@ -110,7 +111,7 @@ def test_heat_and_nested_loop_put_each_cell_in_its_place():
 
 def test_the_dag_boxes_the_selection_node_and_runs_from_left_to_right():
     edges = ["SC", "TC", "SV", "TV", "CV", "VP"]
-    figure = dag(list("STCVP"), edges, boxed="P", labels=Labels({"T": "$x_{$"}))
+    figure = dag(SimpleNamespace(nodes=list("STCVP"), edges=edges, hidden=(), boxed="P"), Labels({"T": "$x_{$"}))
     assert_legible(figure)
     nodes = {text.get_text().split()[0]: text for text in figure.axes[0].texts}
     assert [name for name, text in nodes.items() if "Square" in repr(text.get_bbox_patch().get_boxstyle())] == ["P"]
@@ -120,7 +121,7 @@ def test_the_dag_boxes_the_selection_node_and_runs_from_left_to_right():
 
 def test_a_dag_too_large_to_read_is_refused():
     with pytest.raises(study.StudyError, match="1 to 100 variables"):
-        dag([f"x{i}" for i in range(101)], [], labels=Labels())
+        dag(SimpleNamespace(nodes=[f"x{i}" for i in range(101)]), Labels())
 
 
 @pytest.mark.parametrize(("name", "start"), [("a.png", b"\x89PNG"), ("a.SVG", b"<?xml"), ("a.pdf", b"%PDF")])

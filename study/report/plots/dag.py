@@ -1,7 +1,7 @@
 """The process as a directed graph, flowing from left to right, with the selection node boxed."""
 
 import itertools
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import networkx as nx
@@ -13,6 +13,7 @@ from matplotlib.path import Path
 
 from study import limits
 from study.errors import StudyError
+from study.plan.description import Description
 from study.report.labels import Labels
 from study.report.plots.facets import caption
 from study.report.style import INK, MUTED, PALETTE, canvas, plain, styled
@@ -22,18 +23,12 @@ _LARGEST = 40.0  # inches
 
 
 @styled()
-def dag(
-    nodes: Sequence[str],
-    edges: Sequence[tuple[str, str]],
-    *,
-    hidden: Collection[str] = (),
-    boxed: Collection[str] = (),
-    labels: Labels,
-) -> Figure:
-    """`hidden` nodes are those that no method sees; `boxed` ones those that the sample is conditional on."""
+def dag(described: Description, labels: Labels) -> Figure:
+    """Draw the DAG. `hidden` nodes are seen by no method, and the sample is conditional on `boxed` ones."""
+    nodes = described.nodes
     if not 0 < len(nodes) <= limits.DRAWN_NODES:
         raise StudyError(f"A DAG is drawn for 1 to {limits.DRAWN_NODES} variables, and this study has {len(nodes)}.")
-    routes, places = _layout(nodes, edges)
+    routes, places = _layout(nodes, described.edges)
     xs, ys = np.array(list(places.values())).T
     width, height = max(np.ptp(xs) + _COLUMN, 5.0), np.ptp(ys) + _NODE
     shrink = min(1.0, _LARGEST / max(width, height))
@@ -49,9 +44,9 @@ def dag(
             "facecolor": "#E5F1F8",
             "edgecolor": "#E5F1F8",
         }
-        if node in hidden:
+        if node in described.hidden:
             frame |= {"facecolor": "white", "edgecolor": MUTED, "linestyle": "--"}
-        if node in boxed:
+        if node in described.boxed:
             frame = {"boxstyle": "square,pad=0.6", "facecolor": "white", "edgecolor": PALETTE[1], "linewidth": 1.8}
         name, words = plain(node, 18, lines=2), plain(labels.names.get(node, node), 18, lines=2)
         text = f"{name:^3}" if words == name else f"{name}\n{words}"
@@ -65,7 +60,8 @@ def dag(
         axis.add_patch(FancyArrowPatch(start, end, connectionstyle=_Through(axis, stops), zorder=4, **look, **ends))
     box = Line2D([], [], marker="s", linestyle="", markersize=9, markerfacecolor="white", color=PALETTE[1])
     ring = Line2D([], [], linestyle="--", linewidth=1, color=MUTED)
-    legend = [(box, "The sample is conditional on this")] * bool(boxed) + [(ring, "Unobserved")] * bool(hidden)
+    legend = [(box, "The sample is conditional on this")] * bool(described.boxed)
+    legend += [(ring, "Unobserved")] * bool(described.hidden)
     return caption(figure, "How the data arise", legend)
 
 

@@ -97,7 +97,7 @@ def _draw_zip(
 
 
 def _edges(values: list[np.ndarray], low: float, high: float) -> np.ndarray:
-    """Where estimates move in steps, as proportions do, each bin holds as many steps; else it shows a comb."""
+    """A histogram's edges. Where estimates move in steps, as proportions do, all bins hold as many steps."""
     width = (high - low) / np.clip(1.3 * np.sqrt(values[0].size), 12, 60)
     distinct = np.unique(np.concatenate([x[(x >= low) & (x <= high)] for x in values]))
     gaps = np.diff(distinct)

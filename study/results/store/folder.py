@@ -87,7 +87,7 @@ class Folder:
             yield
 
     def _mark_format(self) -> None:
-        """Nothing in an older store needs rewriting, but the version that made it must not work here again."""
+        """Write this version's format. An older store needs no rewriting, but its version must not work here again."""
         path = self.store / "format.json"
         mark = json.dumps({"study_format": FORMAT}).encode()
         if not (path.is_file() and path.read_bytes() == mark):

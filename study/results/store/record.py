@@ -30,7 +30,7 @@ def untagged(stored: str) -> tuple[str, list[str]]:
 
 @dataclass(frozen=True)
 class Record:
-    """Cells are numbered in C order over `axes`.
+    """What one run asked for. Cells are numbered in C order over `axes`.
 
     `estimands[name]` has the `coords` of its own dimensions and its `attrs`. `keys[cell][method][estimand]` and
     `truths[cell][estimand]` are keys in the store. `counts[cell]` is the number of replicates, which is only that
@@ -56,19 +56,19 @@ class Record:
 
     @cached_property
     def identity(self) -> str:
-        """Equal for two runs of the same text that ask for the same numbers, whenever and wherever they ran."""
+        """A hash that is equal for two runs of the same text that ask for the same numbers, wherever they ran."""
         order = [list(self.axes), [[name, *estimand["coords"]] for name, estimand in self.estimands.items()]]
         asked = {name: getattr(self, name) for name in ("axes", "methods", "estimands", "counts", "timeout", "pilot")}
         return digest(order, asked, self.numbers, self.provenance["spec"])
 
     @cached_property
     def numbers(self) -> str:
-        """Equal for two runs whose replicates are alike, however many each has."""
+        """A hash that is equal for two runs whose replicates are alike, however many each has."""
         return digest(repr((self.keys, self.truths)))
 
     @cached_property
     def study(self) -> str:
-        """Equal for two runs of one spec, code and data, however the user's functions behaved in them."""
+        """A hash that is equal for two runs of one spec, code and data, however the user's functions behaved."""
         plain = repr((self.keys, self.truths))
         for tag in self.editions.values():
             plain = plain.replace(f".{tag}", "")
@@ -96,6 +96,7 @@ class Record:
     def size(self, estimand: str) -> int:
         return math.prod(self.own_shape(estimand))
 
+    @cached_property
     def all_keys(self) -> set[str]:
         answers = {key for cell in self.keys for method in cell.values() for key in method.values()}
         return answers | {key for cell in self.truths for key in cell.values()}
@@ -104,8 +105,4 @@ class Record:
         """Whether the run asks for a key, or a function of the user's in it is checked by that key."""
         if stored.startswith(CHECK):
             return set(untagged(stored)[1]) <= set(self.editions.values())
-        return stored in self._keys
-
-    @cached_property
-    def _keys(self) -> set[str]:
-        return self.all_keys()
+        return stored in self.all_keys

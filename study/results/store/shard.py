@@ -42,7 +42,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Piece:
-    """`source` is the piece's bytes, or the shard that holds them from `offset` on.
+    """One method's answers for some replicates. `source` is its bytes, or the shard that has them from `offset` on.
 
     `timeout` is set for a fit that was stopped after so many seconds: it does not stand once more time is allowed.
     """
@@ -55,7 +55,7 @@ class Piece:
 
     @classmethod
     def of(cls, replicates: range, parts: Mapping[str, Mapping[str, Any]], timeout: float | None = None) -> "Piece":
-        """From arrays of shape (replicates,) or (replicates, rows)."""
+        """A piece in memory, from arrays of shape (replicates,) or (replicates, rows)."""
         layout: dict[str, dict[str, Column]] = {key: {} for key in parts}
         chunks, offset = [], 0
         for key, columns in parts.items():
@@ -130,15 +130,11 @@ def read_pieces(path: Path) -> list[Piece] | None:
         file.seek(0)
         entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         body = file.tell()
-    pieces = (
-        Piece(range(start, stop), {key: _columns(part) for key, part in parts.items()}, path, timeout=timeout)
-        for start, stop, timeout, parts in entries
-    )
+    pieces = []
+    for start, stop, timeout, stored in entries:
+        parts = {key: {name: Column(*column) for name, column in part.items()} for key, part in stored.items()}
+        pieces.append(Piece(range(start, stop), parts, path, timeout=timeout))
     return list(_placed(pieces, path, body))
-
-
-def _columns(part: Mapping[str, list[Any]]) -> dict[str, Column]:
-    return {name: Column(*column) for name, column in part.items()}
 
 
 def _placed(pieces: Iterable[Piece], path: Path, offset: int) -> Iterator[Piece]:

@@ -15,7 +15,7 @@ from study.results.store.shard import FITS, SHARD_BYTES, Piece, read_pieces
 
 @dataclass(frozen=True)
 class Cleaned:
-    """`answers` counts one for each fit and estimand."""
+    """What `study.clean` removed. `answers` counts one for each fit and estimand."""
 
     runs: int
     answers: int
@@ -49,7 +49,7 @@ def _good_spans(piece: Piece) -> list[range]:
 
 
 def remove_superseded(folder: Folder, record: Record, dry_run: bool) -> Cleaned:
-    """Replicates beyond the number now asked for stay, since they are not superseded."""
+    """Remove earlier runs and all that `record` does not rest on. Replicates beyond the number now asked for stay."""
     earlier = list(folder.runs().values())[:-1]
     answers = size = 0
     for path in [*earlier, *_leftovers(folder, record)]:
