@@ -153,7 +153,8 @@ class Workers(ExitStack):
         waiting = iter(items)
         while len(found) < len(items):
             with closing(self.outcomes(work, waiting, seconds_left)) as outcomes:
-                found |= {places[id(item)]: outcome for item, outcome in outcomes}
+                for item, outcome in outcomes:
+                    found[places[id(item)]] = outcome
         return [found[place] for place in range(len(items))]
 
     def _delegates(self, work: Work, seconds_left: float = 0, longest: float = 0) -> bool:
