@@ -1,9 +1,7 @@
 """The options that several commands share, and how their texts are read."""
 
-import csv
 import os
 import re
-import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +30,8 @@ def together(*options: Decorator) -> Decorator:
 
 def words(text: str) -> list[str]:
     """A list with commas, in which a word that holds a comma is in quotes."""
+    import csv
+
     return [word.strip() for word in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))]
 
 
@@ -107,4 +107,6 @@ def spare(source: str, *outputs: str | None) -> None:
 
 
 def terminal_width() -> int:
+    import shutil
+
     return shutil.get_terminal_size().columns

@@ -1,7 +1,6 @@
 """The commands that come before a run: `new`, `check` and `simulate`."""
 
 import os
-import shlex
 from typing import Any
 
 import click
@@ -24,10 +23,11 @@ class _ListingExperiments(click.Command):
 @click.option("--from", "experiment", metavar="NAME", default="first", help="Start from this experiment.")
 def new(file: str, experiment: str) -> None:
     """Write a short spec to FILE, to start from."""
-    from subprocess import list2cmdline
+    import shlex
+    import subprocess
 
     written = study.new(file, experiment)
-    spec = (list2cmdline if os.name == "nt" else shlex.join)([str(written[0])])
+    spec = (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(written[0])])
     click.echo(f"Wrote {' and '.join(map(str, written))}. Next:\n  study check {spec}\n  study run {spec}")
 
 

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -21,19 +20,8 @@ _SLAB = 1_000_000  # fits read at a time
 _MOST_SIZES, _MOST_REASONS, _REASON_LETTERS = 6, 8, 300
 
 
-@dataclass(frozen=True)
-class Design:
-    aims: str
-    mechanisms: dict[str, Entries]
-    samples: Sheet | None
-    estimands: Entries
-    methods: list[tuple[str, Entries]]
-    file: str
-    commands: str
-
-
-def design(described: Description, labels: Labels, samples: Sheet | None, text: str) -> Design:
-    """The sections on aims, mechanisms, estimands and methods. `text` is the spec as it was written."""
+def design(described: Description, labels: Labels, samples: Sheet | None, text: str) -> dict[str, Any]:
+    """The page's sections on aims, mechanisms, estimands and methods. `text` is the spec as it was written."""
 
     def titled(name: str) -> str:
         words = labels.names.get(name, name)
@@ -54,21 +42,19 @@ def design(described: Description, labels: Labels, samples: Sheet | None, text: 
         "What is varied": entries(described.grid),
         "Sampling": {"the population": described.population, **entries(described.selection)},
     }
-    estimands = entries(described.estimands)
-    return Design(described.aims, mechanisms, samples, estimands, methods, *_reproduction(described, text))
+    sections = {"mechanisms": mechanisms, "estimands": entries(described.estimands), "methods": methods}
+    return {"aims": described.aims, "samples": samples, **sections, **_reproduction(described, text)}
 
 
-def _reproduction(described: Description, text: str) -> tuple[str, str]:
-    """The file to save the spec in, and what to run."""
+def _reproduction(described: Description, text: str) -> Entries:
+    """The `file` to save the spec in, and the `commands` to run."""
     stem = re.sub(r"[^\w.-]|^-", "_", described.name)  # it goes into a command
     count = described.replications
     if text.lstrip().startswith("{"):
         call = f'study.run(json.load(open("{stem}.json")){f", replications={count}" if count else ""}).report()'
-        return f"{stem}.json", f"import json, study\n{call}"
-    return (
-        f"{stem}.toml",
-        f"study run {stem}.toml{f' --replications {count}' if count else ''}\nstudy report {stem}.toml",
-    )
+        return {"file": f"{stem}.json", "commands": f"import json, study\n{call}"}
+    option = f" --replications {count}" if count else ""
+    return {"file": f"{stem}.toml", "commands": f"study run {stem}.toml{option}\nstudy report {stem}.toml"}
 
 
 def samples_sheet(frame: pd.DataFrame, setting: Mapping[str, Any], labels: Labels) -> Sheet:
