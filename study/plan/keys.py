@@ -16,7 +16,7 @@ from study.plan.bound_cell import BoundCell
 from study.plan.names_used import definitions
 
 # Raise this with any change to the package that changes a replicate's numbers.
-ALGORITHM = 3
+ALGORITHM = 4
 
 
 class Key(str):

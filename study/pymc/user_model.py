@@ -71,7 +71,8 @@ def _compile(outputs: list[Any], variables: list[Any], shapes: list[Any], leaves
     from pymc.pytensorf import compile as compile_graph
     from pytensor.graph import clone_replace, rewrite_graph
 
-    point, inputs = pt.dvector("point"), [leaf.type() for leaf in leaves]
+    point = pt.dvector("point")
+    inputs = [leaf.type() for leaf in leaves]
     ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
     parts = [point[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
     swaps = dict(zip([*variables, *leaves], [*parts, *inputs], strict=True))
@@ -158,15 +159,16 @@ def sample_model(model: Any, draws: int, seed: int) -> tuple[dict[str, Floats], 
         raise StudyError("the PyMC model has no variable to estimate; give at least one a prior.")
     with quietly():
         named = [*model.free_RVs, *model.deterministics]
-        names, reported = [each.name for each in named], model.replace_rvs_by_values(named)
+        names = [each.name for each in named]
+        reported = model.replace_rvs_by_values(named)
         start = model.initial_point(0)
         sizes = pytensor.function(model.value_vars, reported, mode="FAST_COMPILE", on_unused_input="ignore")
         shapes = [np.shape(value) for value in sizes(*(start[each.name] for each in model.value_vars))]
         free = sum(int(np.prod(shape)) for shape in shapes[: len(model.free_RVs)])
         run = _compound(model, names) if model.discrete_value_vars else _nuts(model, reported, start)
-        answer = converge("pymc", run, partial(_judge, free, draws), CAREFUL, draws, seed)
-    if answer.draws is None:
-        raise StudyError(answer.reason)
-    parts = np.split(answer.draws, np.cumsum([int(np.prod(shape)) for shape in shapes])[:-1])
+        attempt = converge("pymc", run, partial(_judge, free, draws), CAREFUL, draws, seed)
+    if attempt.draws is None:
+        raise StudyError(attempt.reason)
+    parts = np.split(attempt.draws, np.cumsum([int(np.prod(shape)) for shape in shapes])[:-1])
     found = {name: part.T.reshape(-1, *shape) for name, part, shape in zip(names, parts, shapes, strict=True)}
-    return found, dict(answer.record)
+    return found, dict(attempt.record)

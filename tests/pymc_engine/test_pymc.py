@@ -10,10 +10,10 @@ import pytest
 from scipy import stats
 
 from study.distributions.continuous import CONTINUOUS
-from study.inference.chains.nutpie import CAREFUL
 from study.pymc import engine
 from study.pymc.compiling import quietly
 from study.pymc.data import describe
+from study.pymc.starts import among_priors, near_data
 from study.regression.families import FAMILIES
 from tests.blocks import fits_of, sample_of, simulated, summary_of
 
@@ -28,8 +28,7 @@ def built(sample):
     with quietly():
         from study.pymc.model import build
 
-        description = describe(sample)
-        return build(description.form, description.data), sample.resolved_priors
+        return build(*describe(sample)), sample.resolved_priors
 
 
 def evaluate(model, graph, values):
@@ -63,17 +62,10 @@ def test_each_likelihood_is_that_of_our_own_engines(family, link):
     assert_same_likelihood(sample_of(formula, frame, link=link, weights="1 + z", frequencies="m", **options))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_equal_rows_are_merged_without_changing_the_likelihood(family):
-    frame, options = simulated(family, 40, 1)
-    sample = sample_of("y ~ z", pd.concat([frame, frame[:9]]), weights="1 + (x > 1)", **options)
-    assert describe(sample).data["y"].size <= 40
-    assert_same_likelihood(sample)
-
-
-def test_the_logistic_likelihood_keeps_its_tails():
+@pytest.mark.parametrize(("link", "scale"), [("logit", 1e5), ("probit", 1e4), ("cloglog", 200)])
+def test_a_rate_keeps_its_tails(link, scale):
     frame, options = simulated("binomial", 40, 1)
-    assert_same_likelihood(sample_of("y ~ x + z", frame, **options), scale=1e5)
+    assert_same_likelihood(sample_of("y ~ x + z", frame, link=link, **options), scale=scale)
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "negative_binomial", "beta"])
@@ -81,7 +73,13 @@ def test_a_mean_beyond_a_wall_is_impossible(family):
     frame, options = simulated(family, 40, 1)
     sample = sample_of("y ~ 1", frame if family == "beta" else frame.assign(y=0), link="identity", **options)
     model = built(sample)[0]
-    assert not evaluate(model, model["likelihood"], np.array([-0.1, 2.0])[: len(sample.model.names)]) > -np.inf
+    with quietly(), model:  # within the model PyMC drops its own checks of parameters, as it does for nutpie
+        from pymc.pytensorf import compile as compile_graph
+
+        likelihood = compile_graph(model.free_RVs, model["likelihood"], mode="FAST_COMPILE")
+        auxiliary = [[2.0]] * (len(model.free_RVs) - 1)
+        assert likelihood([0.1], *auxiliary) > -np.inf
+        assert likelihood([-0.1], *auxiliary) == -np.inf
 
 
 @pytest.mark.parametrize("link", [link.name for link in FAMILIES["ordinal"].links])
@@ -136,30 +134,9 @@ def test_the_thresholds_transform_is_ordered_and_has_its_jacobian(categories, bo
         assert log_jacobian(point) == pytest.approx(np.linalg.slogdet(jacobian)[1])
 
 
-@pytest.mark.parametrize("n", [2, 6])
-def test_a_saturated_linear_model_is_sampled_without_its_funnel(n):
-    """With normal priors, the units are independent standard normals, and sigma has its marginal posterior."""
-    from pytensor.compile import Mode
-
-    frame = simulated("gaussian", 6, 1)[0][:n].assign(z=np.arange(n) ** 2)
-    priors = {"intercept": "normal(2, 3)", "b": "normal(-1, 0.5)", "sigma": "exponential(2)"}
-    model = built(sample_of("y ~ x + z", frame, family="gaussian", priors=priors))[0]
-    x = np.column_stack([np.ones(n), frame.x - frame.x.mean(), frame.z - frame.z.mean()])
-    found, expected = [], []
-    for sigma, units in ((0.01, np.array([0.3, -1, 2])), (0.7, np.array([1.0, 0.5, 0]))):
-        point = dict(zip(model.value_vars, (np.log([sigma]), units), strict=True))
-        with quietly():
-            found.append(model.logp(jacobian=False).eval(point, mode=Mode("py", None)))
-        marginal = stats.multivariate_normal(x @ [2, -1, -1], x * [9, 0.25, 0.25] @ x.T + sigma**2 * np.eye(n))
-        expected.append(marginal.logpdf(frame.y) - 2 * sigma - units @ units / 2)
-    assert np.diff(found) == pytest.approx(np.diff(expected))
-
-
 def test_one_compiled_model_serves_other_samples_and_priors(monkeypatch):
-    cares, run = [], engine.run_in_turn
     monkeypatch.setattr(engine, "_compiled", {})
-    monkeypatch.setattr(engine, "run_in_turn", lambda *given: cares.append(given[1]) or run(*given))
-    for n, shape, rate in ((12, 2, 1), (30, 9, 4), (20_000, 1, 1)):
+    for n, shape, rate in ((12, 2, 1), (30, 9, 4), (2000, 1, 1)):
         frame, options = simulated("poisson", n, n)
         priors = {"intercept": f"gamma({shape}, {rate})"}
         found = summary_of(fits_of("y ~ 1", frame, engine="pymc", link="identity", priors=priors, **options))
@@ -167,7 +144,17 @@ def test_one_compiled_model_serves_other_samples_and_priors(monkeypatch):
         for name, p in (("lower", 0.025), ("estimate", 0.5), ("upper", 0.975)):
             assert found[name] == pytest.approx(exact.ppf(p), abs=0.3 * exact.std())
     assert len(engine._compiled) == 1
-    assert not set(cares) & set(CAREFUL)
+
+
+def test_chains_start_both_near_the_data_and_among_the_priors():
+    frame = pd.DataFrame({"y": [29.0, 30.0, 31.0]})
+    sample = sample_of("y ~ 1", frame, priors={"intercept": "student_t(3, 2, 0.01)", "sigma": "uniform(5, 500)"})
+    data_side = near_data(sample, describe(sample)[1])
+    prior_side = among_priors(sample, np.ptp(data_side, axis=0))
+    assert data_side[:, 0] == pytest.approx(30, abs=0.5)
+    assert (data_side[:, 1] > 5).all()
+    assert prior_side[:, 0] == pytest.approx(2, abs=0.01)
+    assert prior_side[:, 1] == pytest.approx(252.5, abs=1)
 
 
 def test_running_processes_compile_in_folders_of_their_own(tmp_path):

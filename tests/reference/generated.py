@@ -102,7 +102,7 @@ def long_run(number):
     formula, frame, options = case(number)
     for care, length in zip(CAREFUL, (2500, 5000, 10_000), strict=False):
         with quietly():
-            run, _ = chains_of(sample_of(formula, frame, **options), number)
+            run = chains_of(sample_of(formula, frame, **options))
             chains, divergences = run(care, length, number)
         draws = chains.reshape(len(chains), -1)
         sd = draws.std(axis=1)

@@ -68,3 +68,18 @@ def test_pymc_leaves_a_lesser_mode_at_the_data_for_the_greater_one_at_the_prior(
     mass = np.cumsum(np.exp(joint - joint.max()).sum(axis=1))
     fits = fits_of("y ~ 1", pd.DataFrame({"y": y}), engine="pymc", priors=priors)
     assert summary_of(fits)["estimate"][0] == pytest.approx(grid[np.searchsorted(mass, mass[-1] / 2)], abs=0.2)
+
+
+def test_pymc_refuses_two_modes_between_which_chains_cannot_cross():
+    """The intercept has a mode towards the prior's 0, with a large sigma, and another near the data's 30."""
+    y = stats.norm.ppf(np.linspace(0.01, 0.99, 60), 30)
+    priors = {"intercept": "normal(0, 1.5)", "sigma": "exponential(0.05)"}
+    fits = fits_of("y ~ 1", pd.DataFrame({"y": y}), engine="pymc", priors=priors)
+    assert "did not converge" in fits.records["reason"][0]
+
+
+def test_pymc_starts_near_the_data_where_the_priors_middle_is_impossible():
+    frame = pd.DataFrame({"x": np.tile([0.0, 1.0], 50), "y": np.tile([5, 7], 50)})
+    options = {"family": "poisson", "link": "identity", "priors": {"b": "normal(500, 1000)"}}
+    found = summary_of(fits_of("y ~ x", frame, engine="pymc", **options))
+    assert found["estimate"] == pytest.approx([5, 2], abs=0.1)
