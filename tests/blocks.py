@@ -8,8 +8,8 @@ from study.data.frames import from_frame
 from study.data.table import Table
 from study.inference.ladder import LADDER
 from study.inference.options import EngineOptions
-from study.methods.engine_limits import check_settings
 from study.methods.engines import solve
+from study.methods.formula import check_settings
 from study.regression.model import define_model
 from study.regression.sample import prepare
 from study.spec.options import cluster_of

@@ -10,8 +10,7 @@ from study.arguments import checked
 from study.data.frames import as_source
 from study.errors import StudyError
 from study.fitted.bound_data import bind
-from study.fitted.fit import Fit
-from study.fitted.fitting import fit_data
+from study.fitted.fit import Fit, fit_data
 from study.fitted.storage import read_fit
 from study.spec.options import FitOptions
 

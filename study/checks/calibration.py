@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from study.arguments import Place, checked_methods
-from study.checks.ranks import UNUSABLE, Simulation
+from study.checks.ranks import UNUSABLE, Simulation, calibration_obstacle
 from study.errors import StudyError, encodable, printable
 from study.measures.ranks import p_value
 from study.parallel.guard import Lost
@@ -109,9 +109,9 @@ def simulation_of(plan: Plan, cell: Cell, method: str | None, engine: str | None
     if not plan.methods:
         raise StudyError("The spec has no method to calibrate.")
     name = method or next(
-        (each for each in plan.methods if not plan.method(cell, each).calibration_obstacle(engine)), plan.methods[0]
+        (each for each in plan.methods if not calibration_obstacle(plan.method(cell, each), engine)), plan.methods[0]
     )
-    if reason := plan.method(cell, name).calibration_obstacle(engine):
+    if reason := calibration_obstacle(plan.method(cell, name), engine):
         raise StudyError(f"Cannot calibrate {name}: {reason}.")
     engine = engine or plan.spec.methods[name].engine
     plan.regression(cell, name).changed(engine=engine)  # refuses a bad engine before any worker starts
@@ -119,7 +119,7 @@ def simulation_of(plan: Plan, cell: Cell, method: str | None, engine: str | None
 
 
 def _notes(simulation: Simulation) -> tuple[str, ...]:
-    model, scheme = simulation.plan.model(simulation.cell, simulation.method), simulation.cell.selection
+    model, scheme = simulation.plan.regression(simulation.cell, simulation.method).model, simulation.cell.selection
     notes = []
     if defaults := list(dict.fromkeys(prior.key for prior in model.priors if prior.rule)):
         notes.append(f"The default priors of {', '.join(defaults)} follow the data; here they stay as for replicate 0.")

@@ -11,7 +11,7 @@ import numpy as np
 from study.errors import StudyError
 from study.estimands.truth.truths import Truth
 from study.jit.vectors import Floats
-from study.methods.estimates import Estimates
+from study.methods.method import Estimates
 from study.plan.bound_cell import BoundCell
 from study.plan.grid import Cell
 from study.plan.plan import Plan

@@ -14,6 +14,7 @@ from study.expressions.parse import parse
 from study.inference.fits import Fits
 from study.jit.vectors import Floats, Integers
 from study.methods.formula import FormulaMethod
+from study.methods.method import Method
 from study.plan.grid import Cell
 from study.plan.plan import Plan
 from study.process.sampler import Drawn
@@ -30,6 +31,17 @@ UNUSABLE = "the simulated outcomes are beyond what a float can hold"
 _OUTCOME = "(outcome)"
 _LIKELIHOOD_DRAWS = 63  # a rank is uniform among any number of draws, and each costs a pass over the rows
 _CANDIDATES = (1, 64, 1024, 16_384)  # draws from the prior, in turn, to find one that keeps every mean in its range
+
+
+def calibration_obstacle(method: Method, engine: str | None) -> str | None:
+    """Why calibration cannot test a method with that engine, or its own, if it cannot."""
+    if not isinstance(method, FormulaMethod):
+        return "it has no formula to simulate from. Draw the spec's parameters from its priors, and read its coverage"
+    if (engine or method.settings.engine) == "mle" or method.model.is_weighted:
+        return "maximum likelihood and weighted fits give no true posterior. Their coverage in `study run` tests them"
+    if method.follows_draws or method.options.given("values", "frequencies"):
+        return "it uses a drawn parameter, a list of values or frequencies. Calibrate the same model without them"
+    return None
 
 
 def _frozen(method: FormulaMethod, table: Table) -> FormulaMethod:
@@ -58,10 +70,6 @@ class Simulation:
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker binds the method for itself, so what is cached is not sent."""
         return Simulation, (self.plan, self.cell, self.method, self.engine, self.priors)
-
-    @cached_property
-    def _key(self) -> int:
-        return stream_key(self.plan.spec.seed, "calibrate")
 
     @cached_property
     def _first(self) -> Table:
@@ -173,13 +181,14 @@ class Simulation:
         natural = self._natural.prepare(drawn.table)
         table, chances = natural.table, self._chances(drawn) if self.applies_selection else None
         outcomes, truths = np.empty(table.rows), {}
-        generators = [generator(self._key, number) for number in replicates.tolist()]
+        key = stream_key(self.plan.spec.seed, "calibrate")
+        generators = [generator(key, number) for number in replicates.tolist()]
         for r in set(range(replicates.size)) - set(natural.faults):
             row_chances = None if chances is None else chances[drawn.table.starts[r] : drawn.table.starts[r + 1]]
             truths[r], y = self._simulate(table.part(r, r + 1), natural.means[r : r + 1], row_chances, generators[r])
             outcomes[table.starts[r] : table.starts[r + 1]] = np.where(abs(y) < 2.0**53, y, np.inf)
         sample = self._simulated.prepare(Table({**table.columns, _OUTCOME: outcomes}, table.levels, table.starts))
-        fits = self._simulated.solve(sample, self._key, replicates)
+        fits = self._simulated.solve(sample, key, replicates)
         ranks = np.full((replicates.size, len(self.quantities)), np.nan)
         for r in np.flatnonzero(fits.ok).tolist():
             ranks[r] = self._rank(truths[r], sample, fits, r, generators[r])

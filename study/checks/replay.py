@@ -17,7 +17,7 @@ from study.fitted.fit import Fit
 from study.fitted.header import first_record
 from study.measures.layout import column_name
 from study.measures.selecting import selecting
-from study.methods.estimates import Estimates
+from study.methods.method import Estimates
 from study.plan.grid import Cell, locate
 from study.plan.plan import Plan
 from study.results.results import Results

@@ -1,20 +1,22 @@
 """The options of `study.fit` bound to a data set: the columns that they read, the method, and its sample."""
 
 import hashlib
+import itertools
 import re
+import secrets
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from study.data.frames import as_series, from_frame
-from study.data.names import clean_name, matching, respelled, subtracted
+from study.data.labelled import arranged, check_unambiguous, has_index, unlabelled
+from study.data.names import clean_name, label_of, matching, respelled, subtracted
 from study.data.numbers import merged
 from study.data.read import DataFile
 from study.data.table import Levels, Table, is_labelled, levels_to_json
@@ -241,7 +243,7 @@ def _settle_levels(
             held = np.bincount(columns[name][complete].astype(np.intp), minlength=len(known)) > 0
             if not held.all():
                 unused[name] = [str(level) for level, kept in zip(known, held, strict=True) if not kept]
-                levels[name] = tuple(compress(known, held))  # type: ignore[assignment]
+                levels[name] = tuple(itertools.compress(known, held))  # type: ignore[assignment]
                 places = np.append(np.maximum(np.cumsum(held) - 1.0, 0), np.nan)
                 if name == options.frequencies:  # a row that counts 0 times must not take another category's count
                     places[:-1][~held] = np.nan
@@ -249,3 +251,61 @@ def _settle_levels(
         if len(levels.get(name, ())) == 1:
             raise StudyError(f"column {name!r}: all rows used hold {levels[name][0]!r}. Take it out of the formula.")
     return Table(columns, levels, table.starts), unused
+
+
+def bind_keywords(formula: str, source: Any, keywords: Mapping[str, Any]) -> BoundData:
+    """An array for a column becomes one. A Series or DataFrame in `margins` or `recorded` is read by its labels, which
+    takes the data's categories from a first binding without it."""
+    columns = [name for name, option in FitOptions.declared().items() if option.is_column]
+    arrays = {name: keywords[name] for name in columns if np.ndim(keywords.get(name, 0))}
+    given = {**keywords, **{name: f"({name})" for name in arrays}}
+    if given.get("seed", 0) is None:
+        given["seed"] = secrets.randbits(32)
+
+    def bound(**changes: Any) -> BoundData:
+        return bind(FitOptions.of(formula, **plain(given | changes)), source, arrays)
+
+    margins = dict(given.get("margins") or {})
+    recorded = given.get("recorded")
+    vectors = {
+        name: value for name, value in (given.get("parameters") or {}).items() if has_index(value) and value.ndim
+    }
+    if not (vectors or has_index(recorded) or any(map(has_index, margins.values()))):
+        return bound()
+    problems = Problems()
+    levels = bound(margins=dict.fromkeys(margins) or None, recorded=None).table.levels
+    for name, shares in margins.items():
+        with problems.at(f"margins.{name}"):
+            known = levels.get(label_of(name))
+            margins[name] = known and arranged(shares, {name: known})  # with no levels, the model says what is wrong
+    for (name, vector), known in itertools.product(vectors.items(), levels.values()):
+        with problems.at(f"parameters.{name}"):
+            check_unambiguous(len(vector), known)
+    problems.raise_any()
+    if recorded is not None and has_index(recorded):
+        categories = bound(margins=margins or None, recorded=None).model.categories or (0, 1)
+        with problems.at("recorded"):
+            is_square = sum(size > 1 for size in recorded.shape) > 1
+            recorded = arranged(recorded, dict.fromkeys(("true", "recorded")[: 1 + is_square], categories))
+    problems.raise_any()
+    return bound(margins=margins or None, recorded=recorded)
+
+
+def plain(value: Any, place: tuple[str, ...] = ()) -> Any:
+    """Any list-like, array or table as Python's own lists and numbers, which no caller can change afterwards."""
+    if value is None or type(value) in (str, int, float):
+        return value
+    if isinstance(value, Mapping):
+        named = {label_of(int(k) if isinstance(k, bool | np.bool_) else k): item for k, item in value.items()}
+        return {name: plain(item, (*place, name)) for name, item in named.items()}
+    if has_index(value):
+        problems = Problems()
+        with problems.at(".".join(place)):
+            value = unlabelled(value, are_levels=place[0] in ("categories", "values"))
+        problems.raise_any()
+    if isinstance(value, set | frozenset):
+        raise StudyError(f"A set has no order. Give a list in place of {value!r:.60}.")
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    return [plain(item, place) for item in value] if is_list else value

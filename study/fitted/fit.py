@@ -1,6 +1,7 @@
-"""`Fit`: one model fitted to one data set."""
+"""`Fit`: one model fitted to one data set, and how it is made."""
 
 import html
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -15,11 +16,11 @@ from study.arguments import checked_methods
 from study.data.frames import as_frame
 from study.errors import StudyError, encodable
 from study.fitted import decisions, predictions
-from study.fitted.bound_data import BoundData
+from study.fitted.bound_data import BoundData, bind_keywords
 from study.fitted.decisions import Probability
 from study.fitted.draws import Draws, Quantities, posterior_of, prior_of
 from study.fitted.header import describe, first_record, priors_of
-from study.fitted.storage import write_fit
+from study.fitted.storage import reusable, write_fit
 from study.inference.fits import Fits
 from study.jit.vectors import Floats
 from study.posterior.draws import Chains
@@ -28,6 +29,7 @@ from study.regression.prediction import Prediction
 from study.report import fit_text
 from study.report.files import write
 from study.report.sheet import NARROWEST
+from study.streams import stream_key
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
 
 _CHAINS = 4
 _GROUP_DRAWS = 1000
+
+_log = logging.getLogger("study")
 
 
 @lru_cache(maxsize=64)
@@ -120,7 +124,9 @@ class Fit:
         values = np.array(list(named.values()))
         if self.is_bayesian:
             found = self._points.weighted.summarise(values, level, interval)
-            return _numbers_frame(named, found if self._fits.df is None else found | self._moments(values))
+            if self._fits.df is not None:  # weighted: the design-based standard error is the scale of a Student's t
+                found |= {"mean": self._fits.means(values)[:, 0], "sd": np.sqrt(self._fits.variance(values)[:, 0])}
+            return _numbers_frame(named, found)
         ranges = self._points.ranges(quantities)
         found = {name: np.empty(len(named)) for name in ("estimate", "se", "lower", "upper", "p")}
         for bounds in set(ranges):
@@ -129,10 +135,6 @@ class Fit:
             for name, column in found.items():
                 column[alike] = summary.get("sd" if name == "se" else name, [np.nan])[0]
         return _numbers_frame(named, found)
-
-    def _moments(self, values: Floats) -> dict[str, Floats]:
-        """A weighted posterior's mean, and its design-based standard error, which is the scale of its Student's t."""
-        return {"mean": self._fits.means(values)[:, 0], "sd": np.sqrt(self._fits.variance(values)[:, 0])}
 
     def _or_effects(self, quantities: Quantities) -> Quantities:
         return self.effects if quantities is None else quantities
@@ -233,10 +235,8 @@ class Fit:
             sampled[f"{name}_predictive"] = {outcome: outcomes}
         if log_likelihood and bound.model.groups:
             intercept_likelihood(sample, "Pointwise log-likelihoods")
-            sampled["log_likelihood"], labels["group"] = (
-                {outcome: sample.pointwise(points)},
-                predictions.group_names(sample),
-            )
+            sampled["log_likelihood"] = {outcome: sample.pointwise(points)}
+            labels["group"] = predictions.group_names(sample)
         elif log_likelihood:
             sampled["log_likelihood"] = {outcome: (sample.pointwise(points) / counts[:, None])[each]}
         observed = {"observed_data": {outcome: sample.outcomes[each]}}
@@ -291,3 +291,22 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(self.text())}</pre>'
+
+
+def fit_data(formula: str, source: Any, keywords: Mapping[str, Any], file: Path | None) -> Fit:
+    """`source` is a DataFrame or a DataFile. A fit that is saved in `file` is reused if it still holds."""
+    bound = bind_keywords(formula, source, keywords)
+    if bound.sample.faults:
+        raise StudyError(f"Cannot fit {formula}: {bound.sample.faults[0]}.")
+    if file is not None and (saved := reusable(file, bound)):
+        _log.info("Reusing %s: its data and model are unchanged.", file)
+        return Fit(bound, saved)
+    fits = bound.method.solve(bound.sample, stream_key(bound.options.seed, "fit"), np.zeros(1, np.int64))
+    if not fits.ok[0]:
+        raise StudyError(f"Cannot fit {formula}: {fits.records['reason'][0]}.")
+    result = Fit(bound, fits)
+    if "warning" in fits.records and result.summary(result.effects).estimate.isna().all():
+        raise StudyError(f"Cannot fit {formula}: {fits.records['warning'][0]}.")
+    if file is not None:
+        result.save(file)
+    return result

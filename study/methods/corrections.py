@@ -1,18 +1,30 @@
 """Which population and which outcome a model estimates, given its weights and its `recorded`.
 
+A weight `1 / p` may undo the selection, and then belongs to every sampled row. It may also undo nonresponse, and then
+a nonrespondent who kept that weight in an average would be counted twice.
+
 `name` is the method's. `causes` are the variables that decide whether a row is sampled or a value observed.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from study.errors import StudyError
 from study.estimands.estimand import Estimand
 from study.estimands.estimate.obstacles import lacks_true_outcome
+from study.expressions.evaluate import PerReplicate
+from study.jit.vectors import Floats, Integers
 from study.process.process import Process
+from study.process.sampler import Drawn
 from study.regression.formula import Factor
 from study.regression.model import Model
 from study.spec.values import as_text
+
+_TRIAL_ROWS = 50_000
+_TRIAL_SAMPLES = 500
 
 
 def undoing(name: str, model: Model, process: Process, causes: Collection[str]) -> dict[str, Any]:
@@ -73,3 +85,39 @@ def _given_weights(model: Model, process: Process, causes: Collection[str]) -> s
         return None
     columns = process.sources(model.weights.names) & process.given
     return min(columns.difference(causes, model.formula.names), default=None)
+
+
+def complete_rows_gain(
+    model: Model, process: Process, rows: int, sample: Callable[[Integers], Drawn]
+) -> dict[str, float]:
+    """For each predictor, how much nearer to the population's its weighted mean and mean square are over the complete
+    rows than over all rows, in squared SDs, in trial samples. An average takes the complete rows alone if that sums to
+    more than 0 over the predictors that it leaves unset. `sample` makes samples of about so many `rows`."""
+    if model.selects and (rule := process.observed.get(model.outcome)):
+        outcomes = process.sources([model.outcome, f"_{model.outcome}"])
+        if outcomes & process.sources(process.parents_of(rule)):
+            return dict.fromkeys(model.variables, np.inf)  # `recorded` then describes who answers
+    if not isinstance(model.weights, Factor):
+        return {}
+    drawn = sample(np.arange(min(_TRIAL_ROWS // rows + 1, _TRIAL_SAMPLES)))
+    table = drawn.table
+    parameters = {name: PerReplicate(values) for name, values in drawn.parameters.items()}
+    context = replace(model.context, parameters={**model.context.parameters, **parameters})
+    with np.errstate(all="ignore"):
+        given = np.nan_to_num(context.values(model.weights, table))
+        is_complete = ~np.isnan([table.columns[name] for name in model.variables]).any(axis=0)
+        weights = np.array([1 / drawn.inclusion, given, given * is_complete])
+        return {name: _gain(column, weights) for name, column in drawn.rows.select(model.variables).columns.items()}
+
+
+def _gain(column: Floats, weights: Floats) -> float:
+    """`weights` (3, rows) are the design's, the method's, and the method's for complete rows."""
+    is_known = ~np.isnan(column)
+    x = column[is_known] - column[is_known].mean()
+    weights = weights[:, is_known]
+    gain = 0.0
+    for term in (x, x**2):
+        if term.std() > 1e-6 * abs(term).max():
+            population, everyone, complete = weights @ term / weights.sum(axis=1) / term.std()
+            gain += (everyone - population) ** 2 - (complete - population) ** 2
+    return gain

@@ -1,14 +1,16 @@
 """Methods given by a formula: our own models, fitted by our own engines."""
 
 import inspect
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
+from study import limits
 from study.data.table import Table
 from study.errors import Problems, StudyError
 from study.estimands.estimand import Estimand
@@ -17,15 +19,12 @@ from study.estimands.estimate.fitted import FittedBlock, one_fit
 from study.estimands.estimate.obstacles import obstacle
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
-from study.inference.fits import Fits, blank_records
+from study.inference.fits import Fits
 from study.inference.options import EngineOptions
 from study.jit.vectors import Integers
 from study.methods import corrections
-from study.methods.block import Block
-from study.methods.engine_limits import check_settings
 from study.methods.engines import solve
-from study.methods.estimates import Estimates
-from study.methods.method import Meanings, Method, Scope
+from study.methods.method import Block, Estimates, Meanings, Method, Scope
 from study.process.process import Process
 from study.process.sampler import Drawn
 from study.regression.formula import Factor, Terms, parse_formula
@@ -59,6 +58,7 @@ class FormulaMethod(Method):
     scope: Scope
     model: Model
     settings: EngineOptions
+    _estimators: dict[tuple[str, ...], Estimator] = field(default_factory=dict, init=False)
 
     @classmethod
     def bind(cls, options: MethodOptions, scope: Scope) -> Self:
@@ -80,9 +80,6 @@ class FormulaMethod(Method):
         """The same model with another `engine` or other `draws`, which are not checked."""
         return replace(self, settings=replace(self.settings, **settings))
 
-    def as_regression(self) -> Self:
-        return self
-
     @property
     def variables(self) -> tuple[str, ...]:
         return self.model.variables
@@ -97,12 +94,11 @@ class FormulaMethod(Method):
                 names |= parse(text).names
         return not names.isdisjoint(self.scope.drawn)
 
-    @property
-    def uses_design_weights(self) -> bool:
-        return self.model.weights == "design"
-
     def design(self, drawn: Drawn, with_inclusion: bool) -> SurveyDesign:
-        return drawn.design(self.variables, self.uses_design_weights or with_inclusion)
+        return drawn.design(self.variables, self.model.weights == "design" or with_inclusion)
+
+    def obstacle(self, estimand: Estimand) -> str | None:
+        return obstacle(estimand, self.model)
 
     # Fitting.
 
@@ -135,10 +131,6 @@ class FormulaMethod(Method):
     def _complete_rows_gain(self) -> Mapping[str, float]:
         return self.scope.complete_rows_gain(self.model)
 
-    @cached_property
-    def _estimators(self) -> dict[tuple[str, ...], Estimator]:
-        return {}
-
     def estimator(self, estimands: Mapping[str, Estimand], model: Model) -> Estimator:
         """It is kept from block to block, unless each replicate has a model of its own."""
         names = tuple(estimands)
@@ -161,7 +153,10 @@ class FormulaMethod(Method):
         except StudyError as error:
             if not self.follows_draws:
                 raise
-            return _failure(self.settings.engine, str(error).splitlines()[0].rstrip("."), estimands)
+            failed = Estimates.blank(1, self.settings.engine, estimands, ("estimate", "sd", "lower", "upper"))
+            failed.fits["status"][0] = "failed"  # This replicate's model could not be defined.
+            failed.fits["reason"][0] = str(error).splitlines()[0].rstrip(".")
+            return failed
         return fitted.answer(estimands)
 
     # Identity.
@@ -182,23 +177,6 @@ class FormulaMethod(Method):
 
     def question(self, estimand: Estimand) -> list[Any]:
         return [estimand.identity, None]
-
-    # What it cannot do.
-
-    def obstacle(self, estimand: Estimand) -> str | None:
-        return obstacle(estimand, self.model)
-
-    def calibration_obstacle(self, engine: str | None) -> str | None:
-        if (engine or self.settings.engine) == "mle" or self.model.is_weighted:
-            return (
-                "maximum likelihood and weighted fits give no true posterior. Their coverage in `study run` tests them"
-            )
-        if self.follows_draws or self.options.given("values", "frequencies"):
-            return "it uses a drawn parameter, a list of values or frequencies. Calibrate the same model without them"
-        return None
-
-    def truth_faults(self, estimand: Estimand, process: Process, causes: Collection[str]) -> dict[str, str]:
-        return corrections.truth_faults(self.scope.name, self.model, estimand, process, causes)
 
     # Its value in a whole population.
 
@@ -263,6 +241,51 @@ def _define(options: MethodOptions, scope: Scope, drawn: Mapping[str, Any]) -> M
     return model
 
 
+def check_settings(model: Model, settings: EngineOptions) -> None:
+    """Raises one InputError with each option that is sound alone, but that this model or engine cannot honour."""
+    problems = Problems()
+    engine = settings.engine
+    d = len(model.names)
+    if model.groups and not model.has_one_intercept_term and engine not in ("auto", "pymc"):
+        problems.add(
+            "engine", f"{engine} takes one random intercept at most. Slopes and several groups need engine = 'pymc'."
+        )
+    elif engine == "grid" and model.groups:
+        problems.add("engine", "grid takes no group terms. Use engine = 'auto'.")
+    elif engine == "grid" and d > 2:
+        problems.add("engine", f"grid takes one or two parameters, and this model has {d}. Use engine = 'auto'.")
+    if settings.draws > (most := limits.FIT_VALUES // (4 * d)):
+        problems.add("draws", f"must be at most {most:,}, which is the limit for {d} parameters; got {settings.draws}.")
+    if settings.se is not None and engine != "mle" and not (model.is_weighted and settings.se != "model"):
+        problems.add(
+            "se", "is for engine = 'mle'. A Bayesian fit allows for clusters by a group term, as in (1 | person)."
+        )
+    elif settings.se == "model" and model.is_weighted:
+        problems.add(
+            "se", "model errors are wrong under sampling weights. Leave se out, or use frequencies for counts."
+        )
+    if engine == "mle" and not all(prior.is_default for prior in model.priors):
+        problems.add("priors", "engine = 'mle' uses no priors. Remove them, or choose another engine.")
+    if settings.values is not None and (engine != "grid" or model.is_weighted):
+        problems.add("values", "are for engine = 'grid', without weights.")
+    elif settings.values is not None:
+        _check_values(problems, model, settings.values)
+    problems.raise_any()
+
+
+def _check_values(problems: Problems, model: Model, values: Mapping[str, Sequence[float]]) -> None:
+    """Their expressions have been evaluated, which the record of options cannot do."""
+    if set(values) != set(model.names):
+        problems.add("values", f"needs a list for each parameter, and no others: {', '.join(model.names)}.")
+        return
+    for name, listed in values.items():
+        numbers = np.asarray(listed)
+        if numbers.dtype.kind not in "iuf" or numbers.ndim != 1 or not numbers.size or not np.isfinite(numbers).all():
+            problems.add(f"values.{name}", "must be a list of finite numbers.")
+    if not problems and math.prod(map(len, values.values())) > limits.RUN_DRAWS:
+        problems.add("values", f"make more than {limits.RUN_DRAWS:,} combinations; list fewer.")
+
+
 def _evaluated(key: str, table: Mapping[str, Any], parameters: Mapping[str, Any], problems: Problems) -> dict[str, Any]:
     """Each entry of an option's table as a list of numbers, or as a dict of them."""
 
@@ -292,14 +315,3 @@ def _factor(factor: Factor, meanings: Meanings) -> list[Any]:
 def _terms(terms: Terms, meanings: Meanings) -> list[Any]:
     products = [[_factor(factor, meanings) for factor in product] for product in (*terms.products, terms.offsets)]
     return [terms.intercept, products]
-
-
-def _failure(engine: str, reason: str, estimands: Mapping[str, Estimand]) -> Estimates:
-    """The estimates of one replicate whose model could not be defined."""
-    records = blank_records(1, engine)
-    records["status"][0] = "failed"
-    records["reason"][0] = reason
-    fields = ("estimate", "sd", "lower", "upper")
-    return Estimates(
-        records, {k: {f: np.full((1, each.size), np.nan) for f in fields} for k, each in estimands.items()}
-    )

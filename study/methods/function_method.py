@@ -17,10 +17,7 @@ from study.data.table import Table
 from study.errors import Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
 from study.estimands.estimate.variables import from_variables
-from study.inference.fits import blank_records
-from study.methods.block import Block
-from study.methods.estimates import Estimates, texts
-from study.methods.method import Meanings, Method, Scope
+from study.methods.method import Block, Estimates, Meanings, Method, Scope, texts
 from study.methods.user_result import FIELDS, complete, read_result
 from study.process.calls import constant_argument
 from study.seeding import Seeded, SharedSeed
@@ -33,26 +30,13 @@ _MESSAGE = 500  # characters kept of an exception or a warning
 _NO_DATA = "the function must take the sample as its first argument, as in f(data)."
 
 
-@dataclass(frozen=True)
-class MethodCall:
-    """A function with what its signature asks for. `parameters` are all that it gets, singly or as one dict.
-
-    They and the options are sorted by name, so that the spec's order does not reach the function.
-    """
-
-    function: Seeded
-    options: Mapping[str, Any]
-    named: tuple[str, ...]
-    parameters: tuple[str, ...]
-
-
-def inspect_call(function: Seeded, options: Mapping[str, Any], parameters: Collection[str]) -> MethodCall:
+def _named_arguments(function: Seeded, options: Collection[str], parameters: Collection[str]) -> tuple[str, ...]:
+    """Those that a function is to be given after the sample."""
     try:
         data, *rest = inspect.signature(function).parameters.values()
     except (ValueError, TypeError):
         raise StudyError(_NO_DATA) from None
     problems = Problems()
-    options = dict(sorted(options.items()))
     if data.kind in (data.KEYWORD_ONLY, data.VAR_KEYWORD):
         problems.add("", _NO_DATA)
     keywords = [each.name for each in rest if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
@@ -65,11 +49,10 @@ def inspect_call(function: Seeded, options: Mapping[str, Any], parameters: Colle
             problems.add("", f"the function needs {each.name!r}, which is no option or parameter. {advice}")
     if any(each.kind == each.VAR_KEYWORD for each in rest):
         named = tuple(dict.fromkeys([*named, *options]))
-    for name in () if "options" in named else sorted(options.keys() - named):
+    for name in () if "options" in named else sorted(set(options).difference(named)):
         problems.add("", f"the function takes no option {name!r}. {suggest(name, keywords)}")
     problems.raise_any()
-    wanted = set(parameters) if "parameters" in named else set(named).intersection(parameters) - options.keys()
-    return MethodCall(function, options, named, tuple(sorted(wanted)))
+    return named
 
 
 @dataclass(frozen=True)
@@ -90,11 +73,17 @@ class FittedFunction:
 
 @dataclass(frozen=True, eq=False)
 class FunctionMethod(Method):
-    """A function of the user's that returns estimates or draws for `estimands`."""
+    """A function of the user's that returns estimates or draws for `estimands`.
+
+    `named` are the arguments that it asks for. `parameters` are all that it gets, singly or as one dict. They and its
+    options are sorted by name, so that the spec's order does not reach the function.
+    """
 
     options: MethodOptions
     scope: Scope
-    call: MethodCall
+    function: Seeded
+    named: tuple[str, ...]
+    parameters: tuple[str, ...]
     estimands: Mapping[str, Estimand]
 
     engine: ClassVar[str] = "function"
@@ -103,21 +92,24 @@ class FunctionMethod(Method):
     def bind(cls, options: MethodOptions, scope: Scope) -> Self:
         problems = Problems()
         function = scope.functions[f"methods.{scope.name}.{options.kind}"]
+        offered = [*scope.parameters, *scope.drawn]
         with problems.at(options.kind):
-            call = inspect_call(function, options.options, [*scope.parameters, *scope.drawn])
+            named = _named_arguments(function, sorted(options.options), offered)
         problems.raise_any()
+        wanted = set(offered) if "parameters" in named else set(named).intersection(offered) - options.options.keys()
         names = [name for name in options.estimands or scope.estimands if name in scope.estimands]
-        return cls(options, scope, call, {name: scope.estimands[name] for name in names})
+        estimands = {name: scope.estimands[name] for name in names}
+        return cls(options, scope, function, named, tuple(sorted(wanted)), estimands)
 
     @property
     def follows_draws(self) -> bool:
-        return any(name in self.scope.drawn for name in self.call.parameters)
+        return any(name in self.scope.drawn for name in self.parameters)
 
     def _first_identity(self, meanings: Meanings) -> list[Any]:
         """The variables count in their order, since a function may take its columns by position."""
         options = self.options
         code = [meanings.code(options.kind), meanings.code("options")]
-        values = {name: meanings.parameter(name) for name in self.call.parameters}
+        values = {name: meanings.parameter(name) for name in self.parameters}
         summary = [self.scope.level, options.draws, options.estimate, options.interval]
         return [options.kind, code, values, self.variables, summary]
 
@@ -126,16 +118,15 @@ class FunctionMethod(Method):
         return replace(self, estimands={**self.estimands, **estimands}).fit(block, strict).answer(estimands)
 
     def fit(self, block: Block, strict: bool = False) -> FittedFunction:
-        estimands = self.estimands
-        count = len(block)
-        fits = blank_records(count, self.engine) | {"warning": texts(count), "traceback": texts(count)}
-        values = {name: {f: np.full((count, each.size), np.nan) for f in FIELDS} for name, each in estimands.items()}
-        with self.call.function.isolated(), warnings.catch_warnings(record=True, action="always") as caught:
+        estimates = Estimates.blank(len(block), self.engine, self.estimands, FIELDS)
+        fits = estimates.fits
+        fits.update(warning=texts(len(block)), traceback=texts(len(block)))
+        with self.function.isolated(), warnings.catch_warnings(record=True, action="always") as caught:
             for i, (replicate, frame) in enumerate(zip(block.replicates.tolist(), _frames(block.table), strict=True)):
                 try:
                     # With the key of the rows' stream, cells that have different rows get different random numbers.
                     result, record = self._result(frame, block.parameters_of(i), self.scope.key ^ block.key, replicate)
-                    found = read_result(result, estimands, self.options, self.scope.level)
+                    found = read_result(result, self.estimands, self.options, self.scope.level)
                 except SharedSeed as error:
                     raise SharedSeed(f"methods.{self.scope.name}: {error}") from None
                 except (Exception, SystemExit) as error:
@@ -148,40 +139,38 @@ class FunctionMethod(Method):
                         fits[name][i] = number
                     for name, fields in found.items():
                         for field, value in fields.items():
-                            values[name][field][i] = value
+                            estimates.estimates[name][field][i] = value
                 if caught:
                     notes = (f"{each.category.__name__}: {each.message}"[:_MESSAGE] for each in caught)
                     fits["warning"][i] = "; ".join(list(dict.fromkeys(notes))[:3])
                     caught.clear()
-        return FittedFunction(Estimates(fits, values), self.scope.level)
+        return FittedFunction(estimates, self.scope.level)
 
     def _result(
         self, frame: "pd.DataFrame", drawn: Mapping[str, Any], key: int, replicate: int
     ) -> tuple[Any, Mapping[str, float]]:
         """What the function returns for one sample, and the diagnostics to record."""
-        function = self.call.function
 
         def call(rng: Any) -> Any:
-            arguments = {name: self._argument(name, drawn, rng) for name in self.call.named}
-            return function(frame if key in function.vetted else frame.copy(), **arguments)
+            arguments = {name: self._argument(name, drawn, rng) for name in self.named}
+            return self.function(frame if key in self.function.vetted else frame.copy(), **arguments)
 
-        return function.run(call, key, replicate, cell=key), {}
+        return self.function.run(call, key, replicate, cell=key), {}
 
     def _argument(self, name: str, drawn: Mapping[str, Any], rng: Any) -> Any:
         """A fresh copy each time, since a function may change what it is given."""
-        call = self.call
         values = {**self.scope.parameters, **drawn}
-        if name in call.options:
-            return copy.deepcopy(call.options[name])
-        if name in call.parameters:
+        if name in self.options.options:
+            return copy.deepcopy(self.options.options[name])
+        if name in self.parameters:
             return constant_argument(values[name])
         if name == "level":
             return self.scope.level
         if name == "rng":
             return rng
         if name == "options":
-            return copy.deepcopy(call.options)
-        return {each: constant_argument(values[each]) for each in call.parameters}
+            return copy.deepcopy(dict(sorted(self.options.options.items())))
+        return {each: constant_argument(values[each]) for each in self.parameters}
 
 
 class PymcMethod(FunctionMethod):

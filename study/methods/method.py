@@ -1,23 +1,101 @@
-"""The contract of a method, whatever its kind, and of what it gives when it is fitted."""
+"""The contract of a method, whatever its kind: what it is given, what it must do, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from study.data.table import Levels, Table
-from study.errors import StudyError
 from study.estimands.estimand import Estimand
 from study.expressions.parse import Expression
-from study.methods.block import Block
-from study.methods.estimates import Estimates
+from study.inference.fits import blank_records
+from study.jit.vectors import Floats, Integers
 from study.process.process import Process
+from study.process.rows import Rows
 from study.process.sampler import Drawn
 from study.regression.model import Model
 from study.regression.prediction import Prediction
 from study.seeding import Seeded
 from study.spec.options import MethodOptions
 from study.survey.design import SurveyDesign
+
+Columns = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Block:
+    """`parameters` are the drawn ones, (R, ...). `source` gives the process's rows behind any of the replicates.
+
+    `design` is set for a method that uses it. `key` is that of the samples' random stream.
+    """
+
+    table: Table
+    replicates: Integers
+    parameters: Mapping[str, Floats]
+    source: Callable[[Integers], Rows]
+    design: SurveyDesign | None = None
+    key: int = 0
+
+    def __len__(self) -> int:
+        return len(self.replicates)
+
+    def parameters_of(self, position: int) -> dict[str, Any]:
+        return {name: values[position].tolist() for name, values in self.parameters.items()}
+
+    def split(self, size: int) -> Iterator["Block"]:
+        if size >= len(self):
+            yield self
+            return
+        for first in range(0, len(self), size):
+            last = min(first + size, len(self))
+            parameters = {name: values[first:last] for name, values in self.parameters.items()}
+            design = self.design and self.design.part(first, last)
+            table = self.table.part(first, last)
+            yield Block(table, self.replicates[first:last], parameters, self.source, design, self.key)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """`fits` holds (R,) arrays: status ("ok" or "failed"), reason, engine and, where there are any, warning,
+    traceback and diagnostics. Each estimand's `estimates` are (R, Q) arrays, NaN for a failed fit: estimate, sd,
+    lower, upper and, where they apply, p, df, truth and truth_error."""
+
+    fits: Columns
+    estimates: dict[str, Columns]
+
+    @classmethod
+    def blank(cls, count: int, engine: str, estimands: Mapping[str, Estimand], fields: Sequence[str]) -> "Estimates":
+        """For `count` fits whose records and numbers are still to be filled in."""
+        values = {name: {f: np.full((count, each.size), np.nan) for f in fields} for name, each in estimands.items()}
+        return cls(blank_records(count, engine), values)
+
+    @classmethod
+    def join(cls, blocks: Sequence["Estimates"]) -> "Estimates":
+        if len(blocks) == 1:
+            return blocks[0]
+        counts = [len(block.fits["status"]) for block in blocks]
+        estimates = {name: _join([block.estimates[name] for block in blocks], counts) for name in blocks[0].estimates}
+        return cls(_join([block.fits for block in blocks], counts), estimates)
+
+
+def texts(count: int, text: str = "") -> NDArray[Any]:
+    return np.array([text], dtype=object).repeat(count)
+
+
+def _join(blocks: Sequence[Columns], counts: Sequence[int]) -> Columns:
+    """A column that a block lacks is blank there."""
+
+    def blank(like: NDArray[Any], count: int) -> NDArray[Any]:
+        return texts(count) if like.dtype == object else np.full((count, *like.shape[1:]), np.nan)
+
+    examples = {name: column for block in blocks for name, column in block.items()}
+    return {
+        name: np.concatenate([b[name] if name in b else blank(like, n) for b, n in zip(blocks, counts, strict=True)])
+        for name, like in examples.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -34,7 +112,7 @@ class Scope:
     first_draw: Callable[[], Mapping[str, Any]] = dict  # their values in replicate 0
     estimands: Mapping[str, Estimand] = field(default_factory=dict)
     functions: Mapping[str, Seeded] = field(default_factory=dict)  # the user's, by place in the spec
-    complete_rows_gain: Callable[[Model], Mapping[str, float]] = lambda model: {}  # see `study.plan.nonresponse`
+    complete_rows_gain: Callable[[Model], Mapping[str, float]] = lambda model: {}  # see `study.methods.corrections`
 
 
 @dataclass(frozen=True)
@@ -92,8 +170,8 @@ class Method(ABC):
         """All that its numbers depend on, whatever rows it is given, as plain values for a hash."""
         later = self.options.later_options()
         for name in later:
-            if texts := self.options.expressions(name):
-                later[name] = {place: meanings.expression(text) for place, text in texts.items()}
+            if written := self.options.expressions(name):
+                later[name] = {place: meanings.expression(text) for place, text in written.items()}
         return self._first_identity(meanings) + ([later] if later else [])
 
     def question(self, estimand: Estimand) -> list[Any]:
@@ -109,32 +187,11 @@ class Method(ABC):
         """The samples' design, if it uses one. `with_inclusion` says that an estimand needs the rows' chances."""
         return None
 
-    # What it cannot do.
-
     def obstacle(self, estimand: Estimand) -> str | None:
         """Why it cannot answer an estimand, if it cannot."""
         return None
 
-    def calibration_obstacle(self, engine: str | None) -> str | None:
-        """Why simulation-based calibration cannot test it with that engine, or its own, if it cannot."""
-        return "it has no formula to simulate from. Draw the spec's parameters from its priors, and read its coverage"
-
-    def truth_faults(self, estimand: Estimand, process: Process, causes: Collection[str]) -> dict[str, str]:
-        """Why a derived truth is not what it rightly estimates, by place in the spec.
-
-        Here and below, `causes` are the variables that decide whether a row is sampled or a value observed.
-        """
-        return {}
-
-    @property
-    def uses_design_weights(self) -> bool:
-        return False
-
-    def as_regression(self) -> Any:
-        """The FormulaMethod behind it, for the checks that need a likelihood and priors. Most kinds have none."""
-        raise StudyError(f"{self.scope.name} is a method of your own, and this needs one that is given by a formula.")
-
-    # Its value in a whole population.
+    # Its value in a whole population. `causes` are the variables that decide whether a row is sampled or a value seen.
 
     @property
     def is_quick(self) -> bool:

@@ -4,27 +4,34 @@ It holds no column of a population that the study cannot read. It names the user
 results, and not by their absolute paths.
 """
 
+import ast
+import inspect
 import io
 import json
 import os
 import pickle
+import re
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from study.data.table import Table, levels_from_json, levels_to_json
-from study.errors import Problems, StudyError
+from study.errors import StudyError
 from study.paths import follow, routes, without_paths
 from study.plan import names_used
 from study.plan.inputs import Inputs, Pickler
 from study.plan.privacy import named
-from study.spec.code import Script, UserFunction
-from study.spec.read import validate
+from study.spec.code import Script, UserFunction, parse_code
+from study.spec.document import parse_toml, plain
+from study.spec.read import sound_spec
+
+_SUBJECT = "The stored spec"
+_METHOD = inspect.signature(lambda data, **options: None)
 
 
 class _Pickler(Pickler):
@@ -154,9 +161,7 @@ def unpack_plain(packed: bytes, results: Path | None = None) -> Inputs | None:
             return None
         members = {name: archive.read(name) for name in archive.namelist()}
         record = json.loads(members["study.json"])
-    problems = Problems()
-    spec, _ = validate(record["spec"], problems)
-    problems.raise_any("The stored spec")
+    spec = sound_spec(record["spec"], _SUBJECT)
     functions = {
         place: UserFunction(_script(script, results), name) for place, (script, name) in record["functions"].items()
     }
@@ -166,3 +171,56 @@ def unpack_plain(packed: bytes, results: Path | None = None) -> Inputs | None:
         levels = levels_from_json(stored["levels"])
         file = Table(dict(zip(stored["columns"], values, strict=True)), levels, np.array([0, stored["rows"]], np.int64))
     return Inputs(record["name"], record["text"], spec, functions, record["fingerprints"], file)
+
+
+class _Inert:
+    """Stands for a function, or for an option that a spec's text only names."""
+
+    def __init__(self, name: str, signature: inspect.Signature | None = None) -> None:
+        self.__name__ = self.__qualname__ = name
+        self.__signature__ = signature or inspect.Signature()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        raise StudyError("a stored function is not run for a description")
+
+
+def inert_inputs(packed: bytes, text: str) -> Inputs:
+    """With functions that cannot be called, to describe a run that stored no description. Nothing is run.
+
+    They are from the archive or, where that is a pickle or is missing, from the spec's text.
+    """
+    inputs = (unpack_plain(packed) if packed else None) or _from_text(text)
+    functions = {
+        place: _Inert(place, _METHOD if place.startswith("methods.") else _signature(function))
+        for place, function in inputs.functions.items()
+    }
+    return replace(inputs, functions=functions)
+
+
+def _from_text(text: str) -> Inputs:
+    """A spec that was a dict is JSON, with a name in angle brackets for each function."""
+
+    def revive(table: dict[str, Any]) -> dict[str, Any]:
+        matches = {key: re.fullmatch("<(.*)>", value) for key, value in table.items() if isinstance(value, str)}
+        return table | {key: _Inert(match[1].rpartition(".")[2]) for key, match in matches.items() if match}
+
+    try:
+        document = json.loads(text, object_hook=revive)
+    except ValueError:
+        document = parse_toml(text, _SUBJECT)
+    spec = sound_spec(plain(document, _SUBJECT), _SUBJECT)
+    return Inputs("study", text, spec, names_used.code(spec), {}, None)
+
+
+def _signature(function: Any) -> inspect.Signature | None:
+    """The names of a function's arguments, as far as its source shows them."""
+    if not isinstance(function, UserFunction):
+        return None
+    script = function.script
+    for node in reversed(parse_code(script.sources[script.file], script.file).body):
+        if isinstance(node, ast.FunctionDef) and node.name == function.name:
+            names = [each.arg for each in (*node.args.args, *node.args.kwonlyargs)]
+            return inspect.Signature(
+                [inspect.Parameter(x, inspect.Parameter.KEYWORD_ONLY, default=None) for x in names]
+            )
+    return None

@@ -5,31 +5,36 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from study.errors import Problems, StudyError
 from study.estimands.define import define_estimands
 from study.estimands.estimand import Estimand
 from study.estimands.truth.truths import Truth, Truths
-from study.methods.block import Block
-from study.methods.estimates import Estimates
+from study.jit.vectors import Floats, Integers
+from study.methods.corrections import complete_rows_gain
 from study.methods.formula import FormulaMethod
 from study.methods.function_method import FunctionMethod, PymcMethod
-from study.methods.method import Method, Scope
+from study.methods.method import Block, Estimates, Method, Scope
 from study.plan import grid, names_used
 from study.plan.inputs import Inputs
-from study.plan.nonresponse import complete_rows_gain
 from study.plan.parameters import Parameters, resolve
-from study.plan.population_truth import population_truth
 from study.process.calls import UserFunction
 from study.process.process import Definition, Process, Units
 from study.process.rows import Rows
 from study.process.sampler import Drawn, Sampler
 from study.streams import stream_key
+from study.survey.design import SurveyDesign
 
 _KINDS: dict[str, type[Method]] = {"formula": FormulaMethod, "function": FunctionMethod, "model": PymcMethod}
 _BLOCK_ROWS = 2**17  # of the samples made together: a few columns of them stay in the processor's cache
 _BLOCK_REPLICATES = 2048
+
+# For a method's value in the whole population.
+_PARTS = 16  # independent populations, whose spread gives the error of their mean
+_ROWS = 500_000  # of each, for our own models without group terms
+_FEWER_ROWS = 25_000  # for the others, which may be far slower
+_FILE_DRAWS = 100_000  # so that the Monte Carlo error of a fit to a whole file is a 300th of its posterior SD
+_POPULATION_DRAWS = 4000  # a simulated population's errors are independent, and average out
 
 
 class BoundCell:
@@ -93,12 +98,7 @@ class BoundCell:
 
     @cached_property
     def truths(self) -> Truths:
-        return Truths(self.estimands, self.process, stream_key(self.inputs.spec.seed, "truth"), self._method_truth)
-
-    def _method_truth(self, estimand: Estimand, number: int | None) -> Truth:
-        assert estimand.truth_method is not None
-        method = self.method(estimand.truth_method).uncorrected(self.process, self.sampling_causes)
-        return population_truth(method, self.process, estimand, number)
+        return Truths(self.estimands, self.process, stream_key(self.inputs.spec.seed, "truth"), self._population_truth)
 
     @cached_property
     def sampling_causes(self) -> set[str]:
@@ -133,13 +133,10 @@ class BoundCell:
         drawn = self.process.generate(1, 0).parameters if self.process.drawn else {}
         return {name: values[0].tolist() for name, values in drawn.items()}
 
-    def obstacle(self, method: str, estimand: str) -> str | None:
-        """Why a method cannot answer an estimand, if it cannot."""
-        return self.method(method).obstacle(self.estimands[estimand])
-
     def estimands_of(self, method: str) -> list[str]:
         listed = self.inputs.spec.methods[method].estimands
-        return [name for name in self.estimands if name in (listed or [name]) and not self.obstacle(method, name)]
+        obstacle = self.method(method).obstacle
+        return [name for name, each in self.estimands.items() if name in (listed or [name]) and not obstacle(each)]
 
     def has_bound(self, method: str) -> bool:
         return method in self._methods
@@ -147,7 +144,7 @@ class BoundCell:
     def block_size(self) -> int:
         return int(np.clip(_BLOCK_ROWS // max(self.sampler.rows, 1), 1, _BLOCK_REPLICATES))
 
-    def sample(self, replicates: NDArray[np.int64]) -> Drawn:
+    def sample(self, replicates: Integers) -> Drawn:
         try:
             return self.sampler.sample(replicates)
         except StudyError as error:
@@ -156,7 +153,7 @@ class BoundCell:
     def block(self, drawn: Drawn, method: str, estimands: Iterable[str] = ()) -> Block:
         """These samples as one method is given them, to answer those estimands."""
 
-        def source(replicates: NDArray[np.int64]) -> Rows:
+        def source(replicates: Integers) -> Rows:
             return drawn.rows if len(replicates) == len(drawn.replicates) else self.sample(replicates).rows
 
         is_finite = any(self.estimands[name].finite_variables is not None for name in estimands)
@@ -164,11 +161,11 @@ class BoundCell:
         return Block(drawn.table, drawn.replicates, drawn.parameters, source, design, self.sampler.key)
 
     def compute(
-        self, wanted: Mapping[str, Sequence[str]], replicates: NDArray[np.int64], strict: bool
+        self, wanted: Mapping[str, Sequence[str]], replicates: Integers, strict: bool, with_truths: bool = True
     ) -> dict[str, Estimates]:
         """One block: each method's answers to the estimands that are wanted of it."""
         drawn = self.sample(replicates)
-        asked = {name for names in wanted.values() for name in names}
+        asked = {name for names in wanted.values() for name in names if with_truths}
         truths = {name: self.truths.varying(name, drawn) for name in asked if self.truths.varies(name)}
         found = {}
         for method, names in wanted.items():
@@ -177,3 +174,41 @@ class BoundCell:
             for name in truths.keys() & names:
                 found[method].estimates[name].update(truths[name])
         return found
+
+    def _population_truth(self, estimand: Estimand, number: int | None) -> Truth:
+        """A method's value in the whole population, for `truth = { method = ... }`.
+
+        A file, or the finite population `number`, is fitted once, and the process in several large parts.
+        """
+        assert estimand.truth_method is not None
+        process = self.process
+        method = self.method(estimand.truth_method).uncorrected(process, self.sampling_causes)
+        is_file = process.file is not None and process.sources(method.variables) <= process.given
+        method, draws = method.with_draws(_FILE_DRAWS if is_file else 1000 if number is None else _POPULATION_DRAWS)
+
+        def fitted(rows: Rows, part: int) -> tuple[Floats, Floats]:
+            table = rows.select(method.variables)
+            design = SurveyDesign(table.starts, unit_sizes=None if process.rows_per_unit else rows.unit_sizes)
+            block = Block(table, np.array([part]), {}, lambda _: rows, design)
+            estimates = method.answer(block, {estimand.name: estimand})
+            found = estimates.estimates[estimand.name]
+            if np.isnan(found["estimate"]).any():
+                reason = estimates.fits["reason"][0] or "it gave no estimate"
+                raise StudyError(
+                    f"The truth of {estimand.name} needs {estimand.truth_method} fitted to the whole population, "
+                    f"which failed: {reason}."
+                )
+            return found["estimate"][0], found["sd"][0]
+
+        if is_file or number is not None:
+            value, sd = fitted(process.population(number or 0), number or 0)
+            return Truth(value, sd / np.sqrt(draws) if draws else np.zeros_like(sd))
+        key = stream_key(process.seed, "whole")
+        size = _ROWS if method.is_quick else _FEWER_ROWS
+        if process.unit is not None:  # as many units as have about that many rows
+            size = max(size * 64 // process.generate(64, 0).table.rows, 100)
+        values = [
+            fitted(process.generate(size, key, [part]) if process.file is None else process.population(part), part)[0]
+            for part in range(_PARTS)
+        ]
+        return Truth(np.mean(values, axis=0), np.std(values, axis=0, ddof=1) / np.sqrt(_PARTS))

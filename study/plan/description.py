@@ -56,7 +56,11 @@ def describe(plan: Plan) -> Description:
     process = plan.process(plan.cells[0])
     unnamed = process.given - named(plan.inputs)
     parents = {name: list(process.parents.get(name, ())) for name in process.names if name not in unnamed}
-    return _description(plan, parents, {name: _method(plan, name) for name in plan.methods})
+    methods = {}
+    for name, options in plan.spec.methods.items():
+        as_run: dict[str, Any] = plan.method(plan.cells[0], name).describe(bool(grid.varied(plan.spec) - {"n"}))
+        methods[name] = replace(_as_written(options, []), answers=plan.estimands_of(name), **as_run)
+    return _description(plan, parents, methods)
 
 
 def outline(plan: Plan) -> Description:
@@ -187,12 +191,6 @@ def _as_written(options: MethodOptions, estimands: list[str]) -> MethodDescripti
     keys = ["family", "engine", *options.given(*keys)]
     settings = {key: str(getattr(options, key)) for key in keys if key not in ("formula", "priors")}
     return MethodDescription(options.formula or "", settings, dict(options.priors or {}), answered)
-
-
-def _method(plan: Plan, name: str) -> MethodDescription:
-    method = plan.bound_cell(plan.cells[0]).method(name)
-    as_run: dict[str, Any] = method.describe(parameters_vary=bool(grid.varied(plan.spec) - {"n"}))
-    return replace(_as_written(method.options, []), answers=plan.estimands_of(name), **as_run)
 
 
 def _estimand(asked: Estimand) -> str:

@@ -16,8 +16,7 @@ import cloudpickle
 
 from study.data.table import Table
 from study.errors import Problems, StudyError
-from study.plan import grid, names_used
-from study.plan.parameters import resolve
+from study.plan import names_used
 from study.reachable import is_installed
 from study.seeding import GLOBAL_GENERATORS, Seeded, global_generator
 from study.spec.code import Script, UserFunction
@@ -106,8 +105,11 @@ def read_inputs(
     functions, fingerprints = _load_code(spec, folder, problems, dropped)
     file = None
     if spec.population.file is not None:
+        from study.plan.population import read_population
+
         path = Path(os.path.expanduser(population_file or spec.population.file))
-        file = _load_file(spec, path if population_file else folder / path, problems)
+        with problems.at("population"):
+            file = read_population(spec, path if population_file else folder / path)
         if file is None:
             dropped.add(("population",))
     elif population_file and ("population",) not in dropped:
@@ -159,13 +161,3 @@ def _load_code(
     if spec.process and "process.function" not in functions:
         dropped.add(("process",))
     return functions, fingerprints
-
-
-def _load_file(spec: Spec, path: Path, problems: Problems) -> Table | None:
-    from study.plan.population import read_population
-
-    varied = grid.varied(spec)
-    shared = {name: value for name, value in spec.parameters.items() if name not in varied}
-    with problems.at("population"):
-        return read_population(spec, path, resolve(shared, grid.places(spec), Problems()).fixed)
-    return None

@@ -130,13 +130,10 @@ def truth_key(bound: BoundCell, name: str) -> Key:
     parts: list[Any] = [ALGORITHM, {k: v for k, v in estimand.identity.items() if k not in ("null", "alternative")}]
     if estimand.truth is not None:
         parts.append(bound.parameters.resolved(estimand.truth))
-    elif method := estimand.truth_method:
-        parts += [
-            _process(bound, bound.method(method).variables),
-            _method(bound, method),
-            bound.method(method).question(estimand),
-            bound.method(method).corrections(bound.process, bound.sampling_causes),
-        ]
+    elif source := estimand.truth_method:
+        method = bound.method(source)
+        parts += [_process(bound, method.variables), _method(bound, source), method.question(estimand)]
+        parts.append(method.corrections(bound.process, bound.sampling_causes))
         parts.append(bound.process.key if bound.process.finite else None)
     elif estimand.expression is not None:
         parts += [

@@ -55,10 +55,6 @@ def expressions(spec: Spec) -> Iterator[Expression]:
     return parsed(_texts(spec))
 
 
-def variable_expressions(spec: Spec) -> Iterator[Expression]:
-    return parsed(definitions(spec).values())
-
-
 def scheme_names(scheme: Selection) -> set[str]:
     return set(filter(None, [scheme.by])).union(*(each.names for each in parsed([scheme.weight, scheme.shares])))
 

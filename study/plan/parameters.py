@@ -33,7 +33,8 @@ class Parameters:
     def value(self, name: str) -> Any:
         """For a hash. A drawn parameter's stream is named after it, so its name counts."""
         if name in self.drawn:
-            return {"drawn": {each: self._plain(parse(self.drawn[each]).tree) for each in self._drawn_below(name)}}
+            below = reach(self.read, [name]) & self.drawn.keys()
+            return {"drawn": {each: self._plain(parse(self.drawn[each]).tree) for each in below}}
         return self.fixed[name]
 
     def resolved(self, text: str | Expression) -> Any:
@@ -43,9 +44,6 @@ class Parameters:
             self._plain(expression.tree),
             [self.value(name) for name in sorted(expression.names & self.drawn.keys())],
         ]
-
-    def _drawn_below(self, name: str) -> set[str]:
-        return reach(self.read, [name]) & self.drawn.keys()
 
     def _plain(self, node: Any) -> Any:
         match node:

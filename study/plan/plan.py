@@ -15,9 +15,8 @@ from study import limits
 from study.errors import Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
 from study.estimands.truth.truths import Truth
-from study.methods.estimates import Estimates
 from study.methods.formula import FittedFormula, FormulaMethod
-from study.methods.method import Method
+from study.methods.method import Estimates, Method
 from study.plan import archive, grid, keys
 from study.plan.bound_cell import BoundCell
 from study.plan.grid import Cell
@@ -25,9 +24,8 @@ from study.plan.inputs import Inputs, Source, read_inputs, subject_of
 from study.plan.privacy import Censor
 from study.plan.validation.faults import find_faults
 from study.process.process import Process
-from study.regression.model import Model
 from study.spec.document import plain
-from study.spec.read import validate
+from study.spec.read import sound_spec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,10 +93,9 @@ class Plan:
 
     def regression(self, cell: Cell, name: str) -> FormulaMethod:
         """Raises a StudyError for a method that has no likelihood and priors of ours."""
-        return self.method(cell, name).as_regression()
-
-    def model(self, cell: Cell, method: str) -> Model:
-        return self.regression(cell, method).model
+        if not isinstance(method := self.method(cell, name), FormulaMethod):
+            raise StudyError(f"{name} is a method of your own, and this needs one that is given by a formula.")
+        return method
 
     def key(self, cell: Cell, method: str, estimand: str | None = None) -> keys.Key:
         """A hash of all that a method's fits in a cell depend on, or its estimates of one estimand."""
@@ -129,21 +126,19 @@ class Plan:
         replicates: ArrayLike,
         strict: bool = False,
         estimands: Collection[str] | None = None,
+        with_truths: bool = True,
     ) -> dict[str, Estimates]:
-        """Each method's answers. A failed fit is only recorded, unless `strict` asks for its exception."""
+        """Each method's answers. A failed fit is only recorded, unless `strict` asks for its exception.
+
+        `with_truths` adds the truths that vary by replicate, which may take fits of their own.
+        """
         wanted = {m: [name for name in self.estimands_of(m) if estimands is None or name in estimands] for m in methods}
         bound = self.bound_cell(cell)
         numbers = _numbers(replicates)
         size = bound.block_size()
-        blocks = [bound.compute(wanted, numbers[i : i + size], strict) for i in range(0, numbers.size, size)]
+        parts = (numbers[i : i + size] for i in range(0, numbers.size, size))
+        blocks = [bound.compute(wanted, part, strict, with_truths) for part in parts]
         return {method: Estimates.join([block[method] for block in blocks]) for method in wanted}
-
-    def estimates_alone(self, cell: Cell, method: str, replicates: ArrayLike) -> Estimates:
-        """As `compute`, but without the truths that vary by replicate, which may take fits of their own."""
-        bound = self.bound_cell(cell)
-        wanted = {name: bound.estimands[name] for name in self.estimands_of(method)}
-        block = bound.block(bound.sample(_numbers(replicates)), method, wanted)
-        return bound.method(method).answer(block, wanted, False)
 
     def refit(self, cell: Cell, method: str, replicate: int, **settings: Any) -> FittedFormula:
         """One replicate's fit with its draws. `settings`, such as engine or draws, replace the method's own."""
@@ -153,7 +148,7 @@ class Plan:
 
     def varied(self, levels: Mapping[str, Sequence[Any]]) -> "Plan":
         """The same study with other levels of n or of parameters, in place of any that its scenarios set."""
-        known, problems = grid.places(self.spec), Problems()
+        known = grid.places(self.spec)
         if unknown := sorted(levels.keys() - known.keys()):
             raise StudyError(f"The spec has no parameter {unknown[0]!r}. {suggest(unknown[0], known)}")
         factors = {
@@ -162,9 +157,9 @@ class Plan:
             else factor
             for dim, factor in self.spec.grid.items()
         }
-        checked, _ = validate(plain({"grid": factors | dict(levels)}, "The grid"), problems)
-        problems.raise_any("The grid")
-        return _checked(replace(self.inputs, spec=self.spec.model_copy(update={"grid": checked.grid})), "The spec")
+        checked = sound_spec(plain({"grid": factors | dict(levels)}, "The grid"), "The grid")
+        spec = self.spec.model_copy(update={"grid": checked.grid})
+        return _checked(replace(self.inputs, spec=spec), "The spec", Problems())
 
     def reach(self, levels: Mapping[str, Any]) -> tuple["Plan", Cell]:
         """The cell at these levels, in a Plan of its own if n or a parameter is to take a value that the grid lacks."""
@@ -200,8 +195,7 @@ def _numbers(replicates: ArrayLike) -> NDArray[np.int64]:
     return np.ascontiguousarray(numbers, np.int64)
 
 
-def _checked(inputs: Inputs, subject: str, problems: Problems | None = None, dropped: Collection[Any] = ()) -> Plan:
-    problems = Problems() if problems is None else problems
+def _checked(inputs: Inputs, subject: str, problems: Problems, dropped: Collection[Any] = ()) -> Plan:
     bound_cells = find_faults(inputs, dropped, problems, _kept_cells(inputs))
     problems.raise_any(subject)
     plan = Plan(inputs)

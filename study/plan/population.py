@@ -20,13 +20,18 @@ from study.errors import Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression, called, parse
 from study.plan import grid, names_used
+from study.plan.parameters import resolve
 from study.regression.families import needs_order
 from study.spec.schema import READING_KEYS, Spec
 
 
-def read_population(spec: Spec, path: Path, constants: Mapping[str, Any]) -> Table:
+def read_population(spec: Spec, path: Path) -> Table:
     """The filtered rows, in those columns that the spec uses. No other is read, so no fault in one is of concern."""
-    population, problems = spec.population, Problems()
+    varied = grid.varied(spec)
+    shared = {name: value for name, value in spec.parameters.items() if name not in varied}
+    constants = resolve(shared, grid.places(spec), Problems()).fixed
+    population = spec.population
+    problems = Problems()
     with problems.at("file"):
         if not path.exists():
             source = f" Get it from {population.source.rstrip('.')}." if population.source else ""

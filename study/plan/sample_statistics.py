@@ -1,7 +1,7 @@
 """Means, SDs and shares of a study's variables, in its population and in each scheme's samples."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -34,10 +34,17 @@ def described_cells(plan: Plan) -> list[list[Cell]]:
 
 def describe_samples(plan: Plan, cells: list[Cell], among: Collection[str], count: int | None = None) -> pd.DataFrame:
     """The visible variables among these, in the population and in `count` samples of each cell."""
-    process = plan.process(cells[0])
+    bound_cells = [plan.bound_cell(cell) for cell in cells]
+    process = bound_cells[0].process
     names = [name for name in process.visible if name in among and name != process.unit]
-    tables = [_population_rows(plan, cells[0], names, count)]
-    tables += [_sample_rows(plan, cell, count) for cell in cells]
+    replicates = [np.arange(count or sample_count(bound)) for bound in bound_cells]
+    if process.file is not None:
+        population = process.population()
+    else:  # as many rows as the samples have, each sample's with its own drawn parameters
+        key = stream_key(plan.spec.seed, "check")
+        population = process.generate(min(cells[0].n, _DESCRIBED_ROWS), key, replicates[0])
+    tables = [population.select(names)]
+    tables += [bound.sample(numbers).table for bound, numbers in zip(bound_cells, replicates, strict=True)]
     columns = [dict(_statistics(table, names)) for table in tables]
     rows = dict.fromkeys(row for column in columns for row in column)
     kept = [row for row in rows if row[1] != "missing" or any(column[row] for column in columns)]
@@ -62,21 +69,6 @@ def _statistics(table: Table, names: list[str]) -> Iterator[tuple[tuple[str, str
         elif present.size:
             yield from (((name, "mean"), present.mean()), ((name, "sd"), present.std()))
         yield (name, "missing"), 1 - present.size / column.size
-
-
-def _population_rows(plan: Plan, cell: Cell, names: Sequence[str], count: int | None = None) -> Table:
-    """The whole file, or as many rows of the process as `count` samples have, each with its own drawn parameters."""
-    bound_cell = plan.bound_cell(cell)
-    process = bound_cell.process
-    replicates = np.arange(count or sample_count(bound_cell))
-    if process.file is not None:
-        return process.population().select(names)
-    return process.generate(min(cell.n, _DESCRIBED_ROWS), stream_key(plan.spec.seed, "check"), replicates).select(names)
-
-
-def _sample_rows(plan: Plan, cell: Cell, count: int | None = None) -> Table:
-    bound_cell = plan.bound_cell(cell)
-    return bound_cell.sample(np.arange(count or sample_count(bound_cell))).table
 
 
 def brief_sample_count(plan: Plan, cell: Cell) -> int:

@@ -113,12 +113,13 @@ class Results(ResultViews):
 
     def _design(self) -> "StoredDesign":
         """The stored design. Format 1 has none, so it is then made from the spec, without the user's functions."""
-        from study.plan.inert import inert_plan
+        from study.plan.archive import inert_inputs
+        from study.plan.plan import Plan
         from study.results.design import StoredDesign
 
         if self._described:
             return StoredDesign.from_json(self._described)
-        plan = _as_in_format_1(inert_plan(self._source.plan, self.provenance["spec"]))
+        plan = _as_in_format_1(Plan(inert_inputs(self._source.plan, self.provenance["spec"])))
         return StoredDesign.from_json(StoredDesign.of_inert(plan).to_json())
 
     def _about_the_run(self, labels: Labels) -> dict[str, Any]:

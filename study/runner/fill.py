@@ -92,11 +92,8 @@ def _compile_kernels(plan: Plan) -> None:
     for cell in smallest.values():
         if not methods:
             plan.simulate(cell, 0)
-        elif not plan.inputs.functions:
-            plan.compute(cell, methods, np.arange(1))
         else:  # A truth may be the value of a user's method.
-            for method in methods:
-                plan.estimates_alone(cell, method, np.arange(1))
+            plan.compute(cell, methods, np.arange(1), with_truths=not plan.inputs.functions)
 
 
 def _take_in(task: Task, outcome: Done | Lost, schedule: Schedule, fail_fast: FailFast) -> list[Piece]:

@@ -66,7 +66,7 @@ def perform(plan: "Plan", task: Task) -> Done:
         return Done([Piece.of(task.replicates, parts)], time.perf_counter() - began)
     replicates = np.arange(task.replicates.start, task.replicates.stop)
     if task.is_check:
-        answers = {method: plan.estimates_alone(cell, method, replicates) for method in task.wanted}
+        answers = plan.compute(cell, list(task.wanted), replicates, with_truths=False)
     else:
         answers = plan.compute(cell, list(task.wanted), replicates, estimands=task.estimands)
     pieces = []

@@ -48,9 +48,8 @@ class Script:
 
     def load(self, neighbour: str | None = None) -> ModuleType:
         """Run the file, or a neighbour, as a member of a private package, so that their names hide no other module."""
-        atexit.unregister(
-            gc.freeze
-        )  # the command line's quick exit, which would not flush a file that this leaves open
+        # Undo the command line's quick exit, which would not flush a file that this leaves open.
+        atexit.unregister(gc.freeze)
         importer = _Importer(self)
         if importer.package not in sys.modules:
             sys.meta_path.insert(0, importer)

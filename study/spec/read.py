@@ -49,6 +49,14 @@ def validate(document: dict[str, Any], problems: Problems, subject: str = "The s
             document = _mended(document, fault["type"], place, entry, dropped)
 
 
+def sound_spec(document: dict[str, Any], subject: str) -> Spec:
+    """Raises one InputError with all the document's faults."""
+    problems = Problems()
+    spec, _ = validate(document, problems)
+    problems.raise_any(subject)
+    return spec
+
+
 def _mended(document: dict[str, Any], kind: str, place: Place, entry: Place, dropped: set[Place]) -> dict[str, Any]:
     """The document without a faulty key, or with it under the name that was probably meant."""
     if kind == "extra_forbidden":

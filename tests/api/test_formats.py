@@ -71,8 +71,8 @@ def test_an_axis_called_analysis_keeps_its_name_in_the_files(tmp_path):
 def test_a_stored_spec_keeps_its_meaning(tmp_path):
     results = study.load(stored_run(tmp_path))
     plan = results.plan
-    assert plan.model(plan.cells[0], "crude").names == ["Intercept", "X", "sigma"]
-    assert plan.model(plan.cells[0], "kinked").names == ["Intercept", "X", "I(X > 0):Z", "sigma"]
+    assert plan.regression(plan.cells[0], "crude").model.names == ["Intercept", "X", "sigma"]
+    assert plan.regression(plan.cells[0], "kinked").model.names == ["Intercept", "X", "I(X > 0):Z", "sigma"]
     assert plan.estimands_of("kinked") == ["level", "kink"]
 
 

@@ -149,7 +149,7 @@ def test_a_dot_leaves_out_columns_however_they_are_spelled(tmp_path):
     assert names("wt ~ . - (sex + air temp) - T", HEADINGS) == ["t"]
     spec = {"population": {"file": save(HEADINGS, tmp_path / "a.csv")}, "grid": {"n": 8}}
     plan = bind(spec | {"methods": {"m": {"formula": "wt ~ . - sex - `air temp` - T"}}})
-    assert plan.model(plan.cells[0], "m").names == ["Intercept", "t", "sigma"]
+    assert plan.regression(plan.cells[0], "m").model.names == ["Intercept", "t", "sigma"]
 
 
 def test_a_parameter_is_not_taken_for_a_column():

@@ -318,7 +318,7 @@ def test_a_typical_unit_leaves_the_intercepts_out():
 def test_a_model_says_why_it_cannot_answer(estimand, reason):
     methods = {"m": {"formula": "Y ~ X + log(U)"}, "f": {"function": lambda data: {}}}
     plan = planned("ordinal", {"ok": EFFECT, "e": estimand}, 20, {"methods": methods, "parameters": {"k": 1}})
-    assert reason in obstacle(plan.estimands["e"], plan.model(plan.cells[0], "m"))
+    assert reason in obstacle(plan.estimands["e"], plan.regression(plan.cells[0], "m").model)
 
 
 def test_a_model_of_a_misclassified_outcome_answers_for_the_true_one():

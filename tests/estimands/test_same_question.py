@@ -170,7 +170,7 @@ BY_METHOD = {"coefficient": "X", "truth": {"method": "m"}}
     ],
 )
 def test_a_methods_value_corrects_the_population_for_no_selection(cure, monkeypatch):
-    monkeypatch.setattr("study.plan.population_truth._ROWS", 30_000)
+    monkeypatch.setattr("study.plan.bound_cell._ROWS", 30_000)
     variables = {"X": "normal(0, 1)", "Y": "ordinal(X, [-1, 1])", "w": "1 / lookup(Y, [1, 0.2, 0.8])"}
     selection = {"s": {"weight": "lookup(Y, [1, 0.2, 0.8])"}}
     spec = spec_of(variables, BY_METHOD, "Y ~ X", method={"family": "ordinal", **cure}, selection=selection)
@@ -178,7 +178,7 @@ def test_a_methods_value_corrects_the_population_for_no_selection(cure, monkeypa
 
 
 def test_a_methods_value_keeps_the_weights_of_a_treatment(monkeypatch):
-    monkeypatch.setattr("study.plan.population_truth._ROWS", 30_000)
+    monkeypatch.setattr("study.plan.bound_cell._ROWS", 30_000)
     variables = {"U": "normal(0, 1)", "p": "logistic(U)", "X": "bernoulli(p)", "Y": "normal(X + U, 1)"}
     spec = spec_of(variables, BY_METHOD, "Y ~ X", method={"weights": "X/p + (1 - X)/(1 - p)"})
     assert truth(spec) == pytest.approx(1, abs=0.025)

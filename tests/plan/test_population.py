@@ -99,4 +99,4 @@ def test_a_dot_stands_for_the_columns_that_nothing_names(tmp_path, formula):
     )
     spec = {"population": {"file": tmp_path / "rows.csv"}, "grid": {"n": [20]}, "methods": {"m": {"formula": formula}}}
     plan = bind(spec | {"estimands": {"level": {"mean": "y"}}})
-    assert plan.model(plan.cells[0], "m").names == ["Intercept", "b", "c", "sigma"]
+    assert plan.regression(plan.cells[0], "m").model.names == ["Intercept", "b", "c", "sigma"]

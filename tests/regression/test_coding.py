@@ -71,7 +71,7 @@ def test_true_and_false_are_known_in_any_form_and_numbers_stay_numbers(tmp_path)
     spec = {"grid": {"n": [20]}, "methods": {"m": {"formula": "y ~ t:x"}}, "estimands": {"e": {"mean": "y"}}}
     from_file = bind(spec | {"population": {"file": tmp_path / "rows.csv"}})
     for plan in (from_file, unpack(from_file.pack()), bind(spec | {"process": lambda: ROWS})):
-        assert plan.model(plan.cells[0], "m").names[:-1] == both
+        assert plan.regression(plan.cells[0], "m").model.names[:-1] == both
 
 
 def test_levels_sort_without_regard_to_case():

@@ -10,19 +10,23 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from study.errors import InputError, Problem, Problems
+from study.errors import InputError, Problem, Problems, StudyError
 from study.estimands.estimand import Estimand
 from study.plan import grid, names_used
 from study.plan.bound_cell import BoundCell
 from study.plan.grid import Cell
 from study.plan.inputs import Inputs
-from study.plan.validation import pairing, placeholders, rules
-from study.process.process import Process
+from study.plan.validation import rules
+from study.process.process import Definition, Process
 from study.spec.read import Place
 from study.spec.schema import Spec
 
 _SHOWN = 5  # faults at one place
 _ENOUGH = 1000  # faults in all cells together, after which the rest would only repeat them
+_PARAMETER = 0.5  # the placeholders for a parameter, a variable and n
+_VARIABLE = "uniform(0.25, 0.75)"
+_SIZE = 120
+_ROUNDS = 10
 
 
 class _CellFaults:
@@ -71,8 +75,8 @@ def find_faults(inputs: Inputs, dropped: Collection[Place], problems: Problems, 
     spec = inputs.spec
     rules.check_methods(spec, dropped, problems)
     if not _is_grid_sound(spec, dropped, problems):
-        inputs = placeholders.one_cell(inputs)
-    inputs, doubtful = placeholders.for_dropped(inputs, dropped)
+        inputs = _one_cell(inputs)
+    inputs, doubtful = _placeholders_for_dropped(inputs, dropped)
     if not (names_used.definitions(inputs.spec) or spec.process or spec.population.file or dropped):
         problems.add("variables", 'there are none. Describe the data under [variables], as in Y = "normal(0, 1)".')
         return {}
@@ -117,18 +121,18 @@ def _check_process(bound: BoundCell, faults: _CellFaults) -> bool:
     with faults.at("", cell) as problems:
         bound.parameters = bound.resolve(problems)
     faulty = {*spec.parameters, *cell.given} - set(bound.parameters)
-    bound.parameters.fixed |= dict.fromkeys(faulty, placeholders.PARAMETER)
+    bound.parameters.fixed |= dict.fromkeys(faulty, _PARAMETER)
     faults.doubtful |= faulty
     process, definition = None, bound.definition()
     with faults.at("", cell):
         process = Process(definition)
-    if (process := process or placeholders.for_process(definition, spec, faults.doubtful)) is None:
+    if (process := process or _placeholder_process(definition, spec, faults.doubtful)) is None:
         return False
     bound.process, sampler = process, None
     with faults.at(f"selection.{cell.selection}", cell):
         sampler = bound.sampler
     if sampler is not None:
-        made_up = placeholders.made_up(process, spec, faults.doubtful)
+        made_up = _made_up(process, spec, faults.doubtful)
         with faults.at("", cell) as problems:
             problems.extend(_trial_faults(bound, made_up))
         if not problems and not made_up:
@@ -172,13 +176,97 @@ def _check_pairs(bound: BoundCell, first: BoundCell, faults: _CellFaults, is_com
     obstacles: dict[str, dict[str, str | None]] = {}
     for name in methods:
         with faults.at(f"methods.{name}", bound.cell):
-            bound.method(name)
-            obstacles[name] = {estimand: bound.obstacle(name, estimand) for estimand in bound.estimands}
+            method = bound.method(name)
+            obstacles[name] = {key: method.obstacle(estimand) for key, estimand in bound.estimands.items()}
     with faults.at("", bound.cell) as problems:
-        pairing.check_estimands(bound, first, obstacles, problems)
+        rules.check_estimands(bound, first, obstacles, problems)
         if bound.cell.index in faults.tried:
-            pairing.check_design_weights(bound, obstacles, problems)
-        pairing.check_derived_truths(bound, obstacles, problems)
-        pairing.check_listed(bound, first, obstacles, problems)
+            rules.check_design_weights(bound, obstacles, problems)
+        rules.check_derived_truths(bound, obstacles, problems)
+        rules.check_listed(bound, first, obstacles, problems)
         if is_complete and len(obstacles) == len(methods):
-            pairing.check_unpaired(bound, obstacles, problems)
+            rules.check_unpaired(bound, obstacles, problems)
+
+
+# Placeholders for the faulty parts of a spec, so that the rest of it can still be bound and checked.
+
+
+def _one_cell(inputs: Inputs) -> Inputs:
+    """Where the grid is faulty, one cell will do."""
+    spec, given = inputs.spec, {"n": inputs.spec.parameters.get("n")}
+    for dim, factor in spec.grid.items():
+        for _, level in reversed(grid.levels(dim, factor)):
+            given |= level
+    given.pop("selection", None)
+    try:
+        given["n"] = grid.sample_size(given["n"])
+    except StudyError:
+        given["n"] = _SIZE
+    return replace(inputs, spec=spec.model_copy(update={"grid": {name: [value] for name, value in given.items()}}))
+
+
+def _placeholders_for_dropped(inputs: Inputs, dropped: Collection[Place]) -> tuple[Inputs, set[str]]:
+    """Placeholders for what the schema refused or what could not be loaded, and their names."""
+    spec, sections = inputs.spec, {place[0] for place in dropped}
+
+    def names(*within: str) -> set[str]:
+        return {place[1] for place in dropped if place[0] in within and len(place) > 1}
+
+    unloaded = names_used.code(spec).keys() - inputs.functions.keys()
+    constants = names("parameters", "grid") - {"n"}
+    variables = names("variables") | {place.rpartition(".")[2] for place in unloaded if "variables." in place}
+    if sections & {"population", "process", "units", "grid"} or {("variables",), ("parameters",)} & set(dropped):
+        # Any name may have been defined there.
+        variables |= names_used.variables(spec) - _defined(spec) - {*constants, "design"}
+    update: dict[str, Any] = {
+        "process": None if "process" in sections else spec.process,
+        "parameters": spec.parameters | dict.fromkeys(constants, _PARAMETER),
+        "variables": spec.variables | dict.fromkeys(variables, _VARIABLE),
+        "units": {
+            k: v.model_copy(update={"variables": _without(v.variables, variables)}) for k, v in spec.units.items()
+        },
+        "methods": _without(spec.methods, {place.removeprefix("methods.").rpartition(".")[0] for place in unloaded}),
+    }
+    return replace(inputs, spec=spec.model_copy(update=update)), constants | variables | names("estimands")
+
+
+def _placeholder_process(definition: Definition, spec: Spec, doubtful: set[str]) -> Process | None:
+    """First only unknown names are made up, which keeps a variable's categories; then whole variables, which are
+    added to `doubtful`."""
+    known = _defined(spec) | set(definition.file.columns if definition.file is not None else ())
+    unknown = {name for each in names_used.parsed(names_used.definitions(spec).values()) for name in each.names} - known
+    parameters = {**definition.parameters, **dict.fromkeys(unknown, _PARAMETER)}
+    definition = replace(definition, parameters=parameters, observed={})
+    for _ in range(_ROUNDS):
+        try:
+            return Process(definition)
+        except StudyError as error:
+            places = {problem.place for problem in getattr(error, "problems", ())}
+        variables = {place.rpartition("variables.")[2] for place in places} & names_used.definitions(spec).keys()
+        drawn = {name for name in definition.drawn if f"parameters.{name}" in places}
+        if not variables | drawn:
+            break
+        doubtful |= variables | drawn
+        definition = replace(
+            definition,
+            parameters=_without(definition.parameters, variables) | dict.fromkeys(drawn, _PARAMETER),
+            drawn=_without(definition.drawn, drawn),
+            variables={**definition.variables, **dict.fromkeys(variables, _VARIABLE)},
+            units={k: replace(v, variables=_without(v.variables, variables)) for k, v in definition.units.items()},
+        )
+    return None
+
+
+def _made_up(process: Process, spec: Spec, doubtful: set[str]) -> set[str]:
+    """The names whose values rest on a placeholder."""
+    names = doubtful | (process.parameters.keys() - _defined(spec))
+    return names | process.descendants(k for k, v in process.variables.items() if k in names or v.reads & names)
+
+
+def _defined(spec: Spec) -> set[str]:
+    indices = filter(None, (units.index for units in spec.units.values()))
+    return {*names_used.definitions(spec), *grid.places(spec), *spec.units, *indices}
+
+
+def _without(table: Any, names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if name not in names}
