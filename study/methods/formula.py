@@ -24,7 +24,7 @@ from study.inference.options import EngineOptions
 from study.jit.vectors import Integers
 from study.methods import corrections
 from study.methods.engines import solve
-from study.methods.method import Block, Estimates, Meanings, Method, Scope
+from study.methods.method import Block, Estimates, Meanings, Method, Scope, no_gain
 from study.process.process import Process
 from study.process.sampler import Drawn
 from study.regression.formula import Factor, Terms, parse_formula
@@ -191,7 +191,7 @@ class FormulaMethod(Method):
         options = self.options.changed(**self.corrections(process, causes))
         if options.engine != "mle" and options.weights is None:
             options = options.changed(se=None)
-        return self.bind(options, replace(self.scope, complete_rows_gain=lambda model: {}))
+        return self.bind(options, replace(self.scope, complete_rows_gain=no_gain))
 
     def with_draws(self, draws: int) -> tuple[Self, int | None]:
         if self.settings.engine == "mle":

@@ -98,6 +98,10 @@ def _join(blocks: Sequence[Columns], counts: Sequence[int]) -> Columns:
     }
 
 
+def no_gain(model: Model) -> Mapping[str, float]:
+    return {}
+
+
 @dataclass(frozen=True)
 class Scope:
     """What a method's options are bound to: one cell of a study or, with the defaults, one data set."""
@@ -112,7 +116,7 @@ class Scope:
     first_draw: Callable[[], Mapping[str, Any]] = dict  # their values in replicate 0
     estimands: Mapping[str, Estimand] = field(default_factory=dict)
     functions: Mapping[str, Seeded] = field(default_factory=dict)  # the user's, by place in the spec
-    complete_rows_gain: Callable[[Model], Mapping[str, float]] = lambda model: {}  # see `study.methods.corrections`
+    complete_rows_gain: Callable[[Model], Mapping[str, float]] = no_gain  # see `study.methods.corrections`
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -224,13 +224,16 @@ class _ByEstimand(Mapping[str, xr.Dataset]):
     """A Dataset for each estimand, read when it is first asked for."""
 
     def __init__(self, names: list[str], read: Callable[[str], xr.Dataset]) -> None:
-        self._read = cache(read)
+        self._read = read
         self._names = names
+        self._datasets: dict[str, xr.Dataset] = {}
 
     def __getitem__(self, name: str) -> xr.Dataset:
         if name not in self._names:
             raise KeyError(f"There is no estimand {name!r}. {suggest(str(name), self._names)}")
-        return self._read(name)
+        if name not in self._datasets:
+            self._datasets[name] = self._read(name)
+        return self._datasets[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._names

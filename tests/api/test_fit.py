@@ -1,6 +1,7 @@
 """What a fit offers beyond its summary, and how it refuses bad input."""
 
 import json
+import pickle
 import warnings
 
 import numpy as np
@@ -198,6 +199,14 @@ def test_a_printed_fit_tells_what_was_done():
         "One more would take draws=",
     ):
         assert fact in text
+
+
+@pytest.mark.parametrize("options", [{}, {"family": "poisson", "engine": "mle"}, {"family": "ordinal"}])
+def test_a_fit_can_be_sent_to_another_process(options):
+    fit = study.fit("count ~ x", GLM, **options)
+    again = pickle.loads(pickle.dumps(fit))
+    assert str(again) == str(fit)
+    assert again.predict(GLM[:3]).identical(fit.predict(GLM[:3]))
 
 
 def test_the_printed_priors_give_the_same_fit():

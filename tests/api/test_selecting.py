@@ -44,6 +44,7 @@ def test_all_that_is_returned_selects(results, monkeypatch):
         for data in (each.summary["e"], each.replicates["e"], each.fits, each.measure(), each.compare()):
             assert_selects(data)
         assert_selects(each.flags()["e"])
+    assert_selects(pickle.loads(pickle.dumps(results.summary))["e"])
     frame = estimates(method=["a", "adjusted", "robust"])
     outside = study.summarize(frame, estimate="b", se="se", truth=1, by="method", replicate="rep")
     for data in (outside, outside.study.measure(), outside.study.compare(), outside.study.replicates["b"]):
