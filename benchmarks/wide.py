@@ -121,8 +121,7 @@ def engines():
     cases = [
         *(("laplace", "bernoulli", n, p) for n, p in SHAPES),
         *(("grid", "bernoulli", n, 1) for n, p in SHAPES if p == 3),
-        *(("pymc", "bernoulli", n, p) for n, p in SHAPES),
-        *(("pymc", family, n, 3) for family, n in product(FAMILIES, (30, 1000)) if family != "bernoulli"),
+        *(("pymc", family, 1000, 3) for family in ("bernoulli", "ordinal", "gaussian")),
     ]
     for engine, family, n, p in cases:
         spec = regression(family, n, p, engine=engine)

@@ -31,7 +31,6 @@ class NutsSettings(NamedTuple):
     length: float
     longest: float
     is_low_rank: bool = False
-    depth: int = 10  # a draw takes fewer than 2 ** depth leapfrog steps
 
 
 # For a posterior of which nothing is known.
@@ -86,7 +85,7 @@ def run_nutpie(model: Any, settings: NutsSettings, length: int, seed: int, chain
         metric = {"adaptation": "low_rank" if settings.is_low_rank else "diag"}
     sampler = nutpie.sample(
         model, draws=length, tune=settings.tune, chains=chains, cores=1, seed=seed, target_accept=settings.acceptance,
-        maxdepth=settings.depth, progress_bar=False, return_raw_trace=True, blocking=False, **metric,
+        progress_bar=False, return_raw_trace=True, blocking=False, **metric,
     )  # fmt: skip
     try:  # nutpie's blocking call would swallow Ctrl-C and return half a trace
         values, statistics = sampler.wait().get_arrow_trace()
