@@ -58,6 +58,36 @@ def test_a_call_that_ends_its_worker_is_lost_alone(monkeypatch):
     assert found == [Lost(f"{DIED} (exit code 3)") if item == 7 else -item for item in range(20)]
 
 
+CUT_SHORT = """
+import os, struct
+from multiprocessing.connection import Connection
+from study.parallel.workers import Work, Workers
+
+def die_while_replying(pipe, reply):
+    pipe._send(struct.pack("!i", len(reply)) + bytes(reply[:10]))
+    os._exit(1)
+
+def negate(mark, item):
+    if item == 3 and not os.path.exists(mark):
+        os.mkdir(mark)
+        Connection._send_bytes = die_while_replying
+    return -item
+
+with Workers(2) as workers:
+    workers.size = 2
+    while not workers._local.start(2, "os"):
+        pass
+    print(workers.map(Work(negate, "mark"), range(6)))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a reply arrives whole or not at all")
+def test_a_worker_that_dies_in_the_middle_of_its_reply_does_not_hang_the_rest(tmp_path):
+    done = subprocess.run([sys.executable, "-c", CUT_SHORT], capture_output=True, text=True, timeout=60, cwd=tmp_path)
+    assert (tmp_path / "mark").exists()
+    assert done.stdout == "[0, -1, -2, -3, -4, -5]\n"
+
+
 def test_a_guarded_call_that_kills_joblibs_own_worker_is_lost_alone():
     def call(main, item):
         if item == 1 and os.getppid() != main:
