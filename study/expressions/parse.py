@@ -12,6 +12,7 @@ from study.errors import InputError, Problem
 
 Span = tuple[int, int]
 
+_FILE = "<study expression>"
 _WORD = r"[^\W\d][\w.]*(?:\[[^\[\]]*\])?"
 _TOKEN = re.compile(
     rf"""(?P<text>'[^']*'|"[^"]*")(?P<key>(?=\s*=[^=]))?
@@ -113,9 +114,10 @@ def _mask(text: str) -> tuple[str, dict[int, str]]:
 
 def _read(masked: str, text: str) -> ast.expr:
     indent = len(masked) - len(masked.lstrip())
+    # Python warns of `1and 2`. With `catch_warnings`, two threads could leave all the program's warnings ignored.
+    warnings.filterwarnings("ignore", module=_FILE)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(masked[indent:], mode="eval").body
+        tree = ast.parse(masked[indent:], _FILE, "eval").body
     except (RecursionError, MemoryError):
         raise _too_deep(text) from None
     except SyntaxError as error:

@@ -1,4 +1,6 @@
+import ast
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -187,3 +189,17 @@ def test_a_fused_expression_is_rounded_as_it_was_written(text):
 def test_an_expression_has_one_canonical_form_on_every_python():
     """It keys random streams, and `ast.dump` leaves out empty lists from Python 3.13 on."""
     assert parse("exp( x )").canonical == "Call(Name('exp', Load()), [Name('x', Load())], [])"
+
+
+def test_parsing_is_silent_and_never_ignores_other_warnings(monkeypatch):
+    """Another thread's `catch_warnings` would keep any filter that it met meanwhile."""
+
+    def warning_parse(*arguments, **keywords):
+        warnings.warn("from another thread", stacklevel=1)
+        return real(*arguments, **keywords)
+
+    real = ast.parse
+    with monkeypatch.context() as patch, warnings.catch_warnings(record=True, action="always") as caught:
+        patch.setattr(ast, "parse", warning_parse)
+        parse("x > 731and x < 732")
+    assert [str(each.message) for each in caught] == ["from another thread"]
