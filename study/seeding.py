@@ -31,9 +31,9 @@ from study.streams import generator
 T = TypeVar("T")
 
 GLOBAL_GENERATORS = (np.random.normal.__self__, random.seed.__self__)  # type: ignore[attr-defined]
+USER_CODE_LOCK = threading.RLock()  # Threads share generators and modules, so they take turns at users' code.
 
 _SYSTEM = random.SystemRandom()
-_turn = threading.RLock()  # Generators are shared between threads, so those take turns at users' code.
 _call: ContextVar[tuple[int, int, int, Counter[str]] | None] = ContextVar("call", default=None)
 
 
@@ -79,7 +79,7 @@ class Seeded:
     @contextmanager
     def isolated(self) -> Iterator[None]:
         """Leave every generator as it was, after any number of calls."""
-        with _kept(self._generators):
+        with USER_CODE_LOCK, _kept(self._generators):
             yield
 
     def run(self, call: Callable[[Any], T], key: int, stream: int, cell: int) -> T:
@@ -161,7 +161,7 @@ def _mark(each: Any) -> bytes:
 
 @contextmanager
 def _kept(generators: Sequence[Any]) -> Iterator[None]:
-    with _turn:
+    with USER_CODE_LOCK:
         states = [_state(each) for each in generators]
         try:
             yield

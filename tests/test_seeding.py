@@ -184,3 +184,15 @@ def test_plans_on_several_threads_keep_their_own_numbers():
     alone = [estimates(plan, range(20)) for plan in plans]
     with ThreadPool(2) as pool:
         assert pool.map(lambda plan: estimates(plan, range(20)), plans) == alone
+
+
+def test_threads_can_load_one_file_at_once(tmp_path):
+    def keyed(delay):
+        time.sleep(delay)
+        plan = bind(edited(LINE, methods={"mine": {"function": f"{tmp_path / 'slow.py'}:mine"}}))
+        return plan.inputs.fingerprints
+
+    (tmp_path / "slow.py").write_text("import time\ntime.sleep(0.1)\ndef mine(data): return {}\n")
+    alone = keyed(0)
+    with ThreadPool(2) as pool:
+        assert pool.map(keyed, [0, 0.05]) == [alone, alone]

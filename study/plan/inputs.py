@@ -6,7 +6,9 @@ import io
 import json
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +20,7 @@ from study.data.table import Table
 from study.errors import Problems, StudyError
 from study.plan import names_used
 from study.reachable import is_installed
-from study.seeding import GLOBAL_GENERATORS, Seeded, global_generator
+from study.seeding import GLOBAL_GENERATORS, USER_CODE_LOCK, Seeded, global_generator
 from study.spec.code import Script, UserFunction
 from study.spec.document import parse_toml, plain, read_text
 from study.spec.fingerprint import fingerprint
@@ -28,6 +30,8 @@ from study.spec.schema import Spec
 from study.spec.values import shown
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
+
+_registering = threading.RLock()  # cloudpickle has one registry for all threads
 
 
 class Pickler(cloudpickle.Pickler):
@@ -60,21 +64,19 @@ class Inputs:
     def pickled(self, pickler: Callable[[io.BytesIO], Pickler] = Pickler) -> bytes:
         """With a callable from a module of the user's own as its code, not as a name that may be missing elsewhere."""
         names = {getattr(function, "__module__", None) for function in self.functions.values()}
-        registered = cloudpickle.list_registry_pickle_by_value()
-        modules = [sys.modules[name] for name in names - registered if name in sys.modules and not is_installed(name)]
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            pickler(file := io.BytesIO()).dump(replace(self))  # without what it has cached
-            return file.getvalue()
-        except Exception as error:
-            raise StudyError(
-                f"A function or an option of the spec cannot be sent to other processes or stored ({error}). Let the "
-                'function make that object itself, or put it in a file and name it as "file.py:name".'
-            ) from error
-        finally:
-            for module in modules:
-                cloudpickle.unregister_pickle_by_value(module)
+        with _registering, ExitStack() as stack:
+            for name in names - cloudpickle.list_registry_pickle_by_value():
+                if name in sys.modules and not is_installed(name):
+                    cloudpickle.register_pickle_by_value(sys.modules[name])
+                    stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+            try:
+                pickler(file := io.BytesIO()).dump(replace(self))  # without what it has cached
+            except Exception as error:
+                raise StudyError(
+                    f"A function or an option of the spec cannot be sent to other processes or stored ({error}). Let "
+                    'the function make that object itself, or put it in a file and name it as "file.py:name".'
+                ) from error
+        return file.getvalue()
 
     @cached_property
     def seeded(self) -> dict[str, Seeded]:
@@ -144,10 +146,11 @@ def _load_code(
     if any(method.model for method in spec.methods.values()):
         from study.pymc.folder import claim_compile_folder
 
-        claim_compile_folder()
+        with USER_CODE_LOCK:
+            claim_compile_folder()
     functions, fingerprints, scripts = {}, {}, dict[str, Script]()
     for place, given in names_used.code(spec).items():
-        with problems.at(place):
+        with problems.at(place), USER_CODE_LOCK:  # or one thread would unload a file while another loads it
             if isinstance(given, str):
                 file, _, name = given.rpartition(":")
                 if file not in scripts:

@@ -3,7 +3,6 @@
 import ast
 import atexit
 import builtins
-import functools
 import gc
 import importlib
 import linecache
@@ -51,10 +50,10 @@ class Script:
         # Undo the command line's quick exit, which would not flush a file that this leaves open.
         atexit.unregister(gc.freeze)
         importer = _Importer(self)
-        if importer.package not in sys.modules:
-            sys.meta_path.insert(0, importer)
         try:
             with repeatable(stream_key("load", self.file)):  # What it draws as it loads is the same in every worker.
+                if importer.package not in sys.modules:
+                    sys.meta_path.insert(0, importer)
                 return importlib.import_module(f"{importer.package}.{_module_name(neighbour or self.file)}")
         except (Exception, SystemExit) as error:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.path]
@@ -80,8 +79,14 @@ class UserFunction:
     script: Script
     name: str
 
-    @functools.cached_property
+    @property
     def target(self) -> Callable[..., Any]:
+        """Not a `cached_property`: in Python 3.11 that holds a lock, which could deadlock with the one for loading."""
+        if "target" not in vars(self):
+            vars(self)["target"] = self._find()
+        return vars(self)["target"]
+
+    def _find(self) -> Callable[..., Any]:
         module = self.script.load()
         found = getattr(module, self.name, None)
         if not callable(found):
