@@ -4,6 +4,7 @@ joblib cannot stop one task. A thread cannot be killed, and the death of one of 
 """
 
 import multiprocessing
+import os
 import pickle
 import signal
 import sys
@@ -106,6 +107,7 @@ def _serve(pipe: Any) -> None:
             for stream in filter(None, (sys.stdout, sys.stderr)):
                 stream.flush()
             send("reply", reply)
+    kill_tree(os.getpid())  # An orderly exit would wait for any pool that a call has left open.
 
 
 def _portable(error: Exception) -> Exception:

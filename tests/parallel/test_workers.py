@@ -1,12 +1,14 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 from joblib import parallel_config
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from study.parallel import guard
 from study.parallel.guard import DIED, Lost
 from study.parallel.local import Local
 from study.parallel.processes import count_cores, one_thread
@@ -97,6 +99,21 @@ def test_a_guarded_call_that_kills_joblibs_own_worker_is_lost_alone():
 
     with Workers(2) as workers:
         assert workers.map(Work(call, os.getpid(), guarded=True), range(3)) == [0, Lost(DIED), 2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only a fork sees the patch")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_an_idle_child_ends_even_if_a_call_left_something_running(monkeypatch):
+    """Alive and deaf, it would never answer the next call."""
+    monkeypatch.setattr(guard, "can_fork", lambda: True)
+    monkeypatch.setattr(guard, "_IDLE_SECONDS", 0.5)
+    child = guard.Guard()
+    try:
+        assert child.call(lambda: threading.Thread(target=time.sleep, args=(600,)).start()) is None
+        child.process.join(10)
+        assert not child.process.is_alive()
+    finally:
+        child.stop()
 
 
 def test_blas_keeps_to_one_thread_until_the_last_of_two_runs_ends():
