@@ -17,6 +17,7 @@ from tests.parallel.recording import Recording
 
 SCRIPT = """
 import os, signal, time
+from study.parallel.processes import can_fork
 from study.parallel.workers import map_on_cores
 
 main = os.getpid()
@@ -31,6 +32,8 @@ def kill_parent(first):
 
 squares, places = zip(*map_on_cores(square, range(5)))
 print(list(squares), os.getpid() in places, flush=True)
+while not can_fork():  # On a busy machine, the threads of the first call take a moment to go.
+    time.sleep(0.01)
 map_on_cores(kill_parent, [True, False])
 """
 
