@@ -1,0 +1,1 @@
+"""Models that users write out, as distributions of outcomes or as a log-likelihood."""

@@ -1,0 +1,1 @@
+"""Log densities as graphs of operations, which are differentiated and compiled."""

@@ -1,0 +1,161 @@
+"""From a row's log density to the source of three short loops, each over one tile of rows or of draws.
+
+What does not depend on the unknowns is worked out beforehand, as columns and constants. A part that is linear in
+several unknowns becomes a predictor, ψ = Σ column × θ, which shared kernels sum and differentiate. So the loops depend
+only on a few inputs, which are those predictors and the other unknowns, however many coefficients there are.
+
+A loop reads and writes one array: a head of single numbers, and then slots of TILE numbers. At such fixed distances
+LLVM can see that nothing overlaps, and vectorises.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from study import limits
+from study.errors import StudyError
+from study.jit.vectors import TILE, Integers
+from study.symbolic.operations import OPERATIONS
+from study.symbolic.terms import BY_DRAW, BY_ROW, ONE, ZERO, Term, derivatives, fold, leaf, ordered, substitute, where
+
+LinearForm = dict[Term, Term]  # the factor of each unknown, and under ONE the rest
+
+_PREDICTOR = 3  # unknowns, from which on a linear part is a predictor
+
+
+def _linear_form(node: Term, *parts: LinearForm | None) -> LinearForm | None:
+    """None if the node is not linear in the unknowns."""
+    if not node.varies & BY_DRAW:
+        return {ONE: node}
+    if not parts:
+        return {node: ONE}
+    forms = [part for part in parts if part is not None]
+    if len(forms) < len(parts):
+        return None
+    keys = dict.fromkeys(key for form in forms for key in form)
+    fixed = [each for each in node.arguments if not each.varies & BY_DRAW]
+    match node.operation:
+        case "add":
+            return {key: forms[0].get(key, ZERO) + forms[1].get(key, ZERO) for key in keys}
+        case "negative":
+            return {key: -factor for key, factor in forms[0].items()}
+        case "multiply" if fixed:
+            return {key: fixed[0] * factor for key, factor in forms[node.arguments[0] in fixed].items()}
+        case "where" if node.arguments[0] in fixed:
+            return {key: where(node.arguments[0], forms[1].get(key, ZERO), forms[2].get(key, ZERO)) for key in keys}
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The head of the array holds the `constants`. What follows depends on the loop:
+
+    hoist, value (over draws)  head: a row's `columns` and weight.  Slots: the inputs, the total, what `hoist` writes.
+    expand (over rows)         head: the scalar inputs.  Slots: the inputs, the columns, the weights, and then the
+                               weighted value, its derivative by each input, and its second derivative by each of `pairs`.
+
+    The first `scalars` inputs are single unknowns. Input j is Σ factors[e] × θ[unknowns[e]], for e from starts[j] to
+    starts[j + 1], where an unknown of -1 stands for the number 1.
+    """
+
+    constants: tuple[Term, ...]
+    columns: tuple[Term, ...]
+    factors: tuple[Term, ...]
+    unknowns: Integers
+    starts: Integers
+    scalars: int
+    pairs: Integers
+    head: int
+    slots: int
+    sources: tuple[str, str, str]  # of hoist, value and expand
+
+
+def _source(statements: Mapping[str, Term], reads: Mapping[Term, str], looped: int) -> str:
+    """A function that ends each of `statements` with its term's value. What does not vary as `looped` comes first."""
+    names: dict[Term, str] = {}
+    before, inside = [], []
+    nodes = ordered(statements.values(), reads)
+    if len(nodes) > limits.COMPILED_OPERATIONS:
+        raise StudyError(
+            f"with its derivatives, this takes {len(nodes):,} operations for each row; the limit is "
+            f"{limits.COMPILED_OPERATIONS:,}. Write it with fewer unknowns outside sums such as a + b*x + c*z."
+        )
+    for node in nodes:
+        if node in reads:
+            text = reads[node]
+        elif node.arguments:
+            text = OPERATIONS[node.operation][0].format(*(names[each] for each in node.arguments))
+        else:
+            text = repr(node.value) if math.isfinite(node.value) else repr(node.value).replace("inf", "math.inf")
+            text = text.replace("nan", "math.nan")
+        names[node] = f"v{len(names)}"
+        (inside if node.varies & looped else before).append(f"{names[node]} = {text}")
+    inside += [f"{target} {names[term]}" for target, term in statements.items()]
+    lines = [*before, "for i in range(size):", *(f"    {line}" for line in inside or ["pass"])]
+    return "\n    ".join(["def loop(w, size):", *lines])
+
+
+@lru_cache(maxsize=256)
+def program_of(density: Term) -> Program:
+    """For a log density whose unknowns are the leaves that vary by draw."""
+    forms = fold([density], {}, _linear_form)
+    ends = {
+        node: form
+        for node, form in forms.items()
+        if form is not None
+        and (not node.arguments or not node.varies & BY_DRAW or (node.varies & BY_ROW and len(form.keys() - {ONE}) >= _PREDICTOR))
+    }
+    cut = [node for node in ordered([density], ends) if node in ends and node.operation != "number"]
+    constants, columns, scalars, predictors = ([node for node in cut if node.varies == kind] for kind in range(4))
+    inputs = scalars + predictors
+    leaves = {node: leaf("cut", position, node.varies) for position, node in enumerate(cut)}
+    value = substitute(density, leaves)
+    weight = leaf("weight", 0, BY_ROW)
+    head = 8 * math.ceil((len(constants) + max(len(columns) + 1, len(scalars))) / 8)
+
+    def in_head(terms: list[Term]) -> dict[Term, str]:
+        return {leaves.get(term, term): f"w[{place}]" for place, term in enumerate(constants + terms)}
+
+    def in_slots(terms: list[Term], first: int = 0) -> dict[Term, str]:
+        return {leaves.get(term, term): slot(number) for number, term in enumerate(terms, first)}
+
+    def slot(number: int) -> str:
+        return f"w[{head + number * TILE} + i]"
+
+    # Over draws: what no row changes is computed once for a tile.
+    total = weight * value
+    used = dict.fromkeys(each for node in ordered([total]) if node.varies & BY_ROW for each in node.arguments)
+    hoisted = in_slots([each for each in used if each.varies == BY_DRAW and each.arguments], len(inputs) + 1)
+    reads = in_head([*columns, weight]) | in_slots(inputs)
+    hoist = _source({f"{place} =": term for term, place in hoisted.items()}, reads, BY_DRAW)
+    over_draws = _source({f"{slot(len(inputs))} +=": total}, reads | hoisted, BY_DRAW)
+
+    # Over rows: the derivatives.
+    first = [derivatives([value], leaves[each])[0] for each in inputs]
+    second = {
+        (j, k): term
+        for k, each in enumerate(inputs)
+        for j, term in enumerate(derivatives(first[k:], leaves[each]), k)
+        if term is not ZERO
+    }
+    outputs = [value, *first, *second.values()]
+    start = len(inputs) + len(columns) + 1
+    reads = in_slots([*inputs, *columns, weight]) | in_head(scalars)
+    expand = _source({f"{slot(place)} =": weight * term for place, term in enumerate(outputs, start)}, reads, BY_ROW)
+
+    entries = [[(key, factor) for key, factor in ends[each].items() if factor is not ZERO] for each in inputs]
+    return Program(
+        constants=tuple(constants),
+        columns=tuple(columns),
+        factors=tuple(factor for own in entries for _, factor in own),
+        unknowns=np.array([-1 if key is ONE else key.value for own in entries for key, _ in own], np.int64),
+        starts=np.cumsum([0, *map(len, entries)]),
+        scalars=len(scalars),
+        pairs=np.array(list(second), np.int64).reshape(-1, 2),
+        head=head,
+        slots=max(start + len(outputs), len(inputs) + 1 + len(hoisted)),
+        sources=(hoist, over_draws, expand),
+    )
