@@ -8,15 +8,16 @@ from tests.crossing.features import FEATURES, is_right
 from tests.crossing.verdicts import measured, refusal, wrong
 
 SLICE = [
-    "gaussian default mle cluster fixed strata outcome infinite design recoded none",
-    "gaussian default auto none fixed strata class finite design assign none",
-    "ordinal default mle none fixed case_control predictor infinite design bernoulli none",
-    "ordinal other mle cluster visits pairs outcome infinite design bernoulli none",
-    "bernoulli default auto none fixed outcome all infinite recorded bernoulli none",
-    "poisson default mle cluster fixed class class infinite response bernoulli none",
-    "binomial default mle none fixed random all file_outcome margins bernoulli robust",
-    "gaussian default mle none fixed strata all finite design bernoulli none",
-    "gaussian default mle cluster informative random all infinite none bernoulli none",
+    "gaussian formula default mle cluster fixed strata outcome infinite design recoded none",
+    "gaussian formula default auto none fixed strata class finite design assign none",
+    "ordinal formula default mle none fixed case_control predictor infinite design bernoulli none",
+    "ordinal formula other mle cluster visits pairs outcome infinite design bernoulli none",
+    "bernoulli formula default auto none fixed outcome all infinite recorded bernoulli none",
+    "poisson formula default mle cluster fixed class class infinite response bernoulli none",
+    "binomial formula default mle none fixed random all file_outcome margins bernoulli robust",
+    "gaussian formula default mle none fixed strata all finite design bernoulli none",
+    "gaussian formula default mle cluster informative random all infinite none bernoulli none",
+    "poisson written default mle cluster fixed strata outcome finite design recoded none",
 ]
 
 

@@ -32,14 +32,19 @@ def _with_options(function: Any) -> Callable[..., Fit]:
 
 @checked
 @_with_options
-def fit(formula: str, data: Any, *, file: str | os.PathLike[str] | None = None, **options: Any) -> Fit:
+def fit(
+    formula: str | None = None, data: Any = None, *, file: str | os.PathLike[str] | None = None, **options: Any
+) -> Fit:
     """Fit one model to a DataFrame, a dict of columns or a data file, as a replicate of a study would.
 
+    The model is a `formula`, or is written out as a `likelihood` or a `log_likelihood`.
     The options are those of a spec's method. `categories` lists the outcome's in order or, as a dict, any column's.
     `trials`, `weights` and `frequencies` may also be arrays.
     With `file`, the fit is saved there, and is read back instead for as long as data and options stay the same.
     A fit that fails its checks of accuracy raises StudyError with the reason.
     """
+    if data is None:
+        raise StudyError("data: give a DataFrame, a dict of columns or a file, as in study.fit(data=rows, ...).")
     return fit_data(formula, as_source(data), options, None if file is None else Path(file).expanduser())
 
 

@@ -96,7 +96,7 @@ def _methods(plan: Plan, method: str | None) -> list[str]:
     if method is not None:
         plan.estimands_of(method)
     asked = {name: each for name, each in plan.spec.methods.items() if method in (None, name)}
-    found = [name for name, each in asked.items() if each.formula and each.engine != "mle" and each.values is None]
+    found = [name for name, each in asked.items() if not each.has_code and each.engine != "mle" and each.values is None]
     if not found:
         raise StudyError(
             f"{'This run has no method' if method is None else f'{method} is no method'} that PyMC can fit again. "

@@ -23,6 +23,7 @@ from study.regression.group_effects import new_effects
 from study.regression.model import Model
 from study.regression.priors import Prior
 from study.regression.sample import Sample
+from study.regression.written.model import WrittenModel
 from study.streams import generator, stream_key
 
 LIKELIHOOD = "log-likelihood"
@@ -37,6 +38,8 @@ def calibration_obstacle(method: Method, engine: str | None) -> str | None:
     """Why calibration cannot test a method with that engine, or its own, if it cannot."""
     if not isinstance(method, FormulaMethod):
         return "it has no formula to simulate from. Draw the spec's parameters from its priors, and read its coverage"
+    if method.options.log_likelihood is not None:
+        return "nothing can be simulated from a log_likelihood. Draw the spec's parameters from its priors instead"
     if (engine or method.settings.engine) == "mle" or method.model.is_weighted:
         return "maximum likelihood and weighted fits give no true posterior. Their coverage in `study run` tests them"
     if method.follows_draws or method.options.given("values", "frequencies"):
@@ -88,6 +91,8 @@ class Simulation:
     def _simulated(self) -> FormulaMethod:
         """With fixed priors, and its outcome read from the column of simulated ones."""
         model = self._natural.model
+        if isinstance(model, WrittenModel):
+            return self._natural
         categories = tuple(model.values.tolist()) if model.family.has_thresholds else None
         formula = replace(model.formula, outcome=Factor(_OUTCOME))
         model = replace(model, formula=formula, categories=categories, variables=(*model.variables, _OUTCOME))
@@ -111,7 +116,8 @@ class Simulation:
     def selects_on_outcome(self) -> bool:
         scheme, process = self.plan.bound_cell(self.cell).scheme, self.plan.process(self.cell)
         read = {*(parse(scheme.weight).names if scheme.weight else ()), scheme.by}
-        return not read.isdisjoint(process.descendants(self._natural.model.formula.outcome.names & set(process.names)))
+        outcomes = self._natural.model.formula.outcome.names.union(self._method.options.likelihood or ())
+        return not read.isdisjoint(process.descendants(outcomes & set(process.names)))
 
     @cached_property
     def applies_selection(self) -> bool:
@@ -123,7 +129,11 @@ class Simulation:
         if not self.selects_on_outcome or scheme.weight is None or scheme.by or process.opaque or process.observed:
             return False
         weight = parse(scheme.weight)
-        same = levels == (model.categories or (0, 1)) and model.family.has_categories
+        same = (
+            levels == (model.categories or (0, 1))
+            and model.family.has_categories
+            and not self._method.options.is_written
+        )
         return same and not weight.is_random and process.unit is None and process.file is None
 
     def _chances(self, drawn: Drawn) -> Floats:
@@ -153,12 +163,16 @@ class Simulation:
 
     def _simulate(
         self, table: Table, means: Floats, chances: Floats | None, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        """Parameters (d, 1) and outcomes. Where a link lets means leave their range, the prior is cut to the rest."""
+    ) -> tuple[Floats, dict[str, Floats]]:
+        """Parameters (d, 1) and outcomes by column. Where a link lets means leave their range, the prior is cut to the rest."""
         model, family = self.model, self.model.family
         x, offset = model.design.matrix(table)
         for count in _CANDIDATES:
             for theta in self._draw(count, means, rng).T[:, :, None]:
+                if isinstance(model, WrittenModel):
+                    if (columns := model.resimulated(table, theta, rng)) is None:
+                        continue
+                    return theta, columns
                 eta = model.predictor(x, offset, theta)
                 for column, codes, effects in new_effects(model, table, table, theta, rng):
                     eta += column[:, None] * effects[codes]
@@ -166,13 +180,13 @@ class Simulation:
                 if mean.min() < family.mean_range.low or mean.max() > family.mean_range.high:
                     continue
                 if chances is None:
-                    return theta, model.simulate_at(eta, theta, rng, model.trials_of(table))[:, 0]
+                    return theta, {_OUTCOME: model.simulate_at(eta, theta, rng, model.trials_of(table))[:, 0]}
                 shares = model.probabilities_at(eta, theta)[..., 0]
                 if model.recorded is not None:  # its own account of the selection gives way to the scheme's
                     shares = shares @ (model.recorded / model.recorded.sum(axis=1, keepdims=True))
                 running = np.cumsum(shares * chances, axis=1)
                 positions = (running[:, :-1] < rng.random((table.rows, 1)) * running[:, -1:]).sum(axis=1)
-                return theta, model.values[positions]
+                return theta, {_OUTCOME: model.values[positions]}
         raise StudyError("Hardly any draw from these priors keeps the outcome's mean in its range. Narrow the priors.")
 
     def ranks(self, replicates: Integers) -> tuple[Floats, list[str]]:
@@ -180,14 +194,17 @@ class Simulation:
         drawn = self.plan.bound_cell(self.cell).sample(replicates)
         natural = self._natural.prepare(drawn.table)
         table, chances = natural.table, self._chances(drawn) if self.applies_selection else None
-        outcomes, truths = np.empty(table.rows), {}
+        outcomes = {name: np.empty(table.rows) for name in self._method.options.likelihood or [_OUTCOME]}
+        truths = {}
         key = stream_key(self.plan.spec.seed, "calibrate")
         generators = [generator(key, number) for number in replicates.tolist()]
         for r in set(range(replicates.size)) - set(natural.faults):
             row_chances = None if chances is None else chances[drawn.table.starts[r] : drawn.table.starts[r + 1]]
-            truths[r], y = self._simulate(table.part(r, r + 1), natural.means[r : r + 1], row_chances, generators[r])
-            outcomes[table.starts[r] : table.starts[r + 1]] = np.where(abs(y) < 2.0**53, y, np.inf)
-        sample = self._simulated.prepare(Table({**table.columns, _OUTCOME: outcomes}, table.levels, table.starts))
+            truths[r], ys = self._simulate(table.part(r, r + 1), natural.means[r : r + 1], row_chances, generators[r])
+            for name, y in ys.items():
+                is_lost = abs(y) >= 2.0**53 if name != _OUTCOME else ~(abs(y) < 2.0**53)  # a gap stays one
+                outcomes[name][table.starts[r] : table.starts[r + 1]] = np.where(is_lost, np.inf, y)
+        sample = self._simulated.prepare(Table({**table.columns, **outcomes}, table.levels, table.starts))
         fits = self._simulated.solve(sample, key, replicates)
         ranks = np.full((replicates.size, len(self.quantities)), np.nan)
         for r in np.flatnonzero(fits.ok).tolist():

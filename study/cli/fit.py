@@ -72,8 +72,7 @@ def _keyword(name: str, given: Any) -> Any:
 
 
 @click.command("fit")
-@click.argument("formula")
-@click.argument("file", type=click.Path(dir_okay=False))
+@click.argument("arguments", nargs=-1, metavar="[FORMULA] FILE")
 @together(*map(_flag, FitOptions.keywords()))
 @named("--levels", metavar="COLUMN=A,B", help="A categorical predictor's levels; the first is the reference.")
 @named("--derive", metavar="NAME=EXPRESSION", help="Another row for the tables, such as 'ratio=exp(T)'.")
@@ -95,12 +94,17 @@ def _keyword(name: str, given: Any) -> Any:
 @click.option("--out", type=click.Path(dir_okay=False), help="Write the summary as CSV, with all its digits.")
 @click.option("--save", type=click.Path(dir_okay=False), help="Keep the fit here; reuse it while nothing changes.")
 @reading_options
-def command(formula: str, file: str, **options: Any) -> None:
+def command(arguments: tuple[str, ...], **options: Any) -> None:
     """Fit a model to a data file: CSV, TSV, Excel, OpenDocument, Parquet, Stata, SPSS or SAS.
 
     \b
     study fit "vote ~ sex + temperature" votes.csv --family ordinal --prior "b=normal(0, 1)"
+    study fit doses.csv --likelihood "y=poisson(rate*dose)" --prior "rate=gamma(2, 1)"
     """
+    is_written = bool(options["likelihood"] or options["log_likelihood"])
+    if len(arguments) != 2 - is_written:
+        raise click.UsageError("Give a FORMULA and a FILE; or --likelihood or --log-likelihood, and a FILE alone.")
+    formula, file = None if is_written else arguments[0], arguments[-1]
     from study.api.fit import fit
     from study.data.read import DataFile
 
@@ -109,7 +113,8 @@ def command(formula: str, file: str, **options: Any) -> None:
     keywords = {name: _keyword(name, options[name]) for name in FitOptions.keywords()}
     categories = {name: _items(text) for name, text in options["levels"].items()}
     if keywords["categories"]:
-        categories[formula.partition("~")[0].strip().replace("`", "")] = keywords["categories"]
+        outcome = formula or next(iter(options["likelihood"]), "")
+        categories[outcome.partition("~")[0].strip().replace("`", "")] = keywords["categories"]
     result = fit(formula, source, file=options["save"], **keywords | {"categories": categories or None})
     _print(result, options)
     _write(result, options)

@@ -23,7 +23,8 @@ _INSTEAD = {
     "pow": "Write a power as x**2.",
     "log10": "Write log(x) / log(10).",
     "log2": "Write log(x) / log(2).",
-    "pnorm": "For a probit outcome, write eta + normal(0, 1) > 0.",
+    **dict.fromkeys(("pnorm", "Phi"), "Write normal_cdf(x)."),
+    "flat": "Every prior must be proper. Write a wide one, such as normal(0, 100) or uniform(-100, 100).",
     **dict.fromkeys(("mean", "sum", "sd"), "An expression sees one row at a time. Write a + b, or use a function."),
 }
 _CONSTANTS = {

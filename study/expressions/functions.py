@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import scipy
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from study import limits
@@ -378,6 +379,9 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "cos": _of_one(np.cos),
     "logit": _of_one(lambda p: np.log(p / (1 - p))),
     "logistic": _of_one(logistic, ceiling=1.0),
+    "normal_cdf": _of_one(lambda x: scipy.special.ndtr(x), ceiling=1.0),
+    "log_normal_cdf": _of_one(lambda x: scipy.special.log_ndtr(x)),
+    "lgamma": _of_one(lambda x: np.where(x > 0, scipy.special.gammaln(x), np.nan)[()]),
     "minimum": lambda a, b, *more: _arithmetic(lambda *values: reduce(np.minimum, values))(a, b, *more),
     "maximum": lambda a, b, *more: _arithmetic(lambda *values: reduce(np.maximum, values))(a, b, *more),
     "missing": lambda x: _elementwise(lambda value: np.isnan(value).astype(np.float64), x, levels=BINARY),

@@ -23,10 +23,10 @@ from study.data.table import Levels, Table, is_labelled, levels_to_json
 from study.digest import digest
 from study.errors import Problems, StudyError
 from study.expressions.parse import parse
-from study.methods.formula import FittedFormula, FormulaMethod
+from study.methods.formula import FittedFormula, FormulaMethod, formula_of
 from study.methods.method import Scope
 from study.regression.families import needs_order
-from study.regression.formula import Format1Formula, Formula, parse_formula
+from study.regression.formula import Format1Formula, Formula
 from study.regression.model import Model
 from study.regression.sample import ROW, Sample
 from study.spec.options import FitOptions
@@ -69,7 +69,7 @@ class BoundData:
         scope = method.scope
         given = {name: value for name, value in method.options if name in FitOptions.keywords()}
         given |= {"parameters": scope.parameters, "level": scope.level, "seed": seed, "values": method.settings.values}
-        bound = cls(FitOptions.of(method.options.formula or "", **given), table, list(scope.variables))
+        bound = cls(FitOptions.of(method.options.formula, **given), table, list(scope.variables))
         vars(bound).update(method=replace(method, model=fitted.sample.model), sample=fitted.sample)
         return bound
 
@@ -130,8 +130,12 @@ def _row_expressions(options: FitOptions) -> dict[str, str]:
 def _quoted(options: FitOptions, variables: Sequence[str]) -> FitOptions:
     """Let a column be named as it is, spaces and all, unless its name could be read as part of a formula."""
     names = [name for name in variables if not _OPERATORS.search(name)]
-    texts = {"formula": options.formula, **_row_expressions(options)}
-    quoted = {key: quote(text, names) for key, text in texts.items() if not matching(text, variables)}
+    texts = {"formula": options.formula, "log_likelihood": options.log_likelihood, **_row_expressions(options)}
+    quoted: dict[str, Any] = {
+        k: quote(text, names) for k, text in texts.items() if text and not matching(text, variables)
+    }
+    if options.likelihood:
+        quoted["likelihood"] = {outcome: quote(text, names) for outcome, text in options.likelihood.items()}
     if "formula" in quoted and is_format_1(options):
         quoted["formula"] = Format1Formula(quoted["formula"])
     return options.model_copy(update=quoted)
@@ -144,7 +148,7 @@ def _method(
     """The last argument is for the cache alone, to which False would equal 0, and a value label its text."""
     options = _quoted(options, variables)
     levels = dict(found)
-    outcome = parse_formula(options.formula, variables).outcome.label
+    outcome = formula_of(options, variables).outcome.label
     given = _declared(options, outcome).get(outcome)
     options = options.model_copy(update={"categories": given and list(levels.get(outcome, given))})
     return FormulaMethod.bind(options, Scope(variables, levels, options.parameters or {}, options.level))
@@ -155,8 +159,8 @@ def _named(options: FitOptions, variables: list[str], dotted: list[str]) -> tupl
     quoted = _quoted(options, variables)
     columns = quoted.columns()
     problems = Problems()
-    with problems.at("formula"):
-        formula = parse_formula(quoted.formula, [name for name in dotted if name not in columns])
+    with problems.at("" if options.is_written else "formula"):
+        formula = formula_of(quoted, [name for name in dotted if name not in columns])
     problems.raise_any()
     read = [*formula.names, *columns, *(options.margins or ())]
     for text in _row_expressions(quoted).values():
@@ -172,7 +176,7 @@ def _reading(options: FitOptions, header: tuple[str, ...]) -> tuple[Formula, lis
     problems = Problems()
     formula, read = _named(options, variables, [])
     declared = _declared(options, formula.outcome.label).keys() - {formula.outcome.label}
-    typed = {*read, *declared, *subtracted(formula.text)} - {
+    typed = {*read, *declared, *subtracted((options.formula and formula.text) or "")} - {
         *(options.parameters or ()),
         *{"design"} & {options.weights},
     }
@@ -198,7 +202,7 @@ def bind(options: FitOptions, data: pd.DataFrame | DataFile, arrays: Mapping[str
         frame,
         read,
         declared,
-        ordinal=[outcome] if needs_order(options.family) else [],
+        ordinal=[outcome] if needs_order(options.family) else formula.ordinal,
         labels=[*formula.grouping, *filter(None, [options.cluster])],
         format_1=is_format_1(options),
     )
@@ -227,14 +231,16 @@ def _settle_levels(
     complete = ~np.isnan(sum(columns.values(), np.zeros(table.rows)))
     if options.frequencies in columns:
         complete &= table.numbers(options.frequencies) != 0
+    if options.is_written:  # A row may count though it lacks some values.
+        complete = np.ones(table.rows, bool)
     if not complete.any():
         gaps = ", ".join(f"{name} in {count:,}" for name, c in columns.items() if (count := np.isnan(c).sum()))
         raise StudyError(f"No row is complete, so there is nothing to fit. Values are missing for {gaps or 'none'}.")
     margins = options.margins or {}
-    looked_up = _LOOKED_UP.findall(f"{options.formula} {options.weights} {options.trials}")
+    looked_up = _LOOKED_UP.findall(f"{options.formula or formula.text} {options.weights} {options.trials}")
     for name in {*formula.categorical, *margins, *looked_up} & columns.keys() - levels.keys():
         columns[name] = merged(columns[name])
-        levels[name] = tuple(np.unique(columns[name][complete]).tolist())
+        levels[name] = tuple(np.unique(columns[name][complete & ~np.isnan(columns[name])]).tolist())
     for name in {*formula.grouping, options.cluster or ""} & columns.keys() - levels.keys():
         columns[name] = merged(columns[name])
     for factor in formula.terms.factors:
@@ -253,7 +259,7 @@ def _settle_levels(
     return Table(columns, levels, table.starts), unused
 
 
-def bind_keywords(formula: str, source: Any, keywords: Mapping[str, Any]) -> BoundData:
+def bind_keywords(formula: str | None, source: Any, keywords: Mapping[str, Any]) -> BoundData:
     """An array for a column becomes one. A Series or DataFrame in `margins` or `recorded` is read by its labels, which
     takes the data's categories from a first binding without it."""
     columns = [name for name, option in FitOptions.declared().items() if option.is_column]

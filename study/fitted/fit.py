@@ -26,6 +26,7 @@ from study.jit.vectors import Floats
 from study.posterior.draws import Chains
 from study.regression.group_effects import draw_intercepts, intercept_likelihood
 from study.regression.prediction import Prediction
+from study.regression.written.model import NO_OUTCOME
 from study.report import fit_text
 from study.report.files import write
 from study.report.sheet import NARROWEST
@@ -239,7 +240,7 @@ class Fit:
             labels["group"] = predictions.group_names(sample)
         elif log_likelihood:
             sampled["log_likelihood"] = {outcome: (sample.pointwise(points) / counts[:, None])[each]}
-        observed = {"observed_data": {outcome: sample.outcomes[each]}}
+        observed = {} if outcome == NO_OUTCOME else {"observed_data": {outcome: sample.outcomes[each]}}
         return inference_data(sampled, observed, _CHAINS, unit, labels)
 
     def plot(
@@ -277,7 +278,9 @@ class Fit:
         (level, interval), width = self._interval(level, interval), max(width, NARROWEST)
         summary = self.summary(quantities, level=level, interval=interval)
         sheet = fit_text.summary_sheet(summary, level, interval, self._options.draws, width)
-        heading = fit_text.heading(self._options.formula, describe(self._bound, self._fits), width)
+        heading = fit_text.heading(
+            self._options.formula or self._bound.model.formula.text, describe(self._bound, self._fits), width
+        )
         return f"{heading}\n\n{sheet.text(width)}"
 
     def indices_text(self, table: pd.DataFrame, caption: str = "", width: int = 88) -> str:
@@ -293,9 +296,10 @@ class Fit:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(self.text())}</pre>'
 
 
-def fit_data(formula: str, source: Any, keywords: Mapping[str, Any], file: Path | None) -> Fit:
+def fit_data(formula: str | None, source: Any, keywords: Mapping[str, Any], file: Path | None) -> Fit:
     """`source` is a DataFrame or a DataFile. A fit that is saved in `file` is reused if it still holds."""
     bound = bind_keywords(formula, source, keywords)
+    formula = formula or bound.model.formula.text
     if bound.sample.faults:
         raise StudyError(f"Cannot fit {formula}: {bound.sample.faults[0]}.")
     if file is not None and (saved := reusable(file, bound)):

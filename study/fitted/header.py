@@ -14,7 +14,9 @@ from study.errors import counted
 from study.fitted.bound_data import BoundData
 from study.inference.fits import Fits
 from study.regression.design import level_name
+from study.regression.model import variables_read
 from study.regression.sample import cluster_codes
+from study.regression.written.model import WrittenModel
 
 _ENGINES = {
     "importance": "importance sampling from {points:,.0f} Sobol points",
@@ -58,7 +60,7 @@ def describe(bound: BoundData, fits: Fits) -> dict[str, list[str]]:
     options, sample = bound.options, bound.sample
     groups = [f"{cluster_codes(sample.table, g.by).max() + 1:,} of {g.label}" for g in bound.model.groups]
     return {
-        "Family": _family(bound),
+        "Outcome" if options.is_written else "Family": _family(bound),
         "Data": _data(bound),
         "Groups": groups,
         "Reference": _references(bound),
@@ -71,6 +73,12 @@ def describe(bound: BoundData, fits: Fits) -> dict[str, list[str]]:
 
 def _family(bound: BoundData) -> list[str]:
     model = bound.model
+    if isinstance(model, WrittenModel):
+        return [
+            f"{each.name}: {', '.join(map(level_name, each.categories or ()))}"
+            for each in model.outcomes
+            if is_labelled(each.categories)
+        ]
     text = f"{model.family.name}, {model.link.name} link"
     names = [level_name(level) for level in model.categories or ()]
     if model.family.has_thresholds:
@@ -88,6 +96,9 @@ def _data(bound: BoundData) -> list[str]:
     if sample.frequencies is not None:
         lines[0] += f", which stand for {sample.n_used[0]:,.0f} observations"
     incomplete = int(np.isnan([table.columns[name] for name in bound.gaps]).any(axis=0).sum())
+    if incomplete and isinstance(bound.model, WrittenModel):
+        needed = [table.columns[name] for name in variables_read(bound.model, with_formula=False)]
+        incomplete = int((~bound.model.usable_rows(table) | np.isnan(needed).any(axis=0)).sum())
     if incomplete:
         counts = ", ".join(f"{name} {count:,}" for name, count in bound.gaps.items())
         lines.append(f"{incomplete:,} of {table.rows:,} dropped for missing values ({counts})")

@@ -23,6 +23,7 @@ from study.posterior.draws import Chains
 from study.posterior.ranges import Range
 from study.regression.design import level_name
 from study.regression.prediction import Prediction
+from study.regression.written.model import WrittenModel
 from study.report import fit_plots, fit_predictive
 from study.report.fit_predictive import Band, Sweep
 from study.report.style import saved
@@ -110,7 +111,10 @@ class FitPlots:
     def _observations(self, most: int) -> Any:
         """The row of each observation, or of a random `most` of them."""
         sample = self.bound.sample
-        ends = np.cumsum(np.ones(sample.table.rows) if sample.frequencies is None else sample.frequencies)
+        is_seen = ~np.isnan([sample.y, *(sample.table.columns[name] for name in sample.model.design.variables)]).any(
+            axis=0
+        )
+        ends = np.cumsum(is_seen * (1 if sample.frequencies is None else sample.frequencies))
         chosen = self.draws.rng("rows").choice(int(ends[-1]), min(most, int(ends[-1])), replace=False)
         return np.searchsorted(ends, np.sort(chosen), side="right")
 
@@ -130,8 +134,7 @@ class FitPlots:
     def _named_outcomes(self) -> dict[float, str] | None:
         model = self.bound.model
         names = category_names(model)
-        values = model.values.tolist()
-        return dict(zip(values, map(str, names), strict=True)) if names else None
+        return dict(zip(model.values.tolist(), map(str, names), strict=True)) if names else None
 
     def _sweep(self, x: str | None, at: At | None) -> tuple[Table, Sweep]:
         """Rows that run through x's range, with the other predictors as in `at`, or at their mean or first level."""
@@ -139,16 +142,19 @@ class FitPlots:
         levels, columns, names = sample.table.levels, sample.table.columns, model.design.variables
         in_order = sorted(names, key=model.formula.names.index)
         x = x or next((name for name in in_order if name not in levels and name not in at), next(iter(in_order), None))
+        if isinstance(model, WrittenModel):
+            model.require_mean()
         if x is None:
             raise StudyError("This model has no predictor to draw against. Try the check plot.")
         for name in {x, *at} - set(names):
             raise StudyError(f"{name!r} is not a predictor. {suggest(name, names)}")
         held: dict[str, Any] = {}
         for name in model.variables:
-            distinct = levels.get(name) or np.unique(columns[name]).tolist()
-            mean = float(f"{np.average(columns[name], weights=sample.frequencies):.3g}")
+            column = np.ma.masked_invalid(columns[name])
+            distinct = levels.get(name) or np.unique(column.compressed()).tolist()
+            mean = float(f"{np.ma.average(column, weights=sample.frequencies):.3g}")
             held[name] = distinct[0] if name in levels or len(distinct) <= 2 else mean
-        grid = at.pop(x, levels.get(x) or np.linspace(columns[x].min(), columns[x].max(), _STEPS))
+        grid = at.pop(x, levels.get(x) or np.linspace(np.nanmin(columns[x]), np.nanmax(columns[x]), _STEPS))
         if np.ndim(grid) != 1 or any(map(np.ndim, at.values())):
             raise StudyError(f"In at, {x} takes a list of values, and each other predictor takes one.")
         table = encode_rows(self.bound, pd.DataFrame(held | at | {x: list(grid)}))

@@ -8,7 +8,7 @@ import numpy as np
 from study.jit import kernel
 from study.jit.special import exp, expm1, log1p
 from study.jit.vectors import Floats, dot
-from study.posterior.summary import GROUPS, quantile_errors
+from study.posterior.summary import GROUPS, limit_reach, quantile_errors
 
 LARGEST_PARETO_K = 0.7
 LEAST_ESS_SHARE = 0.4  # of `draws`: it guards functions of the parameters, which the errors of their limits do not
@@ -119,6 +119,11 @@ def judge(weighed: Weighed, wanted: int, level: float) -> tuple[bool, dict[str, 
     error = limit_error(weighed.draws, weighed.weights, wanted, level, doubt)
     record["error"] = math.hypot(error, shortcut_share(weighed.shortcut_error, wanted))
     return record["error"] <= 1, record
+
+
+def has_firm_limits(weighed: Weighed, wanted: int, level: float) -> bool:
+    """Whether three standard errors in a limit's share would move it by under four times the error allowed."""
+    return limit_reach(weighed.draws, weighed.weights, level, 3.0) * math.sqrt(wanted) < 4 * LIMIT_ERROR
 
 
 def shortcut_share(error: float, wanted: int) -> float:

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.distributions.univariate import Univariate
-from study.inference.likelihood import Derivatives
-from study.inference.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes
+from study.inference.likelihood import Derivatives, Hazard
+from study.inference.newton import CONVERGED, IMPOSSIBLE, Modes, distances, find_modes, find_peaks
 from study.inference.points import Proposal
 from study.inference.space import FREE
 from study.inference.target import Target
@@ -22,6 +22,8 @@ from study.jit.vectors import Floats, Integers
 
 HEAVY_DF = 5.0
 _TOLERANCE = 0.3  # the last Newton step is taken unseen; the weights mend the rest
+_PEAK_TOLERANCE = 1e-3  # so that searches which end apart have found different peaks
+_FAR_BELOW = 30.0  # a search that stalls this far under the peak's log density says nothing of the mass
 _NEGLIGIBLE = math.log(1e-3)  # a rival mode's mass beside the greatest
 
 
@@ -37,6 +39,7 @@ class InitialProposal:
     theta: Floats
     derivatives: Derivatives
     modes: tuple[Proposal, ...] = ()
+    is_rough: bool = False  # searches ended at different places, so there may be peaks that none has found
 
 
 class Outline(NamedTuple):
@@ -92,6 +95,12 @@ def _more_modes(target: Target, which: Integers, theta: Floats) -> list[Modes]:
     return [find_modes(target, which, 1e-4, [start]) for start in (target.prior_centre(), from_data, theta)]
 
 
+def _ended_apart(climbs: list[Modes], peak: Modes) -> NDArray[np.bool_]:
+    """Whether (R,) some climb ended more than an SD from the peak: at another peak, or stalled and not far below."""
+    counts = [(modes.state == CONVERGED) | (modes.value > peak.value - _FAR_BELOW) for modes in climbs]
+    return (np.array(counts) & (distances(climbs, peak) > 1)).any(axis=0)
+
+
 def _among_rivals(searches: list[Modes], roots: list[Floats], r: int, first: InitialProposal) -> InitialProposal:
     """At the one mode that matters, or spanning all that do. A mode's log mass is its height + log |root|."""
     found = [
@@ -120,7 +129,12 @@ def initial_proposals(target: Target, which: Integers) -> dict[int, InitialPropo
 
     Leaves out a replicate whose data are impossible wherever the search began.
     """
-    modes = find_modes(target, which, _TOLERANCE)
+    climbs: list[Modes] = []
+    if target.hazard == Hazard.PEAKS:
+        climbs, highest = find_peaks(target, which, _PEAK_TOLERANCE)
+        modes = find_modes(target, which, _PEAK_TOLERANCE, [highest])
+    else:
+        modes = find_modes(target, which, _TOLERANCE)
     which = which[modes.state[which] != IMPOSSIBLE]
     centres, roots, d = modes.centre, modes.roots, len(target.names)
     theta, values, gradients, hessians = modes.expansion
@@ -132,9 +146,11 @@ def initial_proposals(target: Target, which: Integers) -> dict[int, InitialPropo
     for r, df in zip(which.tolist(), dfs.tolist(), strict=True):
         known = (values[r : r + 1], gradients[r : r + 1], hessians[r : r + 1])
         found[r] = InitialProposal(Proposal(centres[r], roots[r], df), modes.value[r], df > HEAVY_DF, theta[r], known)
-    doubtful = which[_doubtful(target, which, theta[which], sds) | has_stalled]
+    is_rough = _ended_apart(climbs, modes)[which] if climbs else np.zeros(which.size, bool)
+    found |= {r: replace(found[r], is_rough=True) for r in which[is_rough].tolist()}
+    doubtful = which[_doubtful(target, which, theta[which], sds) | has_stalled | is_rough]
     if doubtful.size:
-        searches = _more_modes(target, doubtful, theta)
+        searches = _more_modes(target, doubtful, theta) + climbs
         all_roots = [search.roots for search in searches]
         found |= {r: _among_rivals(searches, all_roots, r, found[r]) for r in doubtful.tolist()}
     return found

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from study.inference.fits import Attempt
-from study.inference.newton import CONVERGED, find_modes
+from study.inference.likelihood import Hazard
+from study.inference.newton import CONVERGED, find_modes, find_peaks
 from study.inference.options import EngineOptions
 from study.inference.points import Proposal, point_count, propose
 from study.inference.target import Target
@@ -16,7 +17,8 @@ def sample_laplace(
     target: Target, which: Integers, options: EngineOptions, key: int, numbers: Sequence[int]
 ) -> Iterator[tuple[int, Attempt]]:
     """Draws from N(mode, (-Hessian)⁻¹) in the unconstrained space, for each of the replicates `which`."""
-    modes = find_modes(target, which, 1e-8)
+    starts = [find_peaks(target, which, 1e-3)[1]] if target.hazard == Hazard.PEAKS else None
+    modes = find_modes(target, which, 1e-8, starts)
     centres, roots = modes.centre, modes.roots
     count = point_count(options.draws)
     for r in which.tolist():

@@ -15,7 +15,8 @@ class Hazard(IntEnum):
 
     NONE = 0  # it is log-concave, so where it has begun to fall it goes on falling
     PLATEAU = 1  # it may level off, or follow a curved ridge, but any lesser peak lies on such a ridge
-    ANY = 2
+    PEAKS = 2  # it may have separate peaks too, to which the target's guesses lead
+    ANY = 3
 
 
 class Likelihood(ABC):

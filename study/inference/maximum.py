@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.inference.fits import STEP
-from study.inference.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes
+from study.inference.newton import CONVERGED, IMPOSSIBLE, Modes, distances, find_modes, find_peaks
 from study.inference.target import Target
 from study.jit.vectors import Floats, Integers
 
@@ -23,6 +23,22 @@ _RUNAWAY = 1e-3
 _FLAT = 1e-8  # a curvature, over that where the search began
 _SETTLED = 1e-5  # the longest Newton step that may be left along the other directions, in standard errors
 _LONGEST = 1e3  # of a direction along a threshold's coordinate, so that a small step keeps them in order
+_TIE = 1e-6  # between the log-likelihoods of two maxima
+_STEADY = 0.01  # the most that a step may change the curvature, as a share of it
+_SINGULAR = 1e-11  # the least eigenvalue of the curvature, scaled to a diagonal of ones
+_RIDGE = 1e-4
+
+_TWO_MAXIMA = (
+    "the model is not identified: the likelihood has two equal maxima, which differ in {}. Choose one by the priors' "
+    "ranges, as in normal(0, 10, min=0)"
+)
+_NOT_IDENTIFIED = (
+    "the model is not identified: the likelihood is flat as {} change. Fix one of them, or use a Bayesian engine"
+)
+_NO_MAXIMUM = (
+    "the likelihood has no smooth maximum: it rises towards a bound or a corner in {}. Widen the priors' ranges, or "
+    "use a Bayesian engine"
+)
 
 
 class Axes(NamedTuple):
@@ -75,3 +91,43 @@ def as_parameters(target: Target, which: Integers, u: Floats, directions: Floats
     moved[:, sds] *= np.where(theta[:, sds] < 0, -1, 1)[:, :, None]
     theta[:, sds] = abs(theta[:, sds])
     return theta, moved
+
+
+def find_only_maxima(target: Target, which: Integers) -> tuple[Modes, Axes, dict[int, str]]:
+    """As `find_maxima`, for a likelihood of which nothing is known; and why a replicate has no single, regular maximum.
+
+    At such a maximum the curvature is not singular, and one more Newton step leaves it as it is. On a ridge, or on the
+    way to a bound, it changes by a large factor with every step.
+    """
+    climbs, highest = find_peaks(target, which, _TIE / 100)
+    modes = find_modes(target, which, _TOLERANCE, [highest])
+    which = which[modes.state[which] != IMPOSSIBLE]
+    roots = modes.roots
+    before, after = (-target.derivatives(which, u[which])[2] for u in (modes.u, modes.u + modes.step))
+    change = np.linalg.norm(roots[which].transpose(0, 2, 1) @ (after - before) @ roots[which], axis=(1, 2))
+    units = np.sqrt(abs(np.einsum("rjj->rj", before)))[:, :, None] + 1e-150
+    curvatures, vectors = np.linalg.eigh(before / units / units.transpose(0, 2, 1))
+    apart = distances(climbs, modes) > 1
+    ties = apart & (np.array([each.value for each in climbs]) > modes.value - _TIE)
+    is_regular = (modes.state[which] == CONVERGED) & (change < _STEADY) & (curvatures[:, 0] > _SINGULAR)
+    reasons = {}
+    for m in np.flatnonzero(~is_regular | ties[:, which].any(axis=0)).tolist():
+        r = which[m]
+        if is_regular[m]:
+            offsets = (climbs[ties[:, r].argmax()].centre[r] - modes.centre[r]) / np.linalg.norm(roots[r], axis=1)
+            reasons[r] = _TWO_MAXIMA.format(_chief(target, offsets))
+        elif abs(curvatures[m, 0]) < _RIDGE:
+            reasons[r] = _NOT_IDENTIFIED.format(_chief(target, vectors[m, :, 0]))
+        else:
+            reasons[r] = _NO_MAXIMUM.format(
+                _chief(target, modes.step[r] * np.maximum(np.linalg.norm(roots[r], axis=1), 1))
+            )
+    is_maximum = np.zeros(target.rows.size, bool)
+    is_maximum[[r for r in which.tolist() if r not in reasons]] = True
+    return modes, Axes(roots, np.zeros(modes.u.shape, bool), is_maximum), reasons
+
+
+def _chief(target: Target, direction: Floats) -> str:
+    """The names of the parameters that move most along a direction (d,)."""
+    sizes = abs(np.nan_to_num(direction))
+    return ", ".join(name for name, size in zip(target.names, sizes, strict=True) if size >= 0.2 * sizes.max())

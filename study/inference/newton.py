@@ -152,6 +152,23 @@ def find_modes(target: Target, which: Integers, tolerance: float, starts: Iterab
     return _search(target, which, tolerance, _warm_starts(target, which) if starts is None else starts, _EVALUATIONS)
 
 
+def find_peaks(target: Target, which: Integers, tolerance: float) -> tuple[list[Modes], Floats]:
+    """A search from each of the target's guesses, and the parameters (R, d) at the highest point that any reached."""
+    searches = [find_modes(target, which, tolerance, [start]) for start in target.guesses]
+    best = np.argmax([modes.value for modes in searches], axis=0)
+    everyone = np.arange(best.size)
+    highest = target.parameters(everyone, np.array([modes.u for modes in searches])[best, everyone])
+    return searches, np.where(
+        (np.array([modes.state for modes in searches]) == IMPOSSIBLE).all(axis=0)[:, None], target.guesses[0], highest
+    )
+
+
+def distances(searches: list[Modes], peak: Modes) -> Floats:
+    """How far (searches, R) each search ended from the peak, in the peak's own SDs: |Lᵀ (u - peak)|."""
+    offsets = np.array([modes.centre for modes in searches]) - peak.centre
+    return np.linalg.norm(np.einsum("rjk,srj->srk", peak.factor, offsets), axis=2)
+
+
 def _search(target: Target, which: Integers, tolerance: float, starts: Iterable[Floats], evaluations: int) -> Modes:
     count, d = target.rows.size, len(target.names)
     state = np.full(count, IMPOSSIBLE)

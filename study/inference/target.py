@@ -59,6 +59,7 @@ class Target(ABC):
     is_normal_given_scale: bool = False
     has_hard_bounds: bool = False  # the likelihood ends abruptly, and has `bound_normals`
     allows_hmc: bool = False  # the likelihood has `gradients`, and no plateau that short chains could not cross
+    priors_give_ranges: bool = False  # so that they bound the likelihood alone too
 
     power: float = 1.0
     cube_root: bool = False  # the space that importance sampling prefers, and derivatives that are only roughly right
@@ -110,7 +111,7 @@ class Target(ABC):
         upper = np.full(len(self.names), np.inf)
         lower[self.scale] = 0.0
         cubed = np.zeros(lower.size, bool)
-        for prior in self.priors.priors if self.power else ():
+        for prior in self.priors.priors if self.power or self.priors_give_ranges else ():
             own = prior.distribution
             lower[prior.span], upper[prior.span] = own.lower, own.upper
             cubed[prior.span] = own.is_truncated or own.name in ("exponential", "half_normal")  # flat at the bound

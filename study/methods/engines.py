@@ -29,22 +29,24 @@ def _attempts(
         return sample_pymc(sample.one(r), options, stream_key(key, numbers[r]))
 
     model = sample.model
-    if options.engine == "pymc" or (model.groups and not model.has_one_intercept_term):
+    if model.groups and (options.engine == "pymc" or not model.has_one_intercept_term):
         return ((r, by_pymc(r)) for r in which.tolist())
     target = target_of(sample)
     if options.values is not None:
         return ((r, weigh_values(target, r, options.values)) for r in which.tolist())
     if options.engine == "laplace":
         return sample_laplace(target, which, options, key, numbers)
-    if options.engine == "grid":
-        ladder = [GRID]
+    pymc = Rung(lambda posterior: by_pymc(posterior.r))
+    if options.engine != "auto":
+        ladder = [GRID if options.engine == "grid" else pymc]
     elif model.groups:  # PyMC samples the intercepts, so needs no quadrature
-        ladder = [*ladder, Rung(lambda posterior: by_pymc(posterior.r))]
+        ladder = [*ladder, pymc]
     return climb(ladder, target, which, options, key, numbers)
 
 
 def _posteriors(sample: Sample, options: EngineOptions, key: int, numbers: list[int], ladder: Sequence[Rung]) -> Fits:
-    attempts = [Attempt(options.engine, reason=sample.faults.get(r, _IMPOSSIBLE)) for r in range(sample.replicates)]
+    impossible = sample.model.why_impossible or _IMPOSSIBLE
+    attempts = [Attempt(options.engine, reason=sample.faults.get(r, impossible)) for r in range(sample.replicates)]
     which = np.array([r for r in range(sample.replicates) if r not in sample.faults], np.int64)
     for r, attempt in _attempts(sample, which, options, key, numbers, ladder) if which.size else ():
         attempts[r] = attempt

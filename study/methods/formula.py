@@ -1,4 +1,4 @@
-"""Methods given by a formula: our own models, fitted by our own engines."""
+"""Methods given by a formula or written out: our own models, fitted by our own engines."""
 
 import inspect
 import math
@@ -27,11 +27,13 @@ from study.methods.engines import solve
 from study.methods.method import Block, Estimates, Meanings, Method, Scope, no_gain
 from study.process.process import Process
 from study.process.sampler import Drawn
-from study.regression.formula import Factor, Terms, parse_formula
+from study.regression.design import Context
+from study.regression.formula import Factor, Formula, Terms, parse_formula
 from study.regression.model import Model, define_model
 from study.regression.prediction import Prediction
 from study.regression.sample import Sample, prepare
-from study.spec.options import MethodOptions
+from study.regression.written.model import WrittenModel, define_written, written_formula
+from study.spec.options import MODEL_KINDS, WRITTEN_KINDS, MethodOptions
 from study.spec.values import as_text
 from study.survey.design import SurveyDesign
 
@@ -88,8 +90,8 @@ class FormulaMethod(Method):
     def follows_draws(self) -> bool:
         if not self.scope.drawn:
             return False
-        names = set(parse_formula(self.options.formula or "").names)
-        for text in self.options.expressions().values():
+        names = set(formula_of(self.options).names)
+        for text in self.options.expressions(*self.options.declared().keys() - WRITTEN_KINDS).values():
             with suppress(StudyError):  # It is the name of a column, such as `survey weight`.
                 names |= parse(text).names
         return not names.isdisjoint(self.scope.drawn)
@@ -168,7 +170,14 @@ class FormulaMethod(Method):
         formula = model.formula
         groups = [[_terms(group.terms, meanings), group.by, group.correlated] for group in formula.groups]
         errors = model.cluster or (options.se if options.se != "model" else None)
+        unknowns = []
+        if options.is_written:  # An unknown may have a parameter's name, and must not count as its value.
+            unknowns = [
+                model.names,
+                [[k, parse(text).canonical] for k, text in options.expressions(options.kind).items()],
+            ]
         return [
+            *unknowns,
             [_factor(formula.outcome, meanings), _terms(formula.terms, meanings), groups],
             [model.family.name, model.link.name, model.categories, model.center_priors, options.frequencies],
             {place: meanings.expression(text) for place, text in options.expressions().items()},
@@ -205,10 +214,12 @@ class FormulaMethod(Method):
         model = self.model
         is_bayesian = options.engine != "mle"
         settings = {"family": model.family.name, "link": model.link.name, "engine": options.engine}
+        if isinstance(model, WrittenModel):
+            settings = {"engine": options.engine} | ({"taken as known": ", ".join(model.known)} if model.known else {})
         tables = {}
         for name in options.given(*options.declared()):
             value = getattr(options, name)
-            if name in (*settings, "formula", "estimands", "priors", "center_priors"):
+            if name in (*settings, *MODEL_KINDS, "estimands", "priors", "center_priors"):
                 continue
             if isinstance(value, dict):
                 tables[name] = "; ".join(f"{key} = {item}" for key, item in value.items())
@@ -227,16 +238,29 @@ class FormulaMethod(Method):
         return {"settings": settings | tables, "priors": priors}
 
 
+def formula_of(options: MethodOptions, variables: Collection[str] = ()) -> Formula:
+    """What a model's options read. A dot in a formula stands for `variables`."""
+    if options.is_written:
+        return written_formula(options.likelihood, options.log_likelihood, options.priors)
+    return parse_formula(options.formula or "", variables)
+
+
 def _define(options: MethodOptions, scope: Scope, drawn: Mapping[str, Any]) -> Model:
     """`define_model` is given each option that it has an argument for."""
     problems = Problems()
     parameters = {**scope.parameters, **drawn}
     given = {name: getattr(options, name) for name in _MODEL_OPTIONS}
     given["margins"] = _evaluated("margins", options.margins or {}, parameters, problems)
+    model: Model
     with problems.at(""):
-        model = define_model(
-            levels=scope.levels, variables=scope.variables, parameters=parameters, cluster=options.cluster, **given
-        )
+        if options.is_written:
+            context = Context(scope.variables, scope.levels, parameters, options.frequencies)
+            texts = options.likelihood, options.log_likelihood, options.priors or {}
+            model = define_written(context, *texts, options.weights, given["margins"], options.cluster)
+        else:
+            model = define_model(
+                levels=scope.levels, variables=scope.variables, parameters=parameters, cluster=options.cluster, **given
+            )
     problems.raise_any()
     return model
 
@@ -264,7 +288,7 @@ def check_settings(model: Model, settings: EngineOptions) -> None:
         problems.add(
             "se", "model errors are wrong under sampling weights. Leave se out, or use frequencies for counts."
         )
-    if engine == "mle" and not all(prior.is_default for prior in model.priors):
+    if engine == "mle" and not isinstance(model, WrittenModel) and not all(each.is_default for each in model.priors):
         problems.add("priors", "engine = 'mle' uses no priors. Remove them, or choose another engine.")
     if settings.values is not None and (engine != "grid" or model.is_weighted):
         problems.add("values", "are for engine = 'grid', without weights.")

@@ -22,10 +22,14 @@ from study.process.calls import UserFunction
 from study.process.process import Definition, Process, Units
 from study.process.rows import Rows
 from study.process.sampler import Drawn, Sampler
+from study.spec.options import MODEL_KINDS
 from study.streams import stream_key
 from study.survey.design import SurveyDesign
 
-_KINDS: dict[str, type[Method]] = {"formula": FormulaMethod, "function": FunctionMethod, "model": PymcMethod}
+_KINDS: dict[str, type[Method]] = dict.fromkeys(MODEL_KINDS, FormulaMethod) | {
+    "function": FunctionMethod,
+    "model": PymcMethod,
+}
 _BLOCK_ROWS = 2**17  # of the samples made together: a few columns of them stay in the processor's cache
 _BLOCK_REPLICATES = 2048
 

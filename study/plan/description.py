@@ -8,6 +8,7 @@ from numbers import Number
 from typing import Any
 
 from study.expressions.parse import parse
+from study.methods.formula import formula_of
 from study.paths import without_paths
 from study.plan import grid, names_used
 from study.plan.inputs import placeholder
@@ -190,7 +191,9 @@ def _as_written(options: MethodOptions, estimands: list[str]) -> MethodDescripti
     keys = [key for key, option in options.declared().items() if option.kinds == ("formula",)]
     keys = ["family", "engine", *options.given(*keys)]
     settings = {key: str(getattr(options, key)) for key in keys if key not in ("formula", "priors")}
-    return MethodDescription(options.formula or "", settings, dict(options.priors or {}), answered)
+    return MethodDescription(
+        options.formula or formula_of(options).text, settings, dict(options.priors or {}), answered
+    )
 
 
 def _estimand(asked: Estimand) -> str:

@@ -6,8 +6,9 @@ from typing import Any
 
 from study.errors import StudyError
 from study.expressions.parse import Expression, parse
-from study.regression.formula import Formula, parse_formula
-from study.spec.options import CODE_KINDS
+from study.methods.formula import formula_of
+from study.regression.formula import Formula
+from study.spec.options import CODE_KINDS, WRITTEN_KINDS
 from study.spec.schema import Selection, Spec, VariableFunction
 from study.spec.values import as_text
 
@@ -37,7 +38,7 @@ def _texts(spec: Spec) -> Iterator[Any]:
     for scheme in spec.selection.values():
         yield from (scheme.weight, scheme.shares)
     for method in spec.methods.values():
-        yield from method.expressions().values()
+        yield from method.expressions(*method.declared().keys() - WRITTEN_KINDS).values()
     for estimand in spec.estimands.values():
         given = [estimand.expression, estimand.truth, *estimand.at.values(), *(estimand.versus or {}).values()]
         yield from (as_text(each) for each in given if isinstance(each, str | list))
@@ -63,8 +64,8 @@ def formulas(spec: Spec, variables: Collection[str] = ()) -> dict[str, Formula]:
     found: dict[str, Formula] = {}
     for name, method in spec.methods.items():
         with suppress(StudyError):
-            if method.formula:
-                found[name] = parse_formula(method.formula, variables)
+            if not method.has_code:
+                found[name] = formula_of(method, variables)
     return found
 
 

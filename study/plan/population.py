@@ -22,6 +22,7 @@ from study.expressions.parse import Expression, called, parse
 from study.plan import grid, names_used
 from study.plan.parameters import resolve
 from study.regression.families import needs_order
+from study.spec.options import WRITTEN_KINDS
 from study.spec.schema import READING_KEYS, Spec
 
 
@@ -140,6 +141,7 @@ def _convert(frame: pd.DataFrame, spec: Spec, header: list[str], named: list[str
     }
     counted |= {name for name in set(_scales(spec)) & set(named) if value_labels_of(find_column(frame, name))}
     counted |= {formula.outcome.label for name, formula in formulas.items() if needs_order(spec.methods[name].family)}
+    counted |= {name for formula in formulas.values() for name in formula.ordinal}
     labels = {name for formula in formulas.values() for name in formula.grouping}
     labels |= {method.cluster for method in spec.methods.values() if method.cluster}
     table = from_frame(frame, named, _categories(spec, header), ordinal=counted, labels=labels)
@@ -168,7 +170,8 @@ def _asked(spec: Spec) -> set[str]:
 
 def _scales(spec: Spec) -> Iterator[str]:
     """The names for which the spec gives or asks for something in every category, whether a row has it or not."""
-    for expression in names_used.expressions(spec):
+    written = (text for method in spec.methods.values() for text in method.expressions(*WRITTEN_KINDS).values())
+    for expression in (*names_used.expressions(spec), *names_used.parsed(written)):
         for node in ast.walk(expression.tree):
             if isinstance(node, ast.Call) and called(node) == "lookup":
                 yield from (first.id for first in node.args[:1] if isinstance(first, ast.Name))

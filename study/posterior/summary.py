@@ -170,3 +170,22 @@ def quantile_errors(draws: Floats, weights: Floats, level: float, doubt: float =
             error /= math.sqrt(p * (1 - p))
             errors[j, side] = error * (1.0 if stretch < 1 else stretch)  # in this order, NaN stays NaN
     return errors
+
+
+@kernel
+def limit_reach(draws: Floats, weights: Floats, level: float, errors: float) -> float:
+    """The furthest, in SDs, that a limit of draws (d, N) moves when its share is off by so many of its standard errors
+    (Woodruff 1952). Between two peaks that is far more than the density nearby would suggest."""
+    tails = np.array([(1 - level) / 2, (1 + level) / 2])
+    own, moved, bins = np.empty(4), np.empty(4), np.empty(weights.size, np.int32)
+    totals = weights.reshape(GROUPS, -1).sum(axis=1)
+    reach = 0.0
+    for x in draws:
+        describe(x, weights, tails, own, bins)
+        for side in range(2):
+            limit, p = own[2 + side], tails[side]
+            error = max(_share_error(x, weights, limit, totals), _independent_error(x, weights, limit, p))
+            step = min(errors * error, 0.9 * tails[0])
+            describe(x, weights, np.array([p - step, p + step]), moved, bins)
+            reach = max(reach, (limit - moved[2]) / own[1], (moved[3] - limit) / own[1])
+    return reach

@@ -9,6 +9,8 @@ from study.distributions.continuous import CONTINUOUS
 from study.regression.families.family import Family
 from study.regression.families.links import Link
 from study.regression.sample import Sample, cluster_codes
+from study.regression.written.model import WrittenModel
+from study.symbolic.terms import BY_ROW, Term
 
 Arrays = dict[str, Any]
 
@@ -48,6 +50,12 @@ class Form:
     is_recorded: bool
     priors: tuple[PriorForm, ...]
     groups: tuple[GroupForm, ...]
+
+
+@dataclass(frozen=True)
+class WrittenForm:
+    density: Term
+    priors: tuple[PriorForm, ...]
 
 
 def _rows(sample: Sample) -> Arrays:
@@ -111,11 +119,27 @@ def _groups(sample: Sample, rows: Arrays) -> tuple[tuple[GroupForm, ...], Arrays
     return tuple(forms), data
 
 
-def describe(sample: Sample) -> tuple[Form, Arrays]:
+def leaf_name(leaf: Term) -> str:
+    return f"{leaf.operation}{leaf.value}"
+
+
+def _leaves(model: WrittenModel, sample: Sample) -> Arrays:
+    """A value that no branch reads takes another row's, since PyTensor's gradients multiply it by 0."""
+    found = {}
+    for leaf, values in model.density_data(sample.table).items():
+        is_finite = np.isfinite(values)
+        filled = np.where(is_finite, values, values[is_finite.argmax()]) if leaf.varies & BY_ROW else values
+        found[leaf_name(leaf)] = np.asarray(filled, np.float64)
+    return found
+
+
+def describe(sample: Sample) -> tuple[Form | WrittenForm, Arrays]:
     """The form and the data of a sample of one replicate."""
     model = sample.model
     rows = _rows(sample)
     priors, arguments = _priors(sample)
+    if isinstance(model, WrittenModel):
+        return WrittenForm(model.density, priors), {"weights": rows["weights"]} | arguments | _leaves(model, sample)
     groups, group_data = _groups(sample, rows)
     form = Form(
         family=model.family,

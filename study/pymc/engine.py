@@ -13,14 +13,14 @@ from study.inference.fits import Attempt
 from study.inference.options import EngineOptions
 from study.jit.vectors import Floats
 from study.pymc.compiling import compiled_once, quietly
-from study.pymc.data import Form, describe
+from study.pymc.data import describe
 from study.pymc.starts import among_priors, near_data
 from study.regression.sample import Sample
 
 _OTHER_CENTRING = CAREFUL[2]  # with these settings, group effects that were centred are not, and the others are
 _TRIES_AMONG_PRIORS = 20  # if the data are impossible at so many points there, a chain starts near the data instead
 
-_compiled: dict[Form, Any] = {}
+_compiled: dict[Any, Any] = {}
 
 
 def chains_of(sample: Sample) -> Run:

@@ -12,8 +12,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 
-from study.pymc.data import Arrays, Form, GroupForm, PriorForm
+from study.pymc.data import Arrays, Form, GroupForm, PriorForm, WrittenForm
 from study.pymc.likelihood import log_likelihood
+from study.pymc.written import written_likelihood
 
 # PyMC's class for each distribution, with its keywords for our arguments in their order.
 _PRIORS: dict[str, tuple[Any, ...]] = {
@@ -67,25 +68,31 @@ def _group_term(form: GroupForm, sds: Any, data: Arrays) -> tuple[Any, list[Any]
     return sum(effects[:, k][index] * data[f"{form.name}_{k}"] for k in range(form.effects)), correlations
 
 
-def build(form: Form, values: Arrays) -> Any:
+def _regression(form: Form, parameters: Any, data: Arrays) -> tuple[Any, list[Any]]:
+    """Each row's log-likelihood (rows,), and the groups' correlations."""
+    first_sd = form.coefficients + form.family_parameters
+    eta = data["offset"]
+    if form.coefficients:
+        eta = eta + data["x"] @ parameters[: form.coefficients]
+    sds = parameters[first_sd:]
+    correlations = []
+    for group in form.groups:
+        term, own_correlations = _group_term(group, sds[: group.effects], data)
+        eta = eta + term
+        sds = sds[group.effects :]
+        correlations += own_correlations
+    return log_likelihood(form, eta, parameters[form.coefficients : first_sd], data), correlations
+
+
+def build(form: Form | WrittenForm, values: Arrays) -> Any:
     """The model. Its variable `theta` holds the parameters in the order of their names, for centred predictors."""
     with pm.Model(check_bounds=False) as model:  # the transforms and the predictor's bounds keep all in range
         data = {name: pm.Data(name, value) for name, value in values.items()}
         parameters = pt.concatenate([_prior(prior, data) for prior in form.priors])
-        first_sd = form.coefficients + form.family_parameters
-
-        eta = data["offset"]
-        if form.coefficients:
-            eta = eta + data["x"] @ parameters[: form.coefficients]
-        sds = parameters[first_sd:]
-        correlations = []
-        for group in form.groups:
-            term, own_correlations = _group_term(group, sds[: group.effects], data)
-            eta = eta + term
-            sds = sds[group.effects :]
-            correlations += own_correlations
-
-        terms = log_likelihood(form, eta, parameters[form.coefficients : first_sd], data)
+        if isinstance(form, WrittenForm):
+            terms, correlations = written_likelihood(form.density, parameters, data), list[Any]()
+        else:
+            terms, correlations = _regression(form, parameters, data)
         pm.Potential("likelihood", (data["weights"] * terms).sum())
         pm.Deterministic("theta", pt.concatenate([parameters, *correlations]))
     return model

@@ -11,14 +11,14 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
 from study.jit.vectors import Floats
-from study.pymc.data import Arrays, Form
+from study.pymc.data import Arrays, Form, WrittenForm
 from study.pymc.model import build
 
 
 class Sampler:
     """One compiled form. The parameters start where `bind` says, and group effects at PyMC's jitter about 0."""
 
-    def __init__(self, form: Form, data: Arrays) -> None:
+    def __init__(self, form: Form | WrittenForm, data: Arrays) -> None:
         model = build(form, data)
         self._start = pytensor.shared(np.ones(form.priors[-1].stop))
         starts = {}

@@ -8,11 +8,17 @@ import numpy as np
 from study.jit.vectors import Floats
 from study.pymc.data import Arrays
 from study.regression.sample import Sample
+from study.regression.target import target_of
+from study.regression.written.model import WrittenModel
 
 
 def near_data(sample: Sample, data: Arrays) -> Floats:
     """A box about the model in which no predictor matters, inside the priors' bounds."""
     model = sample.model
+    if isinstance(model, WrittenModel):  # a small one about the likeliest of some points from the priors
+        best = target_of(sample).guesses[0][0]
+        medians = np.array([prior.quantile([0.45, 0.55]) for prior in sample.resolved_priors]).T
+        return np.sort(best + 0.02 * (medians - best), axis=0)
     parameters = model.parameters
     coefficients = slice(parameters.slopes.stop)
     y = data["y"] / np.maximum(data["trials"], 1)

@@ -91,10 +91,14 @@ class GroupTerm:
 
 @dataclass(frozen=True)
 class Formula:
+    """That of a written model has no terms: it lists the names that are `written` in it, and its `ordinal` outcomes."""
+
     text: str
     outcome: Factor
     terms: Terms
     groups: tuple[GroupTerm, ...]
+    written: tuple[str, ...] | None = None
+    ordinal: tuple[str, ...] = ()
 
     @property
     def factors(self) -> list[Factor]:
@@ -108,6 +112,8 @@ class Formula:
     @property
     def names(self) -> list[str]:
         """Every name that it reads: variables, and parameters inside expressions."""
+        if self.written is not None:
+            return list(self.written)
         return list(
             dict.fromkeys([*(name for factor in self.factors for name in sorted(factor.names)), *self.grouping])
         )

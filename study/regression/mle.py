@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.inference.fits import STEP, Fits, blank_records
-from study.inference.maximum import as_parameters, find_maxima
+from study.inference.likelihood import Hazard
+from study.inference.maximum import as_parameters, find_maxima, find_only_maxima
 from study.inference.newton import IMPOSSIBLE, Modes
 from study.inference.options import EngineOptions
 from study.jit.vectors import Floats, Integers
@@ -56,7 +57,7 @@ def _failure(sample: Sample, modes: Modes, r: int) -> str:
     """Why a search found no maximum."""
     model, theta = sample.model, modes.expansion.theta[r]
     if modes.state[r] == IMPOSSIBLE:
-        return "no starting values make these data possible; try the family's default link"
+        return model.why_impossible or "no starting values make these data possible; try the family's default link"
     if sample.regression.dependent[r] >= 0:
         return _collinear(sample, r)
     if (own := model.family.auxiliary) and not theta[model.parameters.auxiliary] <= own.runs_off_at:
@@ -91,7 +92,7 @@ def _errors(
     """
     model, n = sample.model, sample.n_used[which]
     bread = (directions * ~flat[:, None]).transpose(0, 2, 1)
-    ranks = model.parameters.slopes.stop - (flat.sum(axis=1) - _empty_categories(sample)[which].sum(axis=1))
+    ranks = model.parameters.coefficients - (flat.sum(axis=1) - _empty_categories(sample)[which].sum(axis=1))
     is_classical = model.family.is_normal and not model.groups
     df = n - ranks if is_classical else np.full(which.size, np.inf)
     unbiased = (n / df if is_classical else np.ones(which.size))[:, None, None]
@@ -121,11 +122,15 @@ def maximise(sample: Sample, options: EngineOptions) -> Fits:
     reasons = _obstacles(sample)
     usable = np.ones(count, bool)
     usable[list(reasons)] = False
-    modes, axes = find_maxima(target, np.flatnonzero(usable))
+    if target.hazard == Hazard.PEAKS:
+        modes, axes, irregular = find_only_maxima(target, np.flatnonzero(usable))
+        reasons |= irregular
+    else:
+        modes, axes = find_maxima(target, np.flatnonzero(usable))
     empty = _empty_categories(sample)
     unexplained = axes.flat.sum(axis=1) - empty.sum(axis=1)
     ok = axes.is_maximum & (unexplained < max(len(model.design.names), 1))
-    reasons |= {r: _failure(sample, modes, r) for r in np.flatnonzero(usable & ~ok).tolist()}
+    reasons |= {r: _failure(sample, modes, r) for r in np.flatnonzero(usable & ~ok).tolist() if r not in reasons}
 
     which = np.flatnonzero(ok)
     df = np.full(count, np.inf)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -48,6 +48,8 @@ class Model:
     cluster: str | None
     variables: tuple[str, ...]
 
+    why_impossible: ClassVar[str] = ""  # if it can say more than its engine, when no start makes the data possible
+
     @property
     def family(self) -> Family:
         return FAMILIES[self.family_name]
@@ -68,6 +70,11 @@ class Model:
     def values(self) -> Floats:
         """What an ordinal outcome's categories count as in a mean; 0 and 1 for any other outcome."""
         return scores(self.categories or ()) if self.family.has_thresholds else np.array([0.0, 1.0])
+
+    @property
+    def scores_categories(self) -> bool:
+        """Whether its mean is that of its categories' `values`, and not a chance or the outcome's own."""
+        return self.family.has_thresholds
 
     @property
     def is_weighted(self) -> bool:
@@ -116,6 +123,10 @@ class Model:
     def has_one_intercept_term(self) -> bool:
         """Whether the only group term is one random intercept, which our own engines integrate out."""
         return len(self.groups) == 1 and self.groups[0].effects == ["Intercept"]
+
+    def about(self, outcome: str) -> "Model":
+        """The model as it predicts that outcome, if it has several."""
+        return self
 
     def trials_of(self, table: Table) -> Floats:
         return np.ones(table.rows) if self.trials is None else self.context.values(self.trials, table)
@@ -294,7 +305,7 @@ def define_model(
         problems.add(
             "trials", "the binomial family needs trials (a column or a number), and no other family takes them."
         )
-    found |= _row_options(problems, context, trials, weights, margins or {}, cluster)
+    found |= row_options(problems, context, trials, weights, margins or {}, cluster)
     problems.raise_any()
     model = Model(
         parsed,
@@ -307,10 +318,10 @@ def define_model(
         variables=(),
         **found,
     )
-    return replace(model, variables=_variables(model))
+    return replace(model, variables=variables_read(model))
 
 
-def _row_options(
+def row_options(
     problems: Problems,
     context: Context,
     trials: Any,
@@ -336,12 +347,8 @@ def _row_options(
     return found
 
 
-def _variables(model: Model) -> tuple[str, ...]:
-    read = {
-        *model.formula.names,
-        model.cluster,
-        model.context.frequencies,
-        *(margin.variable for margin in model.margins),
-    }
+def variables_read(model: Model, with_formula: bool = True) -> tuple[str, ...]:
+    read = {model.cluster, model.context.frequencies, *(margin.variable for margin in model.margins)}
     read = read.union(*(option.names for option in (model.trials, model.weights) if isinstance(option, Factor)))
+    read.update(model.formula.names if with_formula else ())
     return tuple(name for name in model.context.variables if name in read)

@@ -37,9 +37,17 @@ class Group:
 
 
 class Parameters:
-    """In order: Intercept, slopes, cuts, the auxiliary parameter, the groups' SDs, their correlations; a slice each."""
+    """In order: Intercept, slopes, cuts, the auxiliary parameter, the groups' SDs, their correlations, and the
+    unknowns of a written model; a slice each."""
 
-    def __init__(self, design: Design, cut_count: int, auxiliary: str | None, groups: Sequence[Group]) -> None:
+    def __init__(
+        self,
+        design: Design,
+        cut_count: int,
+        auxiliary: str | None,
+        groups: Sequence[Group],
+        unknowns: Sequence[str] = (),
+    ) -> None:
         parts = [
             ["Intercept"] * (design.has_intercept and not cut_count),
             design.names,
@@ -47,10 +55,13 @@ class Parameters:
             [auxiliary] if auxiliary else [],
             [name for group in groups for name in group.sd_names],
             [name for group in groups for name in group.correlation_names],
+            list(unknowns),
         ]
         self.design, self.names = design, [name for part in parts for name in part]
         ends = [0, *itertools.accumulate(map(len, parts))]
-        self.intercept, self.slopes, self.cuts, self.auxiliary, self.sds, self.correlations = map(slice, ends, ends[1:])
+        spans = map(slice, ends, ends[1:])
+        self.intercept, self.slopes, self.cuts, self.auxiliary, self.sds, self.correlations, self.unknowns = spans
+        self.coefficients = self.slopes.stop + len(unknowns)  # how many cost a degree of freedom
         self.locations = self.cuts if cut_count else self.intercept
         self._shift = (self.slopes.start, self.locations.start, self.locations.stop, 1.0 if cut_count else -1.0)
         if not self.names:

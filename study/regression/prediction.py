@@ -8,8 +8,9 @@ import numpy as np
 from study.data.table import Table
 from study.jit.vectors import Floats
 from study.regression.group_effects import new_effects
-from study.regression.response import Response
+from study.regression.response import response_of
 from study.regression.sample import Sample
+from study.regression.written.model import WrittenModel
 
 _CHUNK_VALUES = 2_000_000
 
@@ -37,7 +38,7 @@ class Prediction:
 
     def _response(self, by_category: bool) -> Floats:
         model = self.sample.model
-        response = Response(model, by_category, self.unit == "average")
+        response = response_of(model, by_category, self.unit == "average")
         effects = response.effects(self.table, self.sample.table)
         out = np.empty((self.table.rows, response.width, self.points.shape[1]))
         for rows, eta in self._parts():
@@ -62,6 +63,8 @@ class Prediction:
     def outcomes(self, rng: np.random.Generator) -> Floats:
         """Draws of y (rows, N) as they would be recorded, in new groups: rows that share a group share its effects."""
         model = self.sample.model
+        if isinstance(model, WrittenModel):
+            return model.counted(model.simulate(self.table, self.points, rng))
         out = np.empty((self.table.rows, self.points.shape[1]))
         trials = model.trials_of(self.table)
         fitted = self.sample.table

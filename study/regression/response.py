@@ -11,6 +11,7 @@ from study.distributions.rowwise import whole_vectors
 from study.jit.vectors import Floats, Integers
 from study.posterior.ranges import Range
 from study.regression.model import Model
+from study.regression.written.model import WrittenModel
 
 # The trapezoidal rule over a standard normal. It keeps 4 digits of a logistic mean up to an SD of 4 between units,
 # where Gauss-Hermite with as many nodes keeps 2.
@@ -39,8 +40,8 @@ class Response:
         return self.over_units and bool(self.model.groups) and not self.is_linear
 
     @cached_property
-    def has_random_slopes(self) -> bool:
-        """If so, a row matters through more than its η."""
+    def reads_columns(self) -> bool:
+        """Whether a row matters through more than its η, as under random slopes: through the columns of `effects`."""
         return self.integrates and any(group.design.names for group in self.model.groups)
 
     @cached_property
@@ -85,7 +86,7 @@ class Response:
 
     def effects(self, table: Table, reference: Table | None) -> list[Floats]:
         """The columns of the groups' effects, in the order of their SDs; none unless there are random slopes."""
-        groups = self.model.groups if self.has_random_slopes else ()
+        groups = self.model.groups if self.reads_columns else ()
         ones = [np.ones(table.rows)]
         return [each for g in groups for each in ones * g.design.has_intercept + g.design.columns(table, reference)]
 
@@ -126,3 +127,40 @@ class Response:
         for j in self.others:
             draws[j] = whole_vectors(np.repeat(parameters[j], np.diff(starts)))
         return np.ascontiguousarray(self.at(padded[None], draws, columns)[0, :, : eta.size])
+
+
+@dataclass(frozen=True)
+class WrittenResponse(Response):
+    """A written model has no η. A row's mean is a function of its columns and of all the unknowns."""
+
+    model: WrittenModel
+
+    is_linear = False
+    reads_columns = True
+
+    @property
+    def others(self) -> range:
+        return range(len(self.model.names))
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        return self.range.low, self.range.high
+
+    def effects(self, table: Table, reference: Table | None) -> list[Floats]:
+        return [self.model.column(leaf, table) for leaf in self.model.leaves_of(self.model.predicted)]
+
+    def at(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
+        self.model.require_mean()
+        outcome = self.model.predicted
+        leaves = self.model.at_draws(dict(zip(self.model.leaves_of(outcome), effects, strict=True)), draws)
+        with np.errstate(all="ignore"):
+            return (
+                outcome.probabilities(leaves, eta.shape)
+                if self.by_category
+                else outcome.mean(leaves, eta.shape)[:, None]
+            )
+
+
+def response_of(model: Model, by_category: bool, over_units: bool) -> Response:
+    kind: type[Response] = WrittenResponse if isinstance(model, WrittenModel) else Response
+    return kind(model, by_category, over_units)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,10 +26,11 @@ from study.regression.likelihood.rows import (
     sort_into_strata,
     without_outliers,
 )
-from study.regression.model import Model
+from study.regression.model import Model, variables_read
 from study.regression.priors import resolve_priors
 from study.regression.scales import Regression, regress, scale_priors
 from study.regression.weights import category_positions, margins_in, raked
+from study.regression.written.model import WrittenModel
 from study.survey.calibration import calibration_residuals
 from study.survey.design import SurveyDesign, first_groups, number_groups
 
@@ -80,6 +81,8 @@ class Sample:
     @cached_property
     def likelihood(self) -> RowLikelihood | InterceptLikelihood:
         model, slopes = self.model, self.model.parameters.slopes
+        if isinstance(model, WrittenModel):
+            return model.likelihood_of(self.table, self.rows, self.bounds)
         sums = family_sums(model.family, model.link, model.recorded is not None)
         recorded = np.eye(2) if model.recorded is None else model.recorded
         layout = (slopes.start, *model.parameters.slots(len(model.groups)), recorded)
@@ -127,6 +130,8 @@ class Sample:
     @property
     def outcomes(self) -> Floats:
         """The used rows' outcomes as they count in a mean."""
+        if isinstance(self.model, WrittenModel):
+            return self.model.counted(self.y)
         return self.model.values[self.y.astype(np.intp)] if self.model.family.has_thresholds else self.y
 
     @cached_property
@@ -232,6 +237,9 @@ def _complete(model: Model, table: Table, weights: Floats | None) -> NDArray[np.
     """Which rows have every value, and a weight and a frequency other than 0. None if all do."""
     columns = [table.columns[name] for name in model.variables]
     gaps = [np.isnan(column) for column in columns if np.isnan(column @ column)]
+    if gaps and isinstance(model, WrittenModel):
+        gaps = [np.isnan(table.columns[name]) for name in variables_read(model, with_formula=False)]
+        gaps.append(~model.usable_rows(table))
     if model.context.frequencies is not None:
         gaps.append(table.numbers(model.context.frequencies) == 0)
     if weights is not None and not weights.all():
@@ -239,8 +247,16 @@ def _complete(model: Model, table: Table, weights: Floats | None) -> NDArray[np.
     return ~np.logical_or.reduce(gaps) if gaps else None
 
 
+def _broken(rule: str, shown: Floats, row: int) -> str:
+    return f"{rule}; it is {shown[row]:g} in some row"
+
+
 def _outcome(model: Model, table: Table, trials: Floats | float, faults: _Faults) -> NDArray:
     """The outcome's values, or its positions if it has categories."""
+    if isinstance(model, WrittenModel):
+        for is_met, rule, shown in model.requirements(table):
+            faults.require(table, is_met, partial(_broken, rule, shown))
+        return model.outcome_values(table)
     values, name, family = model.context.values(model.formula.outcome, table), model.outcome, model.family
     y: NDArray = values
     support = family.support

@@ -70,7 +70,7 @@ def score_variance(sample: Sample, which: Integers, theta: Floats, ranks: Floats
             scores /= np.sqrt(np.where(leverages < _ALONE, 1 - leverages, 1))
         variance = design.variance(which, sample.unsorted(scores), between=1.0)
     if isinstance(sample.likelihood, RowLikelihood) and (alone := leverages >= _ALONE).any():
-        rows = sample.rows.copy()
+        rows = sample.likelihood.rows.copy()
         rows[WEIGHT] = alone * rows[WEIGHT] ** 2
         information = -replace(sample.likelihood, rows=rows).derivatives(which, theta)[2]
         information[:, model.parameters.auxiliary] = information[:, :, model.parameters.auxiliary] = 0
@@ -83,8 +83,9 @@ def _unseen_variance(sample: Sample, which: Integers, theta: Floats) -> Floats:
 
     There Σ s sᵀ is far below the model's Σ w² I, which takes its place. `score_variance` has seen to lone rows.
     """
-    likelihood, rows, starts = sample.likelihood, sample.rows.copy(), sample.table.starts
+    likelihood, starts = sample.likelihood, sample.table.starts
     assert isinstance(likelihood, RowLikelihood)
+    rows = likelihood.rows.copy()
     assert sample.weights is not None
     counts = None if sample.frequencies is None else sample.sorted(sample.frequencies)
     shown = SurveyDesign(starts, frequencies=counts).variance(which, likelihood.scores(which, theta), between=1.0)
@@ -142,7 +143,7 @@ def sandwich_adjust(sample: Sample, attempts: list[Attempt]) -> Fits:
     u, anchors, roots = modes.u[which], target.anchors[which], modes.roots
     between, theta, _ = constrain_each(u, target.space, anchors)
     df, bread = np.full(len(attempts), np.inf), np.zeros((len(attempts), d, d))
-    variance, df[which] = score_variance(sample, which, theta, np.full(which.size, parameters.slopes.stop))
+    variance, df[which] = score_variance(sample, which, theta, np.full(which.size, parameters.coefficients))
     excess = variance + _unseen_variance(sample, which, theta) + modes.expansion.hessians[which]
     pull_back(u, between, target.space, anchors, 0.0, np.zeros_like(u), excess)
     attempts, too_few = list(attempts), (sample.design.unit_counts <= d) | (df == 0)

@@ -7,11 +7,13 @@ import numpy as np
 
 from study.inference.likelihood import Hazard
 from study.inference.priors import ScaledPriors
+from study.inference.starts import prior_starts
 from study.inference.target import Target
 from study.jit.vectors import Floats, Integers
 from study.regression.likelihood.rows import OFFSET, X, Y
 from study.regression.sample import Sample
 from study.regression.scales import starting_points
+from study.regression.written.model import WrittenModel
 
 _IMPROPER = (
     "the model fits the outcome exactly, so sigma has no posterior; check that the outcome varies (within groups, "
@@ -53,6 +55,9 @@ class RegressionTarget(Target):
     @cached_property
     def guesses(self) -> list[Floats]:
         model = self.sample.model
+        if isinstance(model, WrittenModel):
+            priors = [prior.distribution for prior in model.priors]
+            return prior_starts(self.likelihood, self.rows.size, priors, [each.thresholds for each in model.outcomes])
         if not model.family.has_thresholds:
             return starting_points(model, self.sample.regression)
         start = np.zeros((self.rows.size, len(self.names)))
@@ -98,6 +103,7 @@ class RegressionTarget(Target):
 
 def target_of(sample: Sample, power: float = 1.0, cube_root: bool = False) -> RegressionTarget:
     model, parameters = sample.model, sample.model.parameters
+    is_written = isinstance(model, WrittenModel)
     hazard = Hazard.NONE if model.link in model.family.concave_links else model.family.hazard
     return RegressionTarget(
         sample=sample,
@@ -105,13 +111,14 @@ def target_of(sample: Sample, power: float = 1.0, cube_root: bool = False) -> Re
         likelihood=sample.likelihood,
         rows=np.diff(sample.table.starts),
         hazard=hazard if model.recorded is None else max(hazard, Hazard.PLATEAU),  # a row's likelihood has a floor
-        coefficients=slice(0, parameters.slopes.stop),
+        coefficients=parameters.unknowns if is_written else slice(0, parameters.slopes.stop),
         thresholds=parameters.cuts,
         scale=parameters.auxiliary,
         group_sds=parameters.sds,
         is_normal_given_scale=model.is_linear,
         has_hard_bounds=model.predictor_bounds is not None,
         allows_hmc=model.recorded is None and not model.groups,
+        priors_give_ranges=is_written,
         power=power,
         cube_root=cube_root,
     )

@@ -87,7 +87,7 @@ def _compile_kernels(plan: Plan) -> None:
     """Do one replicate of each scheme here, so that the kernels are compiled once and not in every worker."""
     if any(not place.startswith("methods.") for place in plan.inputs.functions):
         return  # The process itself is the user's code.
-    methods = [name for name, method in plan.spec.methods.items() if method.formula and method.engine != "pymc"]
+    methods = [name for name, method in plan.spec.methods.items() if not method.has_code and method.engine != "pymc"]
     smallest = {cell.selection: cell for cell in sorted(plan.cells, key=lambda cell: -cell.n)}
     for cell in smallest.values():
         if not methods:

@@ -33,8 +33,11 @@ from study.spec.values import (
     shown,
 )
 
-KINDS = ("formula", "function", "model")
+WRITTEN_KINDS = ("likelihood", "log_likelihood")
+MODEL_KINDS = ("formula", *WRITTEN_KINDS)  # which our own engines fit
 CODE_KINDS = ("function", "model")
+KINDS = (*MODEL_KINDS, *CODE_KINDS)
+_FORMULA = ("formula",)
 
 # Stored keys hold these options even at their defaults. Never add to them: a later option enters a key only when it
 # is set, so that results which were stored without it are still found.
@@ -51,7 +54,7 @@ class Option:
     help: str = ""
     metavar: str | None = None
     flag: str | None = None  # of `study fit`, where it is not the field's name
-    kinds: tuple[str, ...] = ("formula",)  # the kinds of method that take it
+    kinds: tuple[str, ...] = MODEL_KINDS  # the kinds of method that take it
     in_fit: bool = True  # whether it makes sense for one data set
     in_key: bool = True  # whether it can change a number
     needs_draws: bool = False  # whether `mle` has no use for it
@@ -75,26 +78,46 @@ def _standard_errors(se: str) -> str:
 _Draws = Annotated[
     Whole,
     Field(ge=10, le=limits.RUN_DRAWS),
-    Option("The accuracy wanted, in independent draws.", kinds=("formula", "model"), needs_draws=True),
+    Option("The accuracy wanted, in independent draws.", kinds=(*MODEL_KINDS, "model"), needs_draws=True),
 ]
 
 
 class MethodOptions(Section):
     formula: str | None = None
+    likelihood: Annotated[
+        Annotated[dict[str, str], Field(min_length=1)] | None,
+        Option(
+            "In place of a formula, such as 'Y=normal(a*x**b, sigma)'.",
+            "OUTCOME=DISTRIBUTION",
+            is_expression=True,
+            keyword=Mapping[str, str] | None,
+        ),
+    ] = None
+    log_likelihood: Annotated[
+        str | None, Option("In place of a formula: that of one row.", "EXPRESSION", is_expression=True)
+    ] = None
     function: Annotated[Code, Option(kinds=CODE_KINDS, in_fit=False)] = None
     model: Annotated[Code, Option(kinds=CODE_KINDS, in_fit=False)] = None
     options: Annotated[dict[str, Any], Option(kinds=CODE_KINDS, in_fit=False)] = {}
     estimands: Annotated[Names | None, Option(kinds=KINDS, in_fit=False, in_key=False)] = None
 
     family: Annotated[
-        str, Option("One of gaussian, ordinal, bernoulli, binomial, poisson, negative_binomial and beta.", "NAME")
+        str,
+        Option(
+            "One of gaussian, ordinal, bernoulli, binomial, poisson, negative_binomial and beta.",
+            "NAME",
+            kinds=_FORMULA,
+        ),
     ] = "gaussian"
-    link: Annotated[str | None, Option("Such as logit, probit, cloglog, log or identity.", "NAME")] = None
+    link: Annotated[str | None, Option("Such as logit, probit, cloglog, log or identity.", "NAME", kinds=_FORMULA)] = (
+        None
+    )
     trials: Annotated[
         Expression | None,
         Option(
             "For the binomial family.",
             "COLUMN|NUMBER",
+            kinds=_FORMULA,
             is_expression=True,
             is_column=True,
             keyword=str | float | Sequence[Any] | None,
@@ -105,6 +128,7 @@ class MethodOptions(Section):
         Option(
             "The outcome's categories, from lowest to highest.",
             "A,B,C",
+            kinds=_FORMULA,
             keyword=Sequence[Any] | Mapping[str, Sequence[Any]] | None,
         ),
     ] = None
@@ -112,11 +136,15 @@ class MethodOptions(Section):
         dict[str, str] | None,
         Option("Such as 'b=normal(0, 1)'.", "KEY=PRIOR", "prior", is_expression=True, keyword=Mapping[str, str] | None),
     ] = None
-    center_priors: Annotated[bool, Option("Apply intercept and cuts at the predictors' means.")] = True
+    center_priors: Annotated[bool, Option("Apply intercept and cuts at the predictors' means.", kinds=_FORMULA)] = True
     recorded: Annotated[
         Expression | None,
         Option(
-            "Each category's chance of being recorded, or a matrix of them.", "LIST", is_expression=True, keyword=Any
+            "Each category's chance of being recorded, or a matrix of them.",
+            "LIST",
+            kinds=_FORMULA,
+            is_expression=True,
+            keyword=Any,
         ),
     ] = None
     weights: Annotated[
@@ -170,7 +198,7 @@ class MethodOptions(Section):
         kinds = self.given(*KINDS)
         if len(kinds) != 1:
             found = f"it has {' and '.join(kinds)}" if kinds else "it has none"
-            raise ValueError(f"needs exactly one of formula, function and model; {found}.")
+            raise ValueError(f"needs exactly one of formula, likelihood, log_likelihood, function and model; {found}.")
         return self
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
@@ -206,6 +234,10 @@ class MethodOptions(Section):
         return self.kind in CODE_KINDS
 
     @property
+    def is_written(self) -> bool:
+        return self.kind in WRITTEN_KINDS
+
+    @property
     def cluster(self) -> str | None:
         return cluster_of(self.se)
 
@@ -238,8 +270,10 @@ class MethodOptions(Section):
             option = self.declared()[name]
             if self.kind not in option.kinds and self.has_code:
                 found[name] = "only a formula takes this. A function's own settings go in options = { ... }."
+            elif option.kinds == _FORMULA and self.is_written:
+                found[name] = "only a formula takes this. A written model says all in its own expressions."
             elif self.kind not in option.kinds:
-                found[name] = f"{name} are passed to a function, and this method is a formula."
+                found[name] = f"{name} are passed to a function, and this method is a {self.kind}."
             elif option.needs_draws and self.engine == "mle" and not self.has_code:
                 found[name] = "engine = 'mle' makes no draws."
         return found
@@ -259,7 +293,6 @@ class MethodOptions(Section):
 class FitOptions(MethodOptions):
     """The options of `study.fit`: a formula method's, and what the rest of a spec would give it."""
 
-    formula: str
     draws: _Draws = 4000
     parameters: Annotated[
         dict[str, Numbers] | None,
@@ -286,14 +319,24 @@ class FitOptions(MethodOptions):
         }
 
     @classmethod
-    def of(cls, formula: str, **keywords: Any) -> Self:
+    def of(cls, formula: str | None, **keywords: Any) -> Self:
         """From plain values that have the keywords' types. A method's option with a `keyword` type of its own is kept
         as it is given, and is checked when the model is defined."""
         for name in keywords.keys() - cls.keywords().keys():
             raise StudyError(f"{name}: a fit has no such option. {suggest(name, cls.keywords())}")
         wider = {name for name, option in MethodOptions.declared().items() if option.keyword}
         kept = {name: keywords.pop(name) for name in wider & keywords.keys()}
-        return cls(formula=formula).changed(**keywords).model_copy(update={"formula": formula, **kept})
+        models = {"formula": formula} | {
+            kind: (kept if kind in wider else keywords).pop(kind, None) for kind in WRITTEN_KINDS
+        }
+        if len(given := [kind for kind, model in models.items() if model is not None]) != 1 or models[given[0]] == {}:
+            raise StudyError("Give exactly one of a formula, a likelihood and a log_likelihood.")
+        first = cls.model_construct(formula="")
+        options = first.changed(**keywords).model_copy(update=models | kept)
+        for name, option in cls.declared().items() if options.is_written else ():
+            if option.kinds == _FORMULA and name != "categories" and getattr(options, name) != cls.defaults()[name]:
+                raise StudyError(f"{name}: only a formula takes this. A written model says all in its own expressions.")
+        return options
 
     def stored(self) -> dict[str, Any]:
         """What a saved fit holds and is keyed by, as plain values from which `of` makes these options again."""

@@ -23,7 +23,7 @@ _OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy"}
 @cache
 def compiled(source: str) -> CFunc:
     """The function `loop(w, size)` that `study.symbolic.program` wrote. Its source keys its entry in the disk cache."""
-    scope = NAMESPACE | {"__name__": __name__}
+    scope: dict[str, Any] = NAMESPACE | {"__name__": __name__}
     exec(compile(source, __file__, "exec"), scope)
     loop = scope["loop"]
     loop.__qualname__ = f"loop_{hashlib.sha256(source.encode()).hexdigest()[:32]}"

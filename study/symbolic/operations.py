@@ -61,22 +61,24 @@ def _lgamma(x: float) -> float:
     return special.lgamma(x) if x > 0 else np.nan
 
 
-NAMESPACE = {name: value for name, value in globals().items() if name in ("math", "special") or name[0] == "_" != name[1]}
+_FUNCTIONS = (_exp, _log, _log1p, _logistic, _softplus, _log_normal_cdf, _inverse_mills, _lgamma)
+NAMESPACE = {"math": math, "np": np, "special": special} | {each.__name__: each for each in _FUNCTIONS}
 
 # Each operation's source, in which the names are those of NAMESPACE, and its function of arrays.
 OPERATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "add": ("{} + {}", np.add),
     "multiply": ("{} * {}", np.multiply),
     "times": ("{0} * {1} if {0} != 0 else 0.0", lambda a, b: np.where(a != 0, a * b, 0.0)),
-    "where": ("{1} if {0} != 0 else {2}", np.where),
+    "where": ("{1} if {0} != 0 else {2}", lambda condition, a, b: np.where(condition != 0, a, b)),
     "greater": ("1.0 if {} > {} else 0.0", lambda a, b: 1.0 * (a > b)),
     "at_least": ("1.0 if {} >= {} else 0.0", lambda a, b: 1.0 * (a >= b)),
     "negative": ("-{}", np.negative),
-    "reciprocal": ("1 / {}", np.reciprocal),
+    "reciprocal": ("1 / {}", lambda x: np.divide(1.0, x)),
     "exp": ("_exp({})", np.exp),
     "expm1": ("special.expm1({})", np.expm1),
     "log": ("_log({})", np.log),
     "log1p": ("_log1p({})", np.log1p),
+    "floor": ("np.floor({})", np.floor),
     "sqrt": ("math.sqrt({})", np.sqrt),
     "sin": ("math.sin({})", np.sin),
     "cos": ("math.cos({})", np.cos),

@@ -55,7 +55,7 @@ class Program:
 
     hoist, value (over draws)  head: a row's `columns` and weight.  Slots: the inputs, the total, what `hoist` writes.
     expand (over rows)         head: the scalar inputs.  Slots: the inputs, the columns, the weights, and then the
-                               weighted value, its derivative by each input, and its second derivative by each of `pairs`.
+                               weighted value, its derivative by each input, and its second by each of `pairs`.
 
     The first `scalars` inputs are single unknowns. Input j is Σ factors[e] × θ[unknowns[e]], for e from starts[j] to
     starts[j + 1], where an unknown of -1 stands for the number 1.
@@ -76,7 +76,8 @@ class Program:
 def _source(statements: Mapping[str, Term], reads: Mapping[Term, str], looped: int) -> str:
     """A function that ends each of `statements` with its term's value. What does not vary as `looped` comes first."""
     names: dict[Term, str] = {}
-    before, inside = [], []
+    before: list[str] = []
+    inside: list[str] = []
     nodes = ordered(statements.values(), reads)
     if len(nodes) > limits.COMPILED_OPERATIONS:
         raise StudyError(
@@ -106,7 +107,11 @@ def program_of(density: Term) -> Program:
         node: form
         for node, form in forms.items()
         if form is not None
-        and (not node.arguments or not node.varies & BY_DRAW or (node.varies & BY_ROW and len(form.keys() - {ONE}) >= _PREDICTOR))
+        and (
+            not node.arguments
+            or not node.varies & BY_DRAW
+            or (node.varies & BY_ROW and len(form.keys() - {ONE}) >= _PREDICTOR)
+        )
     }
     cut = [node for node in ordered([density], ends) if node in ends and node.operation != "number"]
     constants, columns, scalars, predictors = ([node for node in cut if node.varies == kind] for kind in range(4))

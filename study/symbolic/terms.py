@@ -58,6 +58,9 @@ class Term:
     def __le__(self, other: "Operand") -> "Term":
         return apply("at_least", other, self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _node, (self.operation, self.arguments, self.value, self.varies)
+
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -106,11 +109,22 @@ def _simplified(operation: str, arguments: tuple[Term, ...]) -> Term | None:
             return exp(-x.arguments[0])
         case "where" if arguments[1] is last:
             return last
+        case "where" if x.operation == "number":
+            return arguments[1] if x.value else last
+        case "where" if _are_alike(arguments[1], last):
+            return apply(last.operation, where(x, arguments[1].arguments[0], last.arguments[0]))
+        case "log" if x.operation == "where" and {"exp", "logistic"} & {each.operation for each in x.arguments[1:]}:
+            return where(x.arguments[0], *map(log, x.arguments[1:]))
         case "log" if x.operation == "exp":
             return x.arguments[0]
         case "log" if x.operation == "logistic":
             return -softplus(-x.arguments[0])
     return None
+
+
+def _are_alike(a: Term, b: Term) -> bool:
+    """Whether both are one function of what varies by row and by draw, so that choosing first halves the work."""
+    return a.operation == b.operation and len(a.arguments) == 1 and a.varies == b.varies == BY_ROW | BY_DRAW
 
 
 def _complement(p: Term) -> Term | None:
@@ -163,6 +177,8 @@ _FOLDED: dict[str, Callable[..., float]] = {
     "add": lambda a, b: a + b,
     "multiply": lambda a, b: a * b,
     "negative": lambda x: -x,
+    "greater": lambda a, b: a > b,
+    "at_least": lambda a, b: a >= b,
 }
 
 # The derivative of an operation's value f, given its arguments and then theirs.
@@ -173,6 +189,7 @@ _RULES: dict[str, Callable[..., Term]] = {
     "where": lambda f, condition, a, b, _, da, db: where(condition, da, db),
     "greater": lambda *_: ZERO,
     "at_least": lambda *_: ZERO,
+    "floor": lambda *_: ZERO,
     "negative": lambda f, x, dx: -dx,
     "reciprocal": lambda f, x, dx: -(f * f) * dx,
     "exp": lambda f, x, dx: f * dx,

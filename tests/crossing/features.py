@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 FEATURES = {
     "family": ["gaussian", "bernoulli", "binomial", "poisson", "negative_binomial", "beta", "ordinal"],
+    "model": ["formula", "written"],
     "link": ["default", "other"],
     "engine": ["mle", "auto", "laplace", "grid"],
     # "shared": only predictors are alike within a unit. "cluster": outcomes too, under cluster-robust errors.
@@ -30,6 +31,7 @@ def is_right(c):
     by_weight = c.selection in ("predictor", "class", "outcome", "strata_and_weight")
     weighted = c.weights in ("design", "expression", "response", "margins")
     needs = [
+        (c.model == "written", c.units != "group_term" and c.weights != "recorded" and c.extra != "misclassified"),
         (c.units == "none", c.sizes == "fixed"),
         (c.population.startswith("file"), c.units == "none"),  # a file has no units
         (c.population == "file_outcome", c.extra in ("none", "robust") and c.treatment != "assign"),

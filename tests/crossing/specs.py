@@ -112,6 +112,30 @@ def _response(c):
     }.get(c.observed)
 
 
+def _written(c, terms, link):
+    """The formula's model, written out. Its slope of Z is called `slope`."""
+    columns = terms.replace("Z*X", "Z + X + Z*X").split(" + ")
+    slopes = ["slope", *(f"b{j}" for j in range(1, len(columns)))]
+    eta = " + ".join(f"{slope}*{column}" for slope, column in zip(slopes, columns, strict=True))
+    priors = dict.fromkeys(slopes, "normal(0, 2.5)")
+    if c.family == "ordinal":
+        priors |= {f"c{k}": f"normal({k - 1}, 5)" for k in range(3)}
+        return {"likelihood": {"Y": f"ordinal({eta}, [c0, c1, c2], link='{link}')"}, "priors": priors}
+    inverse = {"identity": "{}", "log": "exp({})", "logit": "logistic({})", "probit": "normal_cdf({})"}
+    mean = inverse.get(link, "(1 - exp(-exp({})))").format(f"a + {eta}")
+    outcome = {
+        "gaussian": f"normal({mean}, s)",
+        "bernoulli": f"bernoulli({mean})",
+        "binomial": f"binomial(6, {mean})",
+        "poisson": f"poisson({mean})",
+        "negative_binomial": f"negative_binomial({mean}, s)",
+        "beta": f"beta(s*{mean}, s*(1 - {mean}))",
+    }[c.family]
+    has_second = c.family in ("gaussian", "negative_binomial", "beta")
+    priors |= {"a": "normal(0, 2.5)"} | ({"s": "lognormal(1, 2)"} if has_second else {})
+    return {"likelihood": {"Y": outcome}, "priors": priors}
+
+
 def _method(c, chance, shares):
     terms = "Zc + X + ZX + H" if c.treatment == "recoded" else "Z*X + H"
     if c.engine == "grid":
@@ -120,6 +144,8 @@ def _method(c, chance, shares):
     link = "cloglog" if link_of(c) == "probit" and c.family not in CATEGORICAL else link_of(c)
     method = {"formula": f"Y ~ {terms}", "family": c.family, "link": link, "engine": c.engine}
     method |= {"trials": 6} if c.family == "binomial" else {}
+    if c.model == "written":
+        method = _written(c, terms, link) | {"engine": c.engine}
     method |= {} if c.engine == "mle" else {"draws": 400}
     method |= {"se": "robust"} if c.extra == "robust" else {}
     method |= {"se": "cluster(site)"} if c.units == "cluster" and c.weights != "design" else {}
@@ -133,13 +159,17 @@ def _method(c, chance, shares):
     }.get(c.weights, {})
 
 
+def _slope(c):
+    return "slope" if c.model == "written" else "Zc" if c.treatment == "recoded" else "Z"
+
+
 def _estimands(c):
     """Those that the method is right for. A name that ends in "_bound" is one whose error can only be bounded."""
     y = "_Y" if c.extra == "misclassified" else "Y"
     visit = {"visit": 2} if c.sizes == "visits" else {}
     point = {"mean": y, "at": {"Z": 1, "X": [-0.5, 1], "H": 1} | visit}
     found = {"point": point, "log": {"expression": "log(point)"}}
-    slope = {"coefficient": "Zc" if c.treatment == "recoded" else "Z"}
+    slope = {"coefficient": _slope(c)}
     if c.population == "file_outcome":
         point["truth"] = {"method": "m"}
         found["slope"] = slope | {"truth": {"method": "m"}}
@@ -149,7 +179,7 @@ def _estimands(c):
         found["slope"] = slope | {"truth": f"{scale} * b"}
     if c.units == "group_term":
         found["typical"] = point | {"unit": "typical"}
-    is_additive = c.family == "gaussian" and c.extra != "misclassified"
+    is_additive = c.family == "gaussian" and c.extra != "misclassified" and c.model == "formula"
     per = {"per": "row"} if c.sizes in ("varied", "informative") else {}
     effect = {"mean": y, "at": {"Z": 1}, "versus": {"Z": 0}} | per
     if (
@@ -184,8 +214,7 @@ def _averages(c, mean, effect, is_additive):
         found["population_mean" + "_bound" * (not is_seen)] = mean | {"over": "population"}
         found["population_effect" + "_bound" * (not is_additive)] = effect | {"over": "population"}
         if c.engine == "mle" and c.extra != "drawn" and c.treatment != "assign" and not (is_slow or is_unclear):
-            slope = "Zc" if c.treatment == "recoded" else "Z"
-            found["census_slope"] = {"coefficient": slope, "over": "population", "truth": {"method": "m"}}
+            found["census_slope"] = {"coefficient": _slope(c), "over": "population", "truth": {"method": "m"}}
     return found
 
 

@@ -73,7 +73,7 @@ def average(response: Response, settings: Sequence[tuple[AveragedRows, Table]], 
     block, sides = settings[0][0].block, [_at_centre(response, *each) for each in settings]
     if response.is_linear:
         values = [_at_average_row(response, side, block) for side in sides]
-    elif block.is_bayesian:
+    elif block.is_bayesian or response.reads_columns:
         each = [_at_draws(response, sides, compare, block, r) for r in np.flatnonzero(np.diff(block.starts)).tolist()]
         values = [np.concatenate(own, axis=1) for own in zip(*each, strict=True)]
     else:
@@ -119,7 +119,7 @@ def _at_draws(response: Response, sides: list[_Rows], compare: Compare, block: F
     sides = [side.replicate(r) for side in sides]
     draws = block.draws[:, block.starts[r] : block.starts[r + 1]]
     is_large = sides[0].weights.size > _FEW_ROWS
-    if is_large and not response.has_random_slopes and (found := _by_bins(response, sides, compare, block, r)):
+    if is_large and not response.reads_columns and (found := _by_bins(response, sides, compare, block, r)):
         return found
     return [_every_row(response, side, np.ascontiguousarray(draws)) for side in sides]
 
@@ -196,7 +196,7 @@ def _with_influence(response: Response, values: Floats, side: _Rows, rows: Avera
 
 def nudge(response: Response, values: Floats, centre: Floats, shifts: Floats, block: FittedBlock) -> Floats:
     """Add shifts that were sized at the centre, each scaled to the room that its own draw has within the bounds."""
-    if response.is_linear:
+    if response.is_linear or response.range.is_free:
         return values + shifts
     room = response.room(centre)
     inverse = np.divide(1, room, np.zeros_like(room), where=room > 1e-300)

@@ -15,7 +15,7 @@ from study.estimands.estimate.sides import SetRows, Side
 from study.jit.vectors import Floats, Integers
 from study.posterior.ranges import Range, range_of
 from study.regression.model import Model
-from study.regression.response import Response
+from study.regression.response import Response, response_of
 from study.survey.design import SurveyDesign
 
 VALUES_AT_ONCE = 2**18  # of quantities × draws, or × rows: a few such arrays stay in the cache
@@ -41,7 +41,9 @@ class Estimator:
         self._set_rows: dict[tuple[Estimand, int], SetRows] = {}
         self._ranges: dict[Estimand, Range] = {}
         for root in (root for estimand in estimands for root in estimand.means):
-            response = self._responses[root] = Response(model, root.kind == "probabilities", root.unit == "average")
+            response = self._responses[root] = response_of(
+                model.about(root.target), root.kind == "probabilities", root.unit == "average"
+            )
             for side, setting in enumerate(root.sides):
                 if response.variables <= set(setting):
                     with np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ from study.errors import suggest
 from study.estimands.estimand import Estimand
 from study.regression.design import level_name
 from study.regression.model import Model
+from study.regression.written.model import WrittenModel
 
 
 def obstacle(estimand: Estimand, model: Model) -> str | None:
@@ -16,7 +17,8 @@ def obstacle(estimand: Estimand, model: Model) -> str | None:
     if estimand.kind == "stated":
         return "only a function or a PyMC model can answer an estimand that has no more than a truth or a null."
     if estimand.kind in ("mean", "probabilities"):
-        tests = (_other_outcome, _other_categories, _unseen_setting, _undefined_term)
+        model = model.about(estimand.target)
+        tests = (_lacks_mean, _other_outcome, _other_categories, _unseen_setting, _undefined_term)
         return next(filter(None, (test(estimand, model) for test in tests)), None)
     if estimand.expression is None:
         wanted = estimand.parameter_names
@@ -41,6 +43,16 @@ def lacks_true_outcome(estimand: Estimand, model: Model) -> bool:
     return _corrects_target(estimand, model) and model.outcome not in estimand.true_outcomes
 
 
+def _lacks_mean(estimand: Estimand, model: Model) -> str | None:
+    if not isinstance(model, WrittenModel):
+        return None
+    if not model.outcomes:
+        return "a log_likelihood has no outcome. Ask for an expression of its unknowns, or write it as a likelihood."
+    if model.outcome == estimand.target and not model.predicted.has_mean:
+        return f"the distribution of {model.outcome} has no mean in closed form. Ask for an expression of its unknowns."
+    return None
+
+
 def _other_outcome(estimand: Estimand, model: Model) -> str | None:
     target, source = estimand.target, estimand.true_outcomes.get(model.outcome)
     if target not in (model.outcome, source):
@@ -53,11 +65,11 @@ def _other_outcome(estimand: Estimand, model: Model) -> str | None:
 
 def _other_categories(estimand: Estimand, model: Model) -> str | None:
     target, levels = estimand.target, model.context.levels.get(model.outcome)
-    is_binary = model.family.has_categories and not model.family.has_thresholds
+    is_binary = model.family.has_categories and not model.scores_categories
     if estimand.kind == "mean" and is_coded(levels):
         if is_binary and scores(model.categories or ()).tolist() != [0, 1]:
             return f'it gives a chance, and the codes of {target} are not 0 and 1. Ask for probabilities = "{target}".'
-        if not model.family.has_thresholds or is_coded(model.categories):
+        if not model.scores_categories or is_coded(model.categories):
             return None
     if estimand.kind == "mean":
         reordered = model.categories is not None and isinstance(model.categories[0], str) and model.categories != levels

@@ -13,6 +13,7 @@ from study.estimands.estimate.rows import AveragedRows, normalised
 from study.jit.sums import combinations
 from study.jit.vectors import Floats, Integers
 from study.regression.response import Response
+from study.regression.written.model import WrittenModel
 from study.survey.design import SurveyDesign
 
 
@@ -22,7 +23,7 @@ class SetRows:
     def __init__(self, response: Response, setting: Intervention, points: int) -> None:
         self._response, self._model = response, response.model
         self._table = Table(setting, self._model.context.levels, np.array([0, points]))
-        designs = [self._model.design, *(group.design for group in self._model.groups if response.has_random_slopes)]
+        designs = [self._model.design, *(group.design for group in self._model.groups if response.reads_columns)]
         self.follows_sample = any(design.is_standardised for design in designs)
         self._trials = None if self._model.trials is None else self._model.trials_of(self._table)
         if not self.follows_sample:
@@ -143,8 +144,12 @@ class Side:
         means = response.of_rows(eta, block.centre, table.starts, response.effects(table, None))
         fitted = means * model.trials_of(table)
         if response.by_category:
-            return sample.among_sampled((sample.y == np.arange(response.width)[:, None]) - fitted)
-        return sample.among_sampled(sample.outcomes - fitted)
+            residuals = (sample.y == np.arange(response.width)[:, None]) - fitted
+        else:
+            residuals = sample.outcomes - fitted
+        if isinstance(model, WrittenModel):  # A row may be used for another outcome's sake.
+            residuals = np.where(np.isnan(sample.y + residuals), 0, residuals)
+        return sample.among_sampled(residuals)
 
     @property
     def intervenes(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from study import limits
 from study.inference.fits import Attempt
-from study.inference.gate import judge, normalise, replace_zero_weight_points
+from study.inference.gate import has_firm_limits, judge, normalise, replace_zero_weight_points
 from study.inference.importance.conditional import conditional_proposal
 from study.inference.importance.search import search_for_mass
 from study.inference.importance.tails import falls_away
@@ -76,7 +76,7 @@ def _counts(posterior: Posterior, draws: int) -> Iterator[tuple[int, int]]:
 
 
 def _has_one_peak(posterior: Posterior) -> bool:
-    return not posterior.initial.modes and posterior.target.hazard != Hazard.ANY
+    return not (posterior.initial.modes or posterior.initial.is_rough) and posterior.target.hazard != Hazard.ANY
 
 
 def sample_student_t(posterior: Posterior, least_shares: Sequence[float] = _ANY_SHARE) -> Attempt:
@@ -106,9 +106,13 @@ def sample_student_t(posterior: Posterior, least_shares: Sequence[float] = _ANY_
 
 
 def sample_mixture(posterior: Posterior, least_shares: Sequence[float] = _ANY_SHARE) -> Attempt:
-    """From a mixture that is fitted to all that the search has found, and then to each failed attempt's points too."""
+    """From a mixture that is fitted to all that the search has found, and then to each failed attempt's points too.
+
+    A limit in the valley between two peaks gets more points, until it is firm or no more can be afforded.
+    """
     options = posterior.options
     record: dict[str, float] = {}
+    accepted = None
     with suppress(np.linalg.LinAlgError):
         search = search_for_mass(posterior)
         for attempt, count in () if search.is_empty else _counts(posterior, 2 * options.draws):
@@ -116,12 +120,14 @@ def sample_mixture(posterior: Posterior, least_shares: Sequence[float] = _ANY_SH
             weighed, log_likelihoods = search.weigher.weigh(u, log_factors - mixture.log_density(u), None)
             passed, record = judge(weighed, options.draws, options.level)
             if passed and search.agrees(weighed.draws, weighed.weights):
-                return Attempt("adaptive", weighed.draws, weighed.weights, record)
+                accepted = Attempt("adaptive", weighed.draws, weighed.weights, record)
+                if has_firm_limits(weighed, options.draws, options.level):
+                    break
             share = weighed.ess / count
             if not weighed.ess >= 1 or (attempt > 2 and share < _FUTILE) or share < least_shares[attempt + 1]:
                 break
             search.add(mixture, u, log_factors, log_likelihoods)
-    return Attempt("adaptive", record=record, reason=_UNEVEN)
+    return accepted or Attempt("adaptive", record=record, reason=_UNEVEN)
 
 
 def sample_briefly(posterior: Posterior) -> Attempt:

@@ -50,10 +50,10 @@ class Family:
 
     name: str
     links: tuple[Link, ...]  # the first is the default
-    terms: Callable[[Link, str], Terms]  # given a link, and a tag that names its kernels; see `through_link`
+    terms: Any  # given a link, and a tag that names its kernels; see `through_link`
     mean_range: Range  # a binomial's is for one trial
     support: str  # in words
-    holds: Callable[[Any, Any], Any]  # (y, trials): true on the support
+    holds: Any  # (y, trials): true on the support
     inside: Callable[[Any, Any, Link], Any] | None = None  # (y, trials, link): means near y that the link can give
     draw: Any = None  # (rng, mean, trials, auxiliary): simulated outcomes
     # (pm, y, the link's PymcMean, trials, auxiliary): each row's log-likelihood, using none of this package's

@@ -1,6 +1,6 @@
 """A written log-likelihood summed over rows, by kernels that call its compiled loops.
 
-Below the usual first rows, `rows` holds a `Program`'s columns and then its factors. See that class for the loops' array.
+After the usual ones, `rows` holds a `Program`'s columns and then its factors. That class lays out the loops' array.
 """
 
 from collections.abc import Iterator, Mapping
@@ -147,6 +147,8 @@ class WrittenLikelihood(RowLikelihood):
         extended[:X] = rows[:X]
         for row, column in zip(extended[X:], found[len(program.constants) :], strict=True):
             row[:] = column
+        factors = extended[X + len(program.columns) :]
+        factors[~np.isfinite(factors)] = 0  # They lie in branches that are not taken, whose derivatives are 0.
         loops = np.array([compiled(source).address for source in program.sources])
         sizes = (program.head, program.slots, program.scalars, len(program.columns))
         constants = np.array(found[: len(program.constants)], np.float64)
