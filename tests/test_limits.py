@@ -19,6 +19,11 @@ SMALL = SOUND + "parameters.b = 0\ngrid.n = 10\n"
 AXES = "".join(f"grid.{name} = {{ from = 0, to = 1, points = 1000 }}\n" for name in "bcd")
 
 
+def with_written(distribution, unknowns):
+    priors = "".join(f'methods.written.priors.u{k} = "normal(0, 1)"\n' for k in range(unknowns))
+    return f'{SMALL}{priors}methods.written.likelihood.Y = "{distribution}"\n'
+
+
 def with_formula(terms):
     variables = "".join(f'variables.x{k} = "normal(0, 1)"\n' for k in range(40))
     return f'{SMALL}{variables}methods.wide.formula = "Y ~ {terms}"\n'
@@ -88,6 +93,11 @@ CASES = {
     "long formula": (with_formula("1" + " + 1" * 100_000), f"{limits.FORMULA_LENGTH:,} characters"),
     "deep formula": (with_formula("(" * 5000 + "x0" + ")" * 5000), f"at most {limits.FORMULA_DEPTH} deep"),
     "terms": (with_formula(" * ".join(f"x{k}" for k in range(40))), f"{limits.FORMULA_TERMS:,} terms"),
+    "operations": (
+        with_written("normal(" + "*".join(f"sin(u{k} + b)" for k in range(60)) + ", 1)", 60),
+        f"{limits.COMPILED_OPERATIONS:,}",
+    ),
+    "written categories": (with_written(f"ordinal(u0, {[*range(60)]})", 1), f"{limits.WRITTEN_CATEGORIES} categories"),
     "columns": (with_formula(" * ".join(f"x{k}" for k in range(10))), f"{limits.MODEL_PARAMETERS} columns"),
     "values of a fit": (
         with_formula(" * ".join(f"x{k}" for k in range(7))) + "methods.wide.draws = 1e6",

@@ -164,7 +164,7 @@ class Simulation:
     def _simulate(
         self, table: Table, means: Floats, chances: Floats | None, rng: np.random.Generator
     ) -> tuple[Floats, dict[str, Floats]]:
-        """Parameters (d, 1) and outcomes by column. Where a link lets means leave their range, the prior is cut to the rest."""
+        """Parameters (d, 1) and outcomes by column. The prior is cut to where every row's distribution is possible."""
         model, family = self.model, self.model.family
         x, offset = model.design.matrix(table)
         for count in _CANDIDATES:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
 
 from study.pymc.data import Arrays, leaf_name
 from study.symbolic.terms import Term, fold
@@ -17,6 +18,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "where": lambda condition, a, b: pt.switch(pt.neq(condition, 0), a, b),
     "greater": lambda a, b: pt.gt(a, b).astype("float64"),
     "at_least": lambda a, b: pt.ge(a, b).astype("float64"),
+    "constant_part": disconnected_grad,
     "negative": pt.neg,
     "reciprocal": pt.reciprocal,
     "lgamma": lambda x: pt.switch(x > 0, pt.gammaln(x), np.nan),

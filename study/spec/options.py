@@ -326,9 +326,8 @@ class FitOptions(MethodOptions):
             raise StudyError(f"{name}: a fit has no such option. {suggest(name, cls.keywords())}")
         wider = {name for name, option in MethodOptions.declared().items() if option.keyword}
         kept = {name: keywords.pop(name) for name in wider & keywords.keys()}
-        models = {"formula": formula} | {
-            kind: (kept if kind in wider else keywords).pop(kind, None) for kind in WRITTEN_KINDS
-        }
+        written = {kind: (kept if kind in wider else keywords).pop(kind, None) for kind in WRITTEN_KINDS}
+        models = {"formula": formula, **written}
         if len(given := [kind for kind, model in models.items() if model is not None]) != 1 or models[given[0]] == {}:
             raise StudyError("Give exactly one of a formula, a likelihood and a log_likelihood.")
         first = cls.model_construct(formula="")

@@ -72,6 +72,7 @@ OPERATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "where": ("{1} if {0} != 0 else {2}", lambda condition, a, b: np.where(condition != 0, a, b)),
     "greater": ("1.0 if {} > {} else 0.0", lambda a, b: 1.0 * (a > b)),
     "at_least": ("1.0 if {} >= {} else 0.0", lambda a, b: 1.0 * (a >= b)),
+    "constant_part": ("{}", np.positive),
     "negative": ("-{}", np.negative),
     "reciprocal": ("1 / {}", lambda x: np.divide(1.0, x)),
     "exp": ("_exp({})", np.exp),

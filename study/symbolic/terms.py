@@ -113,6 +113,9 @@ def _simplified(operation: str, arguments: tuple[Term, ...]) -> Term | None:
             return arguments[1] if x.value else last
         case "where" if _are_alike(arguments[1], last):
             return apply(last.operation, where(x, arguments[1].arguments[0], last.arguments[0]))
+        case "where" if arguments[1].operation == last.operation == "multiply" and not x.varies & BY_DRAW:
+            (a, factor), (b, other) = arguments[1].arguments, last.arguments
+            return where(x, a, b) * factor if factor is other and factor.varies & BY_DRAW and a.varies else None
         case "log" if x.operation == "where" and {"exp", "logistic"} & {each.operation for each in x.arguments[1:]}:
             return where(x.arguments[0], *map(log, x.arguments[1:]))
         case "log" if x.operation == "exp":
@@ -156,6 +159,7 @@ logistic = _function("logistic")
 softplus = _function("softplus")  # log(1 + eˣ)
 log_normal_cdf = _function("log_normal_cdf")
 where = _function("where")  # (condition, if it is not 0, if it is); the other value may be NaN
+constant = _function("constant_part")  # the same value, where it cancels from the result: it has no derivative
 times = _function("times")  # a product in which a first factor of 0 gives 0, whatever the second
 
 
@@ -190,6 +194,7 @@ _RULES: dict[str, Callable[..., Term]] = {
     "greater": lambda *_: ZERO,
     "at_least": lambda *_: ZERO,
     "floor": lambda *_: ZERO,
+    "constant_part": lambda *_: ZERO,
     "negative": lambda f, x, dx: -dx,
     "reciprocal": lambda f, x, dx: -(f * f) * dx,
     "exp": lambda f, x, dx: f * dx,

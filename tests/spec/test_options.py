@@ -14,7 +14,7 @@ import study
 from study.cli import main
 from study.methods.method import Meanings
 from study.plan.plan import bind
-from study.spec.options import FitOptions, MethodOptions, Option
+from study.spec.options import CODE_KINDS, WRITTEN_KINDS, FitOptions, MethodOptions, Option
 
 
 def first(data, k=0):
@@ -37,7 +37,18 @@ class Example(NamedTuple):
 LINEAR = {"formula": "K ~ X + B + W"}
 BINARY = {"formula": "B ~ X", "family": "bernoulli"}
 GRID = {"formula": "B ~ 1", "family": "bernoulli", "engine": "grid"}
+UNKNOWNS = {"priors": {"Intercept": "normal(0, 5)"}}
 EXAMPLES = {
+    "likelihood": Example(
+        UNKNOWNS | {"likelihood": {"K": "normal(Intercept, 2)"}},
+        {"K": "normal(Intercept, 3)"},
+        "--likelihood 'K=normal(Intercept, 3)'",
+    ),
+    "log_likelihood": Example(
+        UNKNOWNS | {"log_likelihood": "-(K - Intercept)**2"},
+        "-(K - Intercept)**4",
+        "--log-likelihood '-(K - Intercept)**4'",
+    ),
     "formula": Example(LINEAR, "K ~ X * B + W"),
     "function": Example({"function": first}, second),
     "model": Example({"model": first}, second),
@@ -68,7 +79,9 @@ SPEC = {
     "grid": {"n": [40]},
     "estimands": {"level": {"parameter": "Intercept", "truth": 0}, "slope": {"coefficient": "X", "truth": 0}},
 }
-OF_CODE = [(name, kind) for name, option in MethodOptions.declared().items() for kind in option.kinds[1:]]
+OF_CODE = [
+    (name, kind) for name, option in MethodOptions.declared().items() for kind in CODE_KINDS if kind in option.kinds
+]
 
 
 def plan_of(method):
@@ -124,7 +137,10 @@ def test_each_keyword_has_a_flag(name, tmp_path, monkeypatch):
     monkeypatch.setattr("study.api.fit.fit", fit)
     pd.DataFrame({"B": [0, 1]}).to_csv(tmp_path / "a.csv")
     _, value, flag = EXAMPLES[name]
-    (keywords,) = CliRunner().invoke(main, ["fit", "B ~ 1", str(tmp_path / "a.csv"), *shlex.split(flag)]).exception.args
+    formula = [] if name in WRITTEN_KINDS else ["B ~ 1"]
+    (keywords,) = (
+        CliRunner().invoke(main, ["fit", *formula, str(tmp_path / "a.csv"), *shlex.split(flag)]).exception.args
+    )
     defaults = {each: FitOptions.defaults()[each] for each in FitOptions.keywords()}
     assert keywords == defaults | {name: {"B": value} if name == "categories" else value}
     assert FitOptions.declared()[name].help

@@ -13,7 +13,7 @@ from study.symbolic.terms import BY_DRAW, BY_ROW, apply, derivatives, leaf, log,
 A, B, C, D = UNKNOWNS = [leaf("unknown", j, BY_DRAW) for j in range(4)]
 X, Z = (leaf("column", j, BY_ROW) for j in range(2))
 OF_ONE = [name for name, (source, _) in OPERATIONS.items() if source.count("{}") == 1]
-DERIVED = ("floor", "digamma", "trigamma", "inverse_mills")  # only data or derivatives hold these
+DERIVED = ("floor", "digamma", "trigamma", "inverse_mills", "constant_part")  # these are never differentiated
 
 
 def assert_kernels_agree(density, rows=300):
