@@ -333,7 +333,8 @@ def _evaluated(key: str, table: Mapping[str, Any], parameters: Mapping[str, Any]
 def _factor(factor: Factor, meanings: Meanings) -> list[Any]:
     steps = [[step.kind, meanings.expression(step.expression)] for step in factor.steps]
     body = factor.label if factor.expression is None else meanings.expression(factor.expression)
-    return [body, steps, factor.as_categories]
+    curve = [factor.curve.kind, meanings.expression(factor.curve.size)] if factor.curve else []
+    return [body, steps, factor.as_categories, *curve]
 
 
 def _terms(terms: Terms, meanings: Meanings) -> list[Any]:

@@ -5,6 +5,7 @@ plain products of arrays, since a call of formulaic takes ten times as long as a
 """
 
 import ast
+import itertools
 import math
 import re
 from collections.abc import Collection, Mapping
@@ -19,9 +20,10 @@ from study.data.table import LOGICAL, Levels, Table, is_labelled, is_logical
 from study.errors import StudyError, suggest
 from study.expressions.evaluate import check, evaluate
 from study.jit.vectors import Floats
-from study.regression.formula import Factor, Terms
+from study.regression.bases import BASES, Basis
+from study.regression.formula import SIZE_NAMES, Factor, Terms
 
-Column = tuple[tuple[int, int | None], ...]  # a product of (factor, level); a numeric factor has no level
+Column = tuple[tuple[int, int | None], ...]  # a product of (factor, its level or its curve's column, if any)
 
 
 def level_name(level: str | float) -> str:
@@ -51,6 +53,28 @@ class Context:
         known = [*self.variables, *(step.name for step in factor.steps)]
         for expression in (*(step.expression for step in factor.steps), factor.expression):
             check(expression, self.parameters, self.levels, known)
+        self.width(factor)
+
+    def width(self, factor: Factor) -> int:
+        """The number of a curve's columns; 1 for any other factor."""
+        if factor.curve is None:
+            return 1
+        size = factor.curve.size
+        rule = f"in {factor.label}, {SIZE_NAMES[factor.curve.kind]} must be a whole number"
+        if variables := size.names.intersection(self.variables):
+            raise StudyError(f"{rule} or a parameter, and {min(variables)} is a variable.")
+        if unknown := size.names.difference(self.parameters):
+            raise StudyError(f"{rule} or a parameter, and there is no parameter {min(unknown)!r}.")
+        value = np.asarray(evaluate(size, self.parameters))
+        if value.shape or value.dtype.kind not in "iuf" or not 1 <= value <= limits.MODEL_PARAMETERS or value % 1:
+            raise StudyError(f"{rule} from 1 to {limits.MODEL_PARAMETERS}; got {value}.")
+        return int(value)
+
+    def basis(self, factor: Factor, fitted: Table) -> Basis:
+        """A curve's basis in each replicate of the fitted rows."""
+        assert factor.curve is not None
+        frequencies = fitted.numbers(self.frequencies) if self.frequencies else None
+        return BASES[factor.curve.kind](self.width(factor), self.values(factor, fitted), fitted.starts, frequencies)
 
     def is_logical(self, factor: Factor) -> bool:
         """Whether it is true or false: a column of that kind, or a condition such as I(x > 0)."""
@@ -62,7 +86,10 @@ class Context:
         return False
 
     def values(self, factor: Factor, table: Table, reference: Table | None = None) -> Floats:
-        """A factor's column. `center` and `scale` take their mean and SD from the same replicate of `reference`."""
+        """A factor's column, or that of which its curve is a function.
+
+        `center` and `scale` take their mean and SD from the same replicate of `reference`.
+        """
         if factor.expression is None:
             return table.columns[factor.label]
         reference = table if reference is None else reference
@@ -117,6 +144,8 @@ class Design:
     What is true or false is coded as two categories, as in R. Where only true has a column, that is called `t`;
     where both have, as in `0 + t` and `t:x`, they are `t[False]` and `t[True]`.
 
+    A curve counts as a number, and each column that holds it is repeated for `ns(x, 3)[1]`, `ns(x, 3)[2]` and so on.
+
     Without an intercept, the columns `cells` stand in for one: those of the first categorical term, if there is any.
     """
 
@@ -128,21 +157,31 @@ class Design:
         place = {factor.key: codings.index(own) for factor, own in zip(self._factors, codings, strict=True)}
         products = tuple(dict.fromkeys(tuple(place[factor.key] for factor in product) for product in terms.products))
         sizes = tuple(len(levels or ()) for levels in self._levels)
-        if sum(math.prod(max(sizes[f] - 1, 1) for f in product) for product in products) > limits.MODEL_PARAMETERS:
+        widths = [max(size - 1, context.width(factor)) for size, factor in zip(sizes, self._factors, strict=True)]
+        if sum(math.prod(widths[f] for f in product) for product in products) > limits.MODEL_PARAMETERS:
             raise StudyError(
                 f"this formula has more than {limits.MODEL_PARAMETERS} columns. Use fewer interactions, or make a "
                 "variable with many categories a group term, as in (1 | person)."
             )
-        self._columns = _structure(products, sizes, terms.intercept)
+        self._columns = tuple(
+            each for column in _structure(products, sizes, terms.intercept) for each in self._repeated(column, widths)
+        )
         self.names = [":".join(self._name(column, k) for k in range(len(column))) for column in self._columns]
         owners = [[f for f, _ in column] for column in self._columns]
         first = next((own for own in owners if all(sizes[f] for f in own)), None)
         self.cells = [] if terms.intercept else [j for j, own in enumerate(owners) if own == first]
         read = {name for factor in (*self._factors, *self._offsets) for name in factor.names}
         self.variables = [name for name in context.variables if name in read]
-        self.is_standardised = any(factor.steps for factor in (*self._factors, *self._offsets))
+        self.is_standardised = any(factor.steps or factor.curve for factor in (*self._factors, *self._offsets))
+
+    def _repeated(self, column: Column, widths: list[int]) -> list[Column]:
+        """The column for each combination of its curves' columns. The first curve's vary fastest, as in R."""
+        choices = [[(f, k) for k in range(widths[f])] if self._factors[f].curve else [(f, own)] for f, own in column]
+        return [each[::-1] for each in itertools.product(*reversed(choices))]
 
     def _levels_of(self, factor: Factor, logicals: bool) -> Levels | None:
+        if factor.curve:
+            return None
         levels = self._context.levels.get(factor.label) if factor.expression is None else None
         if is_labelled(levels):
             return levels
@@ -154,19 +193,59 @@ class Design:
         """That of the column's k-th factor."""
         f, level = column[k]
         label, levels = self._factors[f].label, self._levels[f]
-        if levels is None or level is None:
+        if level is None:
             return label
+        if levels is None:
+            return f"{label}[{level + 1}]"
         if levels is not LOGICAL:
             return f"{label}[{level_name(levels[level])}]"
-        has_both = (*column[:k], (f, 0), *column[k + 1 :]) in self._columns
-        return f"{label}[{levels[level]}]" if has_both else label
+        return f"{label}[{levels[level]}]" if self._has_every_level(column, k) else label
+
+    def _has_every_level(self, column: Column, k: int) -> bool:
+        """Whether the column's k-th factor is categorical, and coded there without a reference."""
+        f = column[k][0]
+        return self._levels[f] is not None and (*column[:k], (f, 0), *column[k + 1 :]) in self._columns
+
+    def at_first_knot(self) -> list[str]:
+        """The coefficients that hold only where a spline is 0, which is at the sample's least x.
+
+        In `z * ns(x, 3)` they are `Intercept` and `z`.
+        """
+        splines = {f for f, factor in enumerate(self._factors) if factor.curve and factor.curve.kind == "ns"}
+        terms = {frozenset(f for f, _ in column) for column in self._columns}
+        partners = [term - splines for term in terms if term & splines]
+        found = []
+        for name, column in zip(["Intercept", *self.names], [(), *self._columns], strict=True):
+            own = {f for k, (f, _) in enumerate(column) if not self._has_every_level(column, k)}
+            if any(own <= others and all(self._levels[f] for f in others - own) for others in partners):
+                found.append(name)
+        return found
+
+    def faults(self, table: Table) -> dict[int, str]:
+        """By replicate, why these rows give some curve no columns."""
+        return {
+            r: f"{factor.label} {reason}"
+            for factor in reversed(self._factors)
+            if factor.curve
+            for r, reason in self._context.basis(factor, table).faults().items()
+        }
+
+    def _values(self, factor: Factor, table: Table, reference: Table | None) -> Floats:
+        """(rows,), or (columns, rows) for a curve."""
+        if factor.curve is None:
+            return self._context.values(factor, table, reference)
+        basis = self._context.basis(factor, table if reference is None else reference)
+        is_fitted = reference is None or reference is table
+        return basis.at(basis.x if is_fitted else self._context.values(factor, table, reference), table.starts)
 
     def columns(self, table: Table, reference: Table | None = None) -> list[Floats]:
         """The columns, which may be the table's own arrays."""
-        values = [self._context.values(factor, table, reference) for factor in self._factors]
+        values = [self._values(factor, table, reference) for factor in self._factors]
 
         def part(f: int, level: int | None) -> Floats:
             levels = self._levels[f]
+            if self._factors[f].curve:
+                return values[f][level]
             if levels is LOGICAL:
                 return values[f] if level else 1 - values[f]
             if levels is None or level is None or (is_labelled(levels) and (len(levels), level) == (2, 1)):
@@ -180,7 +259,7 @@ class Design:
         return reduce(np.add, parts) if parts else None
 
     def matrix(self, table: Table, reference: Table | None = None) -> tuple[Floats, Floats]:
-        """The matrix (p, rows) and the offset (rows,). `reference` is the sample that `center` and `scale` refer to."""
+        """The matrix (p, rows) and the offset (rows,). `reference` is the sample that fixes means, SDs and knots."""
         offset = self.offset(table, reference)
         x = np.array(self.columns(table, reference), np.float64).reshape(len(self.names), table.rows)
         return x, np.zeros(table.rows) if offset is None else offset

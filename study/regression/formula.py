@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NoReturn
@@ -10,14 +10,17 @@ from typing import Any, NoReturn
 from study import limits
 from study.errors import InputError, Problem
 from study.expressions.parse import Expression, parse
+from study.regression.foreign import foreign_call
 
 _QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
 _STANDARDISED = re.compile(r"(?<![\w.])(center|scale|I)\s*\(")
 _NAME = re.compile(r"\s*(?:`([^`]+)`|([^\W\d][\w.]*))\s*")
-_FROM_R = {
-    **dict.fromkeys(("factor", "as.factor"), "For a number as categories write C(x)."),
-    **dict.fromkeys(("poly", "s", "bs", "ns"), "For a curve write powers, as in x + I(x**2)."),
-    "cbind": "Put the successes before the ~, and give trials as an option.",
+_CURVE = re.compile(r"(?<![\w.])(ns|poly)\s*\(")
+_KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)")
+SIZE_NAMES = {"ns": "df", "poly": "degree"}
+_CURVE_ADVICE = {
+    "ns": "Write it like ns(x, 3) or ns(x, df=3). Its knots are always at the sample's quantiles.",
+    "poly": "Write it like poly(x, 2) or poly(x, degree=2). For raw powers write x + I(x**2).",
 }
 
 
@@ -41,13 +44,25 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Curve:
+    """`ns` or `poly`. `size`, its number of columns, may read parameters."""
+
+    kind: str
+    size: Expression
+
+
+@dataclass(frozen=True)
 class Factor:
-    """A column by name (then `expression` is None), or an expression of columns and of its `steps`."""
+    """A column by name (then `expression` is None), or an expression of columns and of its `steps`.
+
+    With a `curve` it stands for several columns, which are functions of that expression.
+    """
 
     label: str
     expression: Expression | None = None
     steps: tuple[Step, ...] = ()
     as_categories: bool = False
+    curve: Curve | None = None
 
     @property
     def key(self) -> tuple[str, bool]:
@@ -59,6 +74,7 @@ class Factor:
         if self.expression is None:
             return frozenset([self.label])
         read = self.expression.names.union(*(step.expression.names for step in self.steps))
+        read |= self.curve.size.names if self.curve else frozenset()
         return frozenset(read - {step.name for step in self.steps})
 
 
@@ -163,6 +179,13 @@ def _argument(text: str, function: str) -> str | None:
 
 
 def _expression_factor(text: str) -> Factor:
+    if curve := _CURVE.search(_masked(text)):
+        _refuse(
+            f"{curve[1]}() gives several columns, so it cannot stand inside a function or an offset. Make it a term "
+            f"of its own, as in {curve[1]}(log(x), 3) or z * {curve[1]}(x, 3).",
+            text,
+            curve.span(1),
+        )
     label, steps = text.replace("`", ""), []
     while calls := list(_STANDARDISED.finditer(_masked(text))):
         call = calls[-1]  # the last to open has none inside it
@@ -177,14 +200,35 @@ def _expression_factor(text: str) -> Factor:
     return factor
 
 
+def _split_arguments(text: str) -> list[str]:
+    pairs = _brackets(text).items()
+    commas = [comma.start() for comma in re.finditer(",", _masked(text))]
+    marks = [-1, *(i for i in commas if not any(start < i < end for start, end in pairs)), len(text)]
+    return [text[first + 1 : last].strip() for first, last in pairwise(marks)]
+
+
+def _curve_factor(kind: str, inner: str, source: str) -> Factor:
+    """Its label leaves out the keyword, so that ns(x, df=3) and ns(x, 3) are one term with the same names."""
+    arguments = _split_arguments(inner)
+    keywords = [_KEYWORD.match(argument) for argument in arguments]
+    if [keyword and keyword[1] for keyword in keywords] not in ([None, None], [None, SIZE_NAMES[kind]]):
+        _refuse(f"{kind}() takes one variable and its {SIZE_NAMES[kind]}. {_CURVE_ADVICE[kind]}", source)
+    size = arguments[1][keywords[1].end() :].strip() if keywords[1] else arguments[1]
+    curve = Curve(kind, parse(size))
+    if curve.size.is_random:
+        _refuse("a formula cannot draw random numbers; make this a parameter.", source)
+    label = f"{kind}({arguments[0]}, {size})".replace("`", "")
+    return replace(_expression_factor(arguments[0]), label=label, curve=curve)
+
+
 def _factor(factor: Any, text: str) -> Factor:
     kind, source = factor.eval_method.value, factor.expr
     if kind == "lookup":
         return Factor(source)
     if kind == "literal":
         _refuse(f"{source} cannot be a term. For arithmetic write I(...), as in I(2*x).", text)
-    if advice := _FROM_R.get(source.partition("(")[0]):
-        _refuse(f"formulas have no {source.partition('(')[0]}(). {advice}", source)
+    if (name := source.partition("(")[0]) in SIZE_NAMES and (inner := _argument(source, name)) is not None:
+        return _curve_factor(name, inner, source)
     if (inner := _argument(source, "C")) is None:
         return _expression_factor(source)
     if (name := _plain_name(inner)) is None:
@@ -318,9 +362,14 @@ def parse_formula(text: str, variables: Collection[str] = ()) -> Formula:
 def _parse(text: str, variables: tuple[str, ...]) -> Formula:
     if _masked(text).count("~") != 1 or not text.partition("~")[0].strip():
         _refuse("a formula has an outcome, one ~ and predictors, as in y ~ x + z (or y ~ 1 for none).", text)
+    if foreign := foreign_call(_masked(text)):
+        _refuse(foreign[0], text, foreign[1])
     rest, groups = _take_groups(text)
     expanded = _expand(rest, text, tuple(name for name in variables if all(name not in group.by for group in groups)))
     outcomes = [factor for term in getattr(expanded, "lhs", ()) for factor in term.factors]
     if len(outcomes) != 1:
         _refuse("a formula has one outcome. For arithmetic on it write I(...), as in I(after - before) ~ x.", text)
-    return Formula(text, _factor(outcomes[0], text), _terms(expanded.rhs, text), tuple(groups))
+    outcome = _factor(outcomes[0], text)
+    if outcome.curve:
+        _refuse(f"{outcome.curve.kind}() gives several columns, so it belongs after the ~.", text)
+    return Formula(text, outcome, _terms(expanded.rhs, text), tuple(groups))

@@ -340,6 +340,8 @@ def _prepare(
     y, weights = _outcome(model, table, trials, faults), None
     if given is not None:
         weights = _sampling_weights(model, table, given if used is None else given[used], frequencies, faults)
+    for design in (model.design, *(group.design for group in model.groups)):
+        faults.found = design.faults(table) | faults.found
     columns, offset = model.design.columns(table), model.design.offset(table)
     for label, column in zip([*model.design.names, "the offset"], [*columns, offset], strict=True):
         if column is not None:

@@ -72,7 +72,7 @@ def test_group_terms(formula, names):
         ("y ~ c", {}, "Did you mean 'C'"),
         ("y", {}, "one ~"),
         ("y + C ~ k", {}, "one outcome"),
-        ("y | trials(k) ~ C", {}, "group term"),
+        ("y | k ~ C", {}, "group term"),
         ("y ~ C + 2:k", {}, r"I\(2\*x\)"),
         ("y ~ y", {}, "both the outcome"),
         ("y ~ C(C)", {}, "fixed set of categories"),
@@ -105,7 +105,21 @@ def test_faults_come_together():
         model_of("y ~ c + q", link="logit")
 
 
-PIECES = [*"yCkab~+-*:/^()|.012`'{}[],é", "**", "||", "I(", "C(", "log(", "center(", "offset(", "==", "%in%", "lambda"]
+PIECES = [
+    *"yCkab~+-*:/^()|.012`'{}[],é",
+    "**",
+    "||",
+    "I(",
+    "C(",
+    "log(",
+    "center(",
+    "ns(",
+    "poly(",
+    "offset(",
+    "==",
+    "%in%",
+    "lambda",
+]
 
 
 @settings(max_examples=400, deadline=None, derandomize=True)
@@ -138,7 +152,7 @@ def test_a_categorical_is_the_same_term_with_and_without_its_wrapper():
     assert model_of("y ~ C(a) + a + a:k").names == model_of("y ~ a + a:k").names
 
 
-@pytest.mark.parametrize(("term", "advice"), [("factor(k)", r"C\(x\)"), ("poly(k, 2)", r"I\(x\*\*2\)")])
+@pytest.mark.parametrize(("term", "advice"), [("factor(k)", r"C\(x\)"), ("bs(k, 2)", r"ns\(x, 4\)")])
 def test_a_function_from_r_is_answered_with_ours(term, advice):
     with pytest.raises(StudyError, match=advice):
         model_of(f"y ~ {term}")

@@ -1,5 +1,6 @@
 """Why a model cannot answer an estimand."""
 
+import ast
 import itertools
 
 import numpy as np
@@ -20,16 +21,49 @@ def obstacle(estimand: Estimand, model: Model) -> str | None:
         model = model.about(estimand.target)
         tests = (_lacks_mean, _other_outcome, _other_categories, _unseen_setting, _undefined_term)
         return next(filter(None, (test(estimand, model) for test in tests)), None)
-    if estimand.expression is None:
-        wanted = estimand.parameter_names
-    else:
-        wanted = sorted(estimand.expression.names - set(estimand.parts))
-        estimated = [name for name in wanted if name in model.names or name not in estimand.identity["constants"]]
-        wanted = estimated if estimated or estimand.parts else wanted
-    for name in wanted:
+    for name in _parameters_read(estimand, model):
         if name not in model.names:
             return f"it has no parameter {name!r}. {suggest(name, model.names)}"
-    return next(filter(None, (obstacle(part, model) for part in estimand.parts.values())), None)
+    of_parts = (obstacle(part, model) for part in estimand.parts.values())
+    return next(filter(None, of_parts), None) or _follows_basis(estimand, model)
+
+
+def _parameters_read(estimand: Estimand, model: Model) -> list[str]:
+    """The names that the model must have for a parameter or an expression, apart from those of its parts."""
+    if estimand.expression is None:
+        return estimand.parameter_names
+    wanted = sorted(estimand.expression.names - set(estimand.parts))
+    estimated = [name for name in wanted if name in model.names or name not in estimand.identity["constants"]]
+    return estimated if estimated or estimand.parts else wanted
+
+
+def _follows_basis(estimand: Estimand, model: Model) -> str | None:
+    """The objection to a truth, other than 0, for a parameter whose meaning each sample's `ns` or `poly` fixes anew."""
+    curves = [factor.label for factor in model.formula.factors if factor.curve]
+    tree = estimand.truth.tree if estimand.truth else None
+    if not curves or not estimand.has_truth or (isinstance(tree, ast.Constant) and tree.value == 0):
+        return None
+    at_knot = model.design.at_first_knot()
+    if "Intercept" in at_knot:
+        at_knot += model.names[model.parameters.cuts]
+    for group in model.groups:
+        if group.design.at_first_knot():
+            at_knot += [*group.sd_names, *group.correlation_names]
+    waiting = [estimand]
+    while waiting:
+        own = waiting.pop()
+        waiting += own.parts.values()
+        for name in () if own.sides else _parameters_read(own, model):
+            if any(label in name for label in curves):
+                cause = f"{name} is in a basis that each sample makes for itself"
+            elif name in at_knot:
+                cause = f"beside ns(), {name} is a value at each sample's own first knot"
+            else:
+                continue
+            return (
+                f"{cause}, so it has no one truth. Ask for a mean with at, or only test it: give a null and no truth."
+            )
+    return None
 
 
 def _corrects_target(estimand: Estimand, model: Model) -> bool:

@@ -18,7 +18,7 @@ from study.survey.design import SurveyDesign
 
 
 class SetRows:
-    """The design at each point of a setting that leaves nothing to the sample but what `center` and `scale` mean."""
+    """The design at each point of a setting that leaves nothing to the sample but its means, SDs and knots."""
 
     def __init__(self, response: Response, setting: Intervention, points: int) -> None:
         self._response, self._model = response, response.model
