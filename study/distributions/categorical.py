@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import scipy
@@ -70,17 +71,40 @@ def are_shares(shares: Array) -> Value:
     return (shares >= 0).all(axis=0) & (np.abs(shares.sum(axis=0) - 1) <= SHARE_TOLERANCE)
 
 
-def draw_ordinal(u: Array, eta: Value, cuts: Array, link: str, first: float = 0.0) -> Array:
-    """Positions from `first`, with P(position ≤ k) = F(cuts[k] − η). NaN where a row's own cuts cross."""
-    out = _classify(LINKS[link].latent(u, eta), cuts, first)
+def draw_ordinal(u: Array, eta: Value, cuts: Array, scale: Value = None, *, link: str, first: float = 0.0) -> Array:
+    """Positions from `first`, by cutting the latent η + exp(scale) F⁻¹(u). NaN where a row's own cuts cross."""
+    latent = LINKS[link].latent
+    out = _classify(latent(u, eta) if scale is None else eta + np.exp(scale) * latent(u, 0.0), cuts, first)
     return np.where(are_ordered(cuts), out, np.nan) if cuts.ndim == 2 else out
 
 
-def ordinal_shares(eta: Value, cuts: Array, link: str) -> Array:
-    """Each category's probability, (K, rows) or (K, 1)."""
+def ordinal_shares(eta: Value, cuts: Array, scale: Value = 0.0, *, link: str) -> Array:
+    """Each category's probability, (K, rows) or (K, 1), where P(y ≤ k) = F((cuts[k] − η) / exp(scale))."""
     cuts = cuts.reshape(len(cuts), -1)
-    shares = np.diff(LINKS[link].cdf(cuts - eta), axis=0, prepend=0.0, append=1.0)
+    shares = np.diff(LINKS[link].cdf((cuts - eta) / np.exp(scale)), axis=0, prepend=0.0, append=1.0)
     return np.where(are_ordered(cuts), shares, np.nan)
+
+
+def adjacent_shares(eta: Value, cuts: Array) -> Array:
+    """Each category's probability, (K, rows) or (K, 1), where log P(k + 1) / P(k) = η − cuts[k]."""
+    steps = eta - cuts.reshape(len(cuts), -1)
+    return softmax(np.array(list(accumulate(steps, initial=np.zeros(steps.shape[1])))))
+
+
+def sequential_shares(eta: Value, cuts: Array, *, link: str) -> Array:
+    """Each category's probability, (K, rows) or (K, 1), where P(y = k | y ≥ k) = F(cuts[k] − η)."""
+    stops = LINKS[link].cdf(cuts.reshape(len(cuts), -1) - eta)
+    shares = np.ones((len(stops) + 1, stops.shape[1]))
+    for k, stop in enumerate(stops):
+        shares[k + 1] = shares[k] * (1 - stop)
+        shares[k] *= stop
+    return shares
+
+
+def softmax(predictors: Array) -> Array:
+    """exp(x[k]) / Σ exp(x), for x (K,) or (K, rows). NumPy's own sum would round a lone row differently."""
+    weights = np.exp(predictors - predictors.max(axis=0))
+    return weights / sum(weights)
 
 
 @kernel

@@ -4,20 +4,30 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from study import limits
 from study.data.table import Levels, is_labelled
-from study.distributions.categorical import LINKS, are_ordered, are_shares, draw_category, draw_ordinal, ordinal_shares
+from study.distributions.categorical import (
+    LINKS,
+    adjacent_shares,
+    are_ordered,
+    are_shares,
+    draw_category,
+    draw_ordinal,
+    ordinal_shares,
+    sequential_shares,
+)
 from study.distributions.continuous import CONTINUOUS
 from study.distributions.counts import COUNTS
 from study.distributions.definition import COUNT, Continuous
 from study.distributions.rowwise import Array, Value
 from study.errors import StudyError, suggest
 from study.expressions.functions import gather, is_consecutive, numeric, operation, single, take
-from study.expressions.nodes import BINARY, BalancedNoise, Constant, Node, Noise, Operation, constant, show
+from study.expressions.nodes import BINARY, BalancedNoise, Constant, Node, Noise, Operation, constant, show, undefined
 
 DISTRIBUTIONS = {**CONTINUOUS, **COUNTS}  # those of numbers, by the names that users write
 _LISTED_TRIALS = 100  # a binomial of up to so many trials has its counts as categories
@@ -94,12 +104,12 @@ def _outcomes(role: str, values: Node) -> list[Any]:
 def _of_categories(
     draw: Callable[..., Array], shares: Callable[..., Array], levels: Levels, children: Sequence[Node], **traits: Any
 ) -> Node:
-    """`draw` gives positions, counted from its last argument."""
+    """`draw` gives positions, counted from its argument `first`."""
     codes = np.arange(len(levels), dtype=np.float64) if is_labelled(levels) else np.array(levels)
     consecutive = is_consecutive(levels)
 
     def apply(*values: Value) -> Array:
-        return draw(*values, codes[0]) if consecutive else take(codes, draw(*values, 0.0))
+        return draw(*values, first=codes[0]) if consecutive else take(codes, draw(*values, first=0.0))
 
     def each_share(_: Value, *values: Value) -> Array:
         return shares(*values).reshape(codes.size, -1)
@@ -150,30 +160,86 @@ def _choice(noise: Noise, /, values: Node, p: Node | None = None) -> Node:
     return _by_shares("choice", replace(noise, coarse=True), pooled, tuple(position))
 
 
-def _ordinal(noise: Noise, /, eta: Node, cuts: Node, link: Node | None = None, values: Node | None = None) -> Node:
-    def complaint(_: Value, eta: Value, cuts: Array) -> str:
-        return f"ordinal's cuts must not cross: each must be at least the one before. They are {show(cuts)}."
+def _link(name: str, link: Node | None) -> str:
+    if link is None:
+        return "logit"
+    if not (isinstance(link, Constant) and link.levels and is_labelled(link.levels) and not link.shape):
+        raise StudyError(f"{name}'s link must be a name in quotation marks, as in link='probit'.")
+    label = str(link.levels[int(link.value)])
+    if label not in LINKS:
+        raise StudyError(f"unknown link {label!r}. {suggest(label, LINKS)}")
+    return label
 
+
+def _ordered_levels(name: str, eta: Node, cuts: Node, values: Node | None) -> Levels:
+    """The categories of an ordered outcome, once the arguments that all its models share are checked."""
     numeric(eta, cuts)
-    single("ordinal's eta", eta)
-    count = _list("ordinal's cuts", cuts) + 1
-    if isinstance(cuts, Constant) and not are_ordered(cuts.value):
-        raise StudyError(complaint(None, None, cuts.value))
-    if link is not None and not (isinstance(link, Constant) and is_labelled(link.levels) and not link.shape):
-        raise StudyError("ordinal's link must be a name in quotation marks, as in link='probit'.")
-    name = str(link.levels[int(link.value)]) if link and link.levels else "logit"
-    if name not in LINKS:
-        raise StudyError(f"unknown link {name!r}. {suggest(name, LINKS)}")
-    levels = tuple(_outcomes("ordinal's values", values) if values else map(float, range(1, count + 1)))
+    if eta.shape:
+        advice = "For an effect that differs by category, let the cuts vary, as in cuts - [0, 0.3]*x."
+        raise StudyError(f"{name}'s eta must be one value, not a list. {advice}")
+    count = _list(f"{name}'s cuts", cuts) + 1
+    levels = tuple(_outcomes(f"{name}'s values", values) if values else map(float, range(1, count + 1)))
     if len(levels) != count or len(set(levels)) != count:
-        raise StudyError(f"ordinal needs {count} different values for {count - 1} cuts; it got {len(set(levels))}.")
-    return _of_categories(
-        lambda u, eta, cuts, first: draw_ordinal(u, eta, cuts, name, first),
-        lambda eta, cuts: ordinal_shares(eta, cuts, name),
-        levels,
-        (replace(noise, coarse=True), eta, cuts),
-        complaint=complaint,
+        raise StudyError(f"{name} needs {count} different values for {count - 1} cuts; it got {len(set(levels))}.")
+    return levels
+
+
+def _crossed(cuts: Array, by_row: bool = True) -> str:
+    found = f"{'In one row they' if by_row else 'They'} are {show(cuts)}"
+    advice = "Move them apart, or limit what they depend on" if by_row else "List them from lowest to highest"
+    return (
+        f"ordinal's cuts must not cross: each must be at least the one before. {found}. {advice}; "
+        "the cuts of adjacent and sequential need no order."
     )
+
+
+def _ordinal(
+    noise: Noise,
+    /,
+    eta: Node,
+    cuts: Node,
+    link: Node | None = None,
+    values: Node | None = None,
+    scale: Node | None = None,
+) -> Node:
+    levels = _ordered_levels("ordinal", eta, cuts, values)
+    if isinstance(cuts, Constant) and not are_ordered(cuts.value):
+        raise StudyError(_crossed(cuts.value, by_row=False))
+    scales = [] if scale is None else [scale]
+    numeric(*scales)
+    single("ordinal's scale", *scales)
+    name = _link("ordinal", link)
+    return _of_categories(
+        partial(draw_ordinal, link=name),
+        partial(ordinal_shares, link=name),
+        levels,
+        (replace(noise, coarse=True), eta, cuts, *scales),
+        complaint=lambda _, eta, cuts, *scale: undefined(eta, cuts, *scale) if are_ordered(cuts) else _crossed(cuts),
+    )
+
+
+def _by_formula(shares: Callable[..., Array], levels: Levels, noise: Noise, *arguments: Node) -> Node:
+    """Categories whose probabilities are `shares` of the arguments."""
+
+    def draw(u: Array, *values: Value, first: float) -> Array:
+        return draw_category(u, shares(*values), first)
+
+    return _of_categories(
+        draw,
+        shares,
+        levels,
+        (replace(noise, coarse=True), *arguments),
+        complaint=lambda _, *values: undefined(*values),
+    )
+
+
+def _adjacent(noise: Noise, /, eta: Node, cuts: Node, values: Node | None = None) -> Node:
+    return _by_formula(adjacent_shares, _ordered_levels("adjacent", eta, cuts, values), noise, eta, cuts)
+
+
+def _sequential(noise: Noise, /, eta: Node, cuts: Node, link: Node | None = None, values: Node | None = None) -> Node:
+    shares = partial(sequential_shares, link=_link("sequential", link))
+    return _by_formula(shares, _ordered_levels("sequential", eta, cuts, values), noise, eta, cuts)
 
 
 def _assign(noise: Noise, /, p: Node | None = None, *, counts: Node | None = None, within: Node | None = None) -> Node:
@@ -198,5 +264,7 @@ DRAWS: dict[str, Callable[..., Node]] = {
     "categorical": _categorical,
     "choice": _choice,
     "ordinal": _ordinal,
+    "adjacent": _adjacent,
+    "sequential": _sequential,
     "assign": _assign,
 }

@@ -12,6 +12,7 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from study import limits
 from study.data.table import Levels, ValueLabel, alphabetical, has_codes, is_coded, is_labelled, scores
+from study.distributions.categorical import softmax
 from study.distributions.rowwise import Array, Value, at
 from study.errors import StudyError, suggest
 from study.expressions.nodes import BINARY, Column, Constant, LookBack, Node, Operation, constant, show
@@ -351,6 +352,13 @@ def logistic(x: Value) -> Value:
     return 1 / (1 + np.exp(-x))
 
 
+def _softmax(values: Node) -> Node:
+    numeric(values)
+    if len(values.shape) != 1:
+        raise StudyError("softmax needs a list with one predictor for each category, as in softmax([0, a + b*x]).")
+    return operation(softmax, values, shape=values.shape)
+
+
 def _of_one(apply: Callable[[Value], Value], **traits: Any) -> Callable[[Node], Node]:
     return lambda x: _arithmetic(apply, **traits)(x)
 
@@ -385,6 +393,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "minimum": lambda a, b, *more: _arithmetic(lambda *values: reduce(np.minimum, values))(a, b, *more),
     "maximum": lambda a, b, *more: _arithmetic(lambda *values: reduce(np.maximum, values))(a, b, *more),
     "missing": lambda x: _elementwise(lambda value: np.isnan(value).astype(np.float64), x, levels=BINARY),
+    "softmax": _softmax,
     "where": where,
     "lookup": lookup,
 }

@@ -12,7 +12,7 @@ from study.distributions.rowwise import Array
 from study.errors import Problems, StudyError, suggest
 from study.expressions.evaluate import PerReplicate, TableSource
 from study.expressions.functions import LOOKS_BACK, truth
-from study.expressions.nodes import Constant, Node, category_shares, expectation
+from study.expressions.nodes import Constant, Node, category_shares, expectation, explain
 from study.process.binder import Binder
 from study.process.calls import Call, UserFunction, as_levels, constant_argument
 from study.process.frame import Frame, Index, Site
@@ -213,11 +213,19 @@ class Process(ProcessGraph):
     ) -> Array | None:
         variable = self.variables.get(name)
         node = None if variable is None or variable.call or variable.looks_back else derive(variable.node)
-        if node is None:
+        if variable is None or node is None:
             return None
         source = TableSource({key: PerReplicate(values) for key, values in (parameters or {}).items()}, table)
         with np.errstate(all="ignore"):
-            return np.broadcast_to(node.evaluate(source), (*shape, table.rows))
+            values = np.broadcast_to(node.evaluate(source), (*shape, table.rows))
+            if name in self.levels and (wrong := np.isnan(np.atleast_2d(values)[0])).any():
+                # Categories always have a mean, so a parent is missing or an argument is not allowed.
+                for parent in self.parents[name]:
+                    wrong &= ~np.isnan(table.columns[parent])
+                if wrong.any() and (found := explain(node, source, int(wrong.argmax()))):
+                    origin = "This row arose in integrating over the process, or under an estimand's `at`."
+                    raise variable.fault(f"{found[0]} {origin}", found[1])
+        return values
 
 
 def _as_condition(node: Node) -> Node:

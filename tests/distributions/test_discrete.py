@@ -52,8 +52,8 @@ def test_ordinal_draws_invert_their_cumulative_probabilities(link, peer):
     eta, fixed = 3 * CHANCES - 1, np.array([-1, 0.2, 0.2, 1, 2.5])
     for cuts in (fixed, fixed[:, None] * (1 + CHANCES)):
         below = peer.cdf(cuts.reshape(5, -1) - eta)
-        assert np.array_equal(draw_ordinal(U, eta, cuts, link), (below < U).sum(axis=0))
-        np.testing.assert_allclose(ordinal_shares(eta, cuts, link).cumsum(axis=0)[:-1], below, atol=1e-14)
+        assert np.array_equal(draw_ordinal(U, eta, cuts, link=link), (below < U).sum(axis=0))
+        np.testing.assert_allclose(ordinal_shares(eta, cuts, link=link).cumsum(axis=0)[:-1], below, atol=1e-14)
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 200])
