@@ -28,7 +28,7 @@ from study.regression.model import Model, row_options, variables_read
 from study.regression.parameters import Parameters
 from study.regression.weights import category_positions
 from study.regression.written.likelihood import WrittenLikelihood
-from study.regression.written.outcome import Outcome, define_outcome
+from study.regression.written.outcome import ORDERED, Outcome, define_outcome
 from study.regression.written.translate import Position, Translation, arguments_of
 from study.symbolic.operations import evaluate
 from study.symbolic.program import program_of
@@ -56,8 +56,8 @@ def written_formula(
         name
         for name, each in parsed.items()
         if isinstance(each.tree, ast.Call)
-        and called(each.tree) == "ordinal"
-        and "values" not in arguments_of(each.tree, ("eta", "cuts", "link", "values"))
+        and called(each.tree) in ORDERED
+        and "values" not in arguments_of(each.tree, ORDERED[called(each.tree)])
     ]
     return Formula(
         text if likelihood else f"log-likelihood: {log_likelihood}",

@@ -18,12 +18,19 @@ from study.expressions.parse import Expression, called, parse
 from study.jit.vectors import Floats
 from study.posterior.ranges import Range
 from study.regression.design import level_name
-from study.regression.written.densities import DENSITIES, INTERVALS, in_domain, normal_interval, pick, provided
+from study.regression.written.densities import DENSITIES, in_domain, normal_interval, pick, provided
+from study.regression.written.ordinal import Chances, adjacent, cumulative, multinomial, sequential
 from study.regression.written.translate import Position, Translation, arguments_of
 from study.symbolic.operations import evaluate
-from study.symbolic.terms import BY_DRAW, ZERO, Term, exp, log, number
+from study.symbolic.terms import BY_DRAW, Term, exp, log, number
 
-_OF_CATEGORIES = ("bernoulli", "ordinal", "categorical", "choice")
+# The distributions of ordered categories, with their arguments in order.
+ORDERED = {
+    "ordinal": ("eta", "cuts", "link", "values", "scale"),
+    "adjacent": ("eta", "cuts", "values"),
+    "sequential": ("eta", "cuts", "link", "values"),
+}
+_OF_CATEGORIES = ("bernoulli", *ORDERED, "categorical", "choice")
 _SUM_ERROR = 1e-6  # of chances that add up to 1
 
 
@@ -146,22 +153,17 @@ def _of_categories(name: str, whole: Expression, call: ast.Call, levels: Levels,
     if is_labelled(levels) and not is_labelled(declared):
         raise StudyError(f"{name} holds numbers, and this distribution gives labels. Use choice([...], p=[...]).")
     if is_labelled(declared) and not is_labelled(levels):
-        if kind == "choice" or "values" in arguments_of(call, ("eta", "cuts", "link", "values")):
+        if kind == "choice" or "values" in arguments_of(call, ORDERED.get(kind, ())):
             raise StudyError(f"{name} holds labels, so list those as the values, as in {[*map(str, declared)]}.")
         if len(declared) != len(levels):
             raise StudyError(f"{name} has {len(declared)} categories, and this distribution has {len(levels)}.")
         levels = declared
     position = translation.column(Position(name, levels))
     thresholds: tuple[int, ...] = ()
-    if kind == "ordinal":
+    if kind in ORDERED:
         density, shares, thresholds = _ordinal(position, whole, call, translation)
     else:
-        shares = _shares(whole, call, len(levels), translation)
-        total = reduce(Term.__add__, shares)
-        conditions = [*(share >= 0 for share in shares), total > 1 - _SUM_ERROR, total < 1 + _SUM_ERROR]
-        density = provided(
-            in_domain(kind, shares[1:]) if kind == "bernoulli" else conditions, log(pick(position, shares))
-        )
+        density, shares = _shares(position, whole, call, len(levels), translation)
     values = np.array([0.0, 1.0]) if kind == "bernoulli" else scores(levels)
     support = "one of the categories " + ", ".join(map(level_name, levels))
     mean_range = Range(float(values.min()), float(values.max()))
@@ -170,33 +172,46 @@ def _of_categories(name: str, whole: Expression, call: ast.Call, levels: Levels,
     )
 
 
-def _shares(whole: Expression, call: ast.Call, count: int, translation: Translation) -> list[Term]:
-    if called(call) == "categorical":
-        return [translation.single(whole, keyword.value) for keyword in call.keywords]
-    p = arguments_of(call, ("p",) if called(call) == "bernoulli" else ("values", "p")).get("p")
-    found = [number(1 / count)] * count if p is None else translation.term(whole, p)
-    if not isinstance(found, list):
-        return [1 - found, found]
-    if len(found) != count:
+def _shares(position: Term, whole: Expression, call: ast.Call, count: int, translation: Translation) -> Chances:
+    """The log density and each category's chance, of a distribution that is given its chances."""
+    kind = called(call)
+    p = arguments_of(call, ("p",) if kind == "bernoulli" else ("values", "p")).get("p")
+    shares: Any
+    if kind == "categorical":
+        shares = [translation.single(whole, keyword.value) for keyword in call.keywords]
+    else:
+        shares = [number(1 / count)] * count if p is None else translation.term(whole, p)
+    if kind == "bernoulli":
+        both = [1 - shares, shares]
+        return provided(in_domain(kind, [shares]), log(pick(position, both))), both
+    if len(shares) != count:
         raise whole.fault("each of choice's values must be listed once.")
-    return found
+    if isinstance(p, ast.Call) and called(p) == "softmax":  # whose logarithm need not underflow
+        return multinomial(position, translation.predictors(whole, p))
+    total = reduce(Term.__add__, shares)
+    conditions = [*(share >= 0 for share in shares), total > 1 - _SUM_ERROR, total < 1 + _SUM_ERROR]
+    return provided(conditions, log(pick(position, shares))), shares
 
 
 def _ordinal(
     position: Term, whole: Expression, call: ast.Call, translation: Translation
 ) -> tuple[Term, list[Term], tuple[int, ...]]:
-    """log(F(cutₖ - η) - F(cutₖ₋₁ - η)) for the category k; each category's chance; the unknowns that are cuts."""
-    given = arguments_of(call, ("eta", "cuts", "link"))
-    link = given.get("link", ast.Constant("logit"))
-    interval = INTERVALS[str(link.value) if isinstance(link, ast.Constant) else _label(whole, link, translation)]
+    """The log density and each category's chance, from (cutₖ - η) / exp(scale); the unknowns that must rise."""
+    kind = called(call)
+    given = arguments_of(call, ORDERED[kind])
+    syntax = given.get("link", ast.Constant("logit"))
+    link = str(syntax.value) if isinstance(syntax, ast.Constant) else _label(whole, syntax, translation)
     eta = translation.single(whole, given["eta"])
     cuts: Any = translation.term(whole, given["cuts"])
-    lows, highs = [ZERO, *cuts], [*cuts, ZERO]
-    density = interval(pick(position, lows) - eta, pick(position, highs) - eta, position > 0, position < len(cuts))
-    shares = [
-        exp(interval(low - eta, high - eta, number(k > 0), number(k < len(cuts))))
-        for k, (low, high) in enumerate(zip(lows, highs, strict=True))
-    ]
+    thresholds = [cut - eta for cut in cuts]
+    if "scale" in given:
+        precision = exp(-translation.single(whole, given["scale"]))
+        thresholds = [each * precision for each in thresholds]
+    if kind == "adjacent":
+        return *adjacent(position, thresholds), ()
+    if kind == "sequential":
+        return *sequential(position, thresholds, link), ()
+    density, shares = cumulative(position, thresholds, link)
     density = provided([high >= low for low, high in itertools.pairwise(cuts)], density)
     return density, shares, tuple(int(cut.value) for cut in cuts if cut.operation == "unknown")
 

@@ -19,8 +19,9 @@ from study.expressions.nodes import Constant
 from study.expressions.parse import Expression, called, names_in
 from study.regression.design import Context
 from study.regression.written.densities import pick
+from study.regression.written.ordinal import multinomial
 from study.symbolic import terms
-from study.symbolic.terms import BY_DRAW, BY_ROW, ONE, Term, apply, leaf, number, where
+from study.symbolic.terms import BY_DRAW, BY_ROW, ONE, ZERO, Term, apply, leaf, number, where
 
 Value = Term | list[Term]
 
@@ -143,11 +144,18 @@ class Translation:
 
         return _each(product, self.term(whole, base))
 
+    def predictors(self, whole: Expression, softmax: ast.Call) -> list[Term]:
+        found = self.term(whole, arguments_of(softmax, ("values",))["values"])
+        assert isinstance(found, list)
+        return found
+
     def _call(self, whole: Expression, syntax: ast.Call) -> Value:
         name = called(syntax)
         if name in _FUNCTIONS:
             given = [*syntax.args, *(keyword.value for keyword in syntax.keywords)]
             return _each(_FUNCTIONS[name], *(self.term(whole, each) for each in given))
+        if name == "softmax":
+            return multinomial(ZERO, self.predictors(whole, syntax))[1]
         if name not in ("where", "lookup"):
             raise whole.fault(_JUMPS, syntax)
         first, *rest = arguments_of(syntax, ("condition", "yes", "no") if name == "where" else ("x", "values")).values()

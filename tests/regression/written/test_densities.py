@@ -15,9 +15,21 @@ A, B = 0.7, 2.5
 X = np.linspace(0.2, 1.2, 400)
 
 
+def of_shares(shares):
+    return [stats.rv_discrete(values=(1 + np.arange(each.size), each)) for each in shares.T]
+
+
 def ordinal(latent):
-    shares = np.diff(latent.cdf(np.array([-np.inf, -1, A, B, np.inf])[:, None] - A * X), axis=0)
-    return [stats.rv_discrete(values=([1, 2, 3, 4], each)) for each in shares.T]
+    return of_shares(np.diff(latent.cdf(np.array([-np.inf, -1, A, B, np.inf])[:, None] - A * X), axis=0))
+
+
+def sequential(latent):
+    first, second = latent.cdf(A - X), latent.cdf(-1 - A * X - X)
+    return of_shares(np.array([first, (1 - first) * second, (1 - first) * (1 - second)]))
+
+
+def multinomial(*predictors):
+    return of_shares(special.softmax([0 * X, *predictors], axis=0))
 
 
 CASES = {
@@ -42,6 +54,18 @@ CASES = {
     "ordinal(a*x, [-1, a, b])": ordinal(stats.logistic),
     "ordinal(0, [-1, a, b] - a*x, link='probit')": ordinal(stats.norm),
     "ordinal(a*x, [-1, a, b], link='cloglog')": ordinal(stats.gumbel_l),
+    "ordinal(a*x, [-1, a, b], scale=a - x)": ordinal(stats.logistic(scale=np.exp(A - X))),
+    "ordinal(a*x, [-1, a, b], 'probit', [1, 2, 3, 4], log(2))": ordinal(stats.norm(scale=2)),
+    "adjacent(a*x, [b, -1] - [0, a]*x)": multinomial(A * X - B, 3 * A * X - B + 1),
+    "adjacent(a*x, [b, -1], [1, 2, 3])": multinomial(A * X - B, 2 * A * X - B + 1),
+    "sequential(x, [a, -1 - a*x + 0*b])": sequential(stats.logistic),
+    "sequential(x, [a, -1 - a*x + 0*b], 'probit')": sequential(stats.norm),
+    "sequential(x, [a, -1 - a*x + 0*b], link='cloglog')": sequential(stats.gumbel_l),
+    "choice([1, 2, 3], p=softmax([0, a*x, 1 - b*x]))": multinomial(A * X, 1 - B * X),
+    "choice([1, 2, 3], softmax(values=1000 + [0, a, -b]*x))": multinomial(A * X, -B * X),
+    "choice([1, 2], p=a*softmax([0, b*x]) + (1 - a)*softmax([x, 0]))": of_shares(
+        A * special.softmax([0 * X, B * X], axis=0) + (1 - A) * special.softmax([X, 0 * X], axis=0)
+    ),
 }
 
 
