@@ -5,6 +5,7 @@ import inspect
 import itertools
 import traceback
 import warnings
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from study.data.table import Table
 from study.errors import Problems, StudyError, suggest
 from study.estimands.estimand import Estimand
 from study.estimands.estimate.variables import from_variables
+from study.inference.options import EngineOptions
 from study.methods.method import Block, Estimates, Meanings, Method, Scope, texts
 from study.methods.user_result import FIELDS, complete, read_result
 from study.process.calls import constant_argument
@@ -135,8 +137,8 @@ class FunctionMethod(Method):
                     fits["status"][i] = "failed"
                     fits["reason"][i], fits["traceback"][i] = _blame(error)
                 else:
-                    for name, number in record.items():
-                        fits[name][i] = number
+                    for name, entry in record.items():
+                        fits[name][i] = entry
                     for name, fields in found.items():
                         for field, value in fields.items():
                             estimates.estimates[name][field][i] = value
@@ -148,7 +150,7 @@ class FunctionMethod(Method):
 
     def _result(
         self, frame: "pd.DataFrame", drawn: Mapping[str, Any], key: int, replicate: int
-    ) -> tuple[Any, Mapping[str, float]]:
+    ) -> tuple[Any, Mapping[str, Any]]:
         """What the function returns for one sample, and the diagnostics to record."""
 
         def call(rng: Any) -> Any:
@@ -180,34 +182,42 @@ class PymcMethod(FunctionMethod):
 
     def _result(
         self, frame: "pd.DataFrame", drawn: Mapping[str, Any], key: int, replicate: int
-    ) -> tuple[Any, Mapping[str, float]]:
+    ) -> tuple[Any, Mapping[str, Any]]:
         model, _ = super()._result(frame, drawn, key, replicate)
         from study.pymc.user_model import sample_model
+        from study.pymc.user_target import climb_model
 
-        draws, record = sample_model(model, self.options.draws, (key + 0x9E3779B1 * replicate) % 2**32)
-        return _match_draws(_in_order(draws, model, self.estimands), self.estimands), record
+        def answers(draws: Mapping[str, Any]) -> dict[str, Any]:
+            return _match_draws(_in_order(draws, model, self.estimands), self.estimands)
+
+        options = EngineOptions(draws=self.options.draws, level=self.scope.level)
+        found, record = climb_model(model, answers, options, key, replicate)
+        if not found:
+            draws, record = sample_model(model, options.draws, (key + 0x9E3779B1 * replicate) % 2**32)
+            found = answers(draws)
+        return {name: {"draws": each} for name, each in found.items()}, record
 
 
-def _in_order(draws: Mapping[str, Any], model: Any, estimands: Mapping[str, Estimand]) -> dict[str, Any]:
+def _in_order(draws: Mapping[str, Any], model: Any, estimands: Mapping[str, Estimand]) -> Mapping[str, Any]:
     """The draws, with each variable whose `dims` hold an estimand's labels put in that estimand's order."""
     import xarray as xr
 
-    found = dict(draws)
+    found: dict[str, Any] = {}
     for name in estimands.keys() & draws.keys():
         dims = model.named_vars_to_dims.get(name, ())
         if dims and all(model.coords.get(dim) is not None for dim in dims):
             labelled = xr.DataArray(draws[name], {dim: list(model.coords[dim]) for dim in dims}, ("(draw)", *dims))
             with suppress(StudyError):  # labels of the model's own leave its order standing
                 found[name] = np.asarray(arranged(labelled, estimands[name].coords, leading=True))
-    return found
+    return ChainMap(found, draws)  # type: ignore[arg-type]
 
 
 def _match_draws(draws: Mapping[str, Any], estimands: Mapping[str, Estimand]) -> dict[str, Any]:
-    """The answers that a PyMC model's variables give. It is a fault only if they give none."""
+    """The estimands' draws that a PyMC model's variables give. It is a fault only if they give none."""
     found, faults = {}, []
     for name, estimand in estimands.items():
         try:
-            found[name] = {"draws": from_variables(estimand, draws)}
+            found[name] = from_variables(estimand, draws)
         except StudyError as error:
             faults.append(error)
     if not found:

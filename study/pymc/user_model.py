@@ -1,10 +1,9 @@
-"""Sample a PyMC model that a user's function built.
+"""Sample a PyMC model that a user's function built, by chains.
 
 The function builds a new model for each replicate, with the data as constants, and compiling one takes seconds.
 So the constants of its graph are made inputs, and a graph of the same form reuses the compiled function.
 """
 
-from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,42 +26,9 @@ from study.jit.vectors import Floats
 from study.posterior.draws import convergence
 from study.pymc.compiling import compiled_once, quietly
 from study.pymc.folder import claim_compile_folder
-
-_PLAIN = (0, 1, -1, 2, 0.5)  # these stay constants: they may be axes, and PyTensor's stabilising rewrites match them
+from study.pymc.graphs import plain_value, value_of, walk
 
 _compiled: dict[tuple[Any, ...], tuple[Any, Any]] = {}
-
-
-def _walk(outputs: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
-    """A graph's form, and its constants and data in a fixed order. An inner graph's constants belong to the form."""
-    from pytensor.compile import SharedVariable
-    from pytensor.graph.traversal import toposort
-    from pytensor.tensor import TensorConstant
-
-    places: dict[Any, Any] = {}
-    leaves: list[Any] = []
-
-    def mark(variable: Any) -> Any:
-        if variable not in places:
-            is_data = isinstance(variable, TensorConstant | SharedVariable)
-            leaves.extend([variable] * is_data)
-            places[variable] = (len(places), str(variable.type), "" if is_data else str(variable))
-        return places[variable]
-
-    def steps() -> Iterator[Any]:
-        for node in toposort(outputs):
-            inner: Any = ()
-            if hasattr(node.op, "inner_outputs"):
-                form, constants = _walk(node.op.inner_outputs)
-                inner = (form, *(_value(constant).tobytes() for constant in constants))
-            yield type(node.op) if inner else node.op, inner, *map(mark, node.inputs)
-            places.update({output: (len(places), k) for k, output in enumerate(node.outputs)})
-
-    return (*steps(), *map(mark, outputs)), leaves
-
-
-def _value(leaf: Any) -> Any:
-    return np.asarray(leaf.get_value() if hasattr(leaf, "get_value") else leaf.data)
 
 
 def _compile(outputs: list[Any], variables: list[Any], shapes: list[Any], leaves: list[Any]) -> tuple[Any, Any]:
@@ -91,10 +57,10 @@ def _functions(model: Any, reported: list[Any], shapes: list[Any]) -> tuple[Any,
     from pytensor.graph import clone_replace
 
     outputs = [model.logp(), pt.concatenate([pt.as_tensor(each).ravel().astype("float64") for each in reported])]
-    data = {leaf: pt.constant(_value(leaf)) for leaf in _walk(outputs)[1] if isinstance(leaf, SharedVariable)}
+    data = {leaf: pt.constant(value_of(leaf)) for leaf in walk(outputs)[1] if isinstance(leaf, SharedVariable)}
     outputs = clone_replace(outputs, data, rebuild_strict=False) if data else outputs
-    form, leaves = _walk(outputs)
-    plain = [leaf.data.item() if leaf.data.size == 1 and leaf.data.item() in _PLAIN else None for leaf in leaves]
+    form, leaves = walk(outputs)
+    plain = [plain_value(leaf) for leaf in leaves]
     inputs = [leaf for leaf, value in zip(leaves, plain, strict=True) if value is None]
     functions = compiled_once(
         _compiled, (form, *shapes, *plain), partial(_compile, outputs, model.value_vars, shapes, inputs)

@@ -256,17 +256,21 @@ def test_a_file_that_does_not_load_is_a_fault(tmp_path, code, words):
     assert words in faults(edited(LINE, methods__mine={"function": f"{tmp_path}/m.py:maen"}))["methods.mine.function"]
 
 
-@pytest.mark.validate
-def test_a_pymc_model_gives_the_conjugate_posterior():
+@pytest.mark.parametrize("engine", ["importance", pytest.param("pymc", marks=pytest.mark.validate)])
+def test_a_pymc_model_gives_the_conjugate_posterior(engine):
     def model(data, scale):
         import pymc as pm
 
         with pm.Model() as built:
-            pm.Normal("Y", pm.Normal("X", 0, scale) * data.X.to_numpy(), 1, observed=data.Y)
+            mean = 0 if engine == "importance" else pm.Normal("mean", 0, 0.6 * scale)
+            slope = pm.Normal("X", mean, scale if engine == "importance" else 0.8 * scale)
+            pm.Normal("Y", slope * data.X.to_numpy(), 1, observed=data.Y)
         return built
 
     plan = bind(edited(LINE, methods={"mine": {"model": model, "options": {"scale": 0.3}, "draws": 4000}}))
-    found = answers(plan, strict=True).estimates["slope"]
+    answered = answers(plan, strict=True)
+    assert set(answered.fits["engine"]) == {engine}
+    found = answered.estimates["slope"]
     for r in range(3):
         data = plan.simulate(plan.cells[0], r)
         precision = data.X @ data.X + 0.3**-2

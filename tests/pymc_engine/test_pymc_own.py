@@ -4,6 +4,7 @@ import pytest
 from study.errors import StudyError
 from study.pymc import user_model as pymc_own
 from study.pymc.compiling import quietly
+from study.pymc.graphs import walk
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_graphs_that_differ_in_anything_but_data_have_different_forms(pm):
     def form(distribution, link):
         with pm.Model() as model:
             distribution("y", link(pm.Normal("a")), observed=np.ones(3))
-        return pymc_own._walk([model.logp()])[0]
+        return walk([model.logp()])[0]
 
     first = form(pm.Normal, pm.math.exp)
     assert first == form(pm.Normal, pm.math.exp)
