@@ -1,4 +1,4 @@
-"""A user's PyMC model as a target for the ladder, if its priors are independent and its likelihood can be translated.
+"""A user's PyMC model as a target for the ladder, if its priors are among ours and its likelihood can be translated.
 
 Deriving a model's log density takes PyMC longer than a whole fit takes the ladder. So that is done once for each form
 of the generative graph, with inputs in place of the data.
@@ -56,6 +56,7 @@ _PRIORS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "gamma": lambda shape, scale: ("gamma", shape, 1 / scale),
     "beta": lambda a, b: ("beta", a, b),
 }
+_POSITIVE = ("halfnormal", "lognormal", "halfstudentt", "halfcauchy", "exponential", "gamma", "beta")
 
 _forms: dict[Any, "Form | str"] = {}
 
@@ -149,42 +150,55 @@ class Form:
         from pytensor.graph import clone_replace
 
         self._inputs = [each.type() for each in data]
-        swaps = dict(zip(data, self._inputs, strict=True))
-        example = {swaps[each]: value_of(each) for each in data}
-        kinds = [_prior_name(each) for each in model.free_RVs]
-        free, *others = _outputs(model)
-        unknowns = [each.type() for each in free]
-        swaps |= dict(zip(free, unknowns, strict=True))
-        groups = [
-            *others,
-            *([each.owner.op.size_param(each.owner), *each.owner.op.dist_params(each.owner)] for each in free),
-        ]
-        cloned = iter(clone_replace([each for group in groups for each in group], swaps))
-        observed, deterministics, potentials, values, *arguments = [[next(cloned) for _ in group] for group in groups]
-
-        positions: dict[Any, Any] = {}
-        self._priors = []
+        self._positions: dict[Any, Any] = {}
+        self._priors: list[tuple[str, Any, list[Any], tuple[int, ...]]] = []
         self.width = 0
-        for unknown, kind, (size, *parameters) in zip(unknowns, kinds, arguments, strict=True):
-            if any(Translation(example, dict.fromkeys(unknowns)).level(each) == 2 for each in parameters):
-                raise Unsupported("a prior that depends on another unknown")
-            shape = _prior_shape(size, parameters, example)
-            positions[unknown] = self.width + np.arange(math.prod(shape)).reshape(shape)
-            example[unknown] = np.full(shape, 0.5)
-            self._priors.append((kind, size, parameters, shape))
-            self.width += math.prod(shape)
-        if not 0 < self.width <= _WIDEST:
-            raise Unsupported(f"{self.width} parameters")
-
-        self._positions = positions
-        self.translation = Translation({each: example[each] for each in [*self._inputs, *unknowns]}, positions)
-        names = [each.name for each in [*free, *model.deterministics]]
-        self.variables = dict(zip(names, [*unknowns, *deterministics], strict=True))
+        swaps = dict(zip(data, self._inputs, strict=True))
+        free, *others = _outputs(model)
+        for variable in free:
+            swaps[variable] = self._add_unknown(variable, swaps, data)
+        cloned = iter(clone_replace([each for group in others for each in group], swaps))
+        observed, deterministics, potentials, values = [[next(cloned) for _ in group] for group in others]
+        self.translation = Translation(self.known(data), self._positions)
+        self.variables = {each.name: swaps[each] for each in free}
+        self.variables |= {each.name: own for each, own in zip(model.deterministics, deterministics, strict=True)}
         densities = [pm.logp(each, value, warn_rvs=False) for each, value in zip(observed, values, strict=True)]
         self._densities = [*densities, *potentials]
         self._factors = [self._factor(each) for density in self._densities for each in _summands(density)]
         if not self._factors:
             raise Unsupported("no likelihood")
+
+    def _add_unknown(self, variable: Any, swaps: dict[Any, Any], data: list[Any]) -> Any:
+        """A free variable in terms of the unknowns. A hierarchical normal is mean + sd × z, for independent z."""
+        import pytensor.tensor as pt
+        from pytensor.graph import clone_replace
+
+        kind = _prior_name(variable)
+        node = variable.owner
+        size, *parameters = clone_replace([node.op.size_param(node), *node.op.dist_params(node)], swaps)
+        shape = _prior_shape(size, parameters, self.known(data))
+        if not 0 < math.prod(shape) <= _WIDEST - self.width:
+            raise Unsupported("too many parameters")
+        level = Translation(self.known(data), self._positions).level
+        value = unknown = variable.type()
+        if any(level(each) == 2 for each in parameters):
+            if kind != "normal" or (level(parameters[1]) == 2 and not self._is_positive(parameters[1])):
+                raise Unsupported("a prior that depends on another unknown")
+            mean, sd = parameters
+            size = pt.shape(pt.broadcast_arrays(mean, sd)[0]) if size.type == pt.NoneConst.type else size
+            value = variable.type.filter_variable(mean + (sd * unknown if level(sd) == 2 else unknown))
+            parameters = [pt.constant(0.0), pt.constant(1.0) if level(sd) == 2 else sd]
+        self._positions[unknown] = self.width + np.arange(math.prod(shape)).reshape(shape)
+        self._priors.append((kind, size, parameters, shape))
+        self.width += math.prod(shape)
+        return value
+
+    def _is_positive(self, variable: Any) -> bool:
+        """Whether it is an unknown whose prior has no mass below 0."""
+        while variable.owner and type(variable.owner.op).__name__ == "DimShuffle":
+            variable = variable.owner.inputs[0]
+        kinds = {unknown: prior[0] for unknown, prior in zip(self._positions, self._priors, strict=True)}
+        return kinds.get(variable) in _POSITIVE
 
     def _factor(self, density: Any) -> tuple[Term, int]:
         """A row's log density and the number of rows, which lie along the longest axis."""

@@ -262,8 +262,9 @@ def test_a_pymc_model_gives_the_conjugate_posterior(engine):
         import pymc as pm
 
         with pm.Model() as built:
-            mean = 0 if engine == "importance" else pm.Normal("mean", 0, 0.6 * scale)
-            slope = pm.Normal("X", mean, scale if engine == "importance" else 0.8 * scale)
+            slope = pm.Normal("X", 0, scale)
+            if engine == "pymc":
+                pm.Logistic("unused", 0, 1)  # a prior that only chains can take
             pm.Normal("Y", slope * data.X.to_numpy(), 1, observed=data.Y)
         return built
 

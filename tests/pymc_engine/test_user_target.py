@@ -51,6 +51,15 @@ def test_models_of_one_form_each_get_their_own_conjugate_posterior(pm, monkeypat
     assert len(user_target._forms) == 1
 
 
+def test_a_normal_prior_may_have_an_unknown_mean(pm):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a", pm.Normal("mu", 1, 3), [4, 4]), 5, observed=[11.0, 11.0])
+    covariance = np.linalg.inv(np.linalg.inv(9 + 16 * np.eye(2)) + np.eye(2) / 25)
+    exact = stats.norm(1 + covariance[0].sum() * 10 / 25, np.sqrt(covariance[0, 0]))
+    found = np.quantile(climbed(model, "a")[0]["a"][:, 0], SHARES)
+    assert found == pytest.approx(exact.ppf(SHARES), abs=ALLOWED * exact.std())
+
+
 def test_both_peaks_get_their_share(pm):
     y = np.random.default_rng(1).normal(9, 1, 30)
     with pm.Model() as model:
@@ -84,7 +93,8 @@ def test_every_prior_is_that_of_pymc(pm):
 @pytest.mark.parametrize(
     "prior",
     [
-        lambda pm: pm.Normal("a", 0, pm.HalfNormal("tau"), shape=2),
+        lambda pm: pm.Normal("a", 0, pm.Normal("tau"), shape=2),
+        lambda pm: pm.Gamma("a", 2, pm.HalfNormal("tau"), shape=2),
         lambda pm: pm.Flat("a", shape=2),
         lambda pm: pm.Poisson("a", 3, shape=2),
         lambda pm: pm.Dirichlet("a", np.ones(2)),
@@ -134,15 +144,24 @@ def test_the_gate_covers_what_is_reported(pm):
 
 
 @pytest.mark.validate
-def test_eight_schools_agree_with_quadrature(pm):
+@pytest.mark.parametrize("is_centred", [False, True])
+def test_eight_schools_agree_with_quadrature(pm, is_centred):
     with pm.Model() as model:
-        effects = pm.Normal("mu", 0, 5) + pm.HalfCauchy("tau", 5) * pm.Normal("z", shape=8)
+        mean = pm.Normal("mu", 0, 5)
+        sd = pm.HalfCauchy("tau", 5)
+        if is_centred:
+            effects = pm.Normal("effects", mean, sd, shape=8)
+        else:
+            effects = pm.Deterministic("effects", mean + sd * pm.Normal("z", shape=8))
         pm.Normal("y", effects, ERRORS, observed=EFFECTS)
-    draws, _ = climbed(model, "mu", "tau")
+    draws, _ = climbed(model, "mu", "tau", "effects")
     mu = np.linspace(-20, 30, 400)
     tau = (np.arange(2000) + 0.5) / 20
     joint = stats.norm.pdf(EFFECTS, mu[:, None, None], np.hypot(ERRORS, tau[:, None])).prod(axis=2)
     joint *= stats.norm.pdf(mu, 0, 5)[:, None] * stats.cauchy.pdf(tau, 0, 5)
+    shrunk = (EFFECTS[0] * tau**2 + mu[:, None] * ERRORS[0] ** 2) / (tau**2 + ERRORS[0] ** 2)
+    first = draws["effects"][:, 0]
+    assert first.mean() == pytest.approx(np.average(shrunk, weights=joint), abs=3 * first.std() / np.sqrt(1000))
     for name, values, axis in (("mu", mu, 1), ("tau", tau, 0)):
         exact = grid_limits(values, np.log(joint.sum(axis=axis)))
         assert np.quantile(draws[name], SHARES) == pytest.approx(exact, abs=ALLOWED * draws[name].std())
