@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from study.errors import StudyError
 from study.fitted.bound_data import bind
 from study.fitted.fit import Fit, fit_data
 from study.fitted.storage import read_fit
-from study.spec.options import FitOptions
+from study.spec.options import FitOptions, joined_formulas
 
 
 def _with_options(function: Any) -> Callable[..., Fit]:
@@ -33,7 +33,11 @@ def _with_options(function: Any) -> Callable[..., Fit]:
 @checked
 @_with_options
 def fit(
-    formula: str | None = None, data: Any = None, *, file: str | os.PathLike[str] | None = None, **options: Any
+    formula: str | Sequence[str] | None = None,
+    data: Any = None,
+    *,
+    file: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> Fit:
     """Fit one model to a DataFrame, a dict of columns or a data file, as a replicate of a study would.
 
@@ -45,7 +49,9 @@ def fit(
     """
     if data is None:
         raise StudyError("data: give a DataFrame, a dict of columns or a file, as in study.fit(data=rows, ...).")
-    return fit_data(formula, as_source(data), options, None if file is None else Path(file).expanduser())
+    return fit_data(
+        joined_formulas(formula), as_source(data), options, None if file is None else Path(file).expanduser()
+    )
 
 
 @checked

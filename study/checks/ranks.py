@@ -18,6 +18,7 @@ from study.methods.method import Method
 from study.plan.grid import Cell
 from study.plan.plan import Plan
 from study.process.sampler import Drawn
+from study.regression.distributional.model import DistributionalModel
 from study.regression.formula import Factor
 from study.regression.group_effects import new_effects
 from study.regression.model import Model
@@ -60,6 +61,12 @@ def _frozen(method: FormulaMethod, table: Table) -> FormulaMethod:
     return replace(method, model=replace(model, priors=tuple(priors)))
 
 
+def _positions(weights: Floats, rng: np.random.Generator) -> Integers:
+    """A category for each row, with chances in proportion to the weights (rows, K)."""
+    running = np.cumsum(weights, axis=1)
+    return (running[:, :-1] < rng.random((len(running), 1)) * running[:, -1:]).sum(axis=1)
+
+
 @dataclass(frozen=True)
 class Simulation:
     """Parameters are drawn from the method's priors, but for those that `priors` replaces."""
@@ -93,9 +100,10 @@ class Simulation:
         model = self._natural.model
         if isinstance(model, WrittenModel):
             return self._natural
-        categories = tuple(model.values.tolist()) if model.family.has_thresholds else None
+        categories = tuple(model.values.tolist()) if model.family.is_polytomous else None
         formula = replace(model.formula, outcome=Factor(_OUTCOME))
         model = replace(model, formula=formula, categories=categories, variables=(*model.variables, _OUTCOME))
+        model = replace(model, censored={side: Factor(f"({side})") for side in model.censored})
         return replace(self._natural, model=model)
 
     @property
@@ -133,6 +141,7 @@ class Simulation:
             levels == (model.categories or (0, 1))
             and model.family.has_categories
             and not self._method.options.is_written
+            and not (isinstance(model, DistributionalModel) and model.recording)
         )
         return same and not weight.is_random and process.unit is None and process.file is None
 
@@ -150,7 +159,7 @@ class Simulation:
         for prior in self.sources:
             shape = (prior.span.stop - prior.span.start, count)
             draws[prior.span] = prior.distribution.quantile(rng.uniform(2.0**-53, 1, shape).ravel()).reshape(shape)
-        draws[parameters.cuts].sort(axis=0)
+        draws[parameters.ordered].sort(axis=0)
         first = parameters.correlations.start
         for group in self.model.groups:
             if size := len(group.correlation_names):
@@ -173,6 +182,13 @@ class Simulation:
                     if (columns := model.resimulated(table, theta, rng)) is None:
                         continue
                     return theta, columns
+                if isinstance(model, DistributionalModel):
+                    if np.isnan(y := model.simulate(table, table, theta, rng)[:, 0]).any():
+                        continue
+                    if chances is not None:
+                        shares = model.predicted.probabilities(model.leaves_at(table, table, theta), (table.rows, 1))
+                        y = _positions(shares[..., 0] * chances, rng).astype(np.float64)
+                    return theta, self._censored(model.counted(y), table)
                 eta = model.predictor(x, offset, theta)
                 for column, codes, effects in new_effects(model, table, table, theta, rng):
                     eta += column[:, None] * effects[codes]
@@ -184,17 +200,26 @@ class Simulation:
                 shares = model.probabilities_at(eta, theta)[..., 0]
                 if model.recorded is not None:  # its own account of the selection gives way to the scheme's
                     shares = shares @ (model.recorded / model.recorded.sum(axis=1, keepdims=True))
-                running = np.cumsum(shares * chances, axis=1)
-                positions = (running[:, :-1] < rng.random((table.rows, 1)) * running[:, -1:]).sum(axis=1)
-                return theta, {_OUTCOME: model.values[positions]}
+                return theta, {_OUTCOME: model.values[_positions(shares * chances, rng)]}
         raise StudyError("Hardly any draw from these priors keeps the outcome's mean in its range. Narrow the priors.")
+
+    def _censored(self, y: Floats, table: Table) -> dict[str, Floats]:
+        """The outcome and its flags. A row that the process censored keeps its limit, and the others have none."""
+        model, flags = self._natural.model, {}
+        limits = model.context.values(model.formula.outcome, table)
+        for side, factor in model.censored.items():
+            is_beyond = (model.context.values(factor, table) != 0) & (y > limits if side == "right" else y < limits)
+            y = np.where(is_beyond, limits, y)
+            flags[f"({side})"] = 1.0 * is_beyond
+        return {_OUTCOME: y, **flags}
 
     def ranks(self, replicates: Integers) -> tuple[Floats, list[str]]:
         """Each quantity's true value as a share of its posterior (R, Q), and why a replicate has none."""
         drawn = self.plan.bound_cell(self.cell).sample(replicates)
         natural = self._natural.prepare(drawn.table)
         table, chances = natural.table, self._chances(drawn) if self.applies_selection else None
-        outcomes = {name: np.empty(table.rows) for name in self._method.options.likelihood or [_OUTCOME]}
+        names = self._method.options.likelihood or [_OUTCOME, *(flag.label for flag in self.model.censored.values())]
+        outcomes = {name: np.zeros(table.rows) for name in names}
         truths = {}
         key = stream_key(self.plan.spec.seed, "calibrate")
         generators = [generator(key, number) for number in replicates.tolist()]

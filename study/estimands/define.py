@@ -127,15 +127,14 @@ def _with_truth(estimand: Estimand, given: Any, process: Process) -> Estimand:
 
 
 def _true_outcomes(process: Process) -> dict[str, str]:
-    """For each visible Y that records a hidden variable with the same categories, that one: _Y, or its only parent."""
+    """For each visible Y that records a hidden variable of its own kind, that one: _Y or, with the same categories,
+    its only parent."""
     found = {}
     for name in process.visible:
         parents, levels = process.parents[name], process.levels.get(name)
-        if not levels:
-            continue
         if process.levels.get(f"_{name}") == levels and f"_{name}" in process.ancestors(parents):
             found[name] = f"_{name}"
-        elif len(parents) == 1 and parents[0].startswith("_") and process.levels.get(parents[0]) == levels:
+        elif levels and len(parents) == 1 and parents[0].startswith("_") and process.levels.get(parents[0]) == levels:
             found[name] = parents[0]
     return found
 

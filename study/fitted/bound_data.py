@@ -25,7 +25,7 @@ from study.errors import Problems, StudyError
 from study.expressions.parse import parse
 from study.methods.formula import FittedFormula, FormulaMethod, formula_of
 from study.methods.method import Scope
-from study.regression.families import needs_order
+from study.regression.families import is_nominal, needs_order
 from study.regression.formula import Format1Formula, Formula
 from study.regression.model import Model
 from study.regression.sample import ROW, Sample
@@ -127,15 +127,23 @@ def _row_expressions(options: FitOptions) -> dict[str, str]:
     return {name: text for name in names if isinstance(text := getattr(options, name), str)}
 
 
+def _quote(text: str, names: Sequence[str], variables: Sequence[str]) -> str:
+    return text if matching(text, variables) else quote(text, names)
+
+
 def _quoted(options: FitOptions, variables: Sequence[str]) -> FitOptions:
     """Let a column be named as it is, spaces and all, unless its name could be read as part of a formula."""
     names = [name for name in variables if not _OPERATORS.search(name)]
     texts = {"formula": options.formula, "log_likelihood": options.log_likelihood, **_row_expressions(options)}
-    quoted: dict[str, Any] = {
-        k: quote(text, names) for k, text in texts.items() if text and not matching(text, variables)
-    }
+    quoted: dict[str, Any] = {k: _quote(text, names, variables) for k, text in texts.items() if text}
     if options.likelihood:
         quoted["likelihood"] = {outcome: quote(text, names) for outcome, text in options.likelihood.items()}
+    if isinstance(options.censored, dict):
+        quoted["censored"] = {side: _quote(text, names, variables) for side, text in options.censored.items()}
+    elif options.censored:
+        quoted["censored"] = _quote(options.censored, names, variables)
+    if isinstance(options.recorded, str):
+        quoted["recorded"] = quote(options.recorded, [name for name in names if name not in (options.parameters or ())])
     if "formula" in quoted and is_format_1(options):
         quoted["formula"] = Format1Formula(quoted["formula"])
     return options.model_copy(update=quoted)
@@ -166,6 +174,12 @@ def _named(options: FitOptions, variables: list[str], dotted: list[str]) -> tupl
     for text in _row_expressions(quoted).values():
         with suppress(StudyError):  # defining the model reports it, with the other faults
             read += sorted(parse(text).names) if not matching(text, variables) else []
+    for text in quoted.expressions("censored").values():
+        with suppress(StudyError):
+            read += [text] if matching(text, variables) else sorted(parse(text).names)
+    if isinstance(quoted.recorded, str):
+        with suppress(StudyError):
+            read += sorted(parse(quoted.recorded).names.difference(options.parameters or (), options.priors or ()))
     return formula, read
 
 
@@ -237,13 +251,16 @@ def _settle_levels(
         gaps = ", ".join(f"{name} in {count:,}" for name, c in columns.items() if (count := np.isnan(c).sum()))
         raise StudyError(f"No row is complete, so there is nothing to fit. Values are missing for {gaps or 'none'}.")
     margins = options.margins or {}
-    looked_up = _LOOKED_UP.findall(f"{options.formula or formula.text} {options.weights} {options.trials}")
-    for name in {*formula.categorical, *margins, *looked_up} & columns.keys() - levels.keys():
+    looked_up = _LOOKED_UP.findall(
+        f"{options.formula or formula.text} {options.weights} {options.trials} {options.recorded}"
+    )
+    nominal = [formula.outcome.label] * is_nominal(options.family)
+    for name in {*formula.categorical, *nominal, *margins, *looked_up} & columns.keys() - levels.keys():
         columns[name] = merged(columns[name])
         levels[name] = tuple(np.unique(columns[name][complete & ~np.isnan(columns[name])]).tolist())
     for name in {*formula.grouping, options.cluster or ""} & columns.keys() - levels.keys():
         columns[name] = merged(columns[name])
-    for factor in formula.terms.factors:
+    for factor in formula.predictors:
         name, known = factor.label, levels.get(factor.label, ())
         if is_labelled(known) and name not in fixed and name not in margins:
             held = np.bincount(columns[name][complete].astype(np.intp), minlength=len(known)) > 0

@@ -65,6 +65,7 @@ def describe(bound: BoundData, fits: Fits) -> dict[str, list[str]]:
         "Groups": groups,
         "Reference": _references(bound),
         "Weights": _weights(bound),
+        "Censored": _censored(bound),
         "Recorded": [] if options.recorded is None else [str(options.recorded)],
         "Priors": _priors(bound) + _weighty_defaults(bound, fits),
         "Engine": _engine(bound, fits),
@@ -81,9 +82,12 @@ def _family(bound: BoundData) -> list[str]:
         ]
     text = f"{model.family.name}, {model.link.name} link"
     names = [level_name(level) for level in model.categories or ()]
-    if model.family.has_thresholds:
+    if model.family.is_polytomous:
         empty = [name for name, weight in zip(names, bound.sample.category_weights[0], strict=True) if not weight]
-        return [f"{text}: {' < '.join(names)}", *([f"no row has {', '.join(empty)}"] if empty else [])]
+        return [
+            f"{text}: {(', ' if model.family.is_nominal else ' < ').join(names)}",
+            *([f"no row has {', '.join(empty)}"] if empty else []),
+        ]
     if model.trials is not None:
         text += f", trials {model.trials.label}"
     return [f"{text}, for the chance of {names[1]} rather than {names[0]}" if names else text]
@@ -107,10 +111,19 @@ def _data(bound: BoundData) -> list[str]:
     return lines + [f"no row used has {name} = {', '.join(levels)}" for name, levels in bound.unused.items()]
 
 
+def _censored(bound: BoundData) -> list[str]:
+    model, sample = bound.model, bound.sample
+    counts = 1 if sample.frequencies is None else sample.frequencies
+    return [
+        f"{(counts * model.context.values(factor, sample.table)).sum():,.0f} on the {side}, where {factor.label}"
+        for side, factor in model.censored.items()
+    ]
+
+
 def _references(bound: BoundData) -> list[str]:
     model, levels = bound.model, bound.table.levels
-    names = [f.label for f in model.formula.terms.factors if f.as_categories or is_labelled(levels.get(f.label))]
-    firsts = [(name, level_name(levels[name][0])) for name in names]
+    names = [f.label for f in model.formula.predictors if f.as_categories or is_labelled(levels.get(f.label))]
+    firsts = [(name, level_name(levels[name][0])) for name in dict.fromkeys(names)]
     text = ", ".join(f"{name} = {first}" for name, first in firsts if f"{name}[{first}]" not in model.names)
     return [text] if text else []
 
@@ -129,7 +142,7 @@ def _priors(bound: BoundData) -> list[str]:
     lines = []
     for key, text, is_default in priors_of(bound):
         shown = _LONG_NUMBER.sub(lambda match: f"{float(match[0]):.4g}", text) if is_default else text
-        centred = key in ("intercept", "cuts") and bound.sample.means.size and bound.model.center_priors
+        centred = key.lower().endswith(("intercept", "cuts")) and bound.sample.means.size and bound.model.center_priors
         notes = ["default"] * is_default + ["at the predictors' means"] * bool(centred)
         lines.append(f"{key} ~ {shown}" + (f"  ({', '.join(notes)})" if notes else ""))
     correlated = any(group.correlation_names for group in bound.model.groups)

@@ -23,7 +23,7 @@ from study.posterior.draws import Chains
 from study.posterior.ranges import Range
 from study.regression.design import level_name
 from study.regression.prediction import Prediction
-from study.regression.written.model import WrittenModel
+from study.regression.written.symbolic_model import SymbolicModel
 from study.report import fit_plots, fit_predictive
 from study.report.fit_predictive import Band, Sweep
 from study.report.style import saved
@@ -119,6 +119,8 @@ class FitPlots:
         return np.searchsorted(ends, np.sort(chosen), side="right")
 
     def check(self, prior: bool = False) -> Figure:
+        if self.bound.model.censored:
+            raise StudyError("A censored outcome cannot be compared with simulated ones. Try the lines plot.")
         model, sample, rows = self.bound.model, self.bound.sample, self._observations(_CHECKED_ROWS)
         prediction = Prediction(self.bound.sample, take(sample.table, rows), self._points(_REPLICATES, prior))
         data = sample.outcomes[rows], prediction.outcomes(self.draws.rng("check"))
@@ -142,7 +144,7 @@ class FitPlots:
         levels, columns, names = sample.table.levels, sample.table.columns, model.design.variables
         in_order = sorted(names, key=model.formula.names.index)
         x = x or next((name for name in in_order if name not in levels and name not in at), next(iter(in_order), None))
-        if isinstance(model, WrittenModel):
+        if isinstance(model, SymbolicModel):
             model.require_mean()
         if x is None:
             raise StudyError("This model has no predictor to draw against. Try the check plot.")

@@ -14,6 +14,7 @@ from study.fitted.bound_data import BoundData
 from study.inference.fits import Fits
 from study.posterior.ranges import Range
 from study.regression.design import level_name
+from study.regression.distributional.model import DistributionalModel
 from study.regression.model import Model
 from study.regression.prediction import Prediction
 from study.regression.sample import ROW, Sample
@@ -28,6 +29,8 @@ def encode_rows(bound: BoundData, frame: pd.DataFrame) -> Table:
     """New rows with the fit's own levels. They need its predictors, and may have its grouping columns."""
     model, levels = bound.model, bound.table.levels
     needed = {*model.design.variables, *(name for group in model.groups for name in group.design.variables)}
+    if isinstance(model, DistributionalModel) and model.recording:
+        needed |= model.recording.variables.intersection(model.variables)
     needed |= set(model.variables).intersection(model.trials.names if model.trials else ())
     given = {name for name in model.variables if matching(name, frame.columns.tolist())}
     if lacking := [name for name in model.variables if name in needed - given]:
@@ -74,7 +77,7 @@ def draws_dataset(prediction: Prediction, labels: Any, rng: np.random.Generator)
     variables["outcome"] = (("draw", "row"), prediction.outcomes(rng).T)
     scale = "the codes of the categories" if is_coded(model.categories) else "1 for the first category, and so on"
     counted = {"ordinal_values": scale} if is_labelled(model.categories) else {}
-    return xr.Dataset(variables, coords, counted if model.family.has_thresholds else {})
+    return xr.Dataset(variables, coords, counted if model.family.is_polytomous else {})
 
 
 def estimates_dataset(prediction: Prediction, labels: Any, fits: Fits, level: float) -> "xr.Dataset":

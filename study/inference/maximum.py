@@ -36,8 +36,8 @@ _NOT_IDENTIFIED = (
     "the model is not identified: the likelihood is flat as {} change. Fix one of them, or use a Bayesian engine"
 )
 _NO_MAXIMUM = (
-    "the likelihood has no smooth maximum: it rises towards a bound or a corner in {}. Widen the priors' ranges, or "
-    "use a Bayesian engine"
+    "the likelihood has no smooth maximum: it rises towards a bound or a corner in {}. Use a Bayesian engine or "
+    "a simpler model, or widen a range that a prior gives"
 )
 
 

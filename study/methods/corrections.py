@@ -6,7 +6,7 @@ a nonrespondent who kept that weight in an average would be counted twice.
 `name` is the method's. `causes` are the variables that decide whether a row is sampled or a value observed.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from study.expressions.evaluate import PerReplicate
 from study.jit.vectors import Floats, Integers
 from study.process.process import Process
 from study.process.sampler import Drawn
+from study.regression.distributional.model import DistributionalModel
 from study.regression.formula import Factor
 from study.regression.model import Model
 from study.spec.values import as_text
@@ -27,7 +28,9 @@ _TRIAL_ROWS = 50_000
 _TRIAL_SAMPLES = 500
 
 
-def undoing(name: str, model: Model, process: Process, causes: Collection[str]) -> dict[str, Any]:
+def undoing(
+    name: str, model: Model, priors: Mapping[str, str], process: Process, causes: Collection[str]
+) -> dict[str, Any]:
     """The changes to a method's options after which it corrects for no selection.
 
     Weights that read nothing by which rows are selected, such as those of a treatment, are a part of the question.
@@ -47,7 +50,12 @@ def undoing(name: str, model: Model, process: Process, causes: Collection[str]) 
                     "a method without the weights for selection, or state the truth."
                 )
             changes["weights"] = None
-    if model.selects and model.recorded is not None:
+    if model.selects and isinstance(model, DistributionalModel):
+        if model.misclassifies:
+            raise StudyError(f"{name} has a recorded that both selects and misclassifies. State the truth.")
+        changes["recorded"] = None
+        changes["priors"] = {key: text for key, text in priors.items() if key not in model.recorded_unknowns}
+    elif model.selects and model.recorded is not None:
         chances = model.recorded / model.recorded.sum(axis=1, keepdims=True)
         changes["recorded"] = as_text(chances.tolist()) if model.misclassifies else None
     return changes
@@ -60,9 +68,10 @@ def truth_faults(
     faults = {}
     if lacks_true_outcome(estimand, model):
         y = estimand.target
+        option, alike = ("censored", "") if model.censored else ("recorded", " with the same categories")
         faults[f"estimands.{estimand.name}"] = (
-            f"under recorded, {name} estimates the true {y}, and the process has {y} only as it is recorded. "
-            f'Make {y} from a hidden variable _{y} with the same categories and write {estimand.kind} = "_{y}", '
+            f"under {option}, {name} estimates the true {y}, and the process has {y} only as it is recorded. "
+            f'Make {y} from a hidden variable _{y}{alike} and write {estimand.kind} = "_{y}", '
             "or state the truth."
         )
     is_derived = estimand.sides and estimand.truth is None and estimand.truth_method is None

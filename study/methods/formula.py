@@ -28,7 +28,10 @@ from study.methods.method import Block, Estimates, Meanings, Method, Scope, no_g
 from study.process.process import Process
 from study.process.sampler import Drawn
 from study.regression.design import Context
-from study.regression.formula import Factor, Formula, Terms, parse_formula
+from study.regression.distributional.define import define_regression
+from study.regression.distributional.formula import parse_formulas
+from study.regression.distributional.model import DistributionalModel
+from study.regression.formula import Factor, Formula, Terms
 from study.regression.model import Model, define_model
 from study.regression.prediction import Prediction
 from study.regression.sample import Sample, prepare
@@ -94,7 +97,7 @@ class FormulaMethod(Method):
         for text in self.options.expressions(*self.options.declared().keys() - WRITTEN_KINDS).values():
             with suppress(StudyError):  # It is the name of a column, such as `survey weight`.
                 names |= parse(text).names
-        return not names.isdisjoint(self.scope.drawn)
+        return not names.difference(_recorded_unknowns(self.model)).isdisjoint(self.scope.drawn)
 
     def design(self, drawn: Drawn, with_inclusion: bool) -> SurveyDesign:
         return drawn.design(self.variables, self.model.weights == "design" or with_inclusion)
@@ -170,14 +173,17 @@ class FormulaMethod(Method):
         formula = model.formula
         groups = [[_terms(group.terms, meanings), group.by, group.correlated] for group in formula.groups]
         errors = model.cluster or (options.se if options.se != "model" else None)
-        unknowns = []
+        unknowns: list[Any] = []
         if options.is_written:  # An unknown may have a parameter's name, and must not count as its value.
             unknowns = [
                 model.names,
                 [[k, parse(text).canonical] for k, text in options.expressions(options.kind).items()],
             ]
+        elif estimated := _recorded_unknowns(model):
+            unknowns = [estimated, parse(options.recorded or "").canonical]
         return [
             *unknowns,
+            *([name, _terms(terms, meanings)] for name, terms in formula.others),
             [_factor(formula.outcome, meanings), _terms(formula.terms, meanings), groups],
             [model.family.name, model.link.name, model.categories, model.center_priors, options.frequencies],
             {place: meanings.expression(text) for place, text in options.expressions().items()},
@@ -194,7 +200,7 @@ class FormulaMethod(Method):
         return not self.model.groups
 
     def corrections(self, process: Process, causes: Collection[str]) -> dict[str, Any]:
-        return corrections.undoing(self.scope.name, self.model, process, causes)
+        return corrections.undoing(self.scope.name, self.model, self.options.priors or {}, process, causes)
 
     def uncorrected(self, process: Process, causes: Collection[str]) -> Self:
         options = self.options.changed(**self.corrections(process, causes))
@@ -232,17 +238,25 @@ class FormulaMethod(Method):
         for prior in model.priors if is_bayesian else ():
             written = (options.priors or {}).get(prior.key, "")
             changes = written and parse(written).names and (self.follows_draws or parameters_vary)
-            centred = model.center_priors and prior.key in ("intercept", "cuts") and len(model.design.names) > 0
+            centred = (
+                model.center_priors
+                and prior.key.lower().endswith(("intercept", "cuts"))
+                and len(model.design.names) > 0
+            )
             notes = ["default"] * prior.is_default + ["at the predictors' means"] * centred
             priors[prior.key] = (written if changes else str(prior)) + (f" ({', '.join(notes)})" if notes else "")
         return {"settings": settings | tables, "priors": priors}
+
+
+def _recorded_unknowns(model: Model) -> list[str]:
+    return model.recorded_unknowns if isinstance(model, DistributionalModel) else []
 
 
 def formula_of(options: MethodOptions, variables: Collection[str] = ()) -> Formula:
     """What a model's options read. A dot in a formula stands for `variables`."""
     if options.is_written:
         return written_formula(options.likelihood, options.log_likelihood, options.priors)
-    return parse_formula(options.formula or "", variables)
+    return parse_formulas(options.formula or "", variables)
 
 
 def _define(options: MethodOptions, scope: Scope, drawn: Mapping[str, Any]) -> Model:
@@ -258,7 +272,7 @@ def _define(options: MethodOptions, scope: Scope, drawn: Mapping[str, Any]) -> M
             texts = options.likelihood, options.log_likelihood, options.priors or {}
             model = define_written(context, *texts, options.weights, given["margins"], options.cluster)
         else:
-            model = define_model(
+            model = define_regression(
                 levels=scope.levels, variables=scope.variables, parameters=parameters, cluster=options.cluster, **given
             )
     problems.raise_any()
@@ -288,7 +302,8 @@ def check_settings(model: Model, settings: EngineOptions) -> None:
         problems.add(
             "se", "model errors are wrong under sampling weights. Leave se out, or use frequencies for counts."
         )
-    if engine == "mle" and not isinstance(model, WrittenModel) and not all(each.is_default for each in model.priors):
+    given = [each.key for each in model.priors if not each.is_default and each.key not in _recorded_unknowns(model)]
+    if engine == "mle" and given and not isinstance(model, WrittenModel):
         problems.add("priors", "engine = 'mle' uses no priors. Remove them, or choose another engine.")
     if settings.values is not None and (engine != "grid" or model.is_weighted):
         problems.add("values", "are for engine = 'grid', without weights.")

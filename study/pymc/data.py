@@ -8,8 +8,9 @@ import numpy as np
 from study.distributions.continuous import CONTINUOUS
 from study.regression.families.family import Family
 from study.regression.families.links import Link
+from study.regression.likelihood.rows import WEIGHT
 from study.regression.sample import Sample, cluster_codes
-from study.regression.written.model import WrittenModel
+from study.regression.written.symbolic_model import SymbolicModel
 from study.symbolic.terms import BY_ROW, Term
 
 Arrays = dict[str, Any]
@@ -81,7 +82,7 @@ def _priors(sample: Sample) -> tuple[tuple[PriorForm, ...], Arrays]:
     arguments = {}
     for k, span in enumerate(prior.span for prior in sample.model.priors if prior.span != parameters.correlations):
         first = resolved[span.start]
-        is_ordered = span == parameters.cuts and span.stop - span.start > 1
+        is_ordered = span == parameters.ordered and span.stop - span.start > 1
         forms.append(PriorForm(f"prior{k}", first.name, span.start, span.stop, first.lower, first.upper, is_ordered))
         for j, key in enumerate(CONTINUOUS[first.name].domains):
             arguments[f"prior{k}_{j}"] = np.array([prior.arguments[key] for prior in resolved[span]], np.float64)
@@ -123,10 +124,10 @@ def leaf_name(leaf: Term) -> str:
     return f"{leaf.operation}{leaf.value}"
 
 
-def _leaves(model: WrittenModel, sample: Sample) -> Arrays:
+def _leaves(model: SymbolicModel, sample: Sample) -> Arrays:
     """A value that no branch reads takes another row's, since PyTensor's gradients multiply it by 0."""
     found = {}
-    for leaf, values in model.density_data(sample.table).items():
+    for leaf, values in model.density_data(sample.table, sample.rows, sample.order).items():
         is_finite = np.isfinite(values)
         filled = np.where(is_finite, values, values[is_finite.argmax()]) if leaf.varies & BY_ROW else values
         found[leaf_name(leaf)] = np.asarray(filled, np.float64)
@@ -136,10 +137,10 @@ def _leaves(model: WrittenModel, sample: Sample) -> Arrays:
 def describe(sample: Sample) -> tuple[Form | WrittenForm, Arrays]:
     """The form and the data of a sample of one replicate."""
     model = sample.model
-    rows = _rows(sample)
     priors, arguments = _priors(sample)
-    if isinstance(model, WrittenModel):
-        return WrittenForm(model.density, priors), {"weights": rows["weights"]} | arguments | _leaves(model, sample)
+    if isinstance(model, SymbolicModel):
+        return WrittenForm(model.density, priors), {"weights": sample.rows[WEIGHT]} | arguments | _leaves(model, sample)
+    rows = _rows(sample)
     groups, group_data = _groups(sample, rows)
     form = Form(
         family=model.family,

@@ -9,13 +9,13 @@ from study.jit.vectors import Floats
 from study.pymc.data import Arrays
 from study.regression.sample import Sample
 from study.regression.target import target_of
-from study.regression.written.model import WrittenModel
+from study.regression.written.symbolic_model import SymbolicModel
 
 
 def near_data(sample: Sample, data: Arrays) -> Floats:
     """A box about the model in which no predictor matters, inside the priors' bounds."""
     model = sample.model
-    if isinstance(model, WrittenModel):  # a small one about the likeliest of some points from the priors
+    if isinstance(model, SymbolicModel):  # a small one about its first guess
         best = target_of(sample).guesses[0][0]
         medians = np.array([prior.quantile([0.45, 0.55]) for prior in sample.resolved_priors]).T
         return np.sort(best + 0.02 * (medians - best), axis=0)

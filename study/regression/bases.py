@@ -78,7 +78,7 @@ class Polynomials(Basis):
         values = x if is_fitted else np.concatenate([self.x, x])
 
         def total(terms: Floats) -> Floats:
-            return np.bincount(fitted, weights * terms[: fitted.size], count)
+            return np.bincount(fitted, weights * terms[: fitted.size], count).astype(np.float64, copy=False)
 
         out = np.empty((self.size, x.size))
         with np.errstate(all="ignore"):

@@ -107,7 +107,10 @@ class GroupTerm:
 
 @dataclass(frozen=True)
 class Formula:
-    """That of a written model has no terms: it lists the names that are `written` in it, and its `ordinal` outcomes."""
+    """That of a written model has no terms: it lists the names that are `written` in it, and its `ordinal` outcomes.
+
+    `others` are the terms of cs() and of further formulas, by name.
+    """
 
     text: str
     outcome: Factor
@@ -115,10 +118,16 @@ class Formula:
     groups: tuple[GroupTerm, ...]
     written: tuple[str, ...] | None = None
     ordinal: tuple[str, ...] = ()
+    others: tuple[tuple[str, Terms], ...] = ()
+
+    @property
+    def predictors(self) -> list[Factor]:
+        """The factors of all that is no group term."""
+        return [factor for terms in (self.terms, *dict(self.others).values()) for factor in terms.factors]
 
     @property
     def factors(self) -> list[Factor]:
-        sides = [self.terms, *(group.terms for group in self.groups)]
+        sides = [self.terms, *dict(self.others).values(), *(group.terms for group in self.groups)]
         return [self.outcome, *(factor for side in sides for factor in (*side.factors, *side.offsets))]
 
     @property
@@ -144,15 +153,15 @@ def _refuse(message: str, text: str, span: tuple[int, int] | None = None) -> NoR
     raise InputError([Problem(message, source=text, span=span)])
 
 
-def _masked(text: str) -> str:
+def masked(text: str) -> str:
     return _QUOTED.sub(lambda match: "_" * len(match[0]), text)
 
 
-def _brackets(text: str) -> dict[int, int]:
+def brackets(text: str) -> dict[int, int]:
     """Where each round bracket closes."""
     opened: list[int] = []
     pairs = {}
-    for i, character in enumerate(_masked(text)):
+    for i, character in enumerate(masked(text)):
         if character in "([{":
             opened.append(i)
             if len(opened) > limits.FORMULA_DEPTH:
@@ -174,12 +183,12 @@ def _plain_name(text: str) -> str | None:
 def _argument(text: str, function: str) -> str | None:
     """What stands in the brackets, if all of `text` is one call of `function`."""
     start = len(function)
-    whole = text.startswith(f"{function}(") and _brackets(text).get(start) == len(text) - 1
+    whole = text.startswith(f"{function}(") and brackets(text).get(start) == len(text) - 1
     return text[start + 1 : -1] if whole else None
 
 
 def _expression_factor(text: str) -> Factor:
-    if curve := _CURVE.search(_masked(text)):
+    if curve := _CURVE.search(masked(text)):
         _refuse(
             f"{curve[1]}() gives several columns, so it cannot stand inside a function or an offset. Make it a term "
             f"of its own, as in {curve[1]}(log(x), 3) or z * {curve[1]}(x, 3).",
@@ -187,9 +196,9 @@ def _expression_factor(text: str) -> Factor:
             curve.span(1),
         )
     label, steps = text.replace("`", ""), []
-    while calls := list(_STANDARDISED.finditer(_masked(text))):
+    while calls := list(_STANDARDISED.finditer(masked(text))):
         call = calls[-1]  # the last to open has none inside it
-        end = _brackets(text)[call.end() - 1]
+        end = brackets(text)[call.end() - 1]
         inner, name = text[call.end() : end], text[call.start() : end + 1].replace("`", "")
         if call[1] != "I":
             steps.append(Step(name, call[1], parse(inner)))
@@ -201,8 +210,8 @@ def _expression_factor(text: str) -> Factor:
 
 
 def _split_arguments(text: str) -> list[str]:
-    pairs = _brackets(text).items()
-    commas = [comma.start() for comma in re.finditer(",", _masked(text))]
+    pairs = brackets(text).items()
+    commas = [comma.start() for comma in re.finditer(",", masked(text))]
     marks = [-1, *(i for i in commas if not any(start < i < end for start, end in pairs)), len(text)]
     return [text[first + 1 : last].strip() for first, last in pairwise(marks)]
 
@@ -298,7 +307,7 @@ def _expand(text: str, shown: str, variables: tuple[str, ...]) -> Any:
             return Expanded(text, _parser=parser, _context=context)
     except Exception as error:  # formulaic lets Python's own syntax, value and recursion errors through
         cause = str(error).partition("\n")[0].rstrip(".")
-        is_power = re.search(r"(\^|\*\*)\s*-", _masked(text))
+        is_power = re.search(r"(\^|\*\*)\s*-", masked(text))
         advice = "A power goes inside I(), as in I(x**-1)." if is_power else "Write it like y ~ x + a*b."
         _refuse(f"cannot read this formula: {cause}. {advice}", shown)
     if remedy:
@@ -324,25 +333,25 @@ def _terms(side: Any, text: str) -> Terms:
 
 def _take_groups(text: str) -> tuple[str, list[GroupTerm]]:
     """The formula with each group term cut out, and those terms."""
-    masked, pairs, groups, rest, done = _masked(text), _brackets(text), [], "", 0
-    for bar in re.finditer(r"\|+", masked):
+    hidden, pairs, groups, rest, done = masked(text), brackets(text), [], "", 0
+    for bar in re.finditer(r"\|+", hidden):
         around = [start for start, end in pairs.items() if start < bar.start() < end]
-        before = masked[done : around[0]].rstrip() if len(around) == 1 and around[0] >= done else ""
-        if not before.endswith(("+", "~")) or not re.match(r"\s*([+-]|$)", masked[pairs[around[0]] + 1 :]):
+        before = hidden[done : around[0]].rstrip() if len(around) == 1 and around[0] >= done else ""
+        if not before.endswith(("+", "~")) or not re.match(r"\s*([+-]|$)", hidden[pairs[around[0]] + 1 :]):
             _refuse(
                 "| belongs in a group term, as in y ~ x + (1 | person). Trials and weights are options.",
                 text,
                 bar.span(),
             )
         start, end = around[0], pairs[around[0]]
-        marks = [bar.end() - 1, *(i for i in range(bar.end(), end) if masked[i] in ":/"), end]
+        marks = [bar.end() - 1, *(i for i in range(bar.end(), end) if hidden[i] in ":/"), end]
         names = [_plain_name(text[first + 1 : last]) or "" for first, last in pairwise(marks)]
         if not all(names):
             _refuse("a group is a variable, as in (1 | person), or several joined by : or /.", text, (bar.end(), end))
         terms = _terms(_expand(text[start + 1 : bar.start()], text, ()), text)
         if terms.offsets or not (terms.intercept or terms.products):
             _refuse("a group term needs an intercept or a slope, and takes no offset.", text, (start, end + 1))
-        ends = [k for k in range(1, len(marks)) if masked[marks[k]] != ":"]
+        ends = [k for k in range(1, len(marks)) if hidden[marks[k]] != ":"]
         groups += [GroupTerm(terms, tuple(names[:k]), bar[0] == "|") for k in ends]
         rest, done = (
             rest + (text[done : done + len(before) - 1] if before.endswith("+") else text[done:start] + "1"),
@@ -360,9 +369,9 @@ def parse_formula(text: str, variables: Collection[str] = ()) -> Formula:
 
 @lru_cache(maxsize=256, typed=True)
 def _parse(text: str, variables: tuple[str, ...]) -> Formula:
-    if _masked(text).count("~") != 1 or not text.partition("~")[0].strip():
+    if masked(text).count("~") != 1 or not text.partition("~")[0].strip():
         _refuse("a formula has an outcome, one ~ and predictors, as in y ~ x + z (or y ~ 1 for none).", text)
-    if foreign := foreign_call(_masked(text)):
+    if foreign := foreign_call(masked(text)):
         _refuse(foreign[0], text, foreign[1])
     rest, groups = _take_groups(text)
     expanded = _expand(rest, text, tuple(name for name in variables if all(name not in group.by for group in groups)))

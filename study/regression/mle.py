@@ -27,9 +27,7 @@ def _collinear(sample: Sample, r: int) -> str:
 
 def _empty_categories(sample: Sample) -> NDArray[np.bool_]:
     """(R, K), where K is 0 but for an ordinal outcome."""
-    return (
-        sample.category_weights == 0 if sample.model.family.has_thresholds else np.zeros((sample.replicates, 0), bool)
-    )
+    return sample.category_weights == 0 if sample.model.family.is_polytomous else np.zeros((sample.replicates, 0), bool)
 
 
 def _obstacles(sample: Sample) -> dict[int, str]:
@@ -60,8 +58,10 @@ def _failure(sample: Sample, modes: Modes, r: int) -> str:
         return model.why_impossible or "no starting values make these data possible; try the family's default link"
     if sample.regression.dependent[r] >= 0:
         return _collinear(sample, r)
-    if (own := model.family.auxiliary) and not theta[model.parameters.auxiliary] <= own.runs_off_at:
+    if (own := model.family.auxiliary) and not (theta[model.parameters.auxiliary] <= own.runs_off_at).all():
         return own.no_maximum
+    if model.why_no_maximum:
+        return model.why_no_maximum
     if model.predictor_bounds:
         return "the estimate lies on the edge of the mean's range, where it has no errors; use a Bayesian engine"
     if model.groups and abs(theta[-1]) > _LARGE_SD:

@@ -1,6 +1,7 @@
 """A model: a formula, a family and priors, bound to the variables that it will see."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,6 +12,7 @@ from study.data.table import Levels, Table, is_coded, is_labelled, own_level, sc
 from study.errors import Problems, StudyError, suggest
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
+from study.inference.likelihood import Hazard
 from study.jit.vectors import Floats
 from study.posterior.ranges import Range
 from study.regression.design import Context, Design, level_name
@@ -29,6 +31,7 @@ class Model:
 
     `categories` are an ordinal outcome's, or the two names of a binary one. `recorded` is a square matrix, true by
     recorded. `weights` is "design", an expression or None. `variables` are those that a row needs to be complete.
+    `censored` has, for "right" or "left", what is true in the rows whose outcome is only a lower or an upper bound.
     """
 
     formula: Formula
@@ -47,6 +50,7 @@ class Model:
     margins: tuple[KnownShares, ...]
     cluster: str | None
     variables: tuple[str, ...]
+    censored: Mapping[str, Factor]
 
     why_impossible: ClassVar[str] = ""  # if it can say more than its engine, when no start makes the data possible
 
@@ -59,6 +63,17 @@ class Model:
         return self.family.link(self.link_name)
 
     @property
+    def hazard(self) -> Hazard:
+        """Under `recorded` a row's likelihood has a floor."""
+        own = Hazard.NONE if self.link in self.family.concave_links else self.family.hazard
+        return own if self.recorded is None else max(own, Hazard.PLATEAU)
+
+    @property
+    def why_no_maximum(self) -> str:
+        """The likely cause when `mle` finds none, if the model knows a better one than separation."""
+        return ""
+
+    @property
     def names(self) -> list[str]:
         return self.parameters.names
 
@@ -69,12 +84,12 @@ class Model:
     @property
     def values(self) -> Floats:
         """What an ordinal outcome's categories count as in a mean; 0 and 1 for any other outcome."""
-        return scores(self.categories or ()) if self.family.has_thresholds else np.array([0.0, 1.0])
+        return scores(self.categories or ()) if self.family.is_polytomous else np.array([0.0, 1.0])
 
     @property
     def scores_categories(self) -> bool:
         """Whether its mean is that of its categories' `values`, and not a chance or the outcome's own."""
-        return self.family.has_thresholds
+        return self.family.is_polytomous
 
     @property
     def is_weighted(self) -> bool:
@@ -104,7 +119,7 @@ class Model:
     @property
     def mean_range(self) -> Range:
         """The range of the outcome's mean; a binomial's is for one trial."""
-        if self.family.has_thresholds:
+        if self.family.is_polytomous:
             return Range(float(self.values.min()), float(self.values.max()))
         allowed, reached = self.family.mean_range, self.link.mean_range
         return Range(max(allowed.low, reached.low), min(allowed.high, reached.high))
@@ -168,17 +183,18 @@ def _categories(family: Family, outcome: Factor, given: Sequence[Any] | None, co
     declared = context.levels.get(outcome.label) if outcome.expression is None else None
     if not family.has_categories:
         if given is not None:
-            raise StudyError(f"only the ordinal and bernoulli families have categories, and this is {family.name}.")
+            raise StudyError(f"the {family.name} family has no categories. Leave them out, or use the ordinal family.")
         if is_labelled(declared):
             raise StudyError(
-                f"{outcome.label} holds names, which the {family.name} family cannot fit; use ordinal or bernoulli."
+                f"{outcome.label} holds names, which the {family.name} family cannot fit; use ordinal, categorical or "
+                "bernoulli."
             )
         return None
     if given is not None and not is_labelled(declared) and any(isinstance(level, str) for level in given):
         raise StudyError(f"{outcome.label} holds numbers, so its categories must be numbers too.")
     given = given and [own_level(level, declared) for level in given]
     levels: Any = declared if given is None else tuple(map(level_name if is_labelled(declared) else float, given))
-    if not family.has_thresholds:
+    if not family.is_polytomous:
         if levels is not None and len(levels) != 2 and (given is not None or is_labelled(levels)):
             raise StudyError(f"a bernoulli outcome has two categories; {outcome.label} has {len(levels)}.")
         return levels if given is not None or is_labelled(levels) else None
@@ -191,9 +207,12 @@ def _categories(family: Family, outcome: Factor, given: Sequence[Any] | None, co
     return levels
 
 
-def _recorded(given: Any, family: Family, size: int, context: Context) -> Floats:
+def recorded_matrix(given: Any, family: Family, size: int, context: Context) -> Floats | None:
+    """The checked matrix, if one is given. Either way the family must be able to have one."""
     if not (family.has_categories or family.has_trials):
         raise StudyError(f"only ordinal, bernoulli and binomial outcomes can be misrecorded, not {family.name} ones.")
+    if given is None:
+        return None
     value = evaluate(parse(given), context.parameters) if isinstance(given, str) else given
     try:
         matrix = np.array(value, np.float64)
@@ -248,6 +267,27 @@ def _designs(formula: Formula, family: Family, context: Context) -> tuple[Design
     return design, groups
 
 
+def _sides(censored: str | Mapping[str, str] | None) -> dict[str, str]:
+    return {"right": censored} if isinstance(censored, str) else dict(sorted((censored or {}).items()))
+
+
+def dotted_variables(
+    variables: Collection[str],
+    frequencies: str | None = None,
+    cluster: str | None = None,
+    weights: str | None = None,
+    trials: str | float | None = None,
+    censored: str | Mapping[str, str] | None = None,
+    **_: Any,
+) -> list[str]:
+    """What a dot in a formula may stand for: the variables that have no other part."""
+    taken = {frequencies, cluster, weights, trials, *_sides(censored).values()}
+    for text in _sides(censored).values():
+        with suppress(StudyError):  # It is the name of a column, or a fault that is reported elsewhere.
+            taken |= parse(text).names
+    return [name for name in variables if name not in taken]
+
+
 def define_model(
     formula: str,
     *,
@@ -265,6 +305,7 @@ def define_model(
     margins: Mapping[str, Any] | None = None,
     frequencies: str | None = None,
     cluster: str | None = None,
+    censored: str | Mapping[str, str] | None = None,
 ) -> Model:
     """Raises one InputError with every fault that can be found, each at its option's name."""
     context, problems = Context(variables, levels, parameters or {}, frequencies), Problems()
@@ -276,9 +317,7 @@ def define_model(
         with problems.at("link"):
             chosen_link = declared.link(link)
     with problems.at("formula"):
-        parsed = parse_formula(
-            formula, [name for name in variables if name not in (frequencies, cluster, weights, trials)]
-        )
+        parsed = parse_formula(formula, dotted_variables(variables, frequencies, cluster, weights, trials, censored))
         if not declared.has_categories:
             parsed = replace(parsed, outcome=_by_codes(parsed.outcome, context))
         found["design"], groups = _designs(parsed, declared, context)
@@ -295,7 +334,7 @@ def define_model(
             )
         with problems.at("recorded"):
             found["recorded"] = (
-                None if recorded is None else _recorded(recorded, declared, max(cut_count + 1, 2), context)
+                None if recorded is None else recorded_matrix(recorded, declared, max(cut_count + 1, 2), context)
             )
         if groups and (weights is not None or margins):
             problems.add(
@@ -306,6 +345,11 @@ def define_model(
             "trials", "the binomial family needs trials (a column or a number), and no other family takes them."
         )
     found |= row_options(problems, context, trials, weights, margins or {}, cluster)
+    for side, text in _sides(censored).items():
+        with problems.at("censored" if isinstance(censored, str) else f"censored.{side}"):
+            if side not in ("right", "left"):
+                raise StudyError("the sides are right, where the outcome is a lower bound, and left.")
+            found["censored"][side] = _option(text, context)
     problems.raise_any()
     model = Model(
         parsed,
@@ -329,7 +373,7 @@ def row_options(
     margins: Mapping[str, Any],
     cluster: str | None,
 ) -> dict[str, Any]:
-    found: dict[str, Any] = {"weights": weights, "margins": ()}
+    found: dict[str, Any] = {"weights": weights, "margins": (), "censored": {}}
     with problems.at("trials"):
         found["trials"] = None if trials is None else _option(trials, context)
     with problems.at("weights"):
@@ -349,6 +393,7 @@ def row_options(
 
 def variables_read(model: Model, with_formula: bool = True) -> tuple[str, ...]:
     read = {model.cluster, model.context.frequencies, *(margin.variable for margin in model.margins)}
-    read = read.union(*(option.names for option in (model.trials, model.weights) if isinstance(option, Factor)))
+    options = (model.trials, model.weights, *model.censored.values())
+    read = read.union(*(option.names for option in options if isinstance(option, Factor)))
     read.update(model.formula.names if with_formula else ())
     return tuple(name for name in model.context.variables if name in read)

@@ -47,9 +47,10 @@ class Parameters:
         auxiliary: str | None,
         groups: Sequence[Group],
         unknowns: Sequence[str] = (),
+        intercepts: Sequence[str] | None = None,
     ) -> None:
         parts = [
-            ["Intercept"] * (design.has_intercept and not cut_count),
+            ["Intercept"] * (design.has_intercept and not cut_count) if intercepts is None else list(intercepts),
             design.names,
             [f"cut[{k + 1}]" for k in range(cut_count)],
             [auxiliary] if auxiliary else [],
@@ -62,6 +63,7 @@ class Parameters:
         spans = map(slice, ends, ends[1:])
         self.intercept, self.slopes, self.cuts, self.auxiliary, self.sds, self.correlations, self.unknowns = spans
         self.coefficients = self.slopes.stop + len(unknowns)  # how many cost a degree of freedom
+        self.ordered = self.cuts
         self.locations = self.cuts if cut_count else self.intercept
         self._shift = (self.slopes.start, self.locations.start, self.locations.stop, 1.0 if cut_count else -1.0)
         if not self.names:
@@ -83,12 +85,14 @@ class Parameters:
 
     def uncentre(self, draws: Floats, means: Floats, starts: Integers | None = None) -> Floats:
         """Move draws (d, N) to the original scale in place, given the predictors' means (fits, p); -means undoes it."""
-        _uncentre(draws, means, np.array([0, draws.shape[1]]) if starts is None else starts, *self._shift)
+        shift_locations(draws, means, np.array([0, draws.shape[1]]) if starts is None else starts, *self._shift)
         return draws
 
 
 @kernel
-def _uncentre(draws: Floats, means: Floats, starts: Integers, slope: int, first: int, last: int, sign: float) -> None:
+def shift_locations(
+    draws: Floats, means: Floats, starts: Integers, slope: int, first: int, last: int, sign: float
+) -> None:
     """Add sign × meansᵀβ to the parameters from `first` to `last`: the intercept, or the thresholds."""
     for r in range(starts.size - 1):
         shift = np.zeros(starts[r + 1] - starts[r])

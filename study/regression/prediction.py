@@ -10,7 +10,7 @@ from study.jit.vectors import Floats
 from study.regression.group_effects import new_effects
 from study.regression.response import response_of
 from study.regression.sample import Sample
-from study.regression.written.model import WrittenModel
+from study.regression.written.symbolic_model import SymbolicModel
 
 _CHUNK_VALUES = 2_000_000
 
@@ -63,8 +63,8 @@ class Prediction:
     def outcomes(self, rng: np.random.Generator) -> Floats:
         """Draws of y (rows, N) as they would be recorded, in new groups: rows that share a group share its effects."""
         model = self.sample.model
-        if isinstance(model, WrittenModel):
-            return model.counted(model.simulate(self.table, self.points, rng))
+        if isinstance(model, SymbolicModel):
+            return model.counted(model.simulate(self.table, self.sample.table, self.points, rng))
         out = np.empty((self.table.rows, self.points.shape[1]))
         trials = model.trials_of(self.table)
         fitted = self.sample.table

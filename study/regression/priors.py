@@ -61,7 +61,7 @@ def _keys(parameters: Parameters) -> list[tuple[str, str]]:
     return keys + [(name, "sd") for name in names[parameters.sds]] + [("", "cor")] * len(names[parameters.correlations])
 
 
-def _given(text: Any, values: Mapping[str, Any], within: Range) -> Univariate:
+def given_prior(text: Any, values: Mapping[str, Any], within: Range) -> Univariate:
     if not isinstance(text, str):
         raise StudyError("a prior is text, such as 'normal(0, 1)'.")
     prior = parse_prior(text, values)
@@ -96,7 +96,7 @@ def define_priors(
         key, kind = chosen[start], keys[start][1]
         with problems.at(key):
             if key in given:
-                prior = _given(given[key], values, ranges.get(kind, Range(0.0)))
+                prior = given_prior(given[key], values, ranges.get(kind, Range(0.0)))
                 priors.append(Prior(key, slice(start, stop), prior, False))
             else:
                 text, rule = _default(kind, family, link, parameters.design, centred)

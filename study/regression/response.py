@@ -10,8 +10,10 @@ from study.data.table import Table
 from study.distributions.rowwise import whole_vectors
 from study.jit.vectors import Floats, Integers
 from study.posterior.ranges import Range
+from study.regression.distributional.model import DistributionalModel
 from study.regression.model import Model
-from study.regression.written.model import WrittenModel
+from study.regression.written.symbolic_model import SymbolicModel
+from study.symbolic.operations import evaluate
 
 # The trapezoidal rule over a standard normal. It keeps 4 digits of a logistic mean up to an SD of 4 between units,
 # where Gauss-Hermite with as many nodes keeps 2.
@@ -130,10 +132,10 @@ class Response:
 
 
 @dataclass(frozen=True)
-class WrittenResponse(Response):
-    """A written model has no η. A row's mean is a function of its columns and of all the unknowns."""
+class SymbolicResponse(Response):
+    """A row's mean is no function of one η, but of its columns and of all the unknowns."""
 
-    model: WrittenModel
+    model: SymbolicModel
 
     is_linear = False
     reads_columns = True
@@ -147,12 +149,12 @@ class WrittenResponse(Response):
         return self.range.low, self.range.high
 
     def effects(self, table: Table, reference: Table | None) -> list[Floats]:
-        return [self.model.column(leaf, table) for leaf in self.model.leaves_of(self.model.predicted)]
+        return self.model.input_values(table, reference)
 
     def at(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
         self.model.require_mean()
         outcome = self.model.predicted
-        leaves = self.model.at_draws(dict(zip(self.model.leaves_of(outcome), effects, strict=True)), draws)
+        leaves = self.model.at_draws(dict(zip(self.model.inputs, effects, strict=True)), draws)
         with np.errstate(all="ignore"):
             return (
                 outcome.probabilities(leaves, eta.shape)
@@ -161,6 +163,46 @@ class WrittenResponse(Response):
             )
 
 
+@dataclass(frozen=True)
+class _RecordedResponse(Response):
+    """A row's chance of being recorded, up to a factor."""
+
+    width = 1
+
+    def at(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
+        assert self.model.recorded is not None
+        return (super().at(eta, draws, effects) * self.model.recorded.sum(axis=1)[:, None]).sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class _SymbolicRecordedResponse(SymbolicResponse):
+    model: DistributionalModel
+
+    width = 1
+
+    @cached_property
+    def variables(self) -> set[str]:
+        assert self.model.recording is not None
+        return {*self.model.design.variables, *self.model.recording.variables}.intersection(self.model.variables)
+
+    def effects(self, table: Table, reference: Table | None) -> list[Floats]:
+        return [*super().effects(table, reference), *self.model.recording_values(table).values()]
+
+    def at(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
+        model = self.model
+        assert model.recording is not None
+        leaves = model.at_draws(dict(zip([*model.inputs, *model.recording.columns], effects, strict=True)), draws)
+        chance = evaluate([model.recording.chance(model.predicted.arguments)], leaves)[0]
+        return np.broadcast_to(chance, eta.shape)[:, None]
+
+
+def recording_response(model: Model) -> Response:
+    """Σₖ P(y = k | x) × the chance that k is recorded, for a model that `selects`."""
+    if isinstance(model, DistributionalModel):
+        return _SymbolicRecordedResponse(model, False, True)
+    return _RecordedResponse(model, True, True)
+
+
 def response_of(model: Model, by_category: bool, over_units: bool) -> Response:
-    kind: type[Response] = WrittenResponse if isinstance(model, WrittenModel) else Response
+    kind: type[Response] = SymbolicResponse if isinstance(model, SymbolicModel) else Response
     return kind(model, by_category, over_units)

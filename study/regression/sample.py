@@ -13,6 +13,8 @@ from study.errors import StudyError
 from study.inference.priors import ScaledPriors
 from study.jit.vectors import Floats, Integers
 from study.regression.design import level_name
+from study.regression.distributional.model import DistributionalModel
+from study.regression.distributional.priors import Regressions, regress_each, scale_each
 from study.regression.likelihood.block import RowLikelihood, family_sums
 from study.regression.likelihood.intercepts import InterceptLikelihood
 from study.regression.likelihood.rows import (
@@ -31,6 +33,7 @@ from study.regression.priors import resolve_priors
 from study.regression.scales import Regression, regress, scale_priors
 from study.regression.weights import category_positions, margins_in, raked
 from study.regression.written.model import WrittenModel
+from study.regression.written.symbolic_model import SymbolicModel
 from study.survey.calibration import calibration_residuals
 from study.survey.design import SurveyDesign, first_groups, number_groups
 
@@ -81,8 +84,8 @@ class Sample:
     @cached_property
     def likelihood(self) -> RowLikelihood | InterceptLikelihood:
         model, slopes = self.model, self.model.parameters.slopes
-        if isinstance(model, WrittenModel):
-            return model.likelihood_of(self.table, self.rows, self.bounds)
+        if isinstance(model, SymbolicModel):
+            return model.likelihood_of(self.table, self.rows, self.order, self.bounds)
         sums = family_sums(model.family, model.link, model.recorded is not None)
         recorded = np.eye(2) if model.recorded is None else model.recorded
         layout = (slopes.start, *model.parameters.slots(len(model.groups)), recorded)
@@ -95,12 +98,21 @@ class Sample:
         return InterceptLikelihood(inner, self.cluster_starts, places)
 
     @cached_property
+    def regressions(self) -> Regressions:
+        assert isinstance(self.model, DistributionalModel)
+        return regress_each(self.model, self.rows, self.table.starts)
+
+    @cached_property
     def regression(self) -> Regression:
+        if isinstance(self.model, DistributionalModel):
+            return self.regressions.joined
         return regress(self.model, self.rows, self.table.starts)
 
     @cached_property
     def priors(self) -> ScaledPriors:
         if any(prior.rule for prior in self.model.priors):
+            if isinstance(self.model, DistributionalModel):
+                return scale_each(self.model, self.regressions, self.rows, self.table.starts)
             return scale_priors(self.model, self.regression, *without_outliers(self.rows, self.table.starts))
         shape = (self.replicates, len(self.model.names))
         return ScaledPriors(self.model.priors, np.zeros(shape), np.ones(shape))
@@ -130,7 +142,7 @@ class Sample:
     @property
     def outcomes(self) -> Floats:
         """The used rows' outcomes as they count in a mean."""
-        if isinstance(self.model, WrittenModel):
+        if isinstance(self.model, SymbolicModel):
             return self.model.counted(self.y)
         return self.model.values[self.y.astype(np.intp)] if self.model.family.has_thresholds else self.y
 
@@ -192,7 +204,7 @@ class Sample:
     def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
         """(d, count) on the original scale, from the first replicate's priors. Thresholds are sorted."""
         draws = np.array([prior.quantile(rng.uniform(2.0**-53, 1, count)) for prior in self.resolved_priors])
-        draws[self.model.parameters.cuts].sort(axis=0)
+        draws[self.model.parameters.ordered].sort(axis=0)
         return self.model.parameters.uncentre(draws, self.means)
 
 
@@ -299,13 +311,25 @@ def _require_nesting(model: Model, table: Table, faults: _Faults) -> None:
     faults.require(table, own == own[firsts[codes]], lambda _: reason)
 
 
+def _require_flags(model: Model, table: Table, faults: _Faults) -> None:
+    """A row is censored on one side at most, and its chances of being recorded are known."""
+    flags = [model.context.values(factor, table) for factor in model.censored.values()]
+    for own in flags:
+        rule = "censored must be true or false, as in censored = 'status == 1'"
+        faults.require(table, (own == 0) | (own == 1), partial(_broken, rule, own))
+    if len(flags) == 2:
+        faults.require(table, flags[0] + flags[1] < 2, lambda _: "a row cannot be censored on both sides")
+    for values in model.recording_values(table).values() if isinstance(model, DistributionalModel) else ():
+        faults.require_finite(table, "a part of recorded", values)
+
+
 def _arrange(model: Model, table: Table, y: NDArray, clusters: Integers | None) -> tuple[Integers | None, Integers]:
     """The order of the rows, and the bounds of their strata."""
     starts, order = table.starts, None
     if clusters is not None:
         order = np.argsort(clusters, kind="stable")
         starts, y = np.concatenate([[0], np.cumsum(np.bincount(clusters))]).astype(np.int64), y[order]
-    if not model.family.has_thresholds:
+    if not model.family.is_polytomous:
         return order, np.column_stack([starts[:-1], starts[1:]])
     within, bounds = sort_into_strata(y, starts, len(model.categories or ()))
     return within if order is None else order[within], bounds
@@ -346,6 +370,7 @@ def _prepare(
     for label, column in zip([*model.design.names, "the offset"], [*columns, offset], strict=True):
         if column is not None:
             faults.require_finite(table, label, column)
+    _require_flags(model, table, faults)
     if model.groups and model.cluster:
         _require_nesting(model, table, faults)
     if faults.found:
@@ -369,6 +394,9 @@ def _prepare(
             gather(rows[j], np.ascontiguousarray(source), order)
     centred = model.center_priors and model.design.has_intercept
     means = centre(rows, table.starts) if centred else np.zeros((table.replicates, len(columns)))
+    for j in model.parameters.uncentred if isinstance(model, DistributionalModel) else ():
+        rows[X + j] = columns[j] if order is None else columns[j][order]
+        means[:, j] = 0
     empty = dict.fromkeys(
         np.flatnonzero(np.diff(table.starts) == 0).tolist(), "no row is complete, so there is nothing to fit"
     )

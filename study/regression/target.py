@@ -10,10 +10,13 @@ from study.inference.priors import ScaledPriors
 from study.inference.starts import prior_starts
 from study.inference.target import Target
 from study.jit.vectors import Floats, Integers
+from study.regression.distributional.model import DistributionalModel
+from study.regression.distributional.priors import first_guess, further_guesses
 from study.regression.likelihood.rows import OFFSET, X, Y
 from study.regression.sample import Sample
 from study.regression.scales import starting_points
 from study.regression.written.model import WrittenModel
+from study.regression.written.symbolic_model import SymbolicModel
 
 _IMPROPER = (
     "the model fits the outcome exactly, so sigma has no posterior; check that the outcome varies (within groups, "
@@ -48,7 +51,7 @@ class RegressionTarget(Target):
     @cached_property
     def anchors(self) -> Integers:
         """The threshold nearest to the median."""
-        if not self.sample.model.family.has_thresholds:
+        if not self.sample.model.family.is_cumulative:
             return super().anchors
         return self.thresholds.start + np.abs(self._shares - 0.5).argmin(axis=1)
 
@@ -58,6 +61,11 @@ class RegressionTarget(Target):
         if isinstance(model, WrittenModel):
             priors = [prior.distribution for prior in model.priors]
             return prior_starts(self.likelihood, self.rows.size, priors, [each.thresholds for each in model.outcomes])
+        if isinstance(model, DistributionalModel):
+            fits = self.sample.regressions
+            cuts = model.link.apply(self._shares) + fits.main.offset[:, None] if model.family.is_cumulative else None
+            first, *safer = first_guess(model, fits, cuts)
+            return [first, *(further_guesses(model, fits, first) if self.hazard == Hazard.PEAKS else safer)]
         if not model.family.has_thresholds:
             return starting_points(model, self.sample.regression)
         start = np.zeros((self.rows.size, len(self.names)))
@@ -104,21 +112,20 @@ class RegressionTarget(Target):
 def target_of(sample: Sample, power: float = 1.0, cube_root: bool = False) -> RegressionTarget:
     model, parameters = sample.model, sample.model.parameters
     is_written = isinstance(model, WrittenModel)
-    hazard = Hazard.NONE if model.link in model.family.concave_links else model.family.hazard
     return RegressionTarget(
         sample=sample,
         names=model.names,
         likelihood=sample.likelihood,
         rows=np.diff(sample.table.starts),
-        hazard=hazard if model.recorded is None else max(hazard, Hazard.PLATEAU),  # a row's likelihood has a floor
+        hazard=model.hazard,
         coefficients=parameters.unknowns if is_written else slice(0, parameters.slopes.stop),
-        thresholds=parameters.cuts,
+        thresholds=parameters.ordered,
         scale=parameters.auxiliary,
         group_sds=parameters.sds,
         is_normal_given_scale=model.is_linear,
         has_hard_bounds=model.predictor_bounds is not None,
-        allows_hmc=model.recorded is None and not model.groups,
-        priors_give_ranges=is_written,
+        allows_hmc=not (model.recorded is not None or model.selects or model.misclassifies or model.groups),
+        priors_give_ranges=isinstance(model, SymbolicModel),
         power=power,
         cube_root=cube_root,
     )

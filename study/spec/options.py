@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, Self, get_args, get_origin, get_type_hints
 
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from study import limits
 from study.errors import Problems, StudyError, suggest
@@ -69,6 +69,20 @@ def cluster_of(se: str | None) -> str | None:
     return match[1] if match else None
 
 
+def joined_formulas(formula: Any) -> Any:
+    """A list of formulas as one text, in which semicolons part them."""
+    is_list = isinstance(formula, list | tuple) and formula and all(isinstance(each, str) for each in formula)
+    return "; ".join(formula) if is_list else formula
+
+
+def _conditions(censored: Any) -> Any:
+    if not all(isinstance(each, str) for each in (censored.values() if isinstance(censored, dict) else [censored])):
+        raise ValueError(
+            f"must be a condition, as in 'not event', or a table of those for right and left; it got {shown(censored)}."
+        )
+    return censored
+
+
 def _standard_errors(se: str) -> str:
     if se not in ("model", "robust") and not cluster_of(se):
         raise ValueError(f"must be 'model', 'robust' or 'cluster(variable)'; it got {shown(se)}.")
@@ -83,7 +97,7 @@ _Draws = Annotated[
 
 
 class MethodOptions(Section):
-    formula: str | None = None
+    formula: Annotated[str | None, BeforeValidator(joined_formulas)] = None
     likelihood: Annotated[
         Annotated[dict[str, str], Field(min_length=1)] | None,
         Option(
@@ -104,7 +118,7 @@ class MethodOptions(Section):
     family: Annotated[
         str,
         Option(
-            "One of gaussian, ordinal, bernoulli, binomial, poisson, negative_binomial and beta.",
+            "Such as gaussian, ordinal, categorical, bernoulli, binomial, poisson, student, gamma or weibull.",
             "NAME",
             kinds=_FORMULA,
         ),
@@ -145,6 +159,16 @@ class MethodOptions(Section):
             kinds=_FORMULA,
             is_expression=True,
             keyword=Any,
+        ),
+    ] = None
+    censored: Annotated[
+        Annotated[str | dict[str, str], BeforeValidator(_conditions)] | None,
+        Option(
+            "True where the outcome is only a lower bound.",
+            "CONDITION",
+            kinds=_FORMULA,
+            is_expression=True,
+            keyword=str | Mapping[str, str] | None,
         ),
     ] = None
     weights: Annotated[

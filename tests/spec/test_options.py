@@ -61,6 +61,7 @@ EXAMPLES = {
     "priors": Example(LINEAR, {"b": "normal(0, 1)"}, "--prior 'b=normal(0, 1)'"),
     "center_priors": Example(LINEAR, False, "--no-center-priors"),
     "recorded": Example(BINARY, [1, 0.5], "--recorded 1,0.5"),
+    "censored": Example(LINEAR, "K > 4", "--censored 'K > 4'"),
     "weights": Example(LINEAR, "W", "--weights W"),
     "margins": Example(LINEAR, {"B": [0.3, 0.7]}, "--margins B=0.3,0.7"),
     "frequencies": Example(LINEAR, "W", "--frequencies W"),

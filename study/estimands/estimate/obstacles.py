@@ -67,9 +67,11 @@ def _follows_basis(estimand: Estimand, model: Model) -> str | None:
 
 
 def _corrects_target(estimand: Estimand, model: Model) -> bool:
-    """Whether the truth is that of the outcome as recorded, while the model corrects it for misclassification."""
+    """Whether the truth is that of the outcome as recorded, while the model corrects it for misclassification or
+    censoring."""
     is_derived = estimand.truth is None and estimand.truth_method is None
-    return bool(estimand.sides) and estimand.target == model.outcome and is_derived and model.misclassifies
+    corrects = model.misclassifies or bool(model.censored)
+    return bool(estimand.sides) and estimand.target == model.outcome and is_derived and corrects
 
 
 def lacks_true_outcome(estimand: Estimand, model: Model) -> bool:
@@ -93,7 +95,8 @@ def _other_outcome(estimand: Estimand, model: Model) -> str | None:
         return f"its outcome is {model.outcome}, not {target}."
     if source and _corrects_target(estimand, model):
         advice = f'Write {estimand.kind} = "{source}".'
-        return f"under recorded it estimates {source}, and not {target} as recorded. {advice}"
+        option = "censored" if model.censored else "recorded"
+        return f"under {option} it estimates {source}, and not {target} as recorded. {advice}"
     return None
 
 
@@ -143,8 +146,7 @@ def _unseen_setting(estimand: Estimand, model: Model) -> str | None:
 
 def _undefined_term(estimand: Estimand, model: Model) -> str | None:
     """The objection to a term that has no value at a setting, such as log(X) at X = 0."""
-    terms = model.formula.terms
-    for side, factor in itertools.product(estimand.sides, (*terms.factors, *terms.offsets)):
+    for side, factor in itertools.product(estimand.sides, (*model.formula.predictors, *model.formula.terms.offsets)):
         read = factor.names.intersection(model.variables)
         if factor.expression is not None and not factor.steps and read <= set(side):
             table = Table(side, model.context.levels, np.array([0, estimand.points]))

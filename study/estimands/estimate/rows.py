@@ -14,7 +14,7 @@ from study.data.table import Table
 from study.estimands.estimate.fitted import FittedBlock
 from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
-from study.regression.response import Response
+from study.regression.response import recording_response
 from study.regression.sample import given_weights, scatter
 from study.regression.weights import margins_in, raked
 from study.survey.calibration import Margin, calibration_residuals
@@ -54,7 +54,7 @@ class AveragedRows:
         model, table = sample.model, sample.sampled
         needed = {*self.needed, *filter(None, [model.cluster]), *(margin.variable for margin in self._margins)}
         if self._is_selected:
-            needed |= Response(model, by_category=True, over_units=True).variables
+            needed |= recording_response(model).variables
         weights = given_weights(model, table, sample.sampling) if self._is_weighted else np.ones(table.rows)
         if (counts := sample.unit_design.frequencies) is not None:
             weights = weights * counts
@@ -98,11 +98,9 @@ class AveragedRows:
     def _chances(self, parameters: Floats) -> Floats:
         """Each row's chance of being recorded, given its predictors and its replicate's parameters (d, R)."""
         model, table, fitted = self.block.sample.model, self.table, self.block.sample.table
-        assert model.recorded is not None
-        response = Response(model, by_category=True, over_units=True)
+        response = recording_response(model)
         eta = combinations(response.design(table, fitted), self.block.slopes_of(parameters), table.starts)
-        shares = response.of_rows(eta, parameters, table.starts, response.effects(table, fitted))
-        return (shares * model.recorded.sum(axis=1)[:, None]).sum(axis=0)
+        return response.of_rows(eta, parameters, table.starts, response.effects(table, fitted))[0]
 
     @cached_property
     def _tilts(self) -> Floats:

@@ -164,7 +164,7 @@ class Side:
         """
         sample, changes = self.block.sample, self._changes(point)
         model, columns = sample.model, sample.sampled.columns
-        if model.misclassifies or model.outcome != self.estimand.target:
+        if model.misclassifies or model.censored or model.outcome != self.estimand.target:
             return 0.0
         if model.family.is_normal and model.outcome not in model.context.levels:
             return self._residuals

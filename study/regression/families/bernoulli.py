@@ -33,6 +33,7 @@ BERNOULLI = Family(
     draw=lambda rng, mean, trials, _: rng.binomial(np.asarray(trials, np.int64), np.clip(mean, 0, 1)),
     # pm.Binomial takes μ itself, which rounds to 1 from η = 3.7 under the cloglog link.
     in_pymc=lambda pm, y, mean, trials, _: y * mean.log_value + (trials - y) * mean.log_rest,
+    distribution="bernoulli",
     hazard=Hazard.NONE,
     has_categories=True,
 )

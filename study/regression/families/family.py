@@ -15,6 +15,8 @@ from study.regression.families.links import Link, inverse_link
 
 Slopes = tuple[float, float, float, float, float]  # a row's derivatives by a, b, aa, ab and bb
 
+_POSITIVE = Range(0.0)
+
 EXACT_FIT = "the likelihood has no maximum: the model fits the outcome exactly, or its mean runs to a bound"
 
 
@@ -36,21 +38,28 @@ class Terms:
 
 @dataclass(frozen=True)
 class Auxiliary:
-    """A family's second parameter, which is positive."""
+    """A parameter of a family beside its mean. A formula of its own has a log link, or a logit between two bounds."""
 
     name: str
     prior: str | None  # its default; None if it is in the outcome's units, and so gets exponential(1 / sd(y))
-    no_maximum: str  # why a search for the maximum likelihood has failed, if it ended above `runs_off_at`
+    no_maximum: str = ""  # why a search for the maximum likelihood has failed, if it ended above `runs_off_at`
     runs_off_at: float = -np.inf
+    range: Range = _POSITIVE
+    start: Callable[[Any], Any] | None = None  # a first guess, given the residual SD on the link's scale
+    inflates_zeros: bool = False  # it is the chance of a structural zero, and no argument of the distribution
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Family:
-    """A distribution of the outcome given its mean. Arrays of η and of means are (rows, N), for N draws."""
+    """A distribution of the outcome given its mean. Arrays of η and of means are (rows, N), for N draws.
+
+    It is fitted through `terms`, which are written by hand, or else compiled from its `distribution`: one of the
+    process's, with these `arguments`, or a model of categories. Only the second way takes further formulas.
+    """
 
     name: str
     links: tuple[Link, ...]  # the first is the default
-    terms: Any  # given a link, and a tag that names its kernels; see `through_link`
+    terms: Callable[[Link, str], Terms] | None = None  # of a link and a tag for its kernels; see `through_link`
     mean_range: Range  # a binomial's is for one trial
     support: str  # in words
     holds: Any  # (y, trials): true on the support
@@ -59,14 +68,30 @@ class Family:
     # (pm, y, the link's PymcMean, trials, auxiliary): each row's log-likelihood, using none of this package's
     # densities. A family with thresholds needs none: `study.pymc.likelihood` builds it from the link's.
     in_pymc: Any = None
-    auxiliary: Auxiliary | None = None
+    distribution: str | None = None
+    # (mean, each auxiliary): the distribution's, where a mean has a `value` and a `log_value`. With thresholds it is
+    # (the module `written.ordinal`, position, thresholds, the link's `cdf`), and gives the density and the chances.
+    arguments: Any = None
+    auxiliary: Auxiliary | None = None  # which is positive
+    further: tuple[Auxiliary, ...] = ()
     hazard: Hazard = Hazard.ANY
     concave_links: tuple[Link, ...] = ()  # under these it has no hazard
     is_continuous: bool = False
     is_normal: bool = False  # its fit is least squares: noise is additive, and its variance has degrees of freedom
     has_categories: bool = False
     has_thresholds: bool = False  # in place of an intercept
+    is_cumulative: bool = False  # its thresholds are in rising order
+    is_nominal: bool = False  # each category but the first has a predictor of its own
     has_trials: bool = False
+
+    @property
+    def auxiliaries(self) -> tuple[Auxiliary, ...]:
+        return (self.auxiliary, *self.further) if self.auxiliary else self.further
+
+    @property
+    def is_polytomous(self) -> bool:
+        """Whether it takes any number of categories."""
+        return self.has_thresholds or self.is_nominal
 
     def link(self, name: str | None) -> Link:
         for link in self.links:

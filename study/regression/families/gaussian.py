@@ -40,6 +40,8 @@ GAUSSIAN = Family(
     inside=lambda y, trials, link: y if link.is_identity else np.where(y == 0, 1.0, np.abs(y)),
     draw=lambda rng, mean, trials, sigma: rng.normal(mean, sigma),
     in_pymc=lambda pm, y, mean, trials, sigma: pm.logp(pm.Normal.dist(mean.value, sigma), y),
+    distribution="normal",
+    arguments=lambda mean, sigma: (mean.value, sigma),
     auxiliary=Auxiliary("sigma", None, EXACT_FIT),
     hazard=Hazard.PLATEAU,
     concave_links=(IDENTITY,),  # in β / σ and 1 / σ

@@ -64,6 +64,7 @@ class Link:
     mean_range: Range  # of g⁻¹
     latent: Latent | None = None
     in_pymc: Any = None  # (pm, η): g⁻¹ as a PymcMean
+    cdf: str = ""  # where g⁻¹ is a distribution function, its name in the process's language
     is_identity: bool = False  # η is the mean, so has the outcome's units
     is_logarithm: bool = False  # effects multiply the mean
     is_logistic: bool = False  # its cumulative model has kernels of its own
@@ -267,8 +268,10 @@ _LOGISTIC = Latent(_logit_interval, exp, _logit_tails)
 _NORMAL = Latent(_probit_interval, _same, _probit_tails)
 _GUMBEL = Latent(_cloglog_interval, exp, _cloglog_tails)
 
-LOGIT = Link("logit", lambda p: np.log(p / (1 - p)), _logit_mean, _RATE, _LOGISTIC, _logit_in_pymc, is_logistic=True)
-PROBIT = Link("probit", _normal_quantile, _probit_mean, _RATE, _NORMAL, _probit_in_pymc)
-CLOGLOG = Link("cloglog", lambda p: np.log(-np.log1p(-p)), _cloglog_mean, _RATE, _GUMBEL, _cloglog_in_pymc)
+LOGIT = Link(
+    "logit", lambda p: np.log(p / (1 - p)), _logit_mean, _RATE, _LOGISTIC, _logit_in_pymc, "logit", is_logistic=True
+)
+PROBIT = Link("probit", _normal_quantile, _probit_mean, _RATE, _NORMAL, _probit_in_pymc, "probit")
+CLOGLOG = Link("cloglog", lambda p: np.log(-np.log1p(-p)), _cloglog_mean, _RATE, _GUMBEL, _cloglog_in_pymc, "cloglog")
 IDENTITY = Link("identity", np.asarray, _identity_mean, Range(), in_pymc=_identity_in_pymc, is_identity=True)
 LOG = Link("log", np.log, _log_mean, Range(0.0), in_pymc=_log_in_pymc, is_logarithm=True)

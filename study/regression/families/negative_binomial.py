@@ -53,6 +53,8 @@ NEGATIVE_BINOMIAL = replace(
     terms=through_link(_value, _slopes, _shared),
     draw=lambda rng, mean, trials, shape: POISSON.draw(rng, rng.gamma(shape, np.maximum(mean, 0) / shape)),
     in_pymc=lambda pm, y, mean, trials, shape: pm.logp(pm.NegativeBinomial.dist(mean.value, shape), y),
+    distribution="negative_binomial",
+    arguments=lambda mean, shape: (mean.value, shape),
     auxiliary=Auxiliary("shape", "lognormal(1, 1.5)", _POISSON, runs_off_at=1e4),
     hazard=Hazard.PLATEAU,
 )

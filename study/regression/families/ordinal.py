@@ -146,7 +146,10 @@ ORDINAL = Cumulative(
     mean_range=Range(),  # a model's is that of its categories' values
     support="one of the categories",
     holds=lambda y, trials: y >= 0,
+    distribution="ordinal",
+    arguments=lambda models, *given: models.cumulative(*given),
     hazard=Hazard.NONE,
     has_categories=True,
     has_thresholds=True,
+    is_cumulative=True,
 )

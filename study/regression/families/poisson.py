@@ -37,5 +37,7 @@ POISSON = Family(
     inside=lambda y, trials, link: y + 0.5,
     draw=lambda rng, mean, *_: rng.poisson(np.clip(mean, 0, 1e18)),  # the largest mean that NumPy takes
     in_pymc=lambda pm, y, mean, *_: pm.logp(pm.Poisson.dist(mean.value), y),
+    distribution="poisson",
+    arguments=lambda mean: (mean.value,),
     hazard=Hazard.NONE,
 )

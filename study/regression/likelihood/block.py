@@ -33,6 +33,7 @@ def family_sums(family: Family, link: Link, is_recorded: bool) -> Sums:
     if is_recorded and family.has_thresholds:
         return sum_recorded(link)
     link = misrecorded(link) if is_recorded else link
+    assert family.terms is not None
     return sum_terms(family.terms(link, f"{family.name}_{link.name}"))
 
 

@@ -11,6 +11,7 @@ from study.posterior.ranges import Range
 from study.symbolic.terms import (
     IMPOSSIBLE,
     ONE,
+    ZERO,
     Operand,
     Term,
     apply,
@@ -106,6 +107,23 @@ DENSITIES: dict[str, tuple[Support, Callable[..., Term]]] = {
     "poisson": (_COUNT, lambda y, mean: times(y, log(mean)) - mean - lgamma(y + 1)),
     "negative_binomial": (_COUNT, _negative_binomial),
     "binomial": (_SUCCESSES, _binomial),
+}
+
+
+# log P(Y > y) and log P(Y < y), for an outcome that is censored on the right or on the left.
+TAILS: dict[str | None, dict[str, Callable[..., Term]]] = {
+    "normal": {
+        "right": lambda y, mean, sd: log_normal_cdf((mean - y) / sd),
+        "left": lambda y, mean, sd: log_normal_cdf((y - mean) / sd),
+    },
+    "lognormal": {
+        "right": lambda y, mean, sd: log_normal_cdf((mean - log(y)) / sd),
+        "left": lambda y, mean, sd: log_normal_cdf((log(y) - mean) / sd),
+    },
+    "weibull": {
+        "right": lambda y, shape, scale: -exp(shape * (log(y) - log(scale))),
+        "left": lambda y, shape, scale: _cloglog_interval(ZERO, shape * (log(y) - log(scale)), ZERO, ONE),
+    },
 }
 
 

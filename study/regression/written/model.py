@@ -24,11 +24,11 @@ from study.regression.design import Context, Design
 from study.regression.families.family import Family
 from study.regression.families.links import IDENTITY, Link
 from study.regression.formula import Factor, Formula, Terms
-from study.regression.model import Model, row_options, variables_read
+from study.regression.model import row_options, variables_read
 from study.regression.parameters import Parameters
 from study.regression.weights import category_positions
-from study.regression.written.likelihood import WrittenLikelihood
 from study.regression.written.outcome import ORDERED, Outcome, define_outcome
+from study.regression.written.symbolic_model import SymbolicModel
 from study.regression.written.translate import Position, Translation, arguments_of
 from study.symbolic.operations import evaluate
 from study.symbolic.program import program_of
@@ -75,17 +75,16 @@ def _in_order(expression: Expression) -> list[str]:
 
 
 @dataclass(frozen=True)
-class WrittenModel(Model):
+class WrittenModel(SymbolicModel):
     """Its design has no columns, and its `variables` are those by which the first outcome is predicted.
 
     A row's log-likelihood is the sum of its `parts`, one for each outcome. A part that needs a value which the row
-    lacks adds nothing, and a row with no part is dropped. `columns` and `constants` say what the leaves stand for.
+    lacks adds nothing, and a row with no part is dropped. `columns` say what their leaves stand for.
     """
 
     outcomes: tuple[Outcome, ...]
     parts: tuple[Term, ...]
     columns: Mapping[Term, Expression | Position]
-    constants: Mapping[Term, float]
 
     why_impossible = (
         "the log-likelihood is not finite at any start; look for a logarithm, a root or an SD of what can be negative, "
@@ -98,10 +97,6 @@ class WrittenModel(Model):
             if outcome.name == self.outcome:
                 return outcome
         raise StudyError("A log_likelihood has no outcome to predict. Write the model as likelihood = { Y = ... }.")
-
-    def require_mean(self) -> None:
-        if not self.predicted.has_mean:
-            raise StudyError(f"The distribution of {self.outcome} has no mean in closed form. Try the check plot.")
 
     def about(self, outcome: str) -> "WrittenModel":
         for each in self.outcomes:
@@ -119,7 +114,6 @@ class WrittenModel(Model):
         return Family(
             name=own.distribution if own else "written",
             links=(IDENTITY,),
-            terms=None,
             mean_range=own.mean_range if own else Range(),
             support="",
             holds=None,
@@ -159,16 +153,19 @@ class WrittenModel(Model):
         """The columns that an outcome's arguments read."""
         return [node for node in ordered(outcome.arguments) if node in self.columns]
 
+    @cached_property
+    def inputs(self) -> list[Term]:
+        return self.leaves_of(self.predicted)
+
+    def input_values(self, table: Table, reference: Table | None) -> list[Floats]:
+        return [self.column(leaf, table) for leaf in self.inputs]
+
     def column(self, leaf: Term, table: Table) -> Floats:
         source = self.columns[leaf]
         if isinstance(source, Expression):
             return self.context.values(Factor(source.text, source), table)
         positions = category_positions(table, source.name, source.categories)
         return np.where(np.isnan(table.columns[source.name]), np.nan, positions)
-
-    def at_draws(self, columns: Mapping[Term, Any], draws: Floats) -> dict[Term, Any]:
-        """The values of all leaves, given the columns' and draws (d, N) of the unknowns."""
-        return {**self.constants, **columns, **{leaf("unknown", j, BY_DRAW): row for j, row in enumerate(draws)}}
 
     def _data(self, table: Table) -> dict[Term, Any]:
         return {**self.constants, **{leaf: self.column(leaf, table) for leaf in self.columns}}
@@ -218,12 +215,6 @@ class WrittenModel(Model):
         """The first outcome's values, or its positions if it has categories; NaN where it is missing."""
         return self.column(self.predicted.observed, table) if self.outcomes else np.zeros(table.rows)
 
-    def counted(self, observed: Floats) -> Floats:
-        """Positions among its categories as their values; any other outcome as it is."""
-        if self.categories is None:
-            return observed
-        return self.values[np.nan_to_num(observed).astype(np.intp)] + 0 * observed
-
     @cached_property
     def density(self) -> Term:
         """A row's log-likelihood. With several parts, a further leaf for each says whether the row has it."""
@@ -231,22 +222,17 @@ class WrittenModel(Model):
             return self.parts[0]
         return reduce(Term.__add__, (where(leaf("present", k, BY_ROW), part, 0) for k, part in enumerate(self.parts)))
 
-    def density_data(self, table: Table) -> dict[Term, Any]:
-        """The values of all the density's leaves but the unknowns."""
+    def density_data(self, table: Table, rows: Floats, order: Integers | None) -> dict[Term, Any]:
         data = self._data(table)
         present = self._present(table, data) if len(self.parts) > 1 else []
         return data | {leaf("present", k, BY_ROW): has.astype(np.float64) for k, has in enumerate(present)}
 
-    def likelihood_of(self, table: Table, rows: Floats, bounds: Integers) -> WrittenLikelihood:
-        return WrittenLikelihood.of(self.density, self.density_data(table), rows, bounds)
-
     # Simulation.
 
-    def simulate(self, table: Table, draws: Floats, rng: np.random.Generator) -> Floats:
+    def simulate(self, table: Table, reference: Table | None, draws: Floats, rng: np.random.Generator) -> Floats:
         """Draws (rows, N) of the first outcome's values or positions, given all the other columns."""
-        columns = {leaf: self.column(leaf, table)[:, None] for leaf in self.leaves_of(self.predicted)}
         with np.errstate(all="ignore"):
-            return self.predicted.simulate(self.at_draws(columns, draws), (table.rows, draws.shape[1]), rng)
+            return self.predicted.simulate(self.leaves_at(table, None, draws), (table.rows, draws.shape[1]), rng)
 
     def resimulated(self, table: Table, theta: Floats, rng: np.random.Generator) -> dict[str, Floats] | None:
         """New columns for all its outcomes under theta (d, 1), with the same gaps; None if theta is impossible."""
@@ -254,7 +240,7 @@ class WrittenModel(Model):
         columns = dict(table.columns)
         for name in _causes_first(self):
             model = self.about(name)
-            drawn = model.simulate(Table(columns, table.levels, table.starts), theta, rng)[:, 0]
+            drawn = model.simulate(Table(columns, table.levels, table.starts), None, theta, rng)[:, 0]
             if np.isnan(drawn[present[name]]).any():
                 return None
             if model.categories is not None:

@@ -22,7 +22,7 @@ from study.regression.written.densities import DENSITIES, in_domain, normal_inte
 from study.regression.written.ordinal import Chances, adjacent, cumulative, multinomial, sequential
 from study.regression.written.translate import Position, Translation, arguments_of
 from study.symbolic.operations import evaluate
-from study.symbolic.terms import BY_DRAW, Term, exp, log, number
+from study.symbolic.terms import BY_DRAW, ZERO, Term, exp, log, number
 
 # The distributions of ordered categories, with their arguments in order.
 ORDERED = {
@@ -50,6 +50,7 @@ class Outcome:
     is_continuous: bool = False
     categories: Levels | None = None
     thresholds: tuple[int, ...] = ()
+    zero: Term = ZERO  # the chance of a structural zero
 
     @property
     def values(self) -> Floats:
@@ -73,7 +74,8 @@ class Outcome:
         if self.categories is not None:
             return np.einsum("rkn,k->rn", self.probabilities(leaves, shape), self.values)
         mean: Any = DISTRIBUTIONS[self.distribution].mean
-        return np.broadcast_to(mean(*evaluate(self.arguments, leaves)), shape).copy()
+        zero, *arguments = evaluate([self.zero, *self.arguments], leaves)
+        return np.broadcast_to(mean(*arguments), shape) * (1 - zero)
 
     def simulate(self, leaves: Mapping[Term, Any], shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Values or positions (rows, N); NaN where an argument is missing or not allowed."""
@@ -81,8 +83,10 @@ class Outcome:
         if self.categories is not None:
             running = np.cumsum(self.probabilities(leaves, shape), axis=1)
             return (running[:, :-1] < u[:, None]).sum(axis=1) + 0 * running[:, -1]
-        arguments = (np.broadcast_to(each, shape).flatten() for each in evaluate(self.arguments, leaves))
-        return DISTRIBUTIONS[self.distribution].draw(u.ravel(), *arguments).reshape(shape)
+        zero, *arguments = evaluate([self.zero, *self.arguments], leaves)
+        arguments = [np.broadcast_to(each, shape).flatten() for each in arguments]
+        drawn = DISTRIBUTIONS[self.distribution].draw(u.ravel(), *arguments).reshape(shape)
+        return drawn if self.zero is ZERO else np.where(rng.random(shape) < zero, 0.0, drawn)
 
 
 def define_outcome(name: str, expression: Expression, translation: Translation) -> Outcome:

@@ -1,0 +1,163 @@
+"""A distributional regression: a formula for each of a family's parameters, fitted through its compiled log density."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from study.data.table import Table
+from study.inference.likelihood import Hazard
+from study.jit.vectors import Floats, Integers
+from study.posterior.ranges import Range
+from study.regression.distributional import density as terms
+from study.regression.distributional.design import StackedParameters
+from study.regression.distributional.formula import SPECIFIC
+from study.regression.distributional.recording import Recording
+from study.regression.families import FAMILIES
+from study.regression.families.family import Family
+from study.regression.formula import Factor
+from study.regression.likelihood.rows import OFFSET, TRIALS, X, Y
+from study.regression.model import Model
+from study.regression.written.outcome import Outcome
+from study.regression.written.symbolic_model import SymbolicModel
+from study.symbolic.operations import evaluate
+from study.symbolic.terms import ONE, Term
+
+
+@cache
+def _without_least_squares(family: Family) -> Family:
+    return replace(family, is_normal=False)
+
+
+@dataclass(frozen=True)
+class DistributionalModel(SymbolicModel):
+    """Its design has a column for each slope of each predictor. `plain` is the model of the first formula alone."""
+
+    parameters: StackedParameters
+    plain: Model
+    recording: Recording | None
+
+    why_impossible = "no starting values make these data possible; try the family's default link, or other priors"
+
+    @property
+    def family(self) -> Family:
+        return _without_least_squares(FAMILIES[self.family_name])
+
+    @property
+    def hazard(self) -> Hazard:
+        """Rows that a second parameter's formula lets differ may each pull the mean to a peak of their own."""
+        if self.recorded_unknowns or any(name != SPECIFIC for name, _ in self.formula.others):
+            return Hazard.PEAKS
+        return max(self.plain.hazard, Hazard.NONE if self.recording is None else Hazard.PLATEAU)
+
+    @property
+    def recorded_unknowns(self) -> list[str]:
+        own = [each.name for each in self.family.auxiliaries]
+        return [name for name in self.names[self.parameters.unknowns] if name not in own]
+
+    @property
+    def selects(self) -> bool:
+        return self.recording is not None and self.trials is None and self.recording.selects
+
+    @property
+    def misclassifies(self) -> bool:
+        return self.recording is not None and self.recording.misclassifies
+
+    @property
+    def predictor_bounds(self) -> None:  # type: ignore[override]
+        return None
+
+    @property
+    def why_no_maximum(self) -> str:
+        if self.distribution.walls and self.family.has_thresholds:
+            return (
+                "under cs(), thresholds meet or cross in some rows, or an estimate is infinite; use a Bayesian engine, "
+                "or the adjacent or sequential family"
+            )
+        return ""
+
+    @cached_property
+    def ranges(self) -> dict[str, Range]:
+        found = dict.fromkeys(self.names, Range())
+        for prior in self.priors:
+            found |= dict.fromkeys(self.names[prior.span], Range(prior.distribution.lower, prior.distribution.upper))
+        return found
+
+    # Terms.
+
+    @cached_property
+    def distribution(self) -> terms.Distribution:
+        return terms.distribution_of(self.family, self.link, self.parameters, list(self.censored))
+
+    @cached_property
+    def density(self) -> Term:
+        return terms.row_density(self.family, self.distribution, self.recording)
+
+    @cached_property
+    def predicted(self) -> Outcome:
+        family, true = self.family, self.distribution
+        is_binary = not family.is_polytomous and (family.has_categories or family.has_trials)
+        return Outcome(
+            name=self.outcome,
+            distribution="bernoulli" if is_binary else family.distribution or "",
+            observed=terms.Y,
+            density=true.density,
+            arguments=tuple(true.arguments),
+            is_supported=ONE,
+            support=family.support,
+            mean_range=self.mean_range,
+            is_continuous=family.is_continuous,
+            categories=(0, 1) if is_binary else self.categories,
+            zero=true.zero,
+        )
+
+    # Data.
+
+    @cached_property
+    def inputs(self) -> list[Term]:
+        return [terms.OFFSET, *map(terms.column, range(len(self.design.names)))]
+
+    def input_values(self, table: Table, reference: Table | None) -> list[Floats]:
+        x, offset = self.design.matrix(table, reference)
+        return [offset, *x]
+
+    def recording_values(self, table: Table) -> dict[Term, Floats]:
+        columns: Mapping[Term, Any] = self.recording.columns if self.recording else {}
+        return {leaf: self.context.values(Factor(each.text, each), table) for leaf, each in columns.items()}
+
+    def density_data(self, table: Table, rows: Floats, order: Integers | None) -> dict[Term, Any]:
+        own = self.recording_values(table)
+        for side, factor in self.censored.items():
+            own[terms.RIGHT if side == "right" else terms.LEFT] = self.context.values(factor, table)
+        found = {leaf: values if order is None else values[order] for leaf, values in own.items()}
+        found |= {terms.Y: rows[Y], terms.TRIALS: rows[TRIALS] if self.family.has_trials else np.ones(table.rows)}
+        return {**self.constants, **found, **dict(zip(self.inputs, [rows[OFFSET], *rows[X:]], strict=True))}
+
+    # Simulation.
+
+    def simulate(self, table: Table, reference: Table | None, draws: Floats, rng: np.random.Generator) -> Floats:
+        """As they would be recorded, but never censored."""
+        outcome, shape = self.predicted, (table.rows, draws.shape[1])
+        leaves = self.leaves_at(table, reference, draws)
+        if self.recording is not None:
+            leaves |= {leaf: values[:, None] for leaf, values in self.recording_values(table).items()}
+            chance = self.recording.chance(outcome.arguments)
+            shares = self.recording.recorded_shares(outcome.arguments)
+            outcome = replace(outcome, arguments=tuple(share / chance for share in shares))
+        conditions = [wall >= 0 for wall in self.distribution.walls]
+        conditions += terms.in_range(self.recording) if self.recording else []
+        with np.errstate(all="ignore"):
+            if self.trials is None:
+                drawn = outcome.simulate(leaves, shape, rng)
+            else:
+                rates, trials = outcome.mean(leaves, shape), self.trials_of(table)[:, None]
+                counts = np.nan_to_num(trials).astype(np.int64)
+                drawn = rng.binomial(counts, np.nan_to_num(rates).clip(0, 1)) + 0 * rates * trials
+        for holds in evaluate(conditions, leaves):
+            drawn = np.where(holds, drawn, np.nan)
+        return drawn
+
+    def counted(self, observed: Floats) -> Floats:
+        return super().counted(observed) if self.family.is_polytomous else observed
