@@ -41,6 +41,8 @@ def calibration_obstacle(method: Method, engine: str | None) -> str | None:
         return "it has no formula to simulate from. Draw the spec's parameters from its priors, and read its coverage"
     if method.options.log_likelihood is not None:
         return "nothing can be simulated from a log_likelihood. Draw the spec's parameters from its priors instead"
+    if method.model.family.is_partial:
+        return "a partial likelihood has no posterior and simulates no times. Its coverage in `study run` tests it"
     if (engine or method.settings.engine) == "mle" or method.model.is_weighted:
         return "maximum likelihood and weighted fits give no true posterior. Their coverage in `study run` tests them"
     if method.follows_draws or method.options.given("values", "frequencies"):

@@ -29,7 +29,8 @@ from study.report.fit_predictive import Band, Sweep
 from study.report.style import saved
 
 At = Mapping[str, str | float | bool | Sequence[str | float | bool]]
-KINDS = ("posterior", "intervals", "pairs", "trace", "autocorrelation", "check", "lines", "categories")
+_PREDICTIVE = ("check", "lines", "categories")
+KINDS = ("posterior", "intervals", "pairs", "trace", "autocorrelation", *_PREDICTIVE)
 
 _LINES, _REPLICATES, _DOTS, _STEPS = 50, 400, 1500, 80
 _CHECKED_ROWS = 20_000
@@ -49,6 +50,8 @@ class FitPlots:
     def draw(self, kind: str, options: Mapping[str, Any], path: str | os.PathLike[str] | None) -> Figure:
         if kind not in KINDS:
             raise StudyError(f"unknown plot {kind!r}. {suggest(str(kind), KINDS)}")
+        if kind in _PREDICTIVE and (reason := self.bound.model.family.why_no_outcome):
+            raise StudyError(f"Cannot predict: {reason}")
         known = inspect.signature(getattr(self, kind)).parameters
         for name in options.keys() - known.keys():
             raise StudyError(f"The {kind} plot takes no {name}; it takes {', '.join(known)}.")

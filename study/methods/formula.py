@@ -284,6 +284,9 @@ def check_settings(model: Model, settings: EngineOptions) -> None:
     problems = Problems()
     engine = settings.engine
     d = len(model.names)
+    if model.family.is_partial and engine != "mle":
+        problems.add("engine", f"the {model.family.name} family has no posterior. Write engine = 'mle'.")
+        problems.raise_any()
     if model.groups and not model.has_one_intercept_term and engine not in ("auto", "pymc"):
         problems.add(
             "engine", f"{engine} takes one random intercept at most. Slopes and several groups need engine = 'pymc'."

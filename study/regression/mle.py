@@ -18,6 +18,7 @@ from study.regression.sandwich import score_variance
 from study.regression.target import target_of
 
 _LARGE_SD = 5.0  # between groups, on a link's scale; beyond it the quadrature may be too coarse to converge
+_MONOTONE = "monotone likelihood: a group has no events, or a predictor puts the events in order"
 
 
 def _collinear(sample: Sample, r: int) -> str:
@@ -41,6 +42,9 @@ def _obstacles(sample: Sample) -> dict[int, str]:
     if model.family.is_normal:
         for r in np.flatnonzero(sample.n_used <= model.parameters.slopes.stop).tolist():
             found[r] = "there are no more rows than coefficients, so sigma has no estimate"
+    if model.family.is_partial:
+        for r in np.flatnonzero(np.bincount(sample.table.owners(), sample.events, sample.replicates) == 0).tolist():
+            found[r] = "every row is censored, so there is no event to learn from"
     if model.groups:
         label, counts = model.groups[0].label, np.diff(sample.cluster_starts)
         for r in np.flatnonzero(counts == 1).tolist():
@@ -62,6 +66,8 @@ def _failure(sample: Sample, modes: Modes, r: int) -> str:
         return own.no_maximum
     if model.why_no_maximum:
         return model.why_no_maximum
+    if model.family.is_partial:
+        return f"{_MONOTONE}, so an estimate is infinite or undetermined; merge rare groups, or get more events"
     if model.predictor_bounds:
         return "the estimate lies on the edge of the mean's range, where it has no errors; use a Bayesian engine"
     if model.groups and abs(theta[-1]) > _LARGE_SD:
@@ -80,6 +86,8 @@ def _warning(sample: Sample, empty: NDArray[np.bool_], r: int) -> str:
     if empty.any():
         labels = ", ".join(level_name((model.categories or ())[k]) for k in np.flatnonzero(empty))
         return f"no row has {model.outcome} = {labels}, so some thresholds are infinite or equal"
+    if model.family.is_partial:
+        return f"{_MONOTONE}, so some coefficients have no estimate"
     return "separation: some outcomes are predicted perfectly, so some coefficients have no estimate"
 
 

@@ -247,6 +247,16 @@ def _option(given: Any, context: Context) -> Factor:
     return factor
 
 
+def _check_partial(formula: Formula) -> None:
+    if formula.groups:
+        advice = f"Drop it, and use se = 'cluster({formula.groups[0].by[0]})'."
+        raise StudyError(f"a partial likelihood takes no group term. {advice}")
+    if not formula.terms.intercept:
+        raise StudyError("the baseline hazard is this model's intercept, so it cannot do without; remove the 0 or -1.")
+    if not formula.terms.products:
+        raise StudyError("a partial likelihood estimates only slopes, so it needs a predictor.")
+
+
 def _designs(formula: Formula, family: Family, context: Context) -> tuple[Design, tuple[Group, ...]]:
     problems = Problems()
     for factor in formula.factors:
@@ -260,6 +270,8 @@ def _designs(formula: Formula, family: Family, context: Context) -> tuple[Design
         raise StudyError(
             "an ordinal model's thresholds are its intercepts, so it cannot do without; remove the 0 or -1."
         )
+    if family.is_partial:
+        _check_partial(formula)
     groups = tuple(Group(term.label, term.by, Design(term.terms, context), term.correlated) for term in formula.groups)
     design = Design(formula.terms, context)
     if (formula.outcome.label,) in {tuple(factor.label for factor in product) for product in formula.terms.products}:
@@ -326,7 +338,8 @@ def define_model(
             outcomes = found["categories"] = _categories(declared, parsed.outcome, categories, context)
             cut_count = len(outcomes or ()) - 1 if declared.has_thresholds else 0
             auxiliary = declared.auxiliary.name if declared.auxiliary else None
-            found["parameters"] = Parameters(found["design"], cut_count, auxiliary, groups)
+            intercepts = () if declared.is_partial else None
+            found["parameters"] = Parameters(found["design"], cut_count, auxiliary, groups, intercepts=intercepts)
     if (named := found.get("parameters")) and chosen_link:
         with problems.at("priors"):
             found["priors"] = define_priors(
@@ -349,6 +362,8 @@ def define_model(
         with problems.at("censored" if isinstance(censored, str) else f"censored.{side}"):
             if side not in ("right", "left"):
                 raise StudyError("the sides are right, where the outcome is a lower bound, and left.")
+            if side == "left" and declared.is_partial:
+                raise StudyError(f"the {family} family takes only right censoring. Use weibull or lognormal.")
             found["censored"][side] = _option(text, context)
     problems.raise_any()
     model = Model(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from study.data.table import Table
+from study.errors import StudyError
 from study.jit.vectors import Floats
 from study.regression.group_effects import new_effects
 from study.regression.response import response_of
@@ -26,6 +27,10 @@ class Prediction:
     table: Table
     points: Floats
     unit: str = "average"
+
+    def __post_init__(self) -> None:
+        if reason := self.sample.model.family.why_no_outcome:
+            raise StudyError(f"Cannot predict: {reason}")
 
     def _parts(self) -> Iterator[tuple[slice, Floats]]:
         """η for a few rows at a time."""

@@ -17,6 +17,7 @@ from study.regression.distributional.model import DistributionalModel
 from study.regression.distributional.priors import Regressions, regress_each, scale_each
 from study.regression.likelihood.block import RowLikelihood, family_sums
 from study.regression.likelihood.intercepts import InterceptLikelihood
+from study.regression.likelihood.partial import PartialLikelihood, partial_likelihood
 from study.regression.likelihood.rows import (
     OFFSET,
     TRIALS,
@@ -77,15 +78,25 @@ class Sample:
         return np.bincount(self.table.owners(), self.frequencies, self.replicates).astype(np.float64)
 
     @cached_property
+    def events(self) -> Floats:
+        """How many uncensored observations each row stands for."""
+        counts = np.ones(self.table.rows) if self.frequencies is None else self.frequencies
+        for factor in self.model.censored.values():
+            counts = counts * (self.model.context.values(factor, self.table) == 0)
+        return counts
+
+    @cached_property
     def cluster_starts(self) -> Integers:
         assert self.clusters is not None
         return first_groups(self.table.starts, self.clusters)
 
     @cached_property
-    def likelihood(self) -> RowLikelihood | InterceptLikelihood:
+    def likelihood(self) -> RowLikelihood | InterceptLikelihood | PartialLikelihood:
         model, slopes = self.model, self.model.parameters.slopes
         if isinstance(model, SymbolicModel):
             return model.likelihood_of(self.table, self.rows, self.order, self.bounds)
+        if model.family.is_partial:
+            return partial_likelihood(self.rows, self.table.starts, self.events)
         sums = family_sums(model.family, model.link, model.recorded is not None)
         recorded = np.eye(2) if model.recorded is None else model.recorded
         layout = (slopes.start, *model.parameters.slots(len(model.groups)), recorded)
@@ -198,6 +209,7 @@ class Sample:
 
     def pointwise(self, draws: Floats) -> Floats:
         """The first replicate's weighted log-likelihood (rows, N) at original-scale draws; by group if it has any."""
+        assert not isinstance(self.likelihood, PartialLikelihood)
         values = self.likelihood.pointwise(0, self.model.parameters.uncentre(draws.copy(), -self.means))
         return values if self.order is None or self.model.groups else values[np.argsort(self.order[: len(values)])]
 

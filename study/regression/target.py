@@ -66,6 +66,8 @@ class RegressionTarget(Target):
             cuts = model.link.apply(self._shares) + fits.main.offset[:, None] if model.family.is_cumulative else None
             first, *safer = first_guess(model, fits, cuts)
             return [first, *(further_guesses(model, fits, first) if self.hazard == Hazard.PEAKS else safer)]
+        if model.family.is_partial:
+            return [np.zeros((self.rows.size, len(self.names)))]
         if not model.family.has_thresholds:
             return starting_points(model, self.sample.regression)
         start = np.zeros((self.rows.size, len(self.names)))

@@ -93,13 +93,13 @@ def test_counts_with_gaps_are_written_as_whole_numbers(tmp_path):
 
 def test_new_copies_an_experiment_with_its_code_and_overwrites_nothing(tmp_path):
     spec = tmp_path / "deep" / "mine.toml"
-    assert cli("new", spec, "--from", "survival").exit_code == 0
-    assert len(study.simulate(spec)) == 300
+    assert cli("new", spec, "--from", "unequal_variances").exit_code == 0
+    assert len(study.simulate(spec, scenario="A")) == 16
     spec.write_text("mine")
     assert "exists already" in cli("new", spec).output
     assert spec.read_text() == "mine"
-    spec.with_name("survival.py").write_text("mine")
-    assert cli("new", spec.with_name("other.toml"), "--from", "survival").exit_code == 1
+    spec.with_name("unequal_variances.py").write_text("mine")
+    assert cli("new", spec.with_name("other.toml"), "--from", "unequal_variances").exit_code == 1
     assert not spec.with_name("other.toml").exists()
     assert "Did you mean 'globe'?" in cli("new", tmp_path / "b.toml", "--from", "glob").output
 

@@ -1,8 +1,8 @@
 """Numbers that this package did not produce, and the data that they were computed from.
 
 `posteriors.json` is from brms 2.23's Stan programs; `mle.json` from R's ordinal, glm, lm and sandwich;
-`survey.json` from R's survey; `draws_summary.json` from R's posterior and bayestestR;
-`selection_bias.csv` from an independent script.
+`survey.json` from R's survey; `cox.json` from R's survival and survey;
+`draws_summary.json` from R's posterior and bayestestR; `selection_bias.csv` from an independent script.
 Simulated data are in `data/`. Public data sets are other people's, and are read from `STUDY_REFERENCE_DATA`.
 """
 

@@ -28,14 +28,17 @@ def test_brown_and_forsythe(tmp_path):
 
 
 def test_morris_white_and_crowther(tmp_path):
-    found = summary("survival", tmp_path, 6000)["log_hazard_ratio"]
+    found = summary("survival", tmp_path, 6000)
     for shape, method, bias, empirical, model, coverage in (
         (1, "exponential", -0.0029, 0.2093, 0.2079, 0.9544),
         (1, "weibull", -0.0032, 0.2094, 0.2080, 0.9544),
+        (1, "cox", -0.0021, 0.2091, 0.2080, 0.9544),
         (1.5, "exponential", 0.0494, 0.1381, 0.1539, 0.9600),
         (1.5, "weibull", 0.0048, 0.1516, 0.1541, 0.9556),
+        (1.5, "cox", 0.0062, 0.1511, 0.1542, 0.9575),
     ):
-        ours = found.sel({"shape": shape, "method": method})
+        estimand = "weibull_log_hazard_ratio" if method == "weibull" else "log_hazard_ratio"
+        ours = found[estimand].sel({"shape": shape, "method": method})
         assert_agrees(ours, "bias", bias, empirical / 40, 5e-5)
         assert_agrees(ours, "empirical_se", empirical, empirical / np.sqrt(2 * 1599), 5e-5)
         assert_agrees(ours, "model_se", model, ours.model_se_mcse.item() * np.sqrt(6000 / 1600), 5e-5)

@@ -20,7 +20,8 @@ def test_a_wheel_holds_all_that_a_first_study_needs_and_is_never_written_to(tmp_
     assert {file.relative_to(site) for file in installed} >= {f.relative_to(ROOT) for f in ROOT.glob("study/**/*.py")}
     work.mkdir()
     environment = os.environ | {"PYTHONPATH": str(site), "STUDY_CACHE": str(tmp_path / "cache")}
-    for words in (["new", "first.toml"], ["run", "first.toml"], ["report"], ["new", "s.toml", "--from", "survival"]):
+    with_code = ["new", "s.toml", "--from", "unequal_variances"]
+    for words in (["new", "first.toml"], ["run", "first.toml"], ["report"], with_code):
         subprocess.run([sys.executable, site / "bin/study", *words], cwd=work, env=environment, check=True)
     assert (work / "outputs/first/report.html").stat().st_size > 10_000
     assert {file: file.stat().st_mtime_ns for file in site.rglob("*")} == installed

@@ -81,7 +81,7 @@ def lacks_true_outcome(estimand: Estimand, model: Model) -> bool:
 
 def _lacks_mean(estimand: Estimand, model: Model) -> str | None:
     if not isinstance(model, WrittenModel):
-        return None
+        return model.family.why_no_outcome
     if not model.outcomes:
         return "a log_likelihood has no outcome. Ask for an expression of its unknowns, or write it as a likelihood."
     if model.outcome == estimand.target and not model.predicted.has_mean:

@@ -3,6 +3,7 @@
 from study.regression.families.bernoulli import BERNOULLI
 from study.regression.families.beta import BETA
 from study.regression.families.binomial import BINOMIAL
+from study.regression.families.cox import COX
 from study.regression.families.gaussian import GAUSSIAN
 from study.regression.families.negative_binomial import NEGATIVE_BINOMIAL
 from study.regression.families.ordinal import ORDINAL
@@ -16,7 +17,7 @@ FAMILIES = {
     each.name: each
     for each in (
         *(ORDINAL, ADJACENT, SEQUENTIAL, CATEGORICAL, BERNOULLI, BINOMIAL),
-        *(GAUSSIAN, STUDENT, GAMMA, LOGNORMAL, WEIBULL, BETA),
+        *(GAUSSIAN, STUDENT, GAMMA, LOGNORMAL, WEIBULL, COX, BETA),
         *(POISSON, NEGATIVE_BINOMIAL, ZERO_INFLATED_POISSON, ZERO_INFLATED_NEGATIVE_BINOMIAL),
     )
 }

@@ -83,6 +83,7 @@ class Family:
     is_cumulative: bool = False  # its thresholds are in rising order
     is_nominal: bool = False  # each category but the first has a predictor of its own
     has_trials: bool = False
+    is_partial: bool = False  # its likelihood leaves out a baseline, so it has no intercept and gives no outcome
 
     @property
     def auxiliaries(self) -> tuple[Auxiliary, ...]:
@@ -99,6 +100,16 @@ class Family:
                 return link
         choices = ", ".join(link.name for link in self.links)
         raise StudyError(f"the {self.name} family has no link {name!r}. Choose from {choices}.")
+
+    @property
+    def why_no_outcome(self) -> str | None:
+        """Why it has no means, probabilities or draws of the outcome, if it has none."""
+        if not self.is_partial:
+            return None
+        return (
+            f"the {self.name} family leaves the baseline hazard unknown, so it says nothing of the times themselves. "
+            'Ask for a coefficient or an expression of them, or use family = "weibull" or "lognormal".'
+        )
 
     def mean(self, link: Link, eta: Floats, cuts: Floats, values: Floats) -> Floats:
         """E[Y] = g⁻¹(η). A family with thresholds also needs those (K - 1, N), and its categories' values (K,)."""
