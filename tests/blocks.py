@@ -10,11 +10,13 @@ from study.inference.ladder import LADDER
 from study.inference.options import EngineOptions
 from study.methods.engines import solve
 from study.methods.formula import check_settings
-from study.regression.model import define_model
+from study.regression.distributional.define import define_regression
+from study.regression.families import FAMILIES
 from study.regression.sample import prepare
 from study.spec.options import cluster_of
 
 CUTS = np.array([-1.5, -0.2, 0.6, 2.0])
+WITH_KERNELS = {name: each for name, each in FAMILIES.items() if each.terms}  # the others are compiled from terms
 
 
 def table_of(frames, levels=None):
@@ -26,7 +28,7 @@ def table_of(frames, levels=None):
 
 def sample_of(formula, frames, levels=None, **options):
     table = table_of(frames, levels)
-    return prepare(define_model(formula, levels=table.levels, variables=list(table.columns), **options), table)
+    return prepare(define_regression(formula, levels=table.levels, variables=list(table.columns), **options), table)
 
 
 def fits_of(formula, frames, engine="auto", draws=1000, se=None, values=None, key=1, first=0, ladder=LADDER, **options):
@@ -48,7 +50,17 @@ def simulated(family, n, seed, groups=0, sd=0.8):
     if groups:
         frame["g"] = rng.integers(0, groups, n)
         eta += rng.normal(0, sd, groups)[frame.g]
+    kind = "ordinal" if FAMILIES[family].is_polytomous else family
     frame["y"] = {
+        "student": lambda: eta + rng.standard_t(2, n),
+        "gamma": lambda: rng.gamma(3, np.exp(eta) / 3),
+        "lognormal": lambda: rng.lognormal(eta, 0.7),
+        "weibull": lambda: rng.weibull(1.5, n) * np.exp(eta),
+        "cox": lambda: rng.exponential(np.exp(-eta)),
+        "zero_inflated_poisson": lambda: rng.poisson(np.exp(eta + 1)) * (rng.random(n) > 0.3),
+        "zero_inflated_negative_binomial": lambda: (
+            rng.poisson(np.exp(eta + 2) * rng.gamma(2, 0.5, n)) * (rng.random(n) > 0.3)
+        ),
         "ordinal": lambda: 1 + np.searchsorted(CUTS, eta + rng.logistic(size=n)),
         "gaussian": lambda: rng.normal(eta + 3, 0.7),
         "bernoulli": lambda: rng.binomial(1, expit(eta)),
@@ -56,7 +68,7 @@ def simulated(family, n, seed, groups=0, sd=0.8):
         "poisson": lambda: rng.poisson(np.exp(eta)),
         "negative_binomial": lambda: rng.poisson(np.exp(eta + 1) * rng.gamma(2, 0.5, n)),
         "beta": lambda: rng.beta(8 * expit(eta), 8 * expit(-eta)),
-    }[family]()
+    }[kind]()
     return frame, {"family": family} | {"ordinal": {"categories": [1, 2, 3, 4, 5]}, "binomial": {"trials": "m"}}.get(
-        family, {}
+        kind, {}
     )

@@ -7,9 +7,8 @@ from study.inference.chains import hmc
 from study.inference.gate import Weighed, judge, limit_error, pareto_k
 from study.inference.importance import sampling as importance
 from study.inference.points import Proposal, propose
-from study.regression.families import FAMILIES
 from study.regression.target import target_of
-from tests.blocks import fits_of, sample_of, simulated, summary_of
+from tests.blocks import WITH_KERNELS, fits_of, sample_of, simulated, summary_of
 from tests.reference import POSTERIORS, case_data
 from tests.reference.generated import case, stored
 
@@ -97,7 +96,7 @@ def test_a_wrong_shortcut_is_caught(monkeypatch):
     assert np.abs(gaps).max() < 4 * LIMIT_ERROR
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", WITH_KERNELS)
 @pytest.mark.parametrize("engine", ["auto", "mle"])
 def test_a_replicate_has_the_same_numbers_in_any_block(family, engine):
     frames, options = zip(

@@ -14,8 +14,7 @@ from study.pymc import engine
 from study.pymc.compiling import quietly
 from study.pymc.data import describe
 from study.pymc.starts import among_priors, near_data
-from study.regression.families import FAMILIES
-from tests.blocks import fits_of, sample_of, simulated, summary_of
+from tests.blocks import WITH_KERNELS, fits_of, sample_of, simulated, summary_of
 
 PRIORS = (
     "normal(1, 2, min=0.1)", "lognormal(0.2, 0.7)", "student_t(4, 1, 2, max=3)", "cauchy(1, 2)", "uniform(-1, 4)",
@@ -54,7 +53,7 @@ def assert_same_likelihood(sample, scale=1.0):
 
 
 @pytest.mark.parametrize(
-    ("family", "link"), [(name, link.name) for name, each in FAMILIES.items() for link in each.links]
+    ("family", "link"), [(name, link.name) for name, each in WITH_KERNELS.items() for link in each.links]
 )
 def test_each_likelihood_is_that_of_our_own_engines(family, link):
     frame, options = simulated(family, 40, 1)
@@ -82,7 +81,7 @@ def test_a_mean_beyond_a_wall_is_impossible(family):
         assert likelihood([-0.1], *auxiliary) == -np.inf
 
 
-@pytest.mark.parametrize("link", [link.name for link in FAMILIES["ordinal"].links])
+@pytest.mark.parametrize("link", [link.name for link in WITH_KERNELS["ordinal"].links])
 def test_the_ordinal_likelihood_keeps_its_tails(link):
     frame, options = simulated("ordinal", 40, 1)
     assert_same_likelihood(sample_of("y ~ x + z", frame, link=link, **options), scale=200 if link == "cloglog" else 400)

@@ -25,7 +25,7 @@ def register_alias(name, monkeypatch, renames_links):
     if renames_links:
         links, concave = (tuple(map(ALIASES.get, each)) for each in (family.links, family.concave_links))
         alias = replace(alias, links=links, concave_links=concave)
-    else:
+    elif family.terms:
         alias = replace(alias, terms=lambda link, tag: family.terms(link, tag.removeprefix("other_")))
     monkeypatch.setitem(FAMILIES, alias.name, alias)
 
@@ -53,7 +53,7 @@ def test_so_does_each_of_its_links_with_weights_and_groups(name, link, monkeypat
     other = {"family": f"other_{name}", "link": f"other_{link}"}
     for formula, extra in (("y ~ z", {"weights": "m"}), ("y ~ z", {"engine": "mle"}), ("y ~ 1", {})):
         assert_same_fit(frame, formula, options | extra | {"link": link}, other)
-    if link == FAMILIES[name].links[0].name:
+    if link == FAMILIES[name].links[0].name and FAMILIES[name].terms:
         assert_same_fit(frame, "y ~ x + (1 | g)", options, other)
         assert_same_fit(frame, "y ~ x", options | {"engine": "pymc", "draws": 100}, other)
 

@@ -4,11 +4,10 @@ import pytest
 from scipy import integrate, stats
 from scipy.special import log_expit
 
-from study.regression.families import FAMILIES
 from study.regression.likelihood.logistic import add_gap_terms
 from study.regression.likelihood.series import logistic_series
 from study.regression.sample import prepare
-from tests.blocks import CUTS, sample_of, simulated
+from tests.blocks import CUTS, WITH_KERNELS, sample_of, simulated
 
 LATENT = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l}
 INVERSE = {name: latent.cdf for name, latent in LATENT.items()} | {"identity": lambda eta: eta, "log": np.exp}
@@ -16,7 +15,7 @@ MISREAD = {
     2: np.array([[0.7, 0.1], [0.3, 0.6]]),
     5: np.diag([0.9, 0.4, 0.2, 0.5, 0.8]) + 0.05 * np.eye(5, k=1) + 0.1 * np.eye(5, k=-1),
 }
-CASES = [(family.name, link.name, False) for family in FAMILIES.values() for link in family.links]
+CASES = [(family.name, link.name, False) for family in WITH_KERNELS.values() for link in family.links]
 CASES += [("ordinal", "logit", True), ("ordinal", "cloglog", True), ("binomial", "probit", True)]
 FIRST = np.zeros(1, np.int64)
 
@@ -25,7 +24,7 @@ def point(family, link):
     slopes = [0.04, -0.06] if link in ("identity", "log") else [0.5, -0.4]
     if family == "ordinal":
         return np.r_[slopes, CUTS]
-    return np.r_[{"identity": 0.5, "log": -0.8}.get(link, 0.2), slopes, [1.7] * bool(FAMILIES[family].auxiliary)]
+    return np.r_[{"identity": 0.5, "log": -0.8}.get(link, 0.2), slopes, [1.7] * bool(WITH_KERNELS[family].auxiliary)]
 
 
 def by_scipy(frame, family, link, recorded, theta, shift=0.0):
@@ -74,7 +73,7 @@ def test_every_sum_matches_scipy_and_every_derivative_its_differences(family, li
     np.testing.assert_allclose(sample.pointwise(draws)[:, -1], rows, rtol=1e-9, atol=1e-11)
     np.testing.assert_allclose(sample.likelihood.at(0, draws), rows.sum(), rtol=1e-10)
     assert assert_derivatives(sample.likelihood, theta) == pytest.approx(rows.sum(), rel=1e-10)
-    if link == FAMILIES[family].links[0].name and not recorded:
+    if link == WITH_KERNELS[family].links[0].name and not recorded:
         expected = sample.likelihood.derivatives(FIRST, theta[None])[1][0]
         np.testing.assert_allclose(sample.likelihood.gradients(0, draws)[:, -1], expected, rtol=1e-9, atol=1e-9)
 
@@ -125,7 +124,7 @@ def test_shortcuts_grow_finer_and_are_exact_to_second_order(family, link):
     ("family", "recorded"), [("ordinal", False), ("ordinal", True), ("gaussian", False), ("poisson", False)]
 )
 def test_random_intercepts_are_integrated_out(family, recorded):
-    link = FAMILIES[family].links[0].name
+    link = WITH_KERNELS[family].links[0].name
     (frame, sample), inner = bound(family, link, recorded, n=40, groups=6), point(family, link)
 
     def marginal(rows):
@@ -156,10 +155,10 @@ def test_predictions_match_scipy(link):
 
 
 @pytest.mark.parametrize(
-    ("family", "recorded"), [*((family, False) for family in FAMILIES), ("ordinal", True), ("binomial", True)]
+    ("family", "recorded"), [*((family, False) for family in WITH_KERNELS), ("ordinal", True), ("binomial", True)]
 )
 def test_simulated_outcomes_have_a_score_of_zero(family, recorded):
-    link = FAMILIES[family].links[0].name
+    link = WITH_KERNELS[family].links[0].name
     (frame, sample), theta = bound(family, link, recorded, n=20_000), point(family, link)
     if family == "beta":
         theta[-1] = 12

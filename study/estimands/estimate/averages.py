@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from study.data.table import Table
 from study.estimands.estimate.bins import outermost, place_nodes
 from study.estimands.estimate.fitted import FittedBlock
 from study.estimands.estimate.rows import AveragedRows
+from study.estimands.estimate.thinned import thinned_averages
 from study.jit import kernel
 from study.jit.sums import combinations, weighted_sums
 from study.jit.vectors import Floats, Integers
@@ -121,6 +123,12 @@ def _at_draws(response: Response, sides: list[_Rows], compare: Compare, block: F
     is_large = sides[0].weights.size > _FEW_ROWS
     if is_large and not response.reads_columns and (found := _by_bins(response, sides, compare, block, r)):
         return found
+    if is_large and response.reads_columns and block.is_bayesian:
+        each = [(partial(_some_rows, response, side), side.weights, side.central) for side in sides]
+        weights = block.weights[block.starts[r] : block.starts[r + 1]]
+        allowed = response.range
+        if found := thinned_averages(each, compare, draws, weights, (allowed.low, allowed.high)):
+            return found
     return [_every_row(response, side, np.ascontiguousarray(draws)) for side in sides]
 
 
@@ -134,6 +142,12 @@ def _every_row(response: Response, side: _Rows, draws: Floats) -> Floats:
         values = response.at(eta, draws, [column[own, None] for column in side.effects])
         total += side.weights[own] @ values.reshape(len(values), -1)
     return total.reshape(response.width, -1)
+
+
+def _some_rows(response: Response, side: _Rows, places: Integers | None, weights: Floats, draws: Floats) -> Floats:
+    if places is not None:
+        side = side._replace(x=side.x[:, places], effects=[column[places] for column in side.effects], weights=weights)
+    return _every_row(response, side, np.ascontiguousarray(draws))
 
 
 def _binned(

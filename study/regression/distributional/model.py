@@ -14,12 +14,14 @@ from study.posterior.ranges import Range
 from study.regression.distributional import density as terms
 from study.regression.distributional.design import StackedParameters
 from study.regression.distributional.formula import SPECIFIC
+from study.regression.distributional.likelihood import CategoryLikelihood
 from study.regression.distributional.recording import Recording
 from study.regression.families import FAMILIES
 from study.regression.families.family import Family
 from study.regression.formula import Factor
 from study.regression.likelihood.rows import OFFSET, TRIALS, X, Y
 from study.regression.model import Model
+from study.regression.written.likelihood import WrittenLikelihood
 from study.regression.written.outcome import Outcome
 from study.regression.written.symbolic_model import SymbolicModel
 from study.symbolic.operations import evaluate
@@ -134,6 +136,14 @@ class DistributionalModel(SymbolicModel):
         found = {leaf: values if order is None else values[order] for leaf, values in own.items()}
         found |= {terms.Y: rows[Y], terms.TRIALS: rows[TRIALS] if self.family.has_trials else np.ones(table.rows)}
         return {**self.constants, **found, **dict(zip(self.inputs, [rows[OFFSET], *rows[X:]], strict=True))}
+
+    def likelihood_of(self, table: Table, rows: Floats, order: Integers | None, bounds: Integers) -> WrittenLikelihood:
+        """Only a category's log chance has third derivatives that are bounded, as a shortcut needs."""
+        if not self.family.is_polytomous or self.recording is not None:
+            return super().likelihood_of(table, rows, order, bounds)
+        walled = [place.columns for place in self.parameters.places if place.predictor.threshold == 0]
+        own = {"parameters": self.parameters, "x": rows[X:], "walled": walled[0] if self.distribution.walls else None}
+        return CategoryLikelihood.of(self.density, self.density_data(table, rows, order), rows, bounds, **own)
 
     # Simulation.
 

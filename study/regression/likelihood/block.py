@@ -113,7 +113,7 @@ class RowLikelihood(Likelihood):
                 series = partial(logistic_series, self.rows, edges, self.layout, centre, known[0][0])
                 yield series if quick else self._cubic(r, centre, known)
             while size < 0.6 * variances.size:
-                rows, bounds = thin(self.rows, edges, variances, size, key, number)
+                rows, bounds = thin(self.rows, edges, variances, p, size, key, number)
                 few = RowLikelihood(self.sums, rows, bounds, self.layout, quick)
                 yield partial(few._corrected, centre, known, few.derivatives(_FIRST, centre[None]))
                 size *= 3

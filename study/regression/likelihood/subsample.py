@@ -16,7 +16,7 @@ from study.regression.likelihood.sums import Layout
 from study.regression.likelihood.taylor import lower_form
 from study.streams import uniform_pair
 
-_LOOSE = 0.3  # a variance on the link's scale: what three or four events leave
+LOOSE = 0.3  # a variance on the link's scale: what three or four events leave
 
 
 @kernel
@@ -35,7 +35,7 @@ def predictor_variances(
         if not slope <= j < slope + p:
             variance = covariance[j, j] / (theta[j] ** 2 if j == auxiliary else 1.0)
             loosest = max(loosest, variance if variance > 0 else np.inf)
-    variances, inner = np.zeros(bounds[-1] - bounds[0] if loosest < _LOOSE else 0), np.empty(TILE)
+    variances, inner = np.zeros(bounds[-1] - bounds[0] if loosest < LOOSE else 0), np.empty(TILE)
     form = lower_form(covariance[slope : slope + p, slope : slope + p].copy())
     for first in range(0, variances.size, TILE):
         total, start = variances[first : first + TILE], bounds[0] + first
@@ -54,19 +54,20 @@ def predictor_variances(
 
 @kernel
 def thin(
-    rows: Floats, bounds: Integers, variances: Floats, size: int, key: int, replicate: int
+    rows: Floats, bounds: Integers, variances: Floats, p: int, size: int, key: int, replicate: int
 ) -> tuple[Floats, Integers]:
     """One segment's loose rows and about `size` others, weighted so that each stratum keeps its total weight.
 
     The others are a systematic sample with chances in proportion to weight × (1 + squared distance from the
-    centre)^1.5, the size of a row's third derivatives. A row that is hit more than once is kept once, for all its hits.
+    centre of p columns)^1.5, the size of a row's third derivatives. A row that is hit more than once is
+    kept once, for all its hits.
     """
     start, strata, weight = bounds[0], bounds.size - 1, rows[WEIGHT, bounds[0] : bounds[-1]]
-    reach, loose, scale = np.empty(weight.size), 0, (rows.shape[0] - X) * weight.size / (variances.sum() + 1e-300)
+    reach, loose, scale = np.empty(weight.size), 0, p * weight.size / (variances.sum() + 1e-300)
     for i in range(reach.size):
         distance = 1 + scale * abs(variances[i])
-        reach[i] = 0.0 if variances[i] > _LOOSE else weight[i] * distance * math.sqrt(distance)
-        loose += variances[i] > _LOOSE
+        reach[i] = 0.0 if variances[i] > LOOSE else weight[i] * distance * math.sqrt(distance)
+        loose += variances[i] > LOOSE
     chosen, weights = np.empty(size + loose + 3 * strata, np.int64), np.empty(size + loose + 3 * strata)
     edges, whole, count = np.zeros((1, strata + 1), np.int64), reach.sum(), 0
     for k in range(strata):

@@ -5,7 +5,7 @@ After the usual ones, `rows` holds a `Program`'s columns and then its factors. T
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -138,7 +138,7 @@ class WrittenLikelihood(RowLikelihood):
     """It takes no shortcuts: any one row may rule a draw out, and nothing says which."""
 
     @classmethod
-    def of(cls, density: Term, leaves: Mapping[Term, Any], rows: Floats, bounds: Integers) -> "WrittenLikelihood":
+    def of(cls, density: Term, leaves: Mapping[Term, Any], rows: Floats, bounds: Integers, **more: Any) -> Self:
         """`leaves` has the values of the density's data, and `rows` the rows' weights in their usual place."""
         program = program_of(density)
         terms = (*program.columns, *program.factors)
@@ -153,7 +153,7 @@ class WrittenLikelihood(RowLikelihood):
         sizes = (program.head, program.slots, program.scalars, len(program.columns))
         constants = np.array(found[: len(program.constants)], np.float64)
         layout: Any = (loops, sizes, constants, program.unknowns, program.starts, program.pairs)
-        return cls(Sums(_over_draws, _over_draws, _derivatives), extended, bounds, layout)
+        return cls(Sums(_over_draws, _over_draws, _derivatives), extended, bounds, layout, **more)
 
     def gradients(self, r: int, draws: Floats) -> Floats:
         return np.ascontiguousarray(self.derivatives(np.full(draws.shape[1], r), np.ascontiguousarray(draws.T))[1].T)

@@ -87,13 +87,15 @@ def test_a_distribution_is_scipys(text):
     model = define_written(Context(["x", "y"], {}, {}), {"y": text}, None, priors, None, {}, None)
     theta = np.array([[{"a": A, "b": B}[name]] for name in model.names])
     assert all(is_met.all() for is_met, _, _ in model.requirements(table))
-    found = evaluate([model.density], model.at_draws(model.density_data(table), theta))[0]
+    found = evaluate([model.density], model.at_draws(model.density_data(table, None, None), theta))[0]
     np.testing.assert_allclose(found, values, rtol=1e-9, atol=1e-12)
     if model.predicted.has_mean:
-        leaves = model.at_draws({k: np.reshape(v, (-1, 1)) for k, v in model.density_data(table).items()}, theta)
+        leaves = model.at_draws(
+            {k: np.reshape(v, (-1, 1)) for k, v in model.density_data(table, None, None).items()}, theta
+        )
         np.testing.assert_allclose(model.predicted.mean(leaves, (X.size, 1))[:, 0], means, rtol=1e-9)
     if np.isfinite(sds).all():
-        drawn = model.counted(model.simulate(table, theta.repeat(50, axis=1), rng))
+        drawn = model.counted(model.simulate(table, None, theta.repeat(50, axis=1), rng))
         z = (drawn.T - means) / sds
         assert abs(z.mean()) < 4 / np.sqrt(z.size)
         assert abs((z**2).mean() - 1) < 4 * (z**2).std() / np.sqrt(z.size)
