@@ -17,6 +17,7 @@ SLICE = [
     "binomial formula default mle none fixed random all file_outcome margins bernoulli robust",
     "gaussian formula default mle none fixed strata all finite design bernoulli none",
     "gaussian formula default mle cluster informative random all infinite none bernoulli none",
+    "ordinal second default mle none fixed outcome all infinite recorded bernoulli none",
     "poisson written default mle cluster fixed strata outcome finite design recoded none",
 ]
 

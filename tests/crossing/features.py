@@ -7,9 +7,20 @@ import itertools
 import random
 from types import SimpleNamespace
 
+COMPILED = "adjacent sequential categorical student gamma lognormal weibull zero_inflated_poisson".split()  # noqa: SIM905
+COMPILED += ["zero_inflated_negative_binomial", "cox"]
+SECOND = {
+    **dict.fromkeys(("gaussian", "student", "lognormal"), "sigma"),
+    **dict.fromkeys(("negative_binomial", "gamma", "weibull"), "shape"),
+    **dict.fromkeys(("zero_inflated_poisson", "zero_inflated_negative_binomial"), "zero"),
+    "beta": "phi",
+    "ordinal": "scale",
+}
+ORDERED = ("ordinal", "adjacent", "sequential")
 FEATURES = {
-    "family": ["gaussian", "bernoulli", "binomial", "poisson", "negative_binomial", "beta", "ordinal"],
-    "model": ["formula", "written"],
+    "family": ["gaussian", "bernoulli", "binomial", "poisson", "negative_binomial", "beta", "ordinal", *COMPILED],
+    # "second": a formula for the family's second parameter. "curve": a spline of X.
+    "model": ["formula", "written", "second", "cs", "curve", "censored"],
     "link": ["default", "other"],
     "engine": ["mle", "auto", "laplace", "grid"],
     # "shared": only predictors are alike within a unit. "cluster": outcomes too, under cluster-robust errors.
@@ -22,7 +33,7 @@ FEATURES = {
     "treatment": ["bernoulli", "assign", "recoded"],
     "extra": ["none", "robust", "drawn", "misclassified"],
 }
-CATEGORICAL = ("bernoulli", "ordinal")
+CATEGORICAL = ("bernoulli", "categorical", *ORDERED)
 
 
 def is_right(c):
@@ -32,6 +43,15 @@ def is_right(c):
     weighted = c.weights in ("design", "expression", "response", "margins")
     needs = [
         (c.model == "written", c.units != "group_term" and c.weights != "recorded" and c.extra != "misclassified"),
+        (c.model == "written", c.family not in COMPILED),
+        (c.model == "second", c.family in SECOND),
+        (c.model == "cs", c.family in ORDERED),
+        (c.model == "censored", c.family in ("gaussian", "lognormal", "weibull", "cox")),
+        # Its limit is a variable of the process, and the whole outcome is hidden.
+        (c.model == "censored", c.population != "file_outcome"),
+        (c.model in ("second", "cs", "curve"), c.engine != "grid" and c.treatment != "recoded"),
+        (c.family in COMPILED or c.model in ("second", "cs", "censored"), c.units != "group_term"),
+        (c.family == "cox", c.engine == "mle" and c.model in ("formula", "censored")),
         (c.units == "none", c.sizes == "fixed"),
         (c.population.startswith("file"), c.units == "none"),  # a file has no units
         (c.population == "file_outcome", c.extra in ("none", "robust") and c.treatment != "assign"),

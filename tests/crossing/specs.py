@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import study
-from tests.crossing.features import CATEGORICAL
+from tests.crossing.features import CATEGORICAL, COMPILED, SECOND
 
 SHARES = [0.5, 0.3, 0.2]  # of the classes H = 0, 1 and 2
 QUOTAS = [0.25, 0.35, 0.4]
@@ -21,11 +21,18 @@ MIDDLE = {
     "beta": 0.6,
     "ordinal": 2,
 }
+for table in (RESPONSE, CONFUSION, MIDDLE):
+    table |= dict.fromkeys(("adjacent", "sequential", "categorical"), table["ordinal"])
+MIDDLE = dict.fromkeys(COMPILED, 1) | MIDDLE
 SIZES = {"fixed": 4, "varied": "2 + poisson(2)", "informative": "2 + 3*H", "visits": 3}
 ROWS, UNITS = 600, 150
 
 
 def link_of(c):
+    if c.family in COMPILED and c.family not in ("student", "sequential"):
+        return "logit" if c.family in CATEGORICAL else "log"
+    if c.family == "student":
+        return "identity" if c.link == "default" else "log"
     default = {"gaussian": "identity", "poisson": "log", "negative_binomial": "log"}.get(c.family, "logit")
     return default if c.link == "default" else OTHER_LINKS.get(c.family, "probit")
 
@@ -33,25 +40,40 @@ def link_of(c):
 def _has_unit_effect(c):
     """A marginal model stays right under a normal effect only with these links. The language has no inverse probit."""
     is_collapsible = link_of(c) in ("identity", "log") or (link_of(c) == "probit" and c.family in CATEGORICAL)
-    return c.units == "group_term" or (c.units == "cluster" and is_collapsible)
+    is_plain = c.family not in COMPILED and c.model not in ("second", "censored")
+    return c.units == "group_term" or (c.units == "cluster" and is_collapsible and is_plain)
 
 
 def _outcome(c):
     eta = "b*Z - 0.1" if c.engine == "grid" else "b*Z + 0.4*X + 0.3*Z*X + 0.25*H - 0.1"
     eta += " + 0.15*visit" * (c.sizes == "visits") + " + _u" * _has_unit_effect(c)
     link = link_of(c)
+    cuts = f"{CUTS} - [0, 0.15, 0.3]*H" if c.model == "cs" else CUTS
+    second = "0.2*H" if c.model == "second" else "0"
     if c.family == "ordinal":
-        return f"ordinal({eta}, {CUTS}, link='{link}')"
+        return f"ordinal({eta}, {cuts}, link='{link}'{f', scale={second}' * (c.model == 'second')})"
+    if c.family in ("adjacent", "sequential"):
+        return f"{c.family}({eta}, {cuts} - 0.5{f', {link!r}' * (c.family == 'sequential')})"
+    if c.family == "categorical":
+        return f"choice([1, 2, 3, 4], p=softmax([0, {eta}, 0.3*X, -0.4*Z]))"
     if c.family == "bernoulli":
         return f"ordinal({eta}, [0], link='{link}', values=[0, 1])"
     mean = {"identity": f"(1 + {eta})", "log": f"exp(0.6*({eta}))", "logit": f"logistic({eta})"}.get(link)
     mean = mean or f"(1 - exp(-exp(0.6*({eta}) - 0.3)))"
+    times, kept = f"exp({second})", f"bernoulli(logistic(0.5 - {second}))"
     return {
-        "gaussian": f"normal({mean}, 0.8)",
+        "student": f"student_t(3, {mean}, 0.8*{times})",
+        "gamma": f"gamma(2*{times}, 2*{times} / {mean})",
+        "lognormal": f"lognormal(log({mean}), 0.6*{times})",
+        "weibull": f"weibull(1.5*{times}, {mean})",
+        "cox": f"weibull(1.5, {mean}**(-1 / 1.5))",
+        "zero_inflated_poisson": f"poisson(4*{mean}) * {kept}",
+        "zero_inflated_negative_binomial": f"negative_binomial(6*{mean}, 3) * {kept}",
+        "gaussian": f"normal({mean}, 0.8*{times})",
         "binomial": f"binomial(6, {mean})",
         "poisson": f"poisson({mean})",
-        "negative_binomial": f"negative_binomial({mean}, 1.5)",
-        "beta": f"beta(12*{mean}, 12*(1 - {mean}))",
+        "negative_binomial": f"negative_binomial({mean}, 1.5*{times})",
+        "beta": f"beta(12*{times}*{mean}, 12*{times}*(1 - {mean}))",
     }[c.family]
 
 
@@ -65,6 +87,8 @@ def _process(c):
     if c.extra == "misclassified":
         chances = ", ".join(f"lookup(_Y, {list(column)})" for column in zip(*CONFUSION[c.family], strict=True))
         rows |= {"_Y": rows["Y"], "Y": f"choice({[0, 1] if c.family == 'bernoulli' else [1, 2, 3, 4]}, p=[{chances}])"}
+    if c.model == "censored":
+        rows |= {"_Y": rows["Y"], "end": "uniform(1.2, 4)", "Y": "minimum(_Y, end)"}
     if c.selection == "case_control":
         rows["_high"] = f"Y > {MIDDLE[c.family]}"
     spec = {"parameters": {"b": {"draw": "uniform(0.3, 0.7)"} if c.extra == "drawn" else 0.5}}
@@ -140,10 +164,14 @@ def _method(c, chance, shares):
     terms = "Zc + X + ZX + H" if c.treatment == "recoded" else "Z*X + H"
     if c.engine == "grid":
         terms = "Zc" if c.treatment == "recoded" else "Z"
+    terms = {"cs": "Z*X + cs(H)", "curve": "Z + Z:X + ns(X, 2) + H"}.get(c.model, terms)
     terms += " + visit" * (c.sizes == "visits") + " + (1 | site)" * (c.units == "group_term")
     link = "cloglog" if link_of(c) == "probit" and c.family not in CATEGORICAL else link_of(c)
     method = {"formula": f"Y ~ {terms}", "family": c.family, "link": link, "engine": c.engine}
     method |= {"trials": 6} if c.family == "binomial" else {}
+    method |= {"censored": "Y == end"} if c.model == "censored" else {}
+    if c.model == "second":
+        method["formula"] = [method["formula"], f"{SECOND[c.family]} ~ H"]
     if c.model == "written":
         method = _written(c, terms, link) | {"engine": c.engine}
     method |= {} if c.engine == "mle" else {"draws": 400}
@@ -160,12 +188,13 @@ def _method(c, chance, shares):
 
 
 def _slope(c):
-    return "slope" if c.model == "written" else "Zc" if c.treatment == "recoded" else "Z"
+    name = "slope" if c.model == "written" else "Zc" if c.treatment == "recoded" else "Z"
+    return f"2_{name}" if c.family == "categorical" else name
 
 
 def _estimands(c):
     """Those that the method is right for. A name that ends in "_bound" is one whose error can only be bounded."""
-    y = "_Y" if c.extra == "misclassified" else "Y"
+    y = "_Y" if c.extra == "misclassified" or c.model == "censored" else "Y"
     visit = {"visit": 2} if c.sizes == "visits" else {}
     point = {"mean": y, "at": {"Z": 1, "X": [-0.5, 1], "H": 1} | visit}
     found = {"point": point, "log": {"expression": "log(point)"}}
@@ -177,9 +206,11 @@ def _estimands(c):
         scale = 0.6 if link_of(c) == "log" or (link_of(c) == "probit" and c.family not in CATEGORICAL) else 1
         scale /= np.sqrt(1.49) if c.units == "cluster" and _has_unit_effect(c) and link_of(c) == "probit" else 1
         found["slope"] = slope | {"truth": f"{scale} * b"}
+    if c.family == "cox":
+        return {"slope": found["slope"]}
     if c.units == "group_term":
         found["typical"] = point | {"unit": "typical"}
-    is_additive = c.family == "gaussian" and c.extra != "misclassified" and c.model == "formula"
+    is_additive = c.family == "gaussian" and c.extra != "misclassified" and c.model in ("formula", "curve")
     per = {"per": "row"} if c.sizes in ("varied", "informative") else {}
     effect = {"mean": y, "at": {"Z": 1}, "versus": {"Z": 0}} | per
     if (
@@ -210,7 +241,7 @@ def _averages(c, mean, effect, is_additive):
     if c.population == "finite":
         is_slow = c.units == "group_term" and not is_additive
         is_unclear = c.weights == "response" and c.selection == "strata"  # such weights could be a treatment's
-        is_seen = c.extra != "misclassified" and (c.units == "none" or c.observed == "all")
+        is_seen = c.extra != "misclassified" and c.model != "censored" and (c.units == "none" or c.observed == "all")
         found["population_mean" + "_bound" * (not is_seen)] = mean | {"over": "population"}
         found["population_effect" + "_bound" * (not is_additive)] = effect | {"over": "population"}
         if c.engine == "mle" and c.extra != "drawn" and c.treatment != "assign" and not (is_slow or is_unclear):

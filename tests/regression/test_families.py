@@ -15,7 +15,8 @@ from tests.blocks import simulated
 LINKS = {link.name: link for family in FAMILIES.values() for link in family.links}
 ALIASES = {link: replace(link, name=f"other_{name}") for name, link in LINKS.items()}
 NAMES = {*FAMILIES, *LINKS}
-CASES = [(name, link.name) for name, family in FAMILIES.items() for link in family.links]
+COMPLETE = [name for name, family in FAMILIES.items() if not family.is_partial]
+CASES = [(name, link.name) for name in COMPLETE for link in FAMILIES[name].links]
 
 
 def register_alias(name, monkeypatch, renames_links):
@@ -37,11 +38,18 @@ def assert_same_fit(frame, formula, options, other):
 
 
 @pytest.mark.parametrize("engine", ["auto", "mle"])
-@pytest.mark.parametrize("name", list(FAMILIES))
+@pytest.mark.parametrize("name", COMPLETE)
 def test_a_family_under_another_name_gives_the_same_answers(name, engine, monkeypatch):
     register_alias(name, monkeypatch, renames_links=False)
     frame, options = simulated(name, 60, seed=1)
     assert_same_fit(frame, "y ~ x + z", options | {"engine": engine}, {"family": f"other_{name}"})
+
+
+def test_so_does_cox(monkeypatch):
+    register_alias("cox", monkeypatch, renames_links=True)
+    frame, _ = simulated("cox", 60, seed=1)
+    own, renamed = (study.fit("y ~ x + z", frame, family=name, engine="mle") for name in ("cox", "other_cox"))
+    assert own.summary().equals(renamed.summary())
 
 
 @pytest.mark.validate

@@ -20,12 +20,40 @@ OUTCOMES = {
     "poisson": ("poisson(2)", {}),
     "negative_binomial": ("negative_binomial(2, 2)", {"shape": "gamma(3, 1)"}),
     "beta": ("beta(2, 2)", {"phi": "gamma(4, 0.2)"}),
+    **dict.fromkeys(("adjacent", "sequential"), ("ordinal(X, [-1, 0, 1])", {"cuts": "normal(0, 1)"})),
+    "categorical": ("ordinal(X, [-1, 1])", {}),
+    "student": ("normal(X, 1)", {"sigma": "exponential(1)", "nu": "gamma(2, 0.3)"}),
+    "gamma": ("gamma(2, 1)", {"shape": "gamma(4, 1)"}),
+    "lognormal": ("gamma(2, 1)", {"sigma": "exponential(1)"}),
+    "weibull": ("gamma(2, 1)", {"shape": "gamma(4, 2)"}),
+    "zero_inflated_poisson": ("poisson(2)", {}),
+    "zero_inflated_negative_binomial": ("poisson(2)", {"shape": "gamma(3, 1)"}),
+}
+SECOND = "normal(0, 0.5)"
+VARIANTS = {
+    "scale": ("ordinal", {"formula": ["Y ~ X + G", "scale ~ G"]}, {"scale_b": SECOND}),
+    "cs": ("ordinal", {"formula": "Y ~ X + cs(G)", "link": "probit"}, {}),
+    "cs_sequential": ("sequential", {"formula": "Y ~ G + cs(X)", "link": "cloglog"}, {}),
+    "shape": (
+        "beta",
+        {"formula": ["Y ~ X", "phi ~ X"]},
+        {"phi": None, "phi_b": SECOND, "phi_intercept": "normal(3, 0.5)"},
+    ),
+    "zero": ("zero_inflated_poisson", {"formula": ["Y ~ X", "zero ~ G"]}, {"zero_b": SECOND}),
+    "censored": ("weibull", {"censored": {"right": "M > 5", "left": "M < 4"}}, {}),
+    "tobit": ("gaussian", {"censored": "M > 3"}, {}),
+    "recorded": ("ordinal", {"recorded": "[1, 0.3, 0.5, logistic(X)] ** k"}, {"k": "uniform(0, 1.5)"}),
+    "misclassified": ("binomial", {"recorded": "[[k, 1 - k], [0.1, 0.9]]"}, {"k": "beta(18, 2)"}),
 }
 
 
 def spec_of(family, n):
     outcome, priors = OUTCOMES[family]
-    priors = {"b": "normal(0, 0.7)", **({} if family == "ordinal" else {"intercept": "normal(0, 1)"}), **priors}
+    priors = {
+        "b": "normal(0, 0.7)",
+        **({} if FAMILIES[family].has_thresholds else {"intercept": "normal(0, 1)"}),
+        **priors,
+    }
     method = {"formula": "Y ~ X + G", "family": family, "priors": priors}
     return {
         "variables": {"X": "normal(2, 1)", "G": "bernoulli(0.4)", "M": "1 + poisson(4)", "Y": outcome},
@@ -35,11 +63,24 @@ def spec_of(family, n):
     }
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name, each in FAMILIES.items() if not each.is_partial])
 def test_every_family_is_calibrated(family):
-    found = study.calibrate(spec_of(family, 40), replications=2000, false_alarm=0.01 / len(FAMILIES), jobs=1)
+    count = 2000 if FAMILIES[family].terms else 600
+    found = study.calibrate(spec_of(family, 40), replications=count, false_alarm=0.01 / len(FAMILIES), jobs=1)
     assert found.passed, found
-    assert len(found.ranks) >= 1980
+    assert len(found.ranks) >= 0.99 * count
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_so_are_further_formulas_censoring_and_uncertain_recording(name):
+    family, options, priors = VARIANTS[name]
+    spec = spec_of(family, 60)
+    method = spec["methods"]["m"]
+    method |= options | {"priors": {key: text for key, text in (method["priors"] | priors).items() if text}}
+    spec["estimands"] = {"mean": {"coefficient": "G" if name == "cs_sequential" else "X", "null": 0}}
+    found = study.calibrate(spec, replications=400, false_alarm=0.01 / len(VARIANTS), jobs=1)
+    assert found.passed, found
+    assert len(found.ranks) >= 0.98 * 400
 
 
 @pytest.mark.parametrize("family", ["ordinal", "gaussian", "bernoulli"])

@@ -11,8 +11,6 @@ STUDENT = replace(
     GAUSSIAN,  # for its links, its support and its sigma
     name="student",
     terms=None,
-    draw=None,
-    in_pymc=None,
     distribution="student_t",
     arguments=lambda mean, sigma, nu: (nu, mean.value, sigma),
     further=(Auxiliary("nu", "gamma(2, 0.1)", range=Range(1.0), start=lambda residual: 8.0),),

@@ -1,0 +1,158 @@
+"""Compiled regressions: their posteriors, shortcuts, priors and refusals."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import study
+from study.plan.plan import bind
+from study.regression.distributional.likelihood import CategoryLikelihood
+from tests.reference import data_file
+
+ROWS = pd.read_csv(data_file("families_200.csv"))
+LIMIT_ERROR = 0.085 / 2  # of a 95% limit from 4,000 independent draws, in posterior SDs
+
+
+def gaps(found, exact):
+    return (found[["lower", "upper"]] - exact[["lower", "upper"]]).abs().max(axis=1) / exact.sd
+
+
+def votes(n):
+    variables = {"x": "normal(3, 1)", "z": "bernoulli(0.4)", "y": "ordinal(0.8*x, [1, 2, 2.4, 4], scale=0.3*z)"}
+    return {"variables": variables, "grid": {"n": [n]}, "estimands": {"e": {"probabilities": "y"}}}
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("vote ~ x + z", {"family": "ordinal", "recorded": [0.9, 0.3, 0.5, 1]}),
+        ("vote ~ x", {"family": "ordinal", "link": "probit", "recorded": (0.8 * np.eye(4) + 0.05).tolist()}),
+        ("z ~ x", {"family": "bernoulli", "recorded": [[0.5, 0.1], [0.05, 0.9]]}),
+        ("z ~ x", {"family": "binomial", "trials": 3, "recorded": [[0.95, 0.05], [0.1, 0.9]]}),
+    ],
+)
+def test_recorded_that_reads_a_variable_is_the_plain_one_where_that_is_constant(formula, options):
+    given = np.array(options["recorded"], object)
+    text = str(np.vectorize(lambda value: f"{value}*one")(given).tolist()).replace("'", "")
+    plain = study.fit(formula, ROWS, engine="mle", **options)
+    compiled = study.fit(formula, ROWS.assign(one=1), engine="mle", **options | {"recorded": text})
+    np.testing.assert_allclose(compiled.summary()[["estimate", "se"]], plain.summary()[["estimate", "se"]], rtol=1e-5)
+    assert compiled.diagnostics["log_likelihood"] == pytest.approx(plain.diagnostics["log_likelihood"])
+
+
+def test_a_prevalence_under_an_uncertain_test_is_that_of_quadrature():
+    priors = {"intercept": "normal(-2, 1.5)", "spec": "beta(95, 5)"}
+    options = {"family": "binomial", "trials": 400, "recorded": "[[spec, 1 - spec], [0.1, 0.9]]", "priors": priors}
+    found = study.fit("y ~ 1", {"y": [44]}, **options).summary().loc["Intercept"]
+    logit, spec = np.linspace(-10, 2, 2401), np.linspace(0.7, 1, 1201)[:-1, None]
+    rate = 0.9 * special.expit(logit) + (1 - spec) * special.expit(-logit)
+    mass = (stats.binom.pmf(44, 400, rate) * stats.beta.pdf(spec, 95, 5)).sum(axis=0) * stats.norm.pdf(logit, -2, 1.5)
+    exact = np.interp([0.025, 0.975], np.cumsum(mass) / mass.sum(), logit)
+    assert np.abs([found.lower, found.upper] - exact).max() < 4 * LIMIT_ERROR * found.sd
+
+
+def test_groups_of_unequal_spread_and_a_common_mean_give_two_peaks():
+    noise = np.random.default_rng(1).normal(size=60)
+    rows = {"y": np.r_[noise + 6, -noise - 6], "g": np.repeat([-1, 1], 60)}
+    fit = study.fit(["y ~ 1", "sigma ~ g"], rows)
+    assert fit.probability("Intercept > 0") == pytest.approx(0.5, abs=4 * 0.5 / 4000**0.5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [("y ~ x + z; scale ~ z", "ordinal"), ("y ~ z + cs(x)", "ordinal"), ("y ~ x + z", "categorical")],
+)
+def test_shortcuts_move_no_limit(formula, family, monkeypatch):
+    """Of the parameters, and of the shares averaged over the rows."""
+    plan = bind(votes(1500) | {"methods": {"m": {"formula": formula, "family": family, "draws": 4000}}})
+
+    def limits():
+        fits = plan.refit(plan.cells[0], "m", 0).fits
+        shares = plan.compute(plan.cells[0], ["m"], np.arange(1))["m"].estimates["e"]
+        both = fits.summarise(fits.draws), shares
+        columns = {key: np.concatenate([each[key].ravel() for each in both]) for key in ("lower", "upper", "sd")}
+        return pd.DataFrame(columns), fits.records["shortcut_error"][0]
+
+    quick, error = limits()
+    monkeypatch.setattr(CategoryLikelihood, "shortcuts", lambda *_: iter(()))
+    monkeypatch.setattr("study.estimands.estimate.averages.thinned_averages", lambda *_: None)
+    exact, none = limits()
+    assert error > none == 0
+    assert gaps(quick, exact).max() < 4 * LIMIT_ERROR
+
+
+def test_no_draw_lets_thresholds_cross_in_any_row():
+    rows = study.simulate(votes(1500) | {"methods": {"m": {"formula": "y ~ x"}}, "estimands": {"e": {"mean": "y"}}})
+    fit = study.fit("y ~ z + cs(x)", rows, family="ordinal")
+    ends = fit.predict({"x": [rows.x.min(), rows.x.max()], "z": [0, 0]})
+    assert (ends.probability >= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [(["y ~ x + z", "sigma ~ x + z"], "student"), ("vote ~ x + z", "categorical"), ("vote ~ x + cs(z)", "sequential")],
+)
+def test_the_printed_priors_give_the_same_fit_which_can_be_saved(formula, family, tmp_path):
+    fit = study.fit(formula, ROWS, family=family, file=tmp_path / "a.fit")
+    again = study.fit(formula, ROWS, family=family, priors=fit.priors)
+    assert gaps(again.summary(), fit.summary()).max() < 4 * LIMIT_ERROR
+    assert pickle.loads(pickle.dumps(study.load_fit(tmp_path / "a.fit", ROWS))).text() == fit.text()
+
+
+def test_units_and_origins_change_no_conclusion():
+    formula = ["y ~ x", "sigma ~ x"]
+    fit = study.fit(formula, ROWS).summary()
+    moved = study.fit(formula, ROWS.assign(y=1e4 * ROWS.y + 5e5, x=ROWS.x / 100 + 7)).summary()
+    scaled = moved.loc[["x", "sigma_x"], ["lower", "upper"]].div([1e6, 100], axis=0)
+    assert gaps(scaled, fit.loc[["x", "sigma_x"]]).max() < 4 * LIMIT_ERROR
+
+
+def test_frequencies_are_repeated_rows():
+    options = {"family": "weibull", "censored": "late", "engine": "mle", "se": "robust"}
+    counted = study.fit(["time ~ x", "shape ~ z"], ROWS, frequencies="count", **options).summary()
+    repeated = study.fit(["time ~ x", "shape ~ z"], ROWS.loc[ROWS.index.repeat(ROWS["count"])], **options).summary()
+    np.testing.assert_allclose(counted, repeated, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        (["y ~ x", "shape ~ z"], {}, "the gaussian family has no parameter 'shape'"),
+        (["y ~ x", "sigma ~ z", "sigma ~ x"], {}, "sigma has two formulas"),
+        (["y ~ x", "sigma ~ y"], {}, "y is the outcome"),
+        (["y ~ x", "sigma ~ (1 | z)"], {}, "no group term"),
+        (["y ~ x", "sigma ~ z"], {"priors": {"sigma": "exponential(1)"}}, "priors.sigma: this model has no such"),
+        ("y ~ x + (1 | z)", {"family": "student"}, "a group term cannot be combined"),
+        ("y ~ cs(x)", {}, r"cs\(\) is for the ordinal"),
+        ("vote ~ x + cs(x)", {"family": "ordinal"}, "take it out of the rest"),
+        ("vote ~ z:cs(x)", {"family": "ordinal"}, "a term of its own"),
+        (["vote ~ x", "scale ~ 1"], {"family": "ordinal"}, "scale needs a predictor"),
+        (["vote ~ x", "scale ~ z"], {"family": "adjacent"}, "no parameter 'scale'"),
+        ("cost ~ x", {"family": "gamma", "censored": "late"}, "gamma family cannot be censored"),
+        ("y ~ x", {"family": "weibull"}, "must be above 0"),
+        ("time ~ x", {"censored": "vote"}, "censored must be true or false"),
+        ("time ~ x", {"censored": {"right": "late", "left": "z"}}, "on both sides"),
+        ("time ~ x", {"censored": {"upper": "late"}}, "censored.upper: the sides are right"),
+        ("vote ~ x", {"family": "ordinal", "recorded": "[1, k]", "priors": {"k": "beta(2, 2)"}}, "needs 4 numbers"),
+        ("vote ~ x", {"family": "ordinal", "recorded": "[1, k, 1, 1]"}, "'k'"),
+    ],
+)
+def test_a_fault_names_its_cause(formula, options, message):
+    with pytest.raises(study.StudyError, match=message):
+        study.fit(formula, ROWS, **options)
+
+
+def test_the_mean_of_a_censored_outcome_is_asked_of_the_hidden_one():
+    spec = {
+        "variables": {"_T": "weibull(2, 1)", "T": "minimum(_T, 1)"},
+        "grid": {"n": [2000]},
+        "methods": {"m": {"formula": "T ~ 1", "family": "weibull", "censored": "T == 1", "engine": "mle"}},
+    }
+    with pytest.raises(study.StudyError, match='mean = "_T"'):
+        bind(spec | {"estimands": {"e": {"mean": "T"}}})
+    plan = bind(spec | {"estimands": {"e": {"mean": "_T"}}})
+    found = plan.compute(plan.cells[0], ["m"], np.arange(1))["m"].estimates["e"]
+    assert abs(found["estimate"] - special.gamma(1.5)) < 4 * found["sd"]
