@@ -27,12 +27,13 @@ from study.methods.engines import solve
 from study.methods.method import Block, Estimates, Meanings, Method, Scope, no_gain
 from study.process.process import Process
 from study.process.sampler import Drawn
+from study.regression.define import define_model
 from study.regression.design import Context
 from study.regression.distributional.define import define_regression
 from study.regression.distributional.formula import parse_formulas
 from study.regression.distributional.model import DistributionalModel
 from study.regression.formula import Factor, Formula, Terms
-from study.regression.model import Model, define_model
+from study.regression.model import Model
 from study.regression.prediction import Prediction
 from study.regression.sample import Sample, prepare
 from study.regression.written.model import WrittenModel, define_written, written_formula

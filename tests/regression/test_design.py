@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from study.errors import StudyError
+from study.regression.define import define_model
 from study.regression.formula import parse_formula
-from study.regression.model import define_model
 from study.regression.sample import prepare
 from tests.blocks import sample_of, table_of
 

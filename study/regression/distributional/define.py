@@ -6,6 +6,7 @@ from typing import Any
 
 from study import limits
 from study.errors import Problems, StudyError, suggest
+from study.regression.define import define_model, dotted_variables, recorded_matrix
 from study.regression.design import Context, Design, level_name
 from study.regression.distributional.density import SCALE
 from study.regression.distributional.design import Predictor, StackedDesign, StackedParameters
@@ -15,7 +16,7 @@ from study.regression.distributional.priors import define_priors
 from study.regression.distributional.recording import define_recording, free_names
 from study.regression.families import FAMILIES
 from study.regression.formula import Formula, Terms
-from study.regression.model import Model, define_model, dotted_variables, recorded_matrix, variables_read
+from study.regression.model import Model, variables_read
 from study.regression.written.densities import TAILS
 from study.symbolic.program import program_of
 

@@ -20,11 +20,12 @@ from study.inference.likelihood import Hazard
 from study.inference.priors import Prior
 from study.jit.vectors import Floats, Integers
 from study.posterior.ranges import Range
+from study.regression.define import row_options
 from study.regression.design import Context, Design
 from study.regression.families.family import Family
 from study.regression.families.links import IDENTITY, Link
 from study.regression.formula import Factor, Formula, Terms
-from study.regression.model import row_options, variables_read
+from study.regression.model import variables_read
 from study.regression.parameters import Parameters
 from study.regression.weights import category_positions
 from study.regression.written.outcome import ORDERED, Outcome, define_outcome
