@@ -82,21 +82,27 @@ def _pairs(choice):
     return set(itertools.combinations(vars(choice).items(), 2))
 
 
-def _draw(rng):
+def is_plain(c):
+    """Whether the model is a formula of one of the families that have kernels of their own."""
+    return c.model == "formula" and c.family not in COMPILED
+
+
+def _draw(rng, plain):
+    features = FEATURES | ({"model": ["formula"]} if plain else {})
     while True:
-        choice = SimpleNamespace(**{name: rng.choice(levels) for name, levels in FEATURES.items()})
-        if is_right(choice):
+        choice = SimpleNamespace(**{name: rng.choice(levels) for name, levels in features.items()})
+        if is_plain(choice) == plain and is_right(choice):
             return choice
 
 
-def crossing(seed, count, accepts):
-    """`count` choices for which `accepts` is true, and those that were met on the way and are not.
+def crossing(seed, count, accepts, plain):
+    """`count` choices, `plain` or not, for which `accepts` is true, and those met on the way for which it is not.
 
     Each is the one, among many drawn, that brings most pairs of levels together that have met least so far.
     Also gives the pairs that some accepted choice could have had, and none has.
     """
     rng, chosen, refused = random.Random(seed), [], []
-    pool = [(choice, _pairs(choice)) for choice in (_draw(rng) for _ in range(12 * count))]
+    pool = [(choice, _pairs(choice)) for choice in (_draw(rng, plain) for _ in range(12 * count))]
     met = dict.fromkeys(set().union(*(pairs for _, pairs in pool)), 0)
     while len(chosen) < count:
         best = max(range(len(pool)), key=lambda i: sum(8.0 ** -met[pair] for pair in pool[i][1]))

@@ -6,12 +6,11 @@ import pandas as pd
 import pytest
 from joblib import Parallel, delayed
 
-from tests.crossing.features import FEATURES, crossing
+from tests.crossing.features import FEATURES, crossing, is_plain
 from tests.crossing.verdicts import label, measured, refusal, wrong
 
 pytestmark = pytest.mark.validate
 
-SPECS = 200
 REFUSALS = (
     "cannot be combined with group terms",
     "grid takes no group terms",
@@ -20,18 +19,20 @@ REFUSALS = (
 
 
 def _table(choice, seed):
-    replications = (900 if choice.engine == "mle" else 300) // (3 if choice.units == "group_term" else 1)
+    is_quick = choice.units != "group_term" and is_plain(choice)
+    replications = (900 if choice.engine == "mle" else 300) // (1 if is_quick else 3)
     return measured(choice, seed, replications).assign(spec=label(choice), **vars(choice))
 
 
-def test_every_crossing_is_right_or_refused():
+@pytest.mark.parametrize(("plain", "count"), [(True, 150), (False, 110)])
+def test_every_crossing_is_right_or_refused(plain, count):
     seed, reasons = int(os.environ.get("STUDY_SEED", "1")), set()
 
     def accepts(choice):
         reasons.add(reason := refusal(choice, seed))
         return reason is None
 
-    chosen, _, unmet = crossing(seed, SPECS, accepts)
+    chosen, _, unmet = crossing(seed, count, accepts, plain)
     assert not unmet
     assert [reason for reason in reasons - {None} if not reason.startswith(REFUSALS)] == []
     table = pd.concat(Parallel(2)(delayed(_table)(choice, seed) for choice in chosen), ignore_index=True)
@@ -43,4 +44,9 @@ def test_every_crossing_is_right_or_refused():
     print(f"{len(table)} quantities; mean coverage {exact.coverage.mean():.4f}, SE ratio {1 + exact.se.mean():.4f}")
     for feature in FEATURES:
         pooled = exact.groupby(feature)[["bias", "coverage", "se"]].mean()
-        assert (abs(pooled - [0, 0.95, 0]) < [0.1, 0.015, 0.04]).all(axis=None), pooled.to_string()
+        allowed = [0.1, 0.015, 0.04]
+        if not plain:  # A level has few specs here, of fewer replications, so its mean has an error of its own.
+            errors = exact.groupby([feature, "spec"])[["bias_mcse", "coverage_mcse", "se_mcse"]].mean() ** 2
+            by_level = errors.groupby(feature)
+            allowed += 2 * (by_level.sum() ** 0.5).div(by_level.size(), axis=0).to_numpy()
+        assert (abs(pooled - [0, 0.95, 0]) < allowed).all(axis=None), pooled.to_string()
