@@ -64,19 +64,23 @@ def _flat_axes(target: Target, modes: Modes, which: Integers) -> Axes:
     return Axes(axes, flat, is_maximum & flat.any(axis=1) & ~flat.all(axis=1))
 
 
+def _axes(target: Target, modes: Modes, regular: NDArray[np.bool_], may_be_flat: NDArray[np.bool_]) -> Axes:
+    """A maximum that is `regular` only because some parameters are held has flat directions too."""
+    regular = regular if target.held is None else regular & ~target.held.any(axis=1)
+    axes = Axes(modes.roots, np.zeros(modes.u.shape, bool), regular)
+    others = np.flatnonzero(~regular & may_be_flat)
+    if others.size:
+        for whole, own in zip(axes, _flat_axes(target, modes, others), strict=True):
+            whole[others] = own
+    return axes
+
+
 def find_maxima(target: Target, which: Integers) -> tuple[Modes, Axes]:
     """For the replicates `which` of a target of power 0. The axes are by replicate, in the space of the search."""
     modes = find_modes(target, which, _TOLERANCE)
     length = ((modes.first_factor * modes.step[:, :, None]).sum(axis=1) ** 2).sum(axis=1)
     regular = (modes.state == CONVERGED) & (length < _RUNAWAY**2)
-    if target.held is not None:
-        regular &= ~target.held.any(axis=1)
-    axes = Axes(modes.roots, np.zeros(modes.u.shape, bool), regular)
-    others = np.flatnonzero(~regular & (modes.state != IMPOSSIBLE))
-    if others.size:
-        for whole, own in zip(axes, _flat_axes(target, modes, others), strict=True):
-            whole[others] = own
-    return modes, axes
+    return modes, _axes(target, modes, regular, modes.state != IMPOSSIBLE)
 
 
 def as_parameters(target: Target, which: Integers, u: Floats, directions: Floats) -> tuple[Floats, Floats]:
@@ -124,7 +128,7 @@ def find_only_maxima(target: Target, which: Integers) -> tuple[Modes, Axes, dict
             )
     is_maximum = np.zeros(target.rows.size, bool)
     is_maximum[[r for r in which.tolist() if r not in reasons]] = True
-    return modes, Axes(roots, np.zeros(modes.u.shape, bool), is_maximum), reasons
+    return modes, _axes(target, modes, is_maximum, is_maximum), reasons
 
 
 def _chief(target: Target, direction: Floats) -> str:

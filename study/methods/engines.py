@@ -46,8 +46,11 @@ def _attempts(
 
 def _posteriors(sample: Sample, options: EngineOptions, key: int, numbers: list[int], ladder: Sequence[Rung]) -> Fits:
     impossible = sample.model.why_impossible or _IMPOSSIBLE
-    attempts = [Attempt(options.engine, reason=sample.faults.get(r, impossible)) for r in range(sample.replicates)]
-    which = np.array([r for r in range(sample.replicates) if r not in sample.faults], np.int64)
+    faults = sample.faults
+    if any(prior.is_default for prior in sample.model.priors if prior.key == "cuts"):
+        faults = sample.model.far_origins(sample.rows, sample.table.starts) | faults
+    attempts = [Attempt(options.engine, reason=faults.get(r, impossible)) for r in range(sample.replicates)]
+    which = np.array([r for r in range(sample.replicates) if r not in faults], np.int64)
     for r, attempt in _attempts(sample, which, options, key, numbers, ladder) if which.size else ():
         attempts[r] = attempt
     if sample.model.is_weighted:

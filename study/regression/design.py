@@ -19,7 +19,7 @@ from study import limits
 from study.data.table import LOGICAL, Levels, Table, is_labelled, is_logical
 from study.errors import StudyError, suggest
 from study.expressions.evaluate import check, evaluate
-from study.jit.vectors import Floats
+from study.jit.vectors import Floats, Integers
 from study.regression.bases import BASES, Basis
 from study.regression.formula import SIZE_NAMES, Factor, Terms
 
@@ -173,6 +173,11 @@ class Design:
         read = {name for factor in (*self._factors, *self._offsets) for name in factor.names}
         self.variables = [name for name in context.variables if name in read]
         self.is_standardised = any(factor.steps or factor.curve for factor in (*self._factors, *self._offsets))
+
+    @property
+    def blocks(self) -> list[tuple[Integers, "Design"]]:
+        """For each linear predictor, the places of its columns, and the design that gives its intercept and offset."""
+        return [(np.arange(len(self.names)), self)]
 
     def _repeated(self, column: Column, widths: list[int]) -> list[Column]:
         """The column for each combination of its curves' columns. The first curve's vary fastest, as in R."""

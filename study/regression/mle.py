@@ -85,7 +85,8 @@ def _warning(sample: Sample, empty: NDArray[np.bool_], r: int) -> str:
         return f"the column {name} is constant or collinear with others, so some coefficients have no estimate"
     if empty.any():
         labels = ", ".join(level_name((model.categories or ())[k]) for k in np.flatnonzero(empty))
-        return f"no row has {model.outcome} = {labels}, so some thresholds are infinite or equal"
+        result = "coefficients have no estimate" if model.family.is_nominal else "thresholds are infinite or equal"
+        return f"no row has {model.outcome} = {labels}, so some {result}"
     if model.family.is_partial:
         return f"{_MONOTONE}, so some coefficients have no estimate"
     return "separation: some outcomes are predicted perfectly, so some coefficients have no estimate"
@@ -139,6 +140,9 @@ def maximise(sample: Sample, options: EngineOptions) -> Fits:
     unexplained = axes.flat.sum(axis=1) - empty.sum(axis=1)
     ok = axes.is_maximum & (unexplained < max(len(model.design.names), 1))
     reasons |= {r: _failure(sample, modes, r) for r in np.flatnonzero(usable & ~ok).tolist() if r not in reasons}
+    if not ok.all():
+        far = model.far_origins(sample.rows, sample.table.starts)
+        reasons |= {r: why for r, why in far.items() if usable[r] and not ok[r]}
 
     which = np.flatnonzero(ok)
     df = np.full(count, np.inf)

@@ -9,7 +9,7 @@ import numpy as np
 
 from study.data.table import Levels, Table, scores
 from study.inference.likelihood import Hazard
-from study.jit.vectors import Floats
+from study.jit.vectors import Floats, Integers
 from study.posterior.ranges import Range
 from study.regression.design import Context, Design
 from study.regression.families import FAMILIES
@@ -68,6 +68,10 @@ class Model:
     def why_no_maximum(self) -> str:
         """The likely cause when `mle` finds none, if the model knows a better one than separation."""
         return ""
+
+    def far_origins(self, rows: Floats, starts: Integers) -> dict[int, str]:
+        """The replicates whose thresholds belong to a point far outside their rows, each with what to do about it."""
+        return {}
 
     @property
     def names(self) -> list[str]:

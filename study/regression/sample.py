@@ -14,7 +14,7 @@ from study.inference.priors import ScaledPriors
 from study.jit.vectors import Floats, Integers
 from study.regression.design import level_name
 from study.regression.distributional.model import DistributionalModel
-from study.regression.distributional.priors import Regressions, regress_each, scale_each
+from study.regression.distributional.priors import regress_each, scale_each
 from study.regression.likelihood.block import RowLikelihood, family_sums
 from study.regression.likelihood.intercepts import InterceptLikelihood
 from study.regression.likelihood.partial import PartialLikelihood, partial_likelihood
@@ -109,21 +109,16 @@ class Sample:
         return InterceptLikelihood(inner, self.cluster_starts, places)
 
     @cached_property
-    def regressions(self) -> Regressions:
-        assert isinstance(self.model, DistributionalModel)
-        return regress_each(self.model, self.rows, self.table.starts)
-
-    @cached_property
     def regression(self) -> Regression:
         if isinstance(self.model, DistributionalModel):
-            return self.regressions.joined
+            return regress_each(self.model, self.rows, self.table.starts)
         return regress(self.model, self.rows, self.table.starts)
 
     @cached_property
     def priors(self) -> ScaledPriors:
         if any(prior.rule for prior in self.model.priors):
             if isinstance(self.model, DistributionalModel):
-                return scale_each(self.model, self.regressions, self.rows, self.table.starts)
+                return scale_each(self.model, self.regression, self.rows, self.table.starts)
             return scale_priors(self.model, self.regression, *without_outliers(self.rows, self.table.starts))
         shape = (self.replicates, len(self.model.names))
         return ScaledPriors(self.model.priors, np.zeros(shape), np.ones(shape))

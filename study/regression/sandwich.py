@@ -1,6 +1,7 @@
 """Sandwich covariances: robust errors for maximum likelihood, and the right spread for a weighted posterior."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -23,14 +24,16 @@ _UNSEEN = 0.1  # of the variance that the model expects of the scores
 
 
 @kernel
-def _quadratic_forms(rows: Floats, starts: Integers, which: Integers, means: Floats, inverses: Floats) -> Floats:
-    """(x − mean)ᵀ A (x − mean) for each row of the replicates `which`, given means (R, p) and A (R, p, p)."""
+def _quadratic_forms(
+    rows: Floats, starts: Integers, which: Integers, columns: Integers, means: Floats, inverses: Floats
+) -> Floats:
+    """(x − mean)ᵀ A (x − mean) in some columns, for each row of the replicates `which`: means (R, p), A (R, p, p)."""
     out = np.zeros(rows.shape[1])
     for r in which:
         own = out[starts[r] : starts[r + 1]]
-        for j in range(rows.shape[0] - X):
+        for place, j in enumerate(columns):
             left = rows[X + j, starts[r] :]
-            for k in range(j + 1):
+            for k in columns[: place + 1]:
                 right, factor = rows[X + k, starts[r] :], inverses[r, j, k] * (1 if j == k else 2)
                 for i in range(own.size):
                     own[i] += factor * (left[i] - means[r, j]) * (right[i] - means[r, k])
@@ -38,10 +41,14 @@ def _quadratic_forms(rows: Floats, starts: Integers, which: Integers, means: Flo
 
 
 def _leverages(sample: Sample, which: Integers) -> Floats:
-    """w xᵀ (XᵀWX)⁻¹ x for each sorted row, or for one of those that it stands for."""
+    """w xᵀ (XᵀWX)⁻¹ x for each sorted row, or for one of those that it stands for: the greatest of any predictor."""
     fit, starts = sample.regression, sample.table.starts
-    forms = _quadratic_forms(sample.rows, starts, which, np.ascontiguousarray(fit.column_means), fit.inverse)
-    leverages = (forms + sample.model.design.has_intercept) / np.repeat(sample.n_used, np.diff(starts))
+    means = np.ascontiguousarray(fit.column_means)
+    forms = (
+        _quadratic_forms(sample.rows, starts, which, columns, means, fit.inverse) + design.has_intercept
+        for columns, design in sample.model.design.blocks
+    )
+    leverages = reduce(np.maximum, forms) / np.repeat(sample.n_used, np.diff(starts))
     return leverages if sample.weights is None else leverages * sample.sorted(sample.weights)
 
 

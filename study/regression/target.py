@@ -62,10 +62,10 @@ class RegressionTarget(Target):
             priors = [prior.distribution for prior in model.priors]
             return prior_starts(self.likelihood, self.rows.size, priors, [each.thresholds for each in model.outcomes])
         if isinstance(model, DistributionalModel):
-            fits = self.sample.regressions
-            cuts = model.link.apply(self._shares) + fits.main.offset[:, None] if model.family.is_cumulative else None
-            first, *safer = first_guess(model, fits, cuts)
-            return [first, *(further_guesses(model, fits, first) if self.hazard == Hazard.PEAKS else safer)]
+            fit = self.sample.regression
+            cuts = model.link.apply(self._shares) + fit.offset[:, None] if model.family.is_cumulative else None
+            first, *safer = first_guess(model, fit, cuts)
+            return [first, *(further_guesses(model, fit, first) if self.hazard == Hazard.PEAKS else safer)]
         if model.family.is_partial:
             return [np.zeros((self.rows.size, len(self.names)))]
         if not model.family.has_thresholds:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -43,6 +44,15 @@ class StackedDesign(Design):
         self.cells = []
         self.variables = [name for name in variables if any(name in design.variables for design in self._designs)]
         self.is_standardised = any(design.is_standardised for design in self._designs)
+
+    @cached_property
+    def blocks(self) -> list[tuple[Integers, Design]]:
+        """A threshold's own columns share a predictor with η's. They come first, so that of two collinear columns the
+        dependent one is η's, whose effect they can take over."""
+        ends = np.cumsum([len(design.names) for design in self._designs])
+        owned = list(zip(self._predictors, np.split(np.arange(len(self.names)), ends[:-1]), strict=True))
+        specific = [(np.r_[own, owned[0][1]], self._designs[0]) for each, own in owned if each.threshold is not None]
+        return specific + [(own, each.design) for each, own in owned[bool(specific) :] if each.threshold is None]
 
     def columns(self, table: Table, reference: Table | None = None) -> list[Floats]:
         found = {design: design.columns(table, reference) for design in dict.fromkeys(self._designs)}

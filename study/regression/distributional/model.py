@@ -27,6 +27,11 @@ from study.regression.written.symbolic_model import SymbolicModel
 from study.symbolic.operations import evaluate
 from study.symbolic.terms import ONE, Term
 
+_FAR_ORIGIN = (
+    "slopes and thresholds are in the units that scale has at {} = 0, which is far outside these data; centre that "
+    "column in the formula for scale, as in scale ~ I(year - 2000)"
+)
+
 
 @cache
 def _without_least_squares(family: Family) -> Family:
@@ -79,6 +84,22 @@ class DistributionalModel(SymbolicModel):
                 "or the adjacent or sequential family"
             )
         return ""
+
+    def far_origins(self, rows: Floats, starts: Integers) -> dict[int, str]:
+        """Those in which 0 is further from a column of `scale` than the column is wide.
+
+        Slopes and thresholds are then exp(γ x̄) times those at the data, so their priors would hold γ near 0.
+        """
+        found: dict[int, str] = {}
+        filled = np.flatnonzero(np.diff(starts))
+        for place in self.parameters.places:
+            if not (self.family.is_cumulative and place.predictor.name == terms.SCALE.name):
+                continue
+            for name, column in zip(place.predictor.design.names, rows[X:][place.columns], strict=True):
+                low, high = (end.reduceat(column, starts[filled]) for end in (np.minimum, np.maximum))
+                is_far = (np.maximum(low, -high) > high - low) & (high > low)
+                found |= dict.fromkeys(filled[is_far].tolist(), _FAR_ORIGIN.format(name))
+        return found
 
     @cached_property
     def ranges(self) -> dict[str, Range]:

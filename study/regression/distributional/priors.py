@@ -125,31 +125,29 @@ def define_priors(given: Mapping[str, Any], plain: Model, parameters: StackedPar
     return tuple(priors)
 
 
-class Regressions(NamedTuple):
-    """Least squares on the first formula, on each predictor's columns, and those as one over all the columns."""
-
-    main: Regression
-    each: list[Regression]
-    joined: Regression
-
-
-def _own_rows(rows: Floats, place: Place) -> Floats:
-    return np.concatenate([rows[:X], rows[X:][place.columns]])
-
-
-def regress_each(model: DistributionalModel, rows: Floats, starts: Integers) -> Regressions:
-    """η and the effects at the thresholds enter one predictor, so their columns must not determine each other."""
-    places, plain, fits = model.parameters.places, model.plain, {}
-    for place in places:
-        if (design := place.predictor.design) not in fits:
-            fits[design] = regress(replace(plain, design=design), _own_rows(rows, place), starts)
-    each = [fits[place.predictor.design] for place in places]
+def regress_each(model: DistributionalModel, rows: Floats, starts: Integers) -> Regression:
+    """Least squares on each linear predictor's columns, side by side. What is not by column is that of η."""
     count, size = starts.size - 1, len(model.design.names)
-    inverse, dependent = np.zeros((count, size, size)), np.full(count, -1)
-    for place, fit in reversed(list(zip(places, each, strict=True))):
-        inverse[:, place.columns, place.columns] = fit.inverse
-        dependent = np.where(fit.dependent >= 0, place.columns.start + fit.dependent, dependent)
-    return Regressions(each[0], each, replace(each[0], inverse=inverse, dependent=dependent))
+    slopes, means, units = np.empty((3, count, size))
+    inverse = np.zeros((count, size, size))
+    dependent = np.full(count, -1)
+    fits = {}
+    for columns, design in model.design.blocks:
+        if design not in fits:
+            fits[design] = regress(replace(model.plain, design=design), rows[np.r_[:X, X + columns]], starts)
+        fit = fits[design]
+        slopes[:, columns], means[:, columns], units[:, columns] = fit.slopes, fit.column_means, fit.units
+        inverse[:, columns[:, None], columns] = fit.inverse
+        dependent = np.where(dependent >= 0, dependent, np.append(columns, -1)[fit.dependent])
+    main = fits[model.plain.design]
+    return replace(main, slopes=slopes, column_means=means, units=units, inverse=inverse, dependent=dependent)
+
+
+def _part(fit: Regression, place: Place) -> Regression:
+    """With one predictor's columns only."""
+    own = place.columns
+    by_column = {name: getattr(fit, name)[:, own] for name in ("slopes", "column_means", "units")}
+    return replace(fit, inverse=fit.inverse[:, own, own], **by_column)
 
 
 def _inherit(model: DistributionalModel, values: Floats, fill: float) -> Floats:
@@ -161,28 +159,29 @@ def _inherit(model: DistributionalModel, values: Floats, fill: float) -> Floats:
     return out
 
 
-def scale_each(model: DistributionalModel, fits: Regressions, rows: Floats, starts: Integers) -> ScaledPriors:
+def scale_each(model: DistributionalModel, whole: Regression, rows: Floats, starts: Integers) -> ScaledPriors:
     """Give each default the location and scale that its rule names."""
     places = model.parameters.places
     typical, inflations = without_outliers(rows, starts)
     first = places[0].columns
-    inherited = scale_priors(model.plain, fits.main, typical[:, first], inflations[:, first])
+    inherited = scale_priors(model.plain, _part(whole, places[0]), typical[:, first], inflations[:, first])
     locations, scales = _inherit(model, inherited.locations, 0.0), _inherit(model, inherited.scales, 1.0)
-    for place, fit in zip(places, fits.each, strict=True):
+    for place in places:
         if not place.predictor.name:
             continue
+        fit = _part(whole, place)
         own = _second(model.family, place.predictor.name)
         slopes = _spread(model.family, place.predictor) / fit.units * np.maximum(inflations[:, place.columns] / 2, 1)
         shift = ((slopes * fit.column_means) ** 2).sum(axis=1, keepdims=True)
         scales[:, place.slopes] = slopes
         if place.predictor.has_intercept:
             scales[:, place.locations] = np.sqrt((CUT_SPREAD if own is None else SPREAD) ** 2 + shift)
-            spread = np.where(fits.main.outcome_spread > 0, fits.main.outcome_spread, 1.0)[:, None]
+            spread = np.where(whole.outcome_spread > 0, whole.outcome_spread, 1.0)[:, None]
             locations[:, place.locations] = 0.0 if own is None else _usual_level(own) if own.prior else np.log(spread)
         else:
             scales[:, place.locations] = np.sqrt(scales[:, place.locations] ** 2 + shift)
         if own and not place.predictor.design.has_intercept:  # its slopes carry the parameter's level too
-            level = _usual_level(own) if own.prior else np.log(np.maximum(fits.main.outcome_spread, 1e-300))[:, None]
+            level = _usual_level(own) if own.prior else np.log(np.maximum(whole.outcome_spread, 1e-300))[:, None]
             scales[:, place.slopes] = np.hypot(SPREAD, level) / fit.units
     for prior in model.priors:
         if not prior.rule:
@@ -190,13 +189,14 @@ def scale_each(model: DistributionalModel, fits: Regressions, rows: Floats, star
     return ScaledPriors(model.priors, locations, scales)
 
 
-def first_guess(model: DistributionalModel, fits: Regressions, thresholds: Floats | None) -> list[Floats]:
+def first_guess(model: DistributionalModel, whole: Regression, thresholds: Floats | None) -> list[Floats]:
     """Parameters (R, d): least squares, and then a flat line. `thresholds` are a cumulative model's."""
-    family, names, residual = model.family, model.names, np.where(fits.main.residual > 0, fits.main.residual, 1.0)
+    family, names, residual = model.family, model.names, np.where(whole.residual > 0, whole.residual, 1.0)
     count = residual.size
+    main = _part(whole, model.parameters.places[0])
     lines = [np.zeros((count, len(model.plain.names)))]
     guesses = []
-    for line in lines if family.is_polytomous else starting_points(model.plain, fits.main):
+    for line in lines if family.is_polytomous else starting_points(model.plain, main):
         guess = _inherit(model, line, 0.0)
         if thresholds is not None:
             guess[:, model.parameters.cuts] = thresholds
@@ -215,7 +215,7 @@ def first_guess(model: DistributionalModel, fits: Regressions, thresholds: Float
     return guesses
 
 
-def further_guesses(model: DistributionalModel, fits: Regressions, first: Floats) -> list[Floats]:
+def further_guesses(model: DistributionalModel, whole: Regression, first: Floats) -> list[Floats]:
     """The first guess with one parameter moved to either side, for each that may have a second peak beyond it.
 
     Those are the second parameters' coefficients and the unknowns of `recorded`. Where the family itself has peaks, as
@@ -223,12 +223,14 @@ def further_guesses(model: DistributionalModel, fits: Regressions, first: Floats
     """
     family = model.family
     steps: dict[int, Floats] = {}
-    for place, fit in zip(model.parameters.places, fits.each, strict=True):
+    for place in model.parameters.places:
         own = place.predictor
         if _second(family, own.name) or (not own.name and family.hazard == Hazard.PEAKS):
+            fit = _part(whole, place)
             unit = _STEP * (np.ones_like(fit.residual) if own.name else fit.residual)
             steps |= {place.locations.start: unit} if own.has_intercept else {}
-            steps |= {place.slopes.start + j: unit / column for j, column in enumerate(fit.units.T)}
+            is_free = np.einsum("rjj->jr", fit.inverse) != 0  # a dependent column only leads along a ridge
+            steps |= dict(enumerate(is_free * unit / fit.units.T, place.slopes.start))
     values = [(j, first[:, j] + sign * step) for j, step in list(steps.items())[:_MOVED] for sign in (-1, 1)]
     for prior in model.priors:
         if prior.key in model.recorded_unknowns:

@@ -110,6 +110,46 @@ def test_units_and_origins_change_no_conclusion():
     assert gaps(scaled, fit.loc[["x", "sigma_x"]]).max() < 4 * LIMIT_ERROR
 
 
+@pytest.mark.parametrize("engine", ["auto", "mle"])
+def test_a_scale_whose_origin_is_far_from_the_data_is_refused(engine):
+    rows = ROWS.assign(year=2000 + ROWS.x)
+    with pytest.raises(study.StudyError, match="centre that column"):
+        study.fit(["vote ~ year", "scale ~ year"], rows, family="ordinal", engine=engine)
+    study.fit(["vote ~ year", "scale ~ I(year - 2000)"], rows, family="ordinal", engine=engine)
+
+
+def test_default_priors_allow_for_columns_on_both_sides_of_cs():
+    rows = ROWS.assign(age=50 + ROWS.x)
+    plain = study.fit("vote ~ age + I(age**2)", rows, family="adjacent").draws(prior=True)
+    split = study.fit("vote ~ cs(age) + I(age**2)", rows, family="adjacent").draws(prior=True)
+    assert split[["cs[age,2]", "I(age ** 2)"]].std().to_numpy() == pytest.approx(plain.std().iloc[:2], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "blank"),
+    [
+        ("y ~ x + z{}; sigma ~ x", "gaussian", "z"),
+        ("y ~ x; sigma ~ z{}", "gaussian", "sigma_z"),
+        ("y ~ x + z{}", "student", "z"),
+        ("vote ~ x + z{}; scale ~ x", "ordinal", "z"),
+        ("vote ~ x + cs(z){}", "adjacent", "cs[z,1]"),
+    ],
+)
+def test_a_collinear_indicator_has_no_estimate_and_leaves_the_others(formula, family, blank):
+    rows = ROWS.assign(other=1 - ROWS.z)
+    without, fit = (study.fit(formula.format(more), rows, family=family, engine="mle") for more in ("", " + other"))
+    assert "other is constant or collinear" in fit.diagnostics["warning"]
+    assert fit.summary().loc[blank].isna().all()
+    np.testing.assert_allclose(fit.summary().loc["x"], without.summary().loc["x"], rtol=1e-4)
+
+
+def test_robust_errors_of_a_saturated_model_are_the_models_own():
+    """A group of two rows has a leverage of ½ in each of two predictors, so neither row fixes a coefficient."""
+    rows = {"y": [*[-1, 1] * 10, 2, 4], "x": [0] * 20 + [1] * 2}
+    model, robust = (study.fit("y ~ x; sigma ~ x", rows, engine="mle", se=se).summary() for se in ("model", "robust"))
+    assert robust.se["x"] == pytest.approx(model.se["x"])
+
+
 def test_frequencies_are_repeated_rows():
     options = {"family": "weibull", "censored": "late", "engine": "mle", "se": "robust"}
     counted = study.fit(["time ~ x", "shape ~ z"], ROWS, frequencies="count", **options).summary()
