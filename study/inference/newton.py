@@ -38,7 +38,7 @@ class Modes:
     @property
     def roots(self) -> Floats:
         """Roots of the normal approximations' covariances (R, d, d)."""
-        return _inverse_roots(self.factor)
+        return inverse_roots(self.factor)
 
 
 @inline
@@ -69,7 +69,7 @@ def solve_factored(factor: Floats, x: Floats) -> None:
 
 
 @kernel
-def _inverse_roots(factors: Floats) -> Floats:
+def inverse_roots(factors: Floats) -> Floats:
     """For each lower factor L of a precision, the upper triangular L⁻ᵀ: a root of the covariance."""
     roots = np.zeros_like(factors)
     for r in range(factors.shape[0]):

@@ -105,18 +105,25 @@ def _log_ratio(s: float) -> float:
 
 
 @inline
+def _split(x: float) -> tuple[int, float]:
+    """k and m in [√½, √2) with x = 2ᵏ m."""
+    k = (as_bits(x) - 0x3FE6A09E667F3BCD) >> 52
+    return k, as_float(as_bits(x) - (k << 52))
+
+
+@inline
 def log(x: float) -> float:
     """The natural logarithm of a positive, finite x. It is finite at 0 and nonsense below, so guard the argument."""
-    k = (as_bits(x) - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa in [√½, √2)
-    mantissa = as_float(as_bits(x) - (k << 52))
+    k, mantissa = _split(x)
     return np.int32(k) * LOG_2 + _log_ratio((mantissa - 1) / (mantissa + 1))
 
 
 @inline
 def log1p(x: float) -> float:
     """log(1 + x)."""
-    near, far = _log_ratio(x / (2 + x)), log(1 + x)
-    return near if abs(x) < 0.25 else far
+    k, mantissa = _split(1 + x)
+    rest = mantissa - 1 if k else x
+    return np.int32(k) * LOG_2 + _log_ratio(rest / (2 + rest))
 
 
 @inline

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from study.jit import inline, special
-from study.symbolic.terms import Term, fold
+from study.symbolic.terms import Term, ordered
 
 
 @inline
@@ -95,10 +95,14 @@ OPERATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
 
 def evaluate(roots: Sequence[Term], leaves: Mapping[Term, Any]) -> list[Any]:
     """The roots' values, given those of their leaves as numbers or as arrays that broadcast."""
-
-    def value(node: Term, *arguments: Any) -> Any:
-        return OPERATIONS[node.operation][1](*arguments) if arguments else np.float64(node.value)
-
+    found = dict(leaves)
+    nodes = [node for node in ordered(roots, leaves) if node not in leaves]
+    last_reader = {each: node for node in nodes for each in node.arguments} | dict.fromkeys(roots)
     with np.errstate(all="ignore"):
-        found = fold(roots, leaves, value)
+        for node in nodes:
+            arguments = [found[each] for each in node.arguments]
+            found[node] = OPERATIONS[node.operation][1](*arguments) if arguments else np.float64(node.value)
+            for each in node.arguments:
+                if last_reader[each] is node:  # so memory holds a few arrays, and not one for each operation
+                    found.pop(each, None)
     return [found[root] for root in roots]

@@ -1,4 +1,4 @@
-"""From a row's log density to the source of three short loops, each over one tile of rows or of draws.
+"""From a row's log density to the source of four short loops, each over one tile of rows or of draws.
 
 What does not depend on the unknowns is worked out beforehand, as columns and constants. A part that is linear in
 several unknowns becomes a predictor, ψ = Σ column × θ, which shared kernels sum and differentiate. So the loops depend
@@ -8,8 +8,9 @@ A loop reads and writes one array: a head of single numbers, and then slots of T
 LLVM can see that nothing overlaps, and vectorises.
 """
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -23,6 +24,9 @@ from study.symbolic.terms import BY_DRAW, BY_ROW, ONE, ZERO, Term, derivatives, 
 
 LinearForm = dict[Term, Term]  # the factor of each unknown, and under ONE the rest
 
+HOIST, OVER_DRAWS, OVER_ROWS, EXPAND = range(4)  # the loops
+_SPECIAL = ("exp", "expm1", "log", "log1p", "logistic", "softplus", "log_normal_cdf", "inverse_mills", "lgamma")
+_STAGES = 4
 _PREDICTOR = 3  # unknowns, from which on a linear part is a predictor
 
 
@@ -53,9 +57,9 @@ def _linear_form(node: Term, *parts: LinearForm | None) -> LinearForm | None:
 class Program:
     """The head of the array holds the `constants`. What follows depends on the loop:
 
-    hoist, value (over draws)  head: a row's `columns` and weight.  Slots: the inputs, the total, what `hoist` writes.
-    expand (over rows)         head: the scalar inputs.  Slots: the inputs, the columns, the weights, and then the
-                               weighted value, its derivative by each input, and its second by each of `pairs`.
+    HOIST, OVER_DRAWS  head: a row's `columns` and weight.  Slots: the inputs, the total, what HOIST writes.
+    OVER_ROWS, EXPAND  head: the scalar inputs.  Slots: the inputs, the columns, the weights, and the weighted value.
+                       EXPAND goes on with its derivative by each input, and its second by each of `pairs`.
 
     The first `scalars` inputs are single unknowns. Input j is Σ factors[e] × θ[unknowns[e]], for e from starts[j] to
     starts[j + 1], where an unknown of -1 stands for the number 1.
@@ -70,21 +74,15 @@ class Program:
     pairs: Integers
     head: int
     slots: int
-    sources: tuple[str, str, str]  # of hoist, value and expand
+    sources: tuple[str, ...]  # of the loops
 
 
-def _source(statements: Mapping[str, Term], reads: Mapping[Term, str], looped: int) -> str:
-    """A function that ends each of `statements` with its term's value. What does not vary as `looped` comes first."""
+def _loop(statements: Mapping[str, Term], reads: Mapping[Term, str], looped: int) -> list[str]:
+    """Lines that end each of `statements` with its term's value. What does not vary as `looped` comes first."""
     names: dict[Term, str] = {}
     before: list[str] = []
     inside: list[str] = []
-    nodes = ordered(statements.values(), reads)
-    if len(nodes) > limits.COMPILED_OPERATIONS:
-        raise StudyError(
-            f"with its derivatives, this takes {len(nodes):,} operations for each row; the limit is "
-            f"{limits.COMPILED_OPERATIONS:,}. Write it with fewer unknowns outside sums such as a + b*x + c*z."
-        )
-    for node in nodes:
+    for node in ordered(statements.values(), reads):
         if node in reads:
             text = reads[node]
         elif node.arguments:
@@ -95,8 +93,26 @@ def _source(statements: Mapping[str, Term], reads: Mapping[Term, str], looped: i
         names[node] = f"v{len(names)}"
         (inside if node.varies & looped else before).append(f"{names[node]} = {text}")
     inside += [f"{target} {names[term]}" for target, term in statements.items()]
-    lines = [*before, "for i in range(size):", *(f"    {line}" for line in inside or ["pass"])]
-    return "\n    ".join(["def loop(w, size):", *lines])
+    return [*before, "for i in range(size):", *(f"    {line}" for line in inside or ["pass"])]
+
+
+def _source(statements: Mapping[str, Term], reads: Mapping[Term, str], looped: int, spare: Iterator[str]) -> str:
+    """The function that runs `statements`. Special functions of special functions go in stages, through `spare` slots:
+    a processor can overlap the passes of a short loop, and not those of a long one."""
+    nodes = ordered(statements.values(), reads)
+    if len(nodes) > limits.COMPILED_OPERATIONS:
+        raise StudyError(
+            f"with its derivatives, this takes {len(nodes):,} operations for each row; the limit is "
+            f"{limits.COMPILED_OPERATIONS:,}. Write it with fewer unknowns outside sums such as a + b*x + c*z."
+        )
+    special = {node for node in nodes if node not in reads and node.varies & looped and node.operation in _SPECIAL}
+    depths = fold(nodes, dict.fromkeys(reads, 0), lambda node, *below: max(below, default=0) + (node in special))
+    lines = []
+    for depth in range(1, min(max(depths.values()), _STAGES)):
+        stored = {node: next(spare) for node in nodes if node in special and depths[node] == depth}
+        lines += _loop({f"{place} =": node for node, place in stored.items()}, reads, looped)
+        reads = {**reads, **stored}
+    return "\n    ".join(["def loop(w, size):", *lines, *_loop(statements, reads, looped)])
 
 
 @lru_cache(maxsize=256)
@@ -135,10 +151,11 @@ def program_of(density: Term) -> Program:
     used = dict.fromkeys(each for node in ordered([total]) if node.varies & BY_ROW for each in node.arguments)
     hoisted = in_slots([each for each in used if each.varies == BY_DRAW and each.arguments], len(inputs) + 1)
     reads = in_head([*columns, weight]) | in_slots(inputs)
-    hoist = _source({f"{place} =": term for term, place in hoisted.items()}, reads, BY_DRAW)
-    over_draws = _source({f"{slot(len(inputs))} +=": total}, reads | hoisted, BY_DRAW)
+    by_draw = itertools.count(len(inputs) + 1 + len(hoisted))  # the spare slots
+    hoist = _source({f"{place} =": term for term, place in hoisted.items()}, reads, BY_DRAW, map(slot, by_draw))
+    over_draws = _source({f"{slot(len(inputs))} +=": total}, reads | hoisted, BY_DRAW, map(slot, by_draw))
 
-    # Over rows: the derivatives.
+    # Over rows: the value, and its derivatives.
     first = [derivatives([value], leaves[each])[0] for each in inputs]
     second = {
         (j, k): term
@@ -149,7 +166,9 @@ def program_of(density: Term) -> Program:
     outputs = [value, *first, *second.values()]
     start = len(inputs) + len(columns) + 1
     reads = in_slots([*inputs, *columns, weight]) | in_head(scalars)
-    expand = _source({f"{slot(place)} =": weight * term for place, term in enumerate(outputs, start)}, reads, BY_ROW)
+    by_row = itertools.count(start + len(outputs))
+    written = [(f"{slot(place)} =", weight * term) for place, term in enumerate(outputs, start)]
+    over_rows, expand = (_source(dict(each), reads, BY_ROW, map(slot, by_row)) for each in (written[:1], written))
 
     entries = [[(key, factor) for key, factor in ends[each].items() if factor is not ZERO] for each in inputs]
     return Program(
@@ -161,6 +180,6 @@ def program_of(density: Term) -> Program:
         scalars=len(scalars),
         pairs=np.array(list(second), np.int64).reshape(-1, 2),
         head=head,
-        slots=max(start + len(outputs), len(inputs) + 1 + len(hoisted)),
-        sources=(hoist, over_draws, expand),
+        slots=max(next(by_draw), next(by_row)),
+        sources=(hoist, over_draws, over_rows, expand),
     )

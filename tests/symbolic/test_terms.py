@@ -17,14 +17,15 @@ DERIVED = ("floor", "digamma", "trigamma", "inverse_mills", "constant_part")  # 
 
 
 def assert_kernels_agree(density, rows=300):
-    """The compiled sums against NumPy's, and their derivatives against differences."""
+    """The compiled sums against NumPy's, and their derivatives against differences. Z is 0 in whole strata."""
     rng = np.random.default_rng(1)
-    data = {X: rng.uniform(0.2, 1, rows), Z: rng.integers(0, 2, rows) * 1.0}
+    data = {X: rng.uniform(0.2, 1, rows), Z: np.r_[np.zeros(100), rng.integers(0, 2, rows - 100)]}
     weights = rng.uniform(0.5, 2, (4, rows))
-    likelihood = WrittenLikelihood.of(density, data, weights, np.array([[0, rows]]))
+    likelihood = WrittenLikelihood.of(density, data, weights, np.array([[0, 3, 40, 100, 100, rows]]))
     draws = rng.uniform(0.3, 1.2, (4, 270))
     each = evaluate([density], {**{k: v[:, None] for k, v in data.items()}, **dict(zip(UNKNOWNS, draws, strict=True))})
     np.testing.assert_allclose(likelihood.at(0, draws), weights[3] @ each[0], rtol=1e-10)
+    np.testing.assert_allclose(likelihood.at(0, draws[:, :3].copy()), weights[3] @ each[0][:, :3], rtol=1e-10)
     theta, which, steps = draws[:, 0], np.zeros(4, np.int64), 1e-5 * np.eye(4)
     value, gradient, hessian = likelihood.derivatives(which[:1], theta[None].copy())
     up, down = likelihood.derivatives(which, theta + steps), likelihood.derivatives(which, theta - steps)
@@ -39,6 +40,10 @@ def test_every_operation_is_compiled_and_differentiated():
     positive = ("log", "log1p", "sqrt", "lgamma", "reciprocal")
     parts = [apply(name, D * X if name in positive else eta) for name in OF_ONE if name not in DERIVED]
     assert_kernels_agree(sum((k + 1) * part for k, part in enumerate(parts)) + terms.times(Z, log(D * Z)) * C)
+
+
+def test_a_predictor_may_vanish_in_some_rows_and_have_many_unknowns_in_others():
+    assert_kernels_agree(terms.exp(Z * (A + B * X + C * X * X - D + X)) * terms.logistic(terms.exp(log(1 + A * A * X))))
 
 
 def test_two_predictors_may_share_unknowns():

@@ -7,10 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from study.inference.newton import cholesky, inverse_roots
 from study.inference.points import Proposal, propose
 from study.jit import inline, kernel
 from study.jit.special import exp, log
-from study.jit.vectors import TILE, Floats, add_combination, add_dots, copy, dot, fill
+from study.jit.vectors import TILE, Floats, add_combination, add_dots, add_multiple, copy, dot, fill
 from study.posterior.summary import GROUPS
 
 _MOST_COMPONENTS = 16
@@ -106,6 +107,68 @@ def _expectations(
     return masses, sizes, means, covariances
 
 
+@inline
+def _blend(covariance: Floats, share: float, variance: float, factor: Floats) -> bool:
+    """Set covariance = share × covariance + (1 - share) × variance × I, and write its Cholesky factor if it has one."""
+    negative = np.empty_like(covariance)
+    for j in range(len(covariance)):
+        for m in range(len(covariance)):
+            covariance[j, m] = share * covariance[j, m] + (1 - share) * variance * (j == m)
+            negative[j, m] = -covariance[j, m]
+    return cholesky(negative, 0.0, factor)
+
+
+@kernel
+def _maximisation(
+    masses: Floats, sizes: Floats, means: Floats, covariances: Floats, centres: Floats, roots: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The M step: new centres, roots and shares, or none if a covariance is not finite and positive definite.
+
+    A component with n effective points goes n / (n + d) of the way to their mean and covariance. Noise alone makes a
+    covariance depart from a multiple of I by d (d + 1) / n in squares, so the departure is then shrunk by that much,
+    though never to less than a tenth.
+    """
+    d, count, least = centres.shape[1], 0, _LEAST_MASS * masses.sum()
+    new_centres, new_roots, shares = np.empty_like(centres), np.zeros_like(roots), np.empty_like(masses)
+    factor = np.zeros((d, d))
+    for k in range(masses.size):
+        if masses[k] <= least:
+            continue
+        covariance, trust, log_volume, departure = covariances[k], sizes[k] / (sizes[k] + d), 0.0, 1e-12
+        if not _blend(covariance, trust, 1.0, factor):
+            count = 0
+            break
+        for j in range(d):
+            log_volume += 2 * math.log(factor[j, j]) / d
+        volume = math.exp(log_volume)
+        for j in range(d):
+            for m in range(d):
+                departure += (covariance[j, m] / volume - (j == m)) ** 2
+        _blend(covariance, max(1 - d * (d + 1) / sizes[k] / departure, 0.1), volume, factor)
+        for j in range(d):
+            new_centres[count, j] = centres[k, j] + trust * dot(roots[k, j], means[k])
+            for m in range(j + 1):
+                add_multiple(new_roots[count, j], roots[k, j, m], factor[m])
+        shares[count] = masses[k]
+        count += 1
+    total = shares[:count].sum()
+    for k in range(count):
+        shares[k] /= total
+    return new_centres[:count], new_roots[:count], shares[:count]
+
+
+@kernel
+def _log_heights(roots: Floats, shares: Floats, df: float) -> Floats:
+    """The logarithm (K,) of each component's share times its greatest density."""
+    d, heights = roots.shape[1], np.empty_like(shares)
+    for k in range(heights.size):
+        heights[k] = math.lgamma((df + d) / 2) - math.lgamma(df / 2) - d / 2 * math.log(df * math.pi)
+        heights[k] += math.log(shares[k])
+        for j in range(d):
+            heights[k] -= math.log(roots[k, j, j])
+    return heights
+
+
 @kernel
 def _place(z: Floats, ends: Floats, centres: Floats, roots: Floats) -> Floats:
     """centres[k] + roots[k] z for points z (d, N), where component k has each group's points up to ends[k]."""
@@ -150,11 +213,8 @@ class Mixture:
     @cached_property
     def _terms(self) -> tuple[Floats, Floats, Floats, float]:
         """The centres, the roots' inverses, the logarithms of each share times its greatest density, and df."""
-        d, df = self.centres.shape[1], self.df
-        constant = math.lgamma((df + d) / 2) - math.lgamma(df / 2) - d / 2 * math.log(df * math.pi)
-        volumes = np.log(np.einsum("kjj->kj", self.roots)).sum(axis=1)
-        inverses = np.asarray(np.linalg.inv(self.roots), np.float64)
-        return self.centres, inverses, np.log(self.shares) - volumes + constant, df
+        inverses = inverse_roots(self.roots).transpose(0, 2, 1).copy()
+        return self.centres, inverses, _log_heights(self.roots, self.shares, self.df), self.df
 
     def log_density(self, u: Floats) -> Floats:
         """At points (d, N). It integrates to 1."""
@@ -207,7 +267,7 @@ class Mixture:
         wide = math.sqrt(max(squares[nearest] / d, 2.0)) * self.roots[nearest]
         bends = wide.T @ curvature @ wide
         values, axes = np.linalg.eigh(bends if np.isfinite(bends).all() else np.zeros((d, d)))
-        root = _lower(wide @ axes / np.sqrt(1 + np.clip(values, 0, 1e6)))
+        root = wide @ np.linalg.cholesky(axes / (1 + values.clip(0, 1e6)) @ axes.T)
         most = min(max(10 * _MOST_COMPONENTS // d, 4), _MOST_COMPONENTS)  # each costs d² for every point
         kept = np.argsort(-self.shares)[: most - 1]
         centres = np.concatenate([self.centres[kept], centre[None]])
@@ -215,22 +275,9 @@ class Mixture:
         return Mixture(centres, roots, np.append(0.9 * self.shares[kept], 0.1))
 
     def _stepped(self, u: Floats, weights: Floats) -> "Mixture":
-        """One step of EM, in which a component moves only as far as its effective number of points n can vouch for.
-
-        Its mean and covariance go n / (n + d) of the way. Noise alone makes a covariance depart from a multiple of I by
-        d (d + 1) / n in squares, so the departure is then shrunk by that much, though never to less than a tenth.
-        """
-        d = len(u)
+        """One step of EM. Components with next to no mass are dropped."""
         masses, sizes, means, covariances = _expectations(u, weights, self.log_density(u), *self._terms)
-        if not np.isfinite(covariances).all():
+        moved = _maximisation(masses, sizes, means, covariances, self.centres, self.roots)
+        if not moved[2].size:
             raise np.linalg.LinAlgError("the points' moments overflow")
-        kept = masses > _LEAST_MASS * masses.sum()
-        masses, sizes, means, covariances = masses[kept], sizes[kept], means[kept], covariances[kept]
-        trust = sizes / (sizes + d)
-        covariances = trust[:, None, None] * covariances + (1 - trust[:, None, None]) * np.eye(d)
-        volumes = np.exp(np.linalg.slogdet(covariances)[1] / d)[:, None, None]
-        departures = ((covariances / volumes - np.eye(d)) ** 2).sum(axis=(1, 2))
-        belief = np.maximum(1 - d * (d + 1) / sizes / (departures + 1e-12), 0.1)[:, None, None]
-        roots = self.roots[kept] @ np.linalg.cholesky(belief * covariances + (1 - belief) * volumes * np.eye(d))
-        centres = self.centres[kept] + (self.roots[kept] @ (trust[:, None] * means)[:, :, None])[:, :, 0]
-        return Mixture(centres, roots, masses / masses.sum())
+        return Mixture(*moved)

@@ -10,7 +10,7 @@ import scipy
 from study.inference.likelihood import Density, Derivatives
 from study.jit.vectors import Floats, Integers
 from study.regression.distributional.design import StackedParameters
-from study.regression.likelihood.rows import WEIGHT
+from study.regression.likelihood.rows import WEIGHT, sort_into_strata
 from study.regression.likelihood.subsample import LOOSE, thin
 from study.regression.written.likelihood import WrittenLikelihood
 
@@ -39,12 +39,26 @@ class CategoryLikelihood(WrittenLikelihood):
             return
         weightless = self.rows[:, edges[0] + guards]
         weightless[WEIGHT] = 0
+        order, strata = self._strata(edges, x)
+        every, variances = self.rows.take(edges[0] + order, axis=1), variances[order]
         while size < 0.6 * variances.size:
-            rows, _ = thin(self.rows, edges, variances, len(self.x), size, key, number)
+            rows, _ = thin(every, strata, variances, len(self.x), size, key, number)
             rows = np.concatenate([rows, weightless], axis=1)
             few = replace(self, rows=rows, bounds=np.array([[0, rows.shape[1]]]))
             yield partial(few._corrected, centre, known, few.derivatives(_FIRST, centre[None]))
             size *= 2
+
+    def _strata(self, edges: Integers, x: Floats) -> tuple[Integers, Integers]:
+        """An order of the rows, and the bounds of its strata: the categories, sorted and halved by the second
+        predictor's first column. The expansion misses most in a category's width, which `cs()` or a scale moves."""
+        strata = 2 * np.repeat(np.arange(edges.size - 1), np.diff(edges))
+        rising = np.arange(strata.size)
+        for place in self.parameters.places[1:2]:
+            for column in x[place.columns][:1]:
+                strata += column > column.mean()
+                rising = column.argsort(kind="stable")
+        order, bounds = sort_into_strata(strata[rising], np.array([0, strata.size]), 2 * edges.size - 2)
+        return rising[order], bounds[0]
 
     def _variances(self, x: Floats, hessian: Floats) -> Floats | None:
         """The greatest xᵀΣx among each row's predictors; None if an intercept or a threshold is loose."""
