@@ -94,9 +94,9 @@ def _over_draws(rows: Floats, bounds: Integers, layout: Layout, draws: Floats) -
 
 @inline
 def _tile_size(edges: Integers, first: int) -> int:
-    """A tile of rows ends soon after a stratum does, since the rows of a stratum have the same factors of 0."""
+    """Past its first half, a tile ends soon after a stratum does: the rows of one have the same factors of 0."""
     for edge in edges:
-        if edge >= first + _RUN:
+        if edge >= first + TILE // 2:
             return min(_whole(edge - first), TILE, edges[-1] - first)
     return edges[-1] - first
 
