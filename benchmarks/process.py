@@ -6,8 +6,9 @@ import numpy as np
 from scipy import special
 
 from benchmarks.timing import best_seconds, header, row, times
-from study.process.process import Definition, Process, Units
+from study.process.process import Definition, Process
 from study.process.sampler import Sampler
+from study.process.units import Units
 
 CUTS = np.array([4.45, 5.65, 7.45, 9.85, 11.65, 12.85])
 RESPONSE = np.array([0.9, 0.8, 0.3, 0.2, 0.3, 0.8, 0.9])

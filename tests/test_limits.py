@@ -78,6 +78,7 @@ CASES = {
     "long sum": (SMALL + f"parameters.x = '1{'+1' * 10_000}'", f"{limits.EXPRESSION_DEPTH}"),
     "categories": (SMALL + f"variables.X = 'choice({list(range(10)) * 1001})'", f"limit is {limits.CATEGORIES:,}"),
     "rows of a unit": (SMALL + "units.person.rows = 1e12", f"{limits.UNIT_ROWS:,}"),
+    "kinds of unit": (SMALL + "".join(f"units.u{k}.rows = 1\n" for k in range(500)), f"the limit is {limits.UNITS}."),
     "quantities": (
         SMALL
         + "variables.A = 'Y'\nvariables.B = 'Y'\n"

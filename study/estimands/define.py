@@ -198,9 +198,18 @@ def _check_derivable(estimand: Estimand, table: Entry, process: Process, problem
 
 
 def _per(given: str | None, process: Process, problems: Problems) -> str | None:
-    if given is not None and given not in ("row", process.unit):
-        choices = f'"row" or "{process.unit}"' if process.unit else '"row", since the process has no [units]'
+    units = process.units.tiers
+    if given is not None and given not in ("row", *units):
+        choices = " or ".join(f'"{name}"' for name in ("row", *units)) + ", since the process has no [units]" * (
+            not units
+        )
         problems.add("per", f"says what counts once in the mean: {choices}; got {given!r}.")
+    elif given in process.units.shared and not process.fixed_rows(given):
+        problems.add(
+            "per",
+            f"{given} is crossed with {process.unit}, so its number of rows follows the whole sample. Write "
+            f'per = "row" or per = "{process.unit}".',
+        )
     return given if given in (None, "row") else "unit"
 
 
@@ -251,6 +260,9 @@ def _mean(name: str, kind: str, table: Entry, process: Process, problems: Proble
     causes = process.ancestors([target], sides[0]).difference(sides[0])
     reassigned = frozenset(name for name in causes - process.given if process.variables[name].assigns)
     identity = {"kind": kind, "target": target, "sides": sides, "shape": list(map(len, coords.values())), **options}
+    options["per_unit"] = table["per"] if options["per"] == "unit" else None
+    if options["per_unit"] not in (None, process.unit):
+        identity["per"] = [options["per_unit"]]
     reaches = tuple(find_reach(process, target, side, options["hold"]) for side in sides)
     sources = _true_outcomes(process)
     estimand = Estimand(

@@ -52,7 +52,9 @@ def find_reach(process: Process, target: str, setting: Mapping[str, Floats], hol
     recoders = {name: [child for child in own if child in formulas] for name, own in children.items()}
     recodings = {name: frozenset(reach(recoders, [name]) - {name}) for name in names}
     recoded = frozenset().union(*recodings.values())
-    inputs = {parent for name in recoded for parent in process.parents[name]} - recoded - {*setting, process.unit}
+    inputs = (
+        {parent for name in recoded for parent in process.parents[name]} - recoded - {*setting, *process.units.tiers}
+    )
     origins = {name: frozenset(process.ancestors([name], process.sources([name])) - {*setting}) for name in names}
     descendants = {name: frozenset(reach(children, [name]) - {name}) for name in names}
     is_given = target in process.given  # then nothing is known of its causes
@@ -73,7 +75,7 @@ def _formulas(process: Process, blocked: Collection[str]) -> set[str]:
 
 
 def _is_central(process: Process, name: str, values: Floats) -> bool:
-    own = process.generate(_TRIAL_UNITS // 64, 0, np.arange(64)).own(name)
+    own = process.generate(process.units_for(_TRIAL_UNITS // 64, name), 0, np.arange(64)).own(name)
     return any((abs(values - centre) <= _NEAR_CENTRE * own.std()).all() for centre in (own.mean(), np.median(own)))
 
 
@@ -84,8 +86,9 @@ class Estimand:
     Quantities are numbered in C order over `coords`. `sides` holds the setting `at`, then `versus` if there is one.
     An expression reads the estimands in `parts`. `identity` holds all that the estimates depend on.
     `true_outcomes` gives, for each visible variable that only records a hidden one's category, that hidden one.
-    `per` is "row" or "unit", where the spec says. `lacks_outcomes` says that a derived truth leaves out some rows of a
-    file, which have no value. If the truth is that of finite rows, `finite_variables` are those whose values they fix;
+    `per` is "row" or "unit", where the spec says, and `per_unit` names that unit. `lacks_outcomes` says that a derived
+    truth leaves out some rows of a file, which have no value.
+    If the truth is that of finite rows, `finite_variables` are those whose values they fix;
     but a sample assigns anew the causes of the outcome in `reassigned`.
     """
 
@@ -102,6 +105,7 @@ class Estimand:
     over: str = "process"
     unit: str = "average"
     per: str | None = None
+    per_unit: str | None = None
     lacks_outcomes: bool = False
     finite_variables: frozenset[str] | None = None
     reassigned: frozenset[str] = frozenset()

@@ -143,7 +143,9 @@ class _Binder:
         if name in DRAWS and not self._scope.may_draw:
             raise StudyError(f"{name} draws random values, and this expression must not be random.")
         if name in LOOKS_BACK and not self._scope.may_look_back:
-            raise StudyError(f"{name} looks back over a unit's rows, so only a row of a process with [units] has it.")
+            raise StudyError(
+                f"{name} looks back over a unit's rows, so only a row of a process with `rows` under [units] has it."
+            )
         known = FUNCTIONS | DRAWS | LOOKS_BACK
         if name not in known:
             bare = name.rpartition(".")[2]  # as in np.exp

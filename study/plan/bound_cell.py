@@ -1,6 +1,7 @@
 """One cell, bound to its process, sampler, methods and estimands. Each is made when it is first needed."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -19,9 +20,10 @@ from study.plan import grid, names_used
 from study.plan.inputs import Inputs
 from study.plan.parameters import Parameters, resolve
 from study.process.calls import UserFunction
-from study.process.process import Definition, Process, Units
+from study.process.process import Definition, Process
 from study.process.rows import Rows
 from study.process.sampler import Drawn, Sampler
+from study.process.units import Units
 from study.spec.options import MODEL_KINDS
 from study.streams import stream_key
 from study.survey.design import SurveyDesign
@@ -75,7 +77,7 @@ class BoundCell:
             variables=variables("variables", spec.variables),
             observed=spec.observed,
             units={
-                name: Units(units.rows, units.index, variables(f"units.{name}.variables", units.variables))
+                name: Units(**{**dict(units), "variables": variables(f"units.{name}.variables", units.variables)})
                 for name, units in spec.units.items()
             },
             size=spec.population.size,
@@ -162,7 +164,14 @@ class BoundCell:
 
         is_finite = any(self.estimands[name].finite_variables is not None for name in estimands)
         design = self.method(method).design(drawn, is_finite and self.process.finite)
+        if design is not None and (units := self.uneven_units(self.estimands_of(method))):
+            design = replace(design, unit_sizes=drawn.rows.unit_sizes(units[0]))
         return Block(drawn.table, drawn.replicates, drawn.parameters, source, design, self.sampler.key)
+
+    def uneven_units(self, estimands: Iterable[str]) -> list[str]:
+        """The units of unequal size that count once in some of these estimands' means."""
+        units = {mean.per_unit for name in estimands for mean in self.estimands[name].means}
+        return sorted(unit for unit in units if unit and not self.process.fixed_rows(unit))
 
     def compute(
         self, wanted: Mapping[str, Sequence[str]], replicates: Integers, strict: bool, with_truths: bool = True
@@ -192,7 +201,8 @@ class BoundCell:
 
         def fitted(rows: Rows, part: int) -> tuple[Floats, Floats]:
             table = rows.select(method.variables)
-            design = SurveyDesign(table.starts, unit_sizes=None if process.rows_per_unit else rows.unit_sizes)
+            sizes = next(map(rows.unit_sizes, self.uneven_units([estimand.name])), None)
+            design = SurveyDesign(table.starts, unit_sizes=sizes)
             block = Block(table, np.array([part]), {}, lambda _: rows, design)
             estimates = method.answer(block, {estimand.name: estimand})
             found = estimates.estimates[estimand.name]
@@ -210,7 +220,7 @@ class BoundCell:
         key = stream_key(process.seed, "whole")
         size = _ROWS if method.is_quick else _FEWER_ROWS
         if process.unit is not None:  # as many units as have about that many rows
-            size = max(size * 64 // process.generate(64, 0).table.rows, 100)
+            size = max(size * 64 // int(process.generate(64, 0).starts[-1]), 100)
         values = [
             fitted(process.generate(size, key, [part]) if process.file is None else process.population(part), part)[0]
             for part in range(_PARTS)

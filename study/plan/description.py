@@ -146,7 +146,12 @@ def _equations(spec: Spec) -> Iterator[tuple[str, str]]:
         yield "rows", f"from the function {_code(spec.process.function)}"
     each_unit = {name: f", for each {unit}" for unit, units in spec.units.items() for name in units.variables}
     for unit, units in spec.units.items():
-        yield f"rows of a {unit}", units.rows
+        if units.count is not None:
+            where = f"in each {units.within}" if units.within else "in all"
+            yield f"count of {unit}", f"{units.count} {where}" + f", crossed with {units.crossed}" * bool(units.crossed)
+        if units.rows is not None:
+            is_crossed = any(each.crossed for each in spec.units.values())
+            yield f"rows of a {'pair' if is_crossed else unit}", units.rows
     for name, given in names_used.definitions(spec).items():
         text = given if isinstance(given, str) else f"the function {_code(given.function)}"
         yield name, text + each_unit.get(name, "")

@@ -63,23 +63,30 @@ def _process(bound: BoundCell, names: Iterable[str]) -> dict[str, Any]:
     spec = inputs.spec
     defined = definitions(spec)
     found: dict[str, Any] = {"algorithm": ALGORITHM, "seed": spec.seed, "size": spec.population.size}
-    places = {name: f"units.{unit}.variables" for unit, units in spec.units.items() for name in units.variables}
-    for unit, units in spec.units.items():
-        found["units"] = [unit, resolved(units.rows), units.index]
-        names = [*names, *parse(units.rows).names]
+    unit_of = {name: unit for unit, units in spec.units.items() for name in units.variables}
+    for unit in process.units.tiers:
+        units = spec.units[unit]
+        own = [unit, resolved(units.rows or "1"), units.index]
+        if units.count is None:
+            found["units"] = own
+        else:
+            found.setdefault("inner units", []).append([*own, units.within, resolved(units.count)])
+    names = [*names, *process.count_causes]
     if spec.process:
         found["function"] = [_function(bound, "process.function"), spec.process.categories]
     if inputs.file is not None:
         found["file"] = [inputs.file.rows, spec.population.replace]
     variables = found["variables"] = {}
     for name in process.ancestors(set(names) & set(process.names)):
-        given, place = defined.get(name), places.get(name, "variables")
+        given, owner = defined.get(name), unit_of.get(name)
+        place = "variables" if owner is None else f"units.{owner}.variables"
+        tier = owner is not None if owner in (None, process.unit) else owner
         if given is None:
             variables[name] = inputs.column_digests.get(name)
         elif isinstance(given, str):
-            variables[name] = [name in places, resolved(given)]
+            variables[name] = [tier, resolved(given)]
         else:
-            variables[name] = [name in places, _function(bound, f"{place}.{name}"), given.categories]
+            variables[name] = [tier, _function(bound, f"{place}.{name}"), given.categories]
     return found
 
 

@@ -34,7 +34,7 @@ def code(spec: Spec) -> dict[str, Any]:
 def _texts(spec: Spec) -> Iterator[Any]:
     yield from definitions(spec).values()
     yield from spec.observed.values()
-    yield from (units.rows for units in spec.units.values())
+    yield from (text for units in spec.units.values() for text in (units.count, units.rows))
     for scheme in spec.selection.values():
         yield from (scheme.weight, scheme.shares)
     for method in spec.methods.values():

@@ -36,7 +36,7 @@ def describe_samples(plan: Plan, cells: list[Cell], among: Collection[str], coun
     """The visible variables among these, in the population and in `count` samples of each cell."""
     bound_cells = [plan.bound_cell(cell) for cell in cells]
     process = bound_cells[0].process
-    names = [name for name in process.visible if name in among and name != process.unit]
+    names = [name for name in process.visible if name in among and name not in process.units.tiers]
     replicates = [np.arange(count or sample_count(bound)) for bound in bound_cells]
     if process.file is not None:
         population = process.population()

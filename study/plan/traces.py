@@ -23,7 +23,7 @@ def traces(bound: BoundCell) -> dict[Key, Callable[[], Floats]]:
     """The way to make each of a cell's traces. A key's one place is that of the function that it traces."""
     process = bound.process
     n = bound.cell.n
-    units = _ROWS // (process.rows_per_unit or _UNIT_ROWS) + 1
+    units = _ROWS // (process.fixed_rows(process.unit) or _UNIT_ROWS) + 1
     found: dict[Key, Callable[[], Floats]] = {}
     for place, names in _made(bound):
         made = keys.process_key(bound, names)

@@ -13,6 +13,7 @@ from study.expressions.nodes import BalancedNoise, Column, Node
 from study.expressions.parse import Expression, parse
 from study.process.calls import Call, UserFunction, as_levels
 from study.process.graph import Variable, columns_in, in_groups, in_order, reach
+from study.process.units import Hierarchy, Tier
 
 
 class Binder:
@@ -21,31 +22,31 @@ class Binder:
     A variable's children are still checked when it has a fault, as far as they can be without its categories.
     """
 
-    def __init__(self, constants: Mapping[str, Any], problems: Problems) -> None:
+    def __init__(self, constants: Mapping[str, Any], units: Hierarchy, problems: Problems) -> None:
         self.constants = constants
+        self.units = units
         self.problems = problems
-        self.unit: str | None = None
+        self.has_past = False  # whether a unit has `rows`, over which to look back
         self.columns: dict[str, tuple[int, ...]] = {}
         self.levels: dict[str, Levels] = {}
-        self.row_level: set[str] = set()
+        self.tiers: dict[str, Tier] = {}
         self.loops: dict[str, list[Variable]] = {}  # the variables that reach themselves through earlier rows
         self._unknown: set[str] = set()
 
-    def declare(self, name: str, place: str, of_unit: bool = False) -> None:
+    def declare(self, name: str, place: str, tier: Tier) -> None:
         if name in self.columns or name in self.constants:
             other = "a parameter" if name in self.constants else "another variable, a drawn parameter or a column"
             self.problems.add(place, f"{name!r} is also the name of {other}. Rename one of them.")
         self.columns[name] = ()
-        if not of_unit:
-            self.row_level.add(name)
+        self.tiers[name] = tier
 
-    def read(self, name: str, place: str, source: str | UserFunction, of_unit: bool = False) -> Variable | None:
+    def read(self, name: str, place: str, source: str | UserFunction, tier: Tier) -> Variable | None:
         with self.problems.at(place):
             if isinstance(source, UserFunction):
                 call = Call.of(source, {**self.columns, **self.constants}, {name: as_levels(source.categories)})
-                return Variable(name, place, call.reads, of_unit, call=call, node=Node(levels=call.levels.get(name)))
+                return Variable(name, place, call.reads, tier, call=call, node=Node(levels=call.levels.get(name)))
             expression = parse(source)
-            return Variable(name, place, expression.names, of_unit, expression)
+            return Variable(name, place, expression.names, tier, expression)
         self._unknown.add(name)
         return None
 
@@ -64,10 +65,7 @@ class Binder:
 
     def bind_one(self, variable: Variable, ahead: Collection[str] = (), lists: bool = False) -> Variable | None:
         with self.problems.at(variable.place):
-            if variable.of_unit and (finer := sorted(variable.reads & self.row_level)):
-                raise StudyError(
-                    f"has one value for each {self.unit}, so it cannot read {finer[0]}, which has one a row."
-                )
+            self._check_tiers(variable)
             if variable.expression is not None:
                 variable = replace(variable, node=self._node(variable, variable.expression, ahead, lists))
             if variable.name in self.columns:
@@ -80,8 +78,16 @@ class Binder:
         self._unknown.add(variable.name)
         return None
 
+    def _check_tiers(self, variable: Variable) -> None:
+        for name in sorted(variable.reads & self.tiers.keys()):
+            if not set(self.tiers[name]) <= set(variable.tier):
+                own, other = self.units.describe(variable.tier), self.units.describe(self.tiers[name])
+                raise StudyError(
+                    f"has one value {own}, so it cannot read {name}, which has one {other}. Move one of the two."
+                )
+
     def _node(self, variable: Variable, expression: Expression, ahead: Collection[str], lists: bool) -> Node:
-        looks_back = self.unit is not None and not variable.of_unit
+        looks_back = self.has_past and variable.tier == self.units.rows
         node = bind(
             expression, Scope(self.constants, self.columns, self.levels, True, looks_back, ahead, self._unknown)
         )
@@ -90,9 +96,10 @@ class Binder:
             node = recoded(node, earlier)  # each pass round a loop keeps the labels' order
         if node.shape and not lists:
             raise expression.fault("gives a list, and one value a row is needed. Pick one with lookup(variable, list).")
-        if self.unit in variable.reads and _computes_with(node, self.unit):
-            message = f"{self.unit} only names the unit, for `within=`. To form groups, use assign among its variables."
-            raise expression.fault(message)
+        for unit in sorted(variable.reads & self.units.tiers.keys()):
+            if _computes_with(node, unit):
+                message = f"{unit} only names the unit, for `within=`. To form groups, use assign among its variables."
+                raise expression.fault(message)
         return node
 
     def _bind_loop(self, members: list[Variable]) -> dict[str, Variable]:
@@ -131,9 +138,8 @@ class Binder:
             ordered = [by_name[name] for name in in_order(now)]
         except CycleError as error:
             cycle = error.args[1]
-            advice = (
-                "For the value in the row before, write lag(x, first)." if self.unit else "Remove one of these links."
-            )
+            lag = "For the value in the row before, write lag(x, first)."
+            advice = lag if self.has_past else "Remove one of these links."
             self.problems.add(by_name[cycle[0]].place, f"depends on itself, in the cycle {' → '.join(cycle)}. {advice}")
             return None
         for member in members:
@@ -153,6 +159,6 @@ def _order_with_ever(members: list[Variable], ahead: Mapping[str, set[str]], nam
     return in_order(parents)
 
 
-def _computes_with(node: Node, unit: str | None) -> bool:
+def _computes_with(node: Node, unit: str) -> bool:
     blocks = {leaf for noise in node.walk() if isinstance(noise, BalancedNoise) for leaf in noise.walk()}
     return any(isinstance(leaf, Column) and leaf.name == unit for leaf in node.walk() if leaf not in blocks)

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from study.distributions.rowwise import Array
 from study.jit import inline, kernel
 from study.jit.special import as_float
+from study.process.units import Tier
 from study.streams import fill_uniform, philox, uniform_pair
 
 Index = NDArray[np.int64]
 
 _COUNTERS = 16  # short runs are filled in whole vectors, and the next run writes over the surplus
+_SCATTER = 0x5851F42D4C957F2D  # position × this + lane, modulo 2⁶⁴, is a position that no other member has
 
 
 class Site(NamedTuple):
@@ -23,7 +25,7 @@ class Site(NamedTuple):
 
     variable: str
     number: int
-    of_unit: bool
+    tier: Tier
 
 
 @inline
@@ -92,10 +94,11 @@ def starts_of(sizes: Index) -> Index:
 
 @dataclass(frozen=True, kw_only=True)
 class Frame:
-    """Runs of units, one for each replicate of a block. Without [units], each row is a unit.
+    """Runs of one tier's members, one run for each replicate of a block. Without [units], each row is a unit.
 
     Run i holds units starts[i] to starts[i + 1] of stream streams[i]: those from position firsts[i] on, or else those
-    at the `chosen` positions.
+    at the `chosen` positions and `lanes`. Outermost units that are `apart` each meet crossed units of their own, and
+    so are independent. If they are `single` too, each has one of every other unit and one row, whatever the counts.
     """
 
     key: int
@@ -103,6 +106,9 @@ class Frame:
     starts: Index
     firsts: Index
     chosen: Index | None = None
+    lanes: Index | None = None
+    apart: bool = False
+    single: bool = False
     members: Index | None = None  # rows of a file, where they are not the positions
     parameters: Mapping[str, Array] = field(default_factory=dict)  # drawn for each run: (runs, ...)
     balanced: Collection[str] = ()  # the variables whose `assign` gives fixed sizes in each run
@@ -135,7 +141,8 @@ class Frame:
     def _addresses(self) -> tuple[Index, Index, Index] | None:
         if self.chosen is None and not (self.firsts & 3).any():
             return None
-        return np.repeat(self.streams, np.diff(self.starts)), np.zeros(self.size, np.int64), self.positions
+        lanes = np.zeros(self.size, np.int64) if self.lanes is None else self.lanes
+        return np.repeat(self.streams, np.diff(self.starts)), lanes, self.positions
 
     def uniforms(self, key: int, coarse: bool = False) -> Array:
         """A uniform for each unit. Coarse ones have 32 bits, which is enough to decide by."""
@@ -161,7 +168,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Layout:
-    """The rows of a frame's units: unit j has rows starts[j] to starts[j + 1].
+    """The rows, or inner units, of a frame's units: unit j has rows starts[j] to starts[j + 1].
 
     If every unit must have `each` rows, they follow each other in the streams. Else a unit's later rows take the next
     lanes of its position.
@@ -172,18 +179,13 @@ class Layout:
     each: int | None = None
 
     @cached_property
-    def owners(self) -> Index:
-        """Each row's unit."""
-        return self.spread(np.arange(self.frame.size))
-
-    @cached_property
     def steps(self) -> Index:
         """Each row's place in its unit, from 0."""
         return np.arange(self.starts[-1]) - self.spread(self.starts[:-1])
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """Each unit's value in all its rows."""
-        return np.repeat(values, self.each or np.diff(self.starts))
+        return np.repeat(values, self.each or np.diff(self.starts), axis=-1)
 
     def rows_by_step(self) -> list[Index | slice]:
         """Every unit's first row, then every second row, and so on. The longest units come first in each."""
@@ -194,17 +196,13 @@ class Layout:
         return [firsts[:count] + step for step, count in enumerate(going)]
 
     @cached_property
-    def _in_line(self) -> Frame:
-        frame, each = self.frame, self.each or 1
+    def inner(self) -> Frame:
+        """The rows' own addresses."""
+        frame, each = self.frame, self.each
+        inner = replace(frame, starts=self.starts[frame.starts])
+        if each is None:
+            positions = frame.positions if frame.lanes is None else frame.positions * _SCATTER + frame.lanes
+            return replace(inner, chosen=self.spread(positions), lanes=self.steps)
         chosen = None if frame.chosen is None else self.spread(frame.chosen * each) + self.steps
-        return replace(frame, starts=frame.starts * each, firsts=frame.firsts * each, chosen=chosen)
-
-    @cached_property
-    def _addresses(self) -> tuple[Index, Index, Index]:
-        return self.spread(self.frame.streams[self.frame.runs]), self.steps, self.spread(self.frame.positions)
-
-    def uniforms(self, key: int, coarse: bool = False) -> Array:
-        """A uniform for each row."""
-        if self.each:
-            return self._in_line.uniforms(key, coarse)
-        return _uniforms_at(self.frame.key ^ key, *self._addresses, coarse)
+        lanes = None if frame.lanes is None else self.spread(frame.lanes)
+        return replace(inner, firsts=frame.firsts * each, chosen=chosen, lanes=lanes)

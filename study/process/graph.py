@@ -1,6 +1,7 @@
 """A process's variables and the graph among them: what each depends on, and so the order of generation."""
 
 import ast
+import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from study.expressions.nodes import BalancedNoise, Column, Constant, LookBack, N
 from study.expressions.parse import Expression
 from study.process.calls import Call
 from study.process.frame import Site
+from study.process.units import Hierarchy, Tier
 from study.streams import stream_key
 
 Edges = Mapping[str, Collection[str]]
@@ -60,12 +62,12 @@ def in_groups(parents: Edges) -> list[set[str]]:
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """An expression, or a user's function, with one value a row, or one a unit if it is `of_unit`."""
+    """An expression, or a user's function, with one value for each member of its `tier`."""
 
     name: str
     place: str
     reads: frozenset[str]  # variables and parameters
-    of_unit: bool = False
+    tier: Tier
     expression: Expression | None = None
     call: Call | None = None
     node: Node = field(default_factory=Node)
@@ -100,6 +102,10 @@ class Variable:
                 return shares.value
         return None
 
+    @property
+    def sites(self) -> list[Site]:
+        return [Site(self.name, noise.number, self.tier) for noise in self.noises]
+
     @cached_property
     def looks_back(self) -> list[LookBack]:
         return [node for node in self.node.walk() if isinstance(node, LookBack)]
@@ -118,6 +124,7 @@ class ProcessGraph:
 
     `names` lists the variables as they were declared; `variables` holds those that are generated, parents first.
     The rest are `given`: a file's columns, those of the function that is the `whole`, or a unit's number and index.
+    `tiers` has each variable's tier. `counts` says how many there are of each inner unit, and of `ROW`.
     """
 
     parameters: Mapping[str, Any]
@@ -130,9 +137,10 @@ class ProcessGraph:
     integers: frozenset[str]
     file: Table | None
     size: int | None
-    unit: str | None
-    unit_level: set[str]
-    unit_rows: Variable | None = None
+    units: Hierarchy
+    index: str | None
+    tiers: Mapping[str, Tier]
+    counts: dict[str, Variable]
     whole: Variable | None = None
 
     @cached_property
@@ -148,11 +156,29 @@ class ProcessGraph:
         return {name: rank for rank, name in enumerate([*self.given, *self.variables])}
 
     @property
-    def rows_per_unit(self) -> int | None:
-        """The number of rows in every unit; None where units differ in size."""
-        if self.unit_rows is None:
-            return 1
-        return int(self.unit_rows.node.value) if isinstance(self.unit_rows.node, Constant) else None
+    def unit(self) -> str | None:
+        """The outermost unit, which n counts."""
+        return next(iter(self.units.tiers), None)
+
+    @cached_property
+    def unit_level(self) -> set[str]:
+        """The units' own variables."""
+        return {name for name in self.names if self.tiers[name] != self.units.rows}
+
+    def fixed_count(self, units: Iterable[str]) -> int | None:
+        """The product of these units' counts, in which the outermost has no part; None if one of them varies."""
+        nodes = [self.counts[unit].node for unit in units if unit in self.counts]
+        values = [int(node.value) for node in nodes if isinstance(node, Constant)]
+        return math.prod(values) if len(values) == len(nodes) else None
+
+    def fixed_rows(self, unit: str | None) -> int | None:
+        """The number of rows that every one of these units has with an outermost one; None where that varies."""
+        return self.fixed_count(name for name in self.units.rows if name not in self.units.tiers.get(unit or "", ()))
+
+    @cached_property
+    def count_causes(self) -> set[str]:
+        """The variables on which the number of some unit's members or rows depends."""
+        return self.ancestors(name for count in self.counts.values() for name in self.parents_of(count))
 
     @property
     def finite(self) -> bool:
@@ -187,9 +213,8 @@ class ProcessGraph:
 
     def follows_drawn(self, names: Iterable[str]) -> bool:
         """Whether the distribution of these variables differs by replicate."""
-        makers = [*map(self.variables.get, self.ancestors(names)), self.whole, self.unit_rows]
-        if self.unit_rows is not None:
-            makers += map(self.variables.get, self.ancestors(self.parents_of(self.unit_rows)))
+        makers = [*map(self.variables.get, self.ancestors(names) | self.count_causes), self.whole]
+        makers += self.counts.values()
         return any(not maker.reads.isdisjoint(self.drawn) for maker in makers if maker is not None)
 
     def calls_user(self, names: Iterable[str]) -> bool:
@@ -203,8 +228,7 @@ class ProcessGraph:
     def sites(self, names: Iterable[str], given: Collection[str] = ()) -> list[Site]:
         """The distributions on which these variables depend while those `given` are set."""
         needed = sorted(self.ancestors(names, given).difference(given) & self.variables.keys())
-        variables = [self.variables[name] for name in needed]
-        return [Site(v.name, noise.number, v.of_unit) for v in variables for noise in v.noises]
+        return [site for name in needed for site in self.variables[name].sites]
 
     def require(self, name: str) -> None:
         if name not in self.names:

@@ -15,7 +15,7 @@ from study import limits
 from study.distributions.rowwise import LANES, Array, Value, at
 from study.errors import InputError, Problem
 from study.jit import kernel
-from study.process.frame import Frame, Index, Site, random_orders
+from study.process.frame import Frame, Index, random_orders
 from study.process.integration import Integral, Totals
 from study.process.rows import Rows
 from study.process.scheme import Scheme
@@ -118,8 +118,11 @@ class InfiniteSelection:
             chosen, known = chosen[order], {name: column[order] for name, column in known.items()}
         rows = Rows(self._process, replace(frame, chosen=chosen, batch=self._batch, batched=self._batched), known)
         if scheme.thins and (weights := scheme.weights(rows)) is not None:
-            rows.kept = np.flatnonzero(rows.layout.uniforms(_TAKING_PART, coarse=True) < weights)
+            rows.kept = np.flatnonzero(rows.in_rows(self._are_kept(rows, weights), scheme.tier))
         return rows
+
+    def _are_kept(self, rows: Rows, weights: Array) -> Value:
+        return rows.members(self._scheme.tier).uniforms(_TAKING_PART, coarse=True) < weights
 
     def _fill(self, replicates: Index, parameters: Mapping[str, Array]) -> tuple[Index, dict[str, Array]]:
         """The positions of the units taken, and the columns that were generated on the way."""
@@ -162,8 +165,8 @@ class InfiniteSelection:
             return 0.0, 1.0, 1.0
         if not self._scheme.thins:
             return rows.frame.uniforms(_TAKING_PART, coarse=True), weights, self._scheme.ceiling
-        kept = rows.layout.uniforms(_TAKING_PART, coarse=True) < weights
-        return 0.0, np.logical_or.reduceat(kept, rows.layout.starts[:-1]).astype(np.float64), 1.0
+        firsts = rows.bounds(self._scheme.tier)[:-1]
+        return 0.0, np.logical_or.reduceat(self._are_kept(rows, weights), firsts).astype(np.float64), 1.0
 
     def _check_progress(self, seen: int, wanted: Index) -> None:
         """Stop a replicate whose rate of taking part is surely too low, even with a margin."""
@@ -214,7 +217,7 @@ class InfiniteSelection:
 
         skipped = scheme.quota_variable if scheme.has_smooth_strata else None
         sites = [site for site in process.sites(scheme.causes) if site.variable != skipped]
-        sites += [Site(rule.name, noise.number, rule.of_unit) for rule in scheme.rules for noise in rule.noises]
+        sites += [site for rule in scheme.rules for site in rule.sites]
         is_dear, passes = process.calls_user(scheme.causes), max(scheme.quotas.size // 4, 1)
         return Integral(process, sites, totals, stream_key(self._key, "strata"), passes, is_dear)
 

@@ -74,6 +74,7 @@ class Integral:
     """The means of what `totals` adds up, which reads the noise of `sites` and takes `passes` passes over the rows.
 
     `is_dear` says that a user's function makes them. The variables in `at_median` have their noise held at its median.
+    `single` says that one row of each outermost unit will do, since the means do not depend on any unit's size.
     """
 
     process: Process
@@ -83,11 +84,12 @@ class Integral:
     passes: int = 1
     is_dear: bool = False
     at_median: frozenset[str] = frozenset()
+    single: bool = False
 
     def rows(self, size: int, replicates: Integers, parameters: Mapping[str, Floats] | None = None) -> Rows:
         """A lattice of `size` units, a power of two, shifted anew for each replicate."""
-        each = self.process.rows_per_unit or 0  # where units differ in size, their rows get plain random noise
-        widths = [1 if site.of_unit else each for site in self.sites]
+        # A site takes a dimension for each of its values in an outermost unit. If those vary, it gets random noise.
+        widths = [1 if self.single else self.process.fixed_count(site.tier) or 0 for site in self.sites]
         places = dict(zip(self.sites, zip(np.cumsum([0, *widths]).tolist(), widths, strict=False), strict=True))
 
         def noise(site: Site, count: int) -> Floats | None:
@@ -96,11 +98,11 @@ class Integral:
             first, width = places.get(site, (0, 0))
             return _lattice(size, width, first, self.key, replicates).ravel() if width else None
 
-        return self.process.generate(size, self.key, replicates, parameters, noise)
+        return self.process.generate(size, self.key, replicates, parameters, noise, self.single)
 
     @cached_property
     def _unit_rows(self) -> float:
-        return float(self.process.generate(16, self.key).starts[-1]) / 16
+        return float(self.process.generate(16, self.key, single=self.single).starts[-1]) / 16
 
     @cached_property
     def largest(self) -> int:

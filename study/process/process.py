@@ -18,16 +18,10 @@ from study.process.calls import Call, UserFunction, as_levels, constant_argument
 from study.process.frame import Frame, Index, Site
 from study.process.graph import ProcessGraph, Variable
 from study.process.rows import Rows
+from study.process.units import ROW, Hierarchy, Tier, Units
 from study.streams import stream_key
 
 _TRIAL_ROWS = 100
-
-
-@dataclass(frozen=True)
-class Units:
-    rows: str
-    index: str | None = None
-    variables: Mapping[str, str | UserFunction] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +48,13 @@ class Process(ProcessGraph):
         self.file, self.replace = definition.file, definition.replace
         self.size = definition.size if self.file is None else self.file.rows
         self.integers = frozenset[str]() if self.file is None else self.file.whole_columns
-        self.unit = next(iter(definition.units), None)
-        self.index = next((units.index for units in definition.units.values()), None)
+        self.index = next((units.index for units in definition.units.values() if units.index), None)
 
         problems = Problems()
         _check_kind(definition, problems)
-        problems.raise_any()
-        binder = self._binder = Binder(self.parameters, problems)
+        self.units = Hierarchy.of(definition.units, problems)
+        binder = self._binder = Binder(self.parameters, self.units, problems)
+        self.tiers = binder.tiers
         self._drawn = self._bind_drawn(definition.drawn)
         self.drawn = tuple(definition.drawn)
         self._declare_given(definition)
@@ -70,7 +64,7 @@ class Process(ProcessGraph):
 
         self.levels = {name: binder.levels[name] for name in self.names if name in binder.levels}
         self.visible = tuple(name for name in self.names if not name.startswith("_"))
-        makers = [*self.variables.values(), *filter(None, (self.whole, self.unit_rows)), *self._drawn.values()]
+        makers = [*self.variables.values(), *filter(None, [self.whole]), *self.counts.values(), *self._drawn.values()]
         self.used = self.constants_of([*makers, *self.observed.values()])
         values = {name: self.parameters[name] for name in self.constants_of(makers) - {"n"}}
         self.key = stream_key(self.seed, "process", values)
@@ -78,8 +72,8 @@ class Process(ProcessGraph):
     def _bind_drawn(self, drawn: Mapping[str, str]) -> dict[str, Variable]:
         binder = self._binder
         for name in drawn:
-            binder.declare(name, f"parameters.{name}", of_unit=True)
-        read = [binder.read(name, f"parameters.{name}", text, of_unit=True) for name, text in drawn.items()]
+            binder.declare(name, f"parameters.{name}", ())
+        read = [binder.read(name, f"parameters.{name}", text, ()) for name, text in drawn.items()]
         bound = binder.bind_all(read, lists=True)
         for variable in bound.values():
             if is_labelled(variable.node.levels):
@@ -97,13 +91,15 @@ class Process(ProcessGraph):
                 names = self._try_whole(definition.function)
             binder.problems.raise_any()
         for name in names:
-            binder.declare(name, place)
+            binder.declare(name, place, self.units.rows)
+        for unit, tier in self.units.tiers.items():
+            binder.declare(unit, f"units.{unit}", tier)
+            names.append(unit)
         for unit, units in definition.units.items():
-            binder.unit = unit
-            binder.declare(unit, f"units.{unit}", of_unit=True)
-            names += [unit, *filter(None, [units.index])]
+            binder.has_past |= units.rows is not None
             if units.index:
-                binder.declare(units.index, f"units.{unit}.index")
+                binder.declare(units.index, f"units.{unit}.index", self.units.rows)
+                names.append(units.index)
         self.given, self.names = set(names), tuple(names)
 
     def _try_whole(self, user: UserFunction) -> list[str]:
@@ -115,34 +111,51 @@ class Process(ProcessGraph):
         with call.function.isolated():
             answer = call.run(values, int(self.parameters.get("n", _TRIAL_ROWS)), self.seed, 0, cell=self.seed)
         call = call.learning_from(answer)
-        self.whole = Variable("(process)", "process", call.reads, of_unit=True, call=call)
+        self.whole = Variable("(process)", "process", call.reads, self.units.rows, call=call)
         self._binder.levels |= call.levels
         return list(call.table(answer))
 
     def _bind_variables(self, definition: Definition) -> None:
-        binder, units = self._binder, next(iter(definition.units.values()), Units("1"))
-        sources = [(name, f"units.{self.unit}.variables.{name}", own, True) for name, own in units.variables.items()]
-        sources += [(name, f"variables.{name}", own, False) for name, own in definition.variables.items()]
-        for name, place, _, of_unit in sources:
-            binder.declare(name, place, of_unit)
+        binder = self._binder
+        sources = [
+            (name, f"units.{unit}.variables.{name}", own, tier)
+            for unit, tier in self.units.tiers.items()
+            for name, own in definition.units[unit].variables.items()
+        ]
+        sources += [(name, f"variables.{name}", own, self.units.rows) for name, own in definition.variables.items()]
+        for name, place, _, tier in sources:
+            binder.declare(name, place, tier)
         self.names += tuple(name for name, *_ in sources)
-        self.unit_level = set() if self.unit is None else {self.unit, *units.variables}
-        if self.unit is not None:
-            self._bind_index(units, binder.read("(rows)", f"units.{self.unit}.rows", units.rows, of_unit=True))
+        counts = self._read_counts(definition.units)
+        if ROW in counts:
+            self._bind_index(counts[ROW])
         self.variables, self.loops = binder.bind_all([binder.read(*source) for source in sources]), binder.loops
-        self.unit_rows = self.unit_rows and binder.bind_one(self.unit_rows)
-        if self.unit_rows is not None and is_labelled(self.unit_rows.node.levels):
-            binder.problems.add(self.unit_rows.place, "must be a number of rows, not a label.")
+        self.counts = {unit: bound for unit, count in counts.items() if (bound := binder.bind_one(count))}
+        for count in self.counts.values():
+            if is_labelled(count.node.levels):
+                binder.problems.add(count.place, "must be a number, not a label.")
 
-    def _bind_index(self, units: Units, rows: Variable | None) -> None:
+    def _read_counts(self, units: Mapping[str, Units]) -> dict[str, Variable]:
+        """How many members each inner unit has in the one that it is within, and how many rows the innermost has."""
+        read = {
+            unit: self._binder.read(f"(count {unit})", f"units.{unit}.count", count, tier[:-1])
+            for unit, tier in self.units.tiers.items()
+            if (count := units[unit].count) is not None
+        }
+        if units:
+            unit = next((name for name, own in units.items() if own.rows is not None), self.units.rows[-2])
+            rows = "1" if units[unit].rows is None else str(units[unit].rows)
+            read[ROW] = self._binder.read("(rows)", f"units.{unit}.rows", rows, self.units.rows[:-1])
+        return {unit: count for unit, count in read.items() if count is not None}
+
+    def _bind_index(self, rows: Variable) -> None:
         """The index has categories, 1 to the most rows, where the number of rows is fixed or has categories itself."""
-        self.unit_rows = rows
-        if rows is None or not units.index or not rows.reads <= self.parameters.keys():
+        if not self.index or not rows.reads <= self.parameters.keys():
             return
         node = (self._binder.bind_one(rows) or rows).node
         most: Any = node.value if isinstance(node, Constant) else max(node.levels or [0])
         if not is_labelled(node.levels) and 1 <= most <= limits.CATEGORIES:
-            self._binder.levels[units.index] = tuple(map(float, range(1, int(most) + 1)))
+            self._binder.levels[self.index] = tuple(map(float, range(1, int(most) + 1)))
 
     def _bind_observed(self, observed: Mapping[str, str]) -> dict[str, Variable]:
         binder, bound = self._binder, {}
@@ -150,22 +163,24 @@ class Process(ProcessGraph):
             place = f"observed.{name}"
             if name not in self.names:
                 binder.problems.add(place, f"unknown variable {name!r}. {suggest(name, self.names)}")
-            elif name.startswith("_") or name == self.unit:
+            elif name.startswith("_") or name in self.units.tiers:
                 binder.problems.add(place, f"{name} is hidden or names the unit, so it cannot be missing.")
-            elif variable := self.define(f"(observed {name})", place, text, binder.problems, name in self.unit_level):
+            elif variable := self.define(f"(observed {name})", place, text, binder.problems, self.tiers[name]):
                 with binder.problems.at(place):
                     bound[name] = replace(variable, node=_as_condition(variable.node))
         return bound
 
-    def define(self, name: str, place: str, text: str, problems: Problems, of_unit: bool) -> Variable | None:
-        """An expression beside the process's own, such as a weight. It is `of_unit` only if it reads no single row."""
+    def define(self, name: str, place: str, text: str, problems: Problems, tier: Tier) -> Variable | None:
+        """An expression beside the process's own, such as a weight. It gets `tier`, or a finer one if it reads that."""
         binder = self._binder
         binder.problems = problems
-        variable = binder.read(name, place, text)
+        variable = binder.read(name, place, text, self.units.rows)
         if variable is None or variable.expression is None:
             return None
-        reads_rows = variable.reads & binder.row_level or variable.expression.functions & LOOKS_BACK.keys()
-        return binder.bind_one(replace(variable, of_unit=of_unit and not reads_rows))
+        if not variable.expression.functions & LOOKS_BACK.keys():
+            read = [binder.tiers.get(each, ()) for each in variable.reads]
+            variable = replace(variable, tier=self.units.join(tier, *read))
+        return binder.bind_one(variable)
 
     def draw_parameters(self, key: int, replicates: Index) -> dict[str, Array]:
         values: dict[str, Array] = {}
@@ -182,15 +197,21 @@ class Process(ProcessGraph):
         replicates: Sequence[int] | Index = (0,),
         parameters: Mapping[str, Array] | None = None,
         noise: Callable[[Site, int], Array | None] | None = None,
+        single: bool = False,
     ) -> Rows:
-        """`size` independent units for each replicate, before any selection. `noise` may supply a site's uniforms."""
+        """`size` independent outermost units for each replicate, before any selection. So each meets crossed units of
+        its own, as in no sample. `noise` may supply a site's uniforms. `single` gives each unit only one row."""
         streams = np.asarray(replicates, np.int64)
-        frame = Frame.leading(
-            key, streams, size, parameters=parameters or self.draw_parameters(key, streams), noise=noise
-        )
+        parameters = parameters or self.draw_parameters(key, streams)
+        frame = Frame.leading(key, streams, size, parameters=parameters, noise=noise, apart=True, single=single)
         if self.file is not None:
             frame = replace(frame, members=(frame.uniforms(stream_key("member")) * self.file.rows).astype(np.int64))
         return Rows(self, frame)
+
+    def units_for(self, values: int, name: str) -> int:
+        """How many outermost units, a power of two if `values` is one, give a variable about so many values."""
+        each = self.generate(16, 0).members(self.tiers[name]).size // 16
+        return max(values >> int(np.log2(each)), 2)
 
     def population(self, number: int = 0, parameters: Mapping[str, Array] | None = None) -> Rows:
         """A finite population. For a file, the number is the replicate for which its variables are simulated."""
@@ -239,8 +260,13 @@ def _check_kind(definition: Definition, problems: Problems) -> None:
     count = len(definition.variables) + len(definition.drawn) + sum(len(u.variables) for u in definition.units.values())
     if count > limits.VARIABLES:
         problems.add("variables", f"there are {count:,}; the limit is {limits.VARIABLES:,}.")
-    if len(definition.units) > 1:
-        problems.add("units", f"a process has one kind of unit, which n counts; it has {', '.join(definition.units)}.")
+    crossed = [name for name, own in definition.units.items() if own.crossed and not own.within]
+    if crossed and definition.size is not None:
+        problems.add(
+            "population.size",
+            f"a finite population cannot have a crossed unit, since all its samples would share every {crossed[0]}. "
+            f"Remove size, or put {crossed[0]} within the outermost unit.",
+        )
     if definition.units and (definition.file is not None or definition.function is not None):
         problems.add("units", "cannot be used with a file or a process's function, whose rows come ready-made.")
     if definition.file is not None and definition.function is not None:

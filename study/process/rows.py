@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from study import limits
 from study.data.table import Table
 from study.distributions.categorical import stratify
 from study.distributions.rowwise import LARGEST, Array, Value, lies_within
@@ -17,18 +17,20 @@ from study.expressions.nodes import BalancedNoise, Column, Constant, LookBack, N
 from study.process.calls import as_argument, constant_argument
 from study.process.frame import Frame, Index, Layout, Site, starts_of
 from study.process.graph import ProcessGraph, Variable, columns_in
+from study.process.nesting import Nesting
+from study.process.units import ROW, Tier
 
 _SITE_STRIDE = 0x9E3779B9  # sets apart the keys of one variable's distributions
 
 
-class Rows:
+class Rows(Nesting):
     """`known` holds columns that need not be generated. `kept` lists the rows that remain where units lose some."""
 
     def __init__(self, process: ProcessGraph, frame: Frame, known: Mapping[str, Array] | None = None) -> None:
-        self.process, self.frame = process, frame
+        super().__init__(process, frame)
         self.kept: Index | None = None
         self._own = dict(known or {})
-        self._spread: dict[str, Array] = {}
+        self._spread: dict[tuple[str, Tier], Array] = {}
         self._settings: Mapping[str, Value] = {}
         self._natural: Rows | None = None
         self._changed: set[str] = set()
@@ -39,24 +41,14 @@ class Rows:
     def parameters(self) -> Mapping[str, Array]:
         return self.frame.parameters
 
-    @cached_property
-    def layout(self) -> Layout:
-        if self._natural is not None:
-            return self._natural.layout
-        variable = self.process.unit_rows
-        assert variable is not None
-        sizes = self.value(variable)
-        if (wrong := sizes[(sizes < 1) | (sizes > limits.UNIT_ROWS) | (sizes != np.floor(sizes))]).size:
-            allowed = f"a whole number from 1 to {limits.UNIT_ROWS:,}, such as 6 or 1 + poisson(5)"
-            raise variable.fault(f"must be {allowed}; it gave {wrong[0]:g}.")
-        if sizes.sum() > limits.POPULATION_ROWS:
-            raise variable.fault(f"gives {sizes.sum():,.0f} rows at once; the limit is {limits.POPULATION_ROWS:,}.")
-        return Layout(self.frame, starts_of(sizes.astype(np.int64)), self.process.rows_per_unit)
+    def layout(self, tier: Tier) -> Layout:
+        """An intervention changes no unit's size."""
+        return super().layout(tier) if self._natural is None else self._natural.layout(tier)
 
-    @cached_property
+    @property
     def starts(self) -> Index:
         """Each run's first row, before any are dropped."""
-        return self.frame.starts if self.process.unit is None else self.layout.starts[self.frame.starts]
+        return self.members(self.process.units.rows).starts
 
     @cached_property
     def table(self) -> Table:
@@ -69,13 +61,13 @@ class Rows:
         levels = self.process.levels
         return Table(columns, {name: levels[name] for name in columns if name in levels}, starts, self.process.integers)
 
-    def thinned(self, column: Array) -> Array:
-        return column if self.kept is None else column[self.kept]
+    def thinned(self, column: NDArray[Any]) -> NDArray[Any]:
+        return column if self.kept is None else column.take(self.kept, axis=-1)
 
-    @property
-    def unit_sizes(self) -> Array:
-        """For each row, how many rows its unit has, kept or not."""
-        return self.thinned(self.layout.spread(np.diff(self.layout.starts).astype(np.float64)))
+    def unit_sizes(self, unit: str) -> Array:
+        """For each row, how many rows its unit of this kind has, kept or not."""
+        owners = self.owners(self.process.units.tiers[unit])
+        return self.thinned(np.bincount(owners).astype(np.float64)[owners])
 
     def under(self, settings: Mapping[str, Value], names: Iterable[str]) -> Table:
         """These rows, with the same noise, had some variables been set: to a number, or to a value for each row."""
@@ -92,25 +84,27 @@ class Rows:
         return rows
 
     def _set(self, name: str, value: Value) -> Array:
-        of_unit = name in self.process.unit_level
+        tier = self.process.tiers[name]
+        size = self.members(tier).size
         if np.ndim(value) == 0:
-            return np.full(self.frame.size if of_unit else self.starts[-1], value, np.float64)
-        if self.kept is None:
-            return np.ascontiguousarray(value[self.layout.starts[:-1]] if of_unit else value, np.float64)
-        column = self.own(name).copy()
-        column[self.layout.owners[self.kept] if of_unit else self.kept] = value
+            return np.full(size, value, np.float64)
+        if self.kept is None and tier == self.process.units.rows:
+            return np.ascontiguousarray(value, np.float64)
+        column = np.empty(size) if self.kept is None else self.own(name).copy()
+        column[self.thinned(self.owners(tier))] = value
         return column
 
-    def column(self, name: str) -> Array:
-        """A value for each row."""
-        if name not in self.process.unit_level:
+    def column(self, name: str, tier: Tier | None = None) -> Array:
+        """A value for each row, or for each member of a tier."""
+        tier = self.process.units.rows if tier is None else tier
+        if self.process.tiers[name] == tier:
             return self.own(name)
-        if name not in self._spread:
-            self._spread[name] = self.layout.spread(self.own(name))
-        return self._spread[name]
+        if (name, tier) not in self._spread:
+            self._spread[name, tier] = self.spread(self.own(name), self.process.tiers[name], tier)
+        return self._spread[name, tier]
 
     def own(self, name: str) -> Array:
-        """A value for each unit if the variable is the unit's, and else for each row."""
+        """A value for each member of the variable's own tier."""
         if name not in self._own:
             if self._natural is not None and name not in self._changed:
                 return self._natural.own(name)
@@ -127,18 +121,15 @@ class Rows:
             return {name: self.value(process.variables[name])}
         if process.file is not None:
             return {name: process.file.columns[name][frame.positions if frame.members is None else frame.members]}
-        numbers = np.arange(frame.size) - frame.starts[frame.runs] if name == process.unit else self.layout.steps
-        return {name: numbers.astype(np.float64) + 1}
+        return {name: self.numbers(ROW if name == process.index else name)}
 
     def value(self, variable: Variable) -> Array:
         """The values of a variable, which may be one that the process does not hold, such as a weight."""
         if variable.call is None:
             return _evaluate(self, variable)
-        if variable.name in self.frame.batched:
+        if variable.name in self.frame.batched and not self.process.units.is_shared(variable.tier):
             whole, units = self._batches
-            if variable.of_unit or self.process.unit is None:
-                return whole.own(variable.name)[units]
-            return whole.own(variable.name)[self._rows_among(whole, units)]
+            return whole.own(variable.name)[self.among(whole, units, variable.tier)]
         return np.concatenate(self._each_run(variable, partial(self._answer, variable)))
 
     @cached_property
@@ -151,14 +142,8 @@ class Rows:
         settings = dict(self._settings)
         for name in [name for name, value in settings.items() if np.ndim(value)]:
             settings[name] = whole.column(name).copy()
-            settings[name][self._rows_among(whole, units)] = self.column(name)
+            settings[name][self.among(whole, units, self.process.units.rows)] = self.column(name)
         return whole.intervened(settings), units
-
-    def _rows_among(self, whole: "Rows", units: Index) -> Index:
-        """Where each of these rows lies among others, given where its unit does."""
-        if self.process.unit is None:
-            return units
-        return self.layout.spread(whole.layout.starts[units]) + self.layout.steps
 
     def _each_run(self, variable: Variable, read: Callable[[Any, int], Any]) -> list[Any]:
         assert variable.call is not None
@@ -175,7 +160,8 @@ class Rows:
             values |= {name: frame.parameters[name][run].copy() for name in call.reads & frame.parameters.keys()}
             for name, own in parents.items():
                 values[name] = as_argument(own[start:end], process.levels.get(name), name in process.integers)
-            key = frame.key ^ variable.key ^ int(frame.firsts[run])
+            first = 0 if process.units.is_shared(variable.tier) else int(frame.firsts[run])
+            key = frame.key ^ variable.key ^ first
             try:
                 answer = call.run(values, end - start, key, int(frame.streams[run]), cell=frame.key)
                 answers.append(read(answer, end - start))
@@ -211,8 +197,7 @@ class Rows:
             return columns
 
         tables = self._each_run(variable, read)
-        self.starts = starts_of(np.array([next(iter(table.values())).size for table in tables]))
-        self.frame = replace(frame, starts=self.starts)
+        self.frame = replace(frame, starts=starts_of(np.array([next(iter(table.values())).size for table in tables])))
         return {name: np.concatenate([table[name] for table in tables]) for name in given}
 
 
@@ -227,13 +212,14 @@ class _AllRows:
 
     def __init__(self, rows: Rows, variable: Variable) -> None:
         self.rows, self.variable = rows, variable
-        self.starts = rows.frame.starts if variable.of_unit else rows.starts
+        self.members = rows.members(variable.tier)
+        self.starts = self.members.starts
         self.size = int(self.starts[-1])
 
     def column(self, name: str) -> Array:
         if (drawn := self.rows.frame.parameters.get(name)) is not None:
             return np.repeat(np.moveaxis(drawn, 0, -1), np.diff(self.starts), axis=-1)
-        return self.rows.own(name) if self.variable.of_unit else self.rows.column(name)
+        return self.rows.column(name, self.variable.tier)
 
     def read(self, leaf: Node) -> Array:
         if isinstance(leaf, Column):
@@ -242,7 +228,7 @@ class _AllRows:
             return self._balance(leaf, self._uniforms(leaf))
         if isinstance(leaf, Noise):
             return self._uniforms(leaf)
-        layout, x = self.rows.layout, self.full(leaf.children[0])
+        layout, x = self.rows.layout(self.variable.tier), self.full(leaf.children[0])
         if len(leaf.children) == 2:
             return np.where(layout.steps == 0, self.full(leaf.children[1]), np.roll(x, 1))
 
@@ -260,21 +246,25 @@ class _AllRows:
     def _uniforms(self, noise: Noise) -> Array:
         frame, variable = self.rows.frame, self.variable
         if frame.noise is not None:
-            given = frame.noise(Site(variable.name, noise.number, variable.of_unit), self.size)
+            given = frame.noise(Site(variable.name, noise.number, variable.tier), self.size)
             if given is not None:
                 return np.ascontiguousarray(given, np.float64)
-        of_rows = self.rows.process.unit is not None and not variable.of_unit
-        key = variable.key ^ noise.number * _SITE_STRIDE
-        return (self.rows.layout if of_rows else frame).uniforms(key, noise.coarse)
+        return self.members.uniforms(variable.key ^ noise.number * _SITE_STRIDE, noise.coarse)
 
     def _balance(self, noise: BalancedNoise, u: Array) -> Array:
-        """Uniforms for `assign`, which fix groups' sizes in a sample or within a unit. Elsewhere they stay plain."""
-        if self.variable.name not in self.rows.frame.balanced and self.rows.process.unit not in columns_in(noise):
+        """Uniforms for `assign`, which fix groups' sizes in a sample, in a set of crossed units, or within an outermost
+        unit. Elsewhere they stay plain."""
+        rows, units, starts = self.rows, self.rows.process.units, self.starts
+        if rows.frame.single:
+            return u
+        if units.is_shared(self.variable.tier):
+            starts = rows.bounds(self.variable.tier) if rows.frame.apart else starts
+        elif self.variable.name not in rows.frame.balanced and columns_in(noise).isdisjoint(units.nested):
             return u
         if not noise.children:
-            return self._stratify(noise, u, self.starts)
+            return self._stratify(noise, u, starts)
         within = noise.children[0].evaluate(self).reshape(-1, u.size)
-        runs = np.repeat(np.arange(self.starts.size - 1), np.diff(self.starts))
+        runs = np.repeat(np.arange(starts.size - 1), np.diff(starts))
         keys = [_sortable(each) for each in (*within, runs)]
         order = np.lexsort(keys)
         changes = np.flatnonzero(np.logical_or.reduce([np.diff(each[order]) != 0 for each in keys])) + 1
@@ -343,12 +333,13 @@ def _evaluate(rows: Rows, variable: Variable) -> Array:
 
 def _evaluate_loop(rows: Rows, loop: Sequence[Variable]) -> dict[str, Array]:
     """The columns of variables that read their own earlier rows, generated one row of each unit at a time."""
-    columns = {variable.name: np.zeros(rows.layout.starts[-1]) for variable in loop}
+    layout = rows.layout(rows.process.units.rows)
+    columns = {variable.name: np.zeros(layout.starts[-1]) for variable in loop}
     sources = [_OneStep(_AllRows(rows, variable), columns) for variable in loop]
     with np.errstate(all="ignore"):
-        for present in rows.layout.rows_by_step():
+        for present in layout.rows_by_step():
             for source in sources:
-                source.rows, source.size = present, rows.frame.size if isinstance(present, slice) else present.size
+                source.rows, source.size = present, layout.frame.size if isinstance(present, slice) else present.size
                 columns[source.variable.name][present] = values = source.full(source.variable.fused)
                 if not lies_within(values, -LARGEST, LARGEST):
                     raise _fault(source, ~np.isfinite(values))

@@ -43,31 +43,34 @@ class Drawn:
     @cached_property
     def inclusion(self) -> Array:
         """Each row's chance of being in its sample. From an infinite population, only their ratios have meaning."""
-        rows = self.rows
-        chances = self.selection.inclusion(rows, self.replicates)
-        of_units = rows.process.unit is not None and rows.kept is None
-        return rows.layout.spread(chances) if of_units else rows.thinned(chances)
+        chances = self.selection.inclusion(self.rows, self.replicates)
+        return self.rows.thinned(self.rows.in_rows(chances, self.scheme.tier))
 
     def design(self, variables: Collection[str], with_inclusion: bool) -> SurveyDesign:
         """The design as a method that reads these variables may know it. Chances of inclusion are dear, so optional."""
         rows, scheme, process = self.rows, self.scheme, self.scheme.process
         design = SurveyDesign(self.table.starts, inclusion=self.inclusion if with_inclusion else None)
         if process.unit is not None:
-            sizes = None if process.rows_per_unit else rows.unit_sizes
-            design = replace(design, clusters=rows.thinned(rows.column(process.unit)), unit_sizes=sizes)
+            design = replace(design, clusters=rows.thinned(rows.column(process.unit)))
         if (positions := scheme.strata(rows)) is not None:
             strata = collapse_strata(scheme.quotas)[positions.astype(np.int64)]
-            design = replace(design, strata=strata if process.unit is None else rows.layout.spread(strata))
+            design = replace(design, strata=rows.in_rows(strata, process.units.outermost))
         if process.finite and not process.replace:
             is_fixed = process.file is not None and process.sources([scheme.quota_variable]) <= process.given
             design = replace(design, population="fixed" if is_fixed else "redrawn")
         assignments = tuple(
-            Assignment(name, rows.column(name).astype(np.int64), shares, name in process.unit_level)
+            self._assignment(name, shares)
             for name, shares in scheme.assigned_shares.items()
-            if name in process.sources(variables)
+            if name in process.sources(variables) and not process.units.is_shared(process.tiers[name])
         )
         may_cluster = process.unit is None and process.calls_user(variables)
         return replace(design, assignments=assignments, may_cluster=may_cluster)
+
+    def _assignment(self, name: str, shares: Array) -> Assignment:
+        rows, process = self.rows, self.rows.process
+        unit = process.tiers[name][-1] if name in process.unit_level else None
+        sizes = rows.unit_sizes(unit) if unit is not None and unit != process.unit else None
+        return Assignment(name, rows.column(name).astype(np.int64), shares, unit is not None and sizes is None, sizes)
 
 
 class Sampler:
@@ -112,8 +115,7 @@ class Sampler:
 
     def _masked(self, rows: Rows, name: str) -> Array:
         rule = self.process.observed[name]
-        seen = rows.value(rule)
-        seen = rows.layout.spread(seen) if rule.of_unit else seen
+        seen = rows.in_rows(rows.value(rule), rule.tier)
         return rows.thinned(np.where(seen == 1, rows.column(name), np.nan))
 
     def check(self) -> None:

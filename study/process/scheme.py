@@ -17,6 +17,7 @@ from study.process.frame import Index
 from study.process.graph import Variable
 from study.process.process import Process
 from study.process.rows import Rows
+from study.process.units import Tier
 
 _CHUNK = 65_536  # rows. A chunk costs about as much in Python as 8,000 rows do in kernels.
 _CHUNK_COLUMNS = 32
@@ -43,16 +44,21 @@ class Scheme:
         return [rule for rule in (self.weight, self.by) if rule is not None]
 
     @cached_property
+    def tier(self) -> Tier:
+        """The tier whose members take part, or do not, as a whole."""
+        return self.process.units.outermost if self.weight is None else self.weight.tier
+
+    @cached_property
     def thins(self) -> bool:
-        """Whether it selects rows within units. A unit then counts toward n if it keeps a row."""
-        return self.process.unit is not None and self.weight is not None and not self.weight.of_unit
+        """Whether it selects rows or inner units. An outermost unit then counts toward n if it keeps a row."""
+        return self.tier != self.process.units.outermost
 
     @cached_property
     def causes(self) -> set[str]:
         """The variables that must exist before selection."""
         process = self.process
-        rules = [*self.rules, process.unit_rows] if self.thins and process.unit_rows else self.rules
-        return process.ancestors(name for rule in rules for name in process.parents_of(rule))
+        causes = process.ancestors(name for rule in self.rules for name in process.parents_of(rule))
+        return causes | process.count_causes if self.thins else causes
 
     @cached_property
     def follows_drawn(self) -> bool:
@@ -91,8 +97,9 @@ class Scheme:
 
     @cached_property
     def unit_rows(self) -> float:
-        """The mean number of rows in a unit."""
-        return 1.0 if self.process.unit is None else float(np.diff(self.trial(256, 0).layout.starts).mean())
+        """The mean number of rows in an outermost unit."""
+        rows = self.process.units.rows
+        return 1.0 if self.process.unit is None else float(np.diff(self.trial(256, 0).bounds(rows)).mean())
 
     @cached_property
     def chunk(self) -> int:
@@ -160,7 +167,7 @@ class Scheme:
         if weights is None or not self.thins:
             return np.ones(rows.frame.size) if weights is None else weights
         with np.errstate(divide="ignore"):
-            return -np.expm1(np.add.reduceat(np.log1p(-weights), rows.layout.starts[:-1]))
+            return -np.expm1(np.add.reduceat(np.log1p(-weights), rows.bounds(self.tier)[:-1]))
 
     def mean_chances(self, rows: Rows) -> Array:
         """The mean over these units of the weight, counted in each stratum."""
@@ -188,7 +195,7 @@ def _complaint(weights: Array, relative: bool) -> str:
 
 def bind_scheme(process: Process, n: int, weight: str | None, by: str | None, shares: str | None) -> Scheme:
     problems, quotas, stratum = Problems(), np.array([n]), None
-    rule = None if weight is None else process.define("(weight)", "weight", weight, problems, process.unit is not None)
+    rule = None if weight is None else process.define("(weight)", "weight", weight, problems, process.units.outermost)
     with problems.at("weight"):
         if rule is not None:
             rule = replace(rule, node=as_number(rule.node))
@@ -203,7 +210,10 @@ def bind_scheme(process: Process, n: int, weight: str | None, by: str | None, sh
     scheme = Scheme(process, quotas, rule, stratum, frozenset(used))
     if scheme.thins and (by is not None or process.finite):
         other = "quotas" if by is not None else "a finite population"
-        problems.add("weight", f"with {other}, whole units are selected, so it can read only the unit's variables.")
+        problems.add(
+            "weight",
+            f"with {other}, whole units are selected, so it can read only the variables of [units.{process.unit}].",
+        )
     if rule is not None and isinstance(rule.node, Operation) and (rule.node.ceiling or 0) > 1 and not process.finite:
         problems.add("weight", _complaint(np.array([rule.node.ceiling]), False))
     problems.raise_any()
@@ -214,11 +224,11 @@ def _stratum(process: Process, by: str) -> Variable:
     process.require(by)
     if (levels := process.levels.get(by)) is None:
         raise StudyError(f'{by} has no categories. Add a variable that has, such as _high = "{by} > 0", and use that.')
-    if process.unit is not None and by not in process.unit_level:
+    if process.tiers[by] != process.units.outermost:
         raise StudyError(f"quotas count units, so {by} must be a variable of [units.{process.unit}].")
     column = Column(name=by, levels=levels)
     node = column if is_labelled(levels) else lookup(column, constant(np.arange(len(levels))))
-    return Variable("(stratum)", "by", frozenset([by]), process.unit is not None, node=node)
+    return Variable("(stratum)", "by", frozenset([by]), process.units.outermost, node=node)
 
 
 def _quotas(process: Process, n: int, by: str, text: str) -> Index:

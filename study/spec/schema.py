@@ -70,9 +70,16 @@ Variable = Annotated[str | VariableFunction, PlainValidator(_variable), PlainSer
 
 
 class Units(Section):
-    rows: Expression
+    within: str | None = None
+    crossed: str | None = None
+    count: Expression | None = None
+    rows: Expression | None = None
     index: str | None = None
     variables: Annotated[dict[str, Variable], _at_most(limits.VARIABLES)] = {}
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A stored spec lacks the keys that were added after it."""
+        super().__setstate__(state | {"__dict__": dict.fromkeys(type(self).model_fields) | state["__dict__"]})
 
 
 READING_KEYS = ("separator", "decimal", "encoding", "sheet", "header", "missing")

@@ -25,12 +25,19 @@ _BY_ROW = ("clusters", "strata", "frequencies", "inclusion", "unit_sizes")
 
 @dataclass(frozen=True)
 class Assignment:
-    """Groups whose sizes an `assign` fixes at these shares of the rows or, if `of_units`, of the clusters."""
+    """Groups whose sizes an `assign` fixes at these shares of the rows or, if `of_units`, of the clusters.
+
+    Where it assigns units within the clusters, `sizes` counts the rows of each row's unit.
+    """
 
     variable: str
     groups: Integers
     shares: Floats
     of_units: bool
+    sizes: Floats | None = None
+
+    def part(self, rows: slice) -> "Assignment":
+        return replace(self, groups=self.groups[rows], sizes=None if self.sizes is None else self.sizes[rows])
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class SurveyDesign:
         """Replicates first to last - 1."""
         rows = slice(self.starts[first], self.starts[last])
         arrays = {name: own[rows] for name in _BY_ROW if (own := getattr(self, name)) is not None}
-        assignments = tuple(replace(each, groups=each.groups[rows]) for each in self.assignments)
+        assignments = tuple(each.part(rows) for each in self.assignments)
         return replace(self, starts=self.starts[first : last + 1] - rows.start, assignments=assignments, **arrays)
 
     @cached_property
@@ -160,7 +167,7 @@ class SurveyDesign:
         """
         owners, lost = _owners(self.starts), 0
         for each in self.assignments:
-            members = np.ones(owners.size)
+            members = np.ones(owners.size) if each.sizes is None else 1 / each.sizes
             if each.of_units and self._units is not None:
                 members = 1 / np.bincount(self._units)[self._units]
             cells = owners * each.shares.size + each.groups

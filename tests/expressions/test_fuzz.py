@@ -15,8 +15,9 @@ from study.expressions.evaluate import PerReplicate, evaluate
 from study.expressions.functions import FUNCTIONS
 from study.expressions.parse import parse
 from study.expressions.priors import parse_prior
-from study.process.process import Definition, Process, Units
+from study.process.process import Definition, Process
 from study.process.sampler import Sampler
+from study.process.units import Units
 
 TABLE = Table({"x": np.array([1, -2, np.nan]), "S": np.array([0.0, 1, 1])}, {"S": ("a", "b")}, np.array([0, 3]))
 ATOMS = ["x", "S", "r", "m", "p", "0", "1", "2", "0.5", "-1", "1e300", "'a'", "'b'", "'probit'", "[]", "[0.5, 0.5]"]

@@ -10,7 +10,7 @@ from study.errors import InputError
 from study.plan.plan import bind
 from study.process import scheme
 from study.process.calls import UserFunction
-from study.process.process import Units
+from study.process.units import Units
 from tests.processes import RESPONSE, THERMAL, assert_mean, sample, sampler
 
 EXTREMES = f"lookup(V, {RESPONSE})"

@@ -6,7 +6,7 @@ from scipy import stats
 
 from study.data.scales import to_frame
 from study.errors import StudyError
-from study.process.process import Units
+from study.process.units import Units
 from tests.processes import assert_mean, sample, sampler
 
 
@@ -107,7 +107,7 @@ def test_a_weight_of_the_rows_variables_selects_rows_until_n_units_have_one():
         ({"units": people(w="Y")}, "units.person.variables.w: has one value for each person, so it cannot read Y"),
         ({"units": people(w="lag(u, 0)")}, "only a row"),
         ({"units": people(w="person > 5")}, "only names the unit"),
-        ({"units": people() | {"house": Units("2")}}, "one kind of unit"),
+        ({"units": people() | {"house": Units("2")}}, "n counts only one kind of unit"),
         ({"units": people(), "by": "Y", "shares": "[0.5, 0.5]"}, "quotas count units"),
     ],
 )

@@ -1,5 +1,6 @@
 """What only the process's numbers can say of a truth: whether it exists or is ambiguous, and what is typical."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -7,13 +8,12 @@ import numpy as np
 
 from study.errors import StudyError
 from study.estimands.truth.interventions import Outcome, unit_effects
-from study.jit.vectors import Floats
 from study.process.integration import SHIFTS, Integral, jackknife
 from study.process.process import Process
 
 _RANKS = np.array([16, 128, 1024])  # from the top, of the values that show a tail's weight
 _HEAVY = 0.85  # a Pareto shape: there is no mean from 1 on, and from here none that integration can reach
-_MEDIAN_UNITS = 2**17
+_MEDIAN_VALUES = 2**17
 
 
 def require_mean(outcome: Outcome, integral: Integral) -> None:
@@ -44,29 +44,20 @@ def require_mean(outcome: Outcome, integral: Integral) -> None:
 def require_per(outcome: Outcome, integral: Integral) -> None:
     """Refuse a mean that does not say what counts once in it, if that makes a difference."""
     estimand, process = outcome.estimand, outcome.process
-    if estimand.per or process.rows_per_unit or estimand.reaches[0].visit or not _size_may_matter(outcome):
+    uneven = [unit for unit in process.units.nested if not process.fixed_rows(unit)]
+    if estimand.per or not uneven or estimand.reaches[0].visit or not outcome.size_may_matter:
         return
-    by_unit = replace(integral, totals=replace(outcome, estimand=replace(estimand, per="unit")).totals)
-    for parameters in integral.pilots:
+    for unit, parameters in itertools.product(uneven, integral.pilots):
+        by_unit = replace(integral, totals=replace(outcome, estimand=replace(estimand, per_unit=unit)).totals)
         rows, units = (estimand.compare(list(own.shifted(own.first, 1, parameters)[0])) for own in (integral, by_unit))
         gaps = abs(rows - units)[:, 0] - 8 * jackknife(rows - units) - 1e-9 * abs(rows[:, 0])
         if (gaps > 1e-12).any():
             q = np.nanargmax(gaps)
             raise StudyError(
-                f"estimands.{estimand.name}.per: is needed, since a {process.unit}'s number of rows is related to "
+                f"estimands.{estimand.name}.per: is needed, since a {unit}'s number of rows is related to "
                 f"{estimand.target}. The truth is about {rows[q, 0]:.3g} if each row counts once, and "
-                f'{units[q, 0]:.3g} if each {process.unit} does. Write per = "row" or per = "{process.unit}".'
+                f'{units[q, 0]:.3g} if each {unit} does. Write per = "row" or per = "{unit}".'
             )
-
-
-def _size_may_matter(outcome: Outcome) -> bool:
-    """Whether a unit's size shares a cause with the outcome, or the outcome depends on a row's place in its unit."""
-    process, estimand = outcome.process, outcome.estimand
-    assert process.unit_rows is not None
-    causes = process.ancestors([estimand.target])
-    return process.looks_back([estimand.target]) or not causes.isdisjoint(
-        {process.index, *process.ancestors(process.parents_of(process.unit_rows))}
-    )
 
 
 def typical_unit(outcome: Outcome, key: int) -> tuple[frozenset[str], Mapping[str, float]]:
@@ -91,10 +82,11 @@ def typical_unit(outcome: Outcome, key: int) -> tuple[frozenset[str], Mapping[st
 
 def _median(integral: Integral, name: str, effects: frozenset[str]) -> float | None:
     """A variable's median; None if noise at its own median gives it, as far as lattices can tell."""
-    each: Floats = np.array([integral.rows(_MEDIAN_UNITS, np.array([shift])).own(name) for shift in range(SHIFTS)])
-    median = float(np.quantile(each, 0.5, method="inverted_cdf"))
+    size = integral.process.units_for(_MEDIAN_VALUES, name)
+    each = [integral.rows(size, np.array([shift])).own(name) for shift in range(SHIFTS)]
+    median = float(np.quantile(np.concatenate(each), 0.5, method="inverted_cdf"))
     held = replace(integral, at_median=effects).rows(2, np.zeros(1, np.int64)).own(name)
-    error = np.median(each, axis=1).std(ddof=1) + each[0].std() / _MEDIAN_UNITS
+    error = np.std([np.median(own) for own in each], ddof=1) + each[0].std() / _MEDIAN_VALUES
     return None if (abs(held - median) <= 4 * error).all() and not integral.process.calls_user([name]) else median
 
 
@@ -102,11 +94,14 @@ def _noise_gives_median(process: Process, integral: Integral, name: str, effects
     """Whether at most half of the units lie on either side of the value that they would have with median noise."""
     if any(process.variables[each].call for each in process.ancestors([name]) & effects):
         return False
+    size = process.units_for(_MEDIAN_VALUES, name)
     for parameters in integral.pilots:
         natural, held = (
-            own.rows(_MEDIAN_UNITS, np.zeros(1, np.int64), parameters).own(name)
+            own.rows(size, np.zeros(1, np.int64), parameters).own(name)
             for own in (integral, replace(integral, at_median=effects))
         )
-        if max((natural < held).mean(), (natural > held).mean()) > 0.5 + 2 / np.sqrt(_MEDIAN_UNITS):
+        if natural.size != held.size:  # the unit's effects decide how many there are of it
+            return False
+        if max((natural < held).mean(), (natural > held).mean()) > 0.5 + 2 / np.sqrt(_MEDIAN_VALUES):
             return False
     return True

@@ -12,7 +12,6 @@ from study.data.table import Table, is_labelled, scores
 from study.estimands.estimand import Estimand, Intervention
 from study.expressions.functions import take
 from study.jit.vectors import Floats
-from study.process.frame import Site
 from study.process.integration import Integral, Totals
 from study.process.process import Process
 from study.process.rows import Rows
@@ -126,7 +125,7 @@ class Outcome:
         """How much each row counts: only those of a visit that is named, and a unit's together as one if `per` says."""
         if (visit := self.process.index) in side:
             return 1.0 * (rows.select([str(visit)]).columns[str(visit)] == side[str(visit)][point])
-        return 1 / rows.unit_sizes if self.estimand.per == "unit" else np.ones(count)
+        return np.ones(count) if self.estimand.per_unit is None else 1 / rows.unit_sizes(self.estimand.per_unit)
 
     def totals(self, rows: Rows) -> Totals:
         parts = []
@@ -140,6 +139,19 @@ class Outcome:
         shape = (len(self.estimand.sides), self.estimand.size, -1)
         return Totals(*(np.reshape(each, shape) for each in zip(*parts, strict=True)))
 
+    @cached_property
+    def size_may_matter(self) -> bool:
+        """Whether a unit's size shares a cause with the outcome, or that depends on a row's place in its unit."""
+        process, target = self.process, self.estimand.target
+        causes = process.ancestors([target])
+        return process.looks_back([target]) or not causes.isdisjoint({process.index, *process.count_causes})
+
+    @property
+    def needs_whole_units(self) -> bool:
+        """Whether its mean may differ from that in units of one row. A user's function may read a unit's other rows."""
+        estimand, process = self.estimand, self.process
+        return self.size_may_matter or process.index in estimand.sides[-1] or process.calls_user([estimand.target])
+
     def integral(self, key: int, at_median: frozenset[str]) -> Integral:
         """The integral over all the noise that the settings leave, with that of `at_median` held at its median."""
         estimand, process = self.estimand, self.process
@@ -149,8 +161,9 @@ class Outcome:
             *process.sites(estimand.hold),
         ]
         sites = [site for site in sites if site.variable != self.summed]
-        if process.unit_rows is not None and not process.rows_per_unit:
-            sites += process.sites(process.parents_of(process.unit_rows))
-            sites += [Site(process.unit_rows.name, noise.number, True) for noise in process.unit_rows.noises]
+        # With one kind of unit the rows are few, and stored truths rest on lattices over all of them.
+        single = len(process.units.tiers) > 1 and not self.needs_whole_units
+        for count in () if single else process.counts.values():
+            sites += [*process.sites(process.parents_of(count)), *count.sites]
         passes, is_dear = len(estimand.sides) * estimand.points, process.calls_user([estimand.target])
-        return Integral(process, list(dict.fromkeys(sites)), self.totals, key, passes, is_dear, at_median)
+        return Integral(process, list(dict.fromkeys(sites)), self.totals, key, passes, is_dear, at_median, single)

@@ -183,6 +183,7 @@ def _check_pairs(bound: BoundCell, first: BoundCell, faults: _CellFaults, is_com
         if bound.cell.index in faults.tried:
             rules.check_design_weights(bound, obstacles, problems)
         rules.check_derived_truths(bound, obstacles, problems)
+        rules.check_units(bound, obstacles, problems)
         rules.check_listed(bound, first, obstacles, problems)
         if is_complete and len(obstacles) == len(methods):
             rules.check_unpaired(bound, obstacles, problems)
