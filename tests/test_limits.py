@@ -78,6 +78,11 @@ CASES = {
     "long sum": (SMALL + f"parameters.x = '1{'+1' * 10_000}'", f"{limits.EXPRESSION_DEPTH}"),
     "categories": (SMALL + f"variables.X = 'choice({list(range(10)) * 1001})'", f"limit is {limits.CATEGORIES:,}"),
     "rows of a unit": (SMALL + "units.person.rows = 1e12", f"{limits.UNIT_ROWS:,}"),
+    "vector": (SMALL + "variables.X = 'mvnormal(size=1e12)'", f"the limit is {limits.VECTOR_SIZE:,}."),
+    "vector's values": (
+        SOUND + "parameters.b = 0\ngrid.n = 1e7\nvariables.X = 'mvnormal(size=100)'",
+        f"the limit is {limits.VECTOR_VALUES:,}",
+    ),
     "kinds of unit": (SMALL + "".join(f"units.u{k}.rows = 1\n" for k in range(500)), f"the limit is {limits.UNITS}."),
     "quantities": (
         SMALL

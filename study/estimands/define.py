@@ -85,6 +85,21 @@ def _lay_out(
     return coords, tuple({name: spread(name, numbers) for name, numbers in side.items()} for side in sides)
 
 
+def _by_columns(table: Entry, process: Process, problems: Problems) -> Entry:
+    """The entry with a vector's columns in its place. One value sets all those that are not set singly."""
+    found = {**table, "hold": process.as_columns(table.get("hold", ()))}
+    for key in table.keys() & {"at", "versus"}:
+        whole = {name: value for name, value in table[key].items() if name in process.vectors}
+        for name in (name for name, value in whole.items() if isinstance(value, list)):
+            problems.add(
+                f"{key}.{name}", f'is a vector. Give one value for all, or set a column, as in "{name}[1]" = 0.'
+            )
+        found[key] = {column: value for name, value in whole.items() for column in process.vectors[name]}
+        found[key] |= {name: value for name, value in table[key].items() if name not in whole}
+    problems.raise_any()
+    return found
+
+
 def _kind(table: Entry, problems: Problems) -> str:
     kinds = [kind for kind in _KINDS if kind in table]
     if len(kinds) > 1 or not (kinds or "truth" in table or "null" in table):
@@ -241,6 +256,7 @@ def _mean(name: str, kind: str, table: Entry, process: Process, problems: Proble
     target = table[kind]
     with problems.at(kind):
         _check_target(kind, target, process)
+    table = _by_columns(table, process, problems)
     coords, sides = _lay_out(table, process, problems)
     problems.raise_any()
     if kind == "probabilities":

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from study.data.table import Levels, is_labelled
+from study.data.vectors import stem, vector_advice
 from study.errors import InputError, Problems, StudyError, suggest
 from study.expressions.draws import DRAWS
 from study.expressions.functions import FUNCTIONS, LOOKS_BACK, OPERATORS, as_number, compare, connect, gather
 from study.expressions.nodes import BINARY, Column, Constant, Node, Noise, Operation, constant, undefined
 from study.expressions.parse import Expression, called, names_in
+from study.expressions.vectors import dot
 
 _SYNONYMS = {"min": "minimum", "max": "maximum", "ifelse": "where", "expit": "logistic", "plogis": "logistic"}
 _INSTEAD = {
@@ -63,8 +65,13 @@ def _check_names(expression: Expression, scope: Scope) -> None:
     mentions = [node for node in ast.walk(expression.tree) if isinstance(node, ast.Name) and node.id in unknown]
     for node in sorted({node.id: node for node in reversed(mentions)}.values(), key=lambda node: node.col_offset)[:20]:
         advice = _CONSTANTS.get(node.id) or suggest(node.id, known)
-        if (stem := node.id.partition("[")[0]) in scope.constants:
-            advice = f"Pick from a list with lookup(position, {stem}), counting from 0."
+        whole = stem(node.id)
+        if of_vector := vector_advice(node.id, scope.columns):
+            advice = of_vector
+        elif whole in scope.constants and (shape := np.shape(scope.constants[whole])):
+            advice = f"Its entries are {whole}[1] to {whole}[{shape[0]}]; lookup(position, {whole}) counts them from 0."
+        elif whole in scope.constants or scope.columns.get(whole) == ():
+            advice = f"{whole} is one value, not a vector. Leave out the brackets."
         elif any(node.id in levels for levels in scope.levels.values()) or node.id in ("logit", "probit", "cloglog"):
             advice = f"Write a label in quotation marks: {node.id!r}."
         with problems.at(""):
@@ -146,7 +153,7 @@ class _Binder:
             raise StudyError(
                 f"{name} looks back over a unit's rows, so only a row of a process with `rows` under [units] has it."
             )
-        known = FUNCTIONS | DRAWS | LOOKS_BACK
+        known = FUNCTIONS | DRAWS | LOOKS_BACK | {"dot": dot}
         if name not in known:
             bare = name.rpartition(".")[2]  # as in np.exp
             advice = _INSTEAD.get(bare) or suggest(_SYNONYMS.get(bare, bare), known)

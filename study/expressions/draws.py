@@ -28,6 +28,7 @@ from study.distributions.rowwise import Array, Value
 from study.errors import StudyError, suggest
 from study.expressions.functions import gather, is_consecutive, numeric, operation, single, take
 from study.expressions.nodes import BINARY, BalancedNoise, Constant, Node, Noise, Operation, constant, show, undefined
+from study.expressions.vectors import mvnormal
 
 DISTRIBUTIONS = {**CONTINUOUS, **COUNTS}  # those of numbers, by the names that users write
 _LISTED_TRIALS = 100  # a binomial of up to so many trials has its counts as categories
@@ -261,6 +262,7 @@ def _assign(noise: Noise, /, p: Node | None = None, *, counts: Node | None = Non
 
 DRAWS: dict[str, Callable[..., Node]] = {
     **{name: _of_numbers(name) for name in DISTRIBUTIONS},
+    "mvnormal": mvnormal,
     "categorical": _categorical,
     "choice": _choice,
     "ordinal": _ordinal,

@@ -44,7 +44,8 @@ def check(
 ) -> Node:
     """Raise an InputError for every fault that shows without data. The result has the value's `shape` and `levels`."""
     drawn = {name: value.values.shape[1:] for name, value in parameters.items() if isinstance(value, PerReplicate)}
-    node = as_number(bind(expression, Scope(parameters, drawn | dict.fromkeys(variables, ()), levels or {})))
+    shapes = {name: np.shape(variables[name])[:-1] if isinstance(variables, Mapping) else () for name in variables}
+    node = as_number(bind(expression, Scope(parameters, drawn | shapes, levels or {})))
     if is_labelled(node.levels):
         raise expression.fault("this gives a label, and a number is needed. Compare it, as in S == 'female'.")
     return node

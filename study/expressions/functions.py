@@ -48,7 +48,7 @@ def as_number(node: Node) -> Node:
 
 def single(role: str, *nodes: Node) -> None:
     if any(node.shape for node in nodes):
-        raise StudyError(f"{role} must be one value, not a list. Pick from a list with lookup(variable, list).")
+        raise StudyError(f"{role} must be one value, not a list. Pick one with x[1] or lookup(), or use dot().")
 
 
 def _elementwise(apply: Callable[..., Value], *children: Node, **traits: Any) -> Node:

@@ -63,7 +63,7 @@ class Column(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Noise(Node):
-    """The uniforms of the expression's distribution with this number.
+    """The uniforms of the expression's distribution with this number: one a row, or as many as its `shape`.
 
     Those that only choose a category are `coarse`: they have 32 bits, and so take little more than half the time.
     """

@@ -33,6 +33,7 @@ _KINDS: dict[str, type[Method]] = dict.fromkeys(MODEL_KINDS, FormulaMethod) | {
     "model": PymcMethod,
 }
 _BLOCK_ROWS = 2**17  # of the samples made together: a few columns of them stay in the processor's cache
+_BLOCK_COLUMNS = 32  # of vectors, past which a block has fewer rows
 _BLOCK_REPLICATES = 2048
 
 # For a method's value in the whole population.
@@ -51,7 +52,8 @@ class BoundCell:
         self._methods: dict[str, Method] = {}
 
     def resolve(self, problems: Problems) -> Parameters:
-        return resolve(self.inputs.spec.parameters | dict(self.cell.given), grid.places(self.inputs.spec), problems)
+        spec = self.inputs.spec
+        return resolve(spec.parameters | dict(self.cell.given), grid.places(spec), problems, names_used.elements(spec))
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -148,7 +150,8 @@ class BoundCell:
         return method in self._methods
 
     def block_size(self) -> int:
-        return int(np.clip(_BLOCK_ROWS // max(self.sampler.rows, 1), 1, _BLOCK_REPLICATES))
+        breadth = max(len(self.process.vector_columns) // _BLOCK_COLUMNS, 1)
+        return int(np.clip(_BLOCK_ROWS // max(self.sampler.rows * breadth, 1), 1, _BLOCK_REPLICATES))
 
     def sample(self, replicates: Integers) -> Drawn:
         try:
@@ -219,6 +222,7 @@ class BoundCell:
             return Truth(value, sd / np.sqrt(draws) if draws else np.zeros_like(sd))
         key = stream_key(process.seed, "whole")
         size = _ROWS if method.is_quick else _FEWER_ROWS
+        size //= max(len(process.vector_columns) // _BLOCK_COLUMNS, 1)
         if process.unit is not None:  # as many units as have about that many rows
             size = max(size * 64 // int(process.generate(64, 0).starts[-1]), 100)
         values = [

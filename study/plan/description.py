@@ -7,6 +7,7 @@ from datetime import date
 from numbers import Number
 from typing import Any
 
+from study.data.vectors import stem
 from study.expressions.parse import parse
 from study.methods.formula import formula_of
 from study.paths import without_paths
@@ -80,9 +81,16 @@ def outline(plan: Plan) -> Description:
 
 def _description(plan: Plan, parents: dict[str, list[str]], methods: dict[str, MethodDescription]) -> Description:
     spec = plan.spec
-    known = set(parents)
-    causes = parents | {f"{name} observed": sorted(parse(text).names & known) for name, text in spec.observed.items()}
-    selecting = {name for scheme in spec.selection.values() for name in names_used.scheme_names(scheme)} & known
+    defined = names_used.definitions(spec)
+
+    def nodes(names: Iterable[str]) -> set[str]:
+        """A vector is one node."""
+        return {stem(name) if name not in defined and stem(name) in defined else name for name in names}
+
+    known = nodes(parents)
+    parents = {name: sorted(nodes(own)) for name, own in parents.items() if name in known}
+    causes = parents | {f"{k} observed": sorted(nodes(parse(text).names) & known) for k, text in spec.observed.items()}
+    selecting = nodes(name for scheme in spec.selection.values() for name in names_used.scheme_names(scheme)) & known
     selected = "selected" if "selected" not in known else "in the sample"
     causes |= {selected: sorted(selecting)} if selecting else {}
     counters = {name for unit, units in spec.units.items() for name in (unit, units.index)}

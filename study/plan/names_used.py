@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from study.data.vectors import split_element
 from study.errors import StudyError
 from study.expressions.parse import Expression, parse
 from study.methods.formula import formula_of
@@ -32,6 +33,7 @@ def code(spec: Spec) -> dict[str, Any]:
 
 
 def _texts(spec: Spec) -> Iterator[Any]:
+    """All but the estimands' `expression`."""
     yield from definitions(spec).values()
     yield from spec.observed.values()
     yield from (text for units in spec.units.values() for text in (units.count, units.rows))
@@ -40,7 +42,7 @@ def _texts(spec: Spec) -> Iterator[Any]:
     for method in spec.methods.values():
         yield from method.expressions(*method.declared().keys() - WRITTEN_KINDS).values()
     for estimand in spec.estimands.values():
-        given = [estimand.expression, estimand.truth, *estimand.at.values(), *(estimand.versus or {}).values()]
+        given = [estimand.truth, *estimand.at.values(), *(estimand.versus or {}).values()]
         yield from (as_text(each) for each in given if isinstance(each, str | list))
 
 
@@ -53,7 +55,12 @@ def parsed(texts: Iterable[Any]) -> Iterator[Expression]:
 
 def expressions(spec: Spec) -> Iterator[Expression]:
     """All but those of the parameters and of the population's filter."""
-    return parsed(_texts(spec))
+    return parsed([*_texts(spec), *(estimand.expression for estimand in spec.estimands.values())])
+
+
+def elements(spec: Spec) -> set[str]:
+    """The names such as b[2] that may be entries of a parameter. In an estimand's `expression` they are a model's."""
+    return {name for each in parsed(_texts(spec)) for name in each.names if split_element(name)}
 
 
 def scheme_names(scheme: Selection) -> set[str]:

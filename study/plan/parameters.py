@@ -4,13 +4,14 @@ import ast
 import difflib
 import graphlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from study import limits
+from study.data.vectors import split_element
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression, called, parse
@@ -62,8 +63,13 @@ class Parameters:
         return {type(node).__name__: [self._plain(child) for child in ast.iter_child_nodes(node)]}
 
 
-def resolve(definitions: Mapping[str, Any], places: Mapping[str, str], problems: Problems) -> Parameters:
-    """A faulty parameter is reported at its place in the spec and left out, as are those that depend on it."""
+def resolve(
+    definitions: Mapping[str, Any], places: Mapping[str, str], problems: Problems, used: Collection[str] = ()
+) -> Parameters:
+    """A faulty parameter is reported at its place in the spec and left out, as are those that depend on it.
+
+    An entry of a list, such as b[2], becomes a parameter too if it is `used` or another parameter reads it.
+    """
     found, expressions = Parameters(), {}
     for name, given in definitions.items():
         with problems.at(places[name]):
@@ -71,10 +77,18 @@ def resolve(definitions: Mapping[str, Any], places: Mapping[str, str], problems:
                 found.fixed[name] = _numbers(given)
             else:
                 expressions[name] = _parse(given)
+    entries = {}
+    for name in sorted(set(used).union(*(each.names for each in expressions.values())) - definitions.keys()):
+        if (entry := split_element(name)) and entry[0] in definitions:
+            entries[name], expressions[name] = entry, parse(f"`{entry[0]}`")
+    places = {**places, **{name: places[whole] for name, (whole, _) in entries.items()}}
     found.read = {name: expression.names for name, expression in expressions.items()}
     room = limits.SPEC_VALUES
     for name in _ordered(found.read, places, problems):
         expression = expressions[name]
+        if name in entries:
+            _add_entry(found, name, *entries[name])
+            continue
         # A list of lists holds as many values as all that it mentions, and that is known before it is built.
         mentioned = [node.id for node in ast.walk(expression.tree) if isinstance(node, ast.Name)]
         room -= sum(count * np.size(found.fixed.get(each, 0)) for each, count in Counter(mentioned).items())
@@ -119,6 +133,14 @@ def _ordered(read: Mapping[str, frozenset[str]], places: Mapping[str, str], prob
             cycle = error.args[1]
         problems.add(places[cycle[0]], f"it depends on itself: {' → '.join(cycle)}. Give one of these a value.")
         graph = {name: names for name, names in graph.items() if name not in cycle}
+
+
+def _add_entry(found: Parameters, name: str, whole: str, position: int) -> None:
+    """One that a fixed list lacks is left out, and so is reported where it is read."""
+    if whole in found.drawn:
+        found.drawn[name] = f"`{whole}`"
+    elif isinstance(values := found.fixed.get(whole), list) and 1 <= position <= len(values):
+        found.fixed[name] = values[position - 1]
 
 
 def _add(found: Parameters, name: str, expression: Expression, is_drawn: bool) -> None:

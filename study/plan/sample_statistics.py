@@ -15,6 +15,7 @@ from study.regression.design import level_name
 from study.streams import stream_key
 
 _CATEGORIES = 12
+_COLUMNS = 3  # the first of each vector
 _DESCRIBED_ROWS = 200_000
 _FEWEST_ROWS = 10_000
 _DESCRIBING = 0.5  # seconds for each scheme's samples from a user's function
@@ -36,7 +37,9 @@ def describe_samples(plan: Plan, cells: list[Cell], among: Collection[str], coun
     """The visible variables among these, in the population and in `count` samples of each cell."""
     bound_cells = [plan.bound_cell(cell) for cell in cells]
     process = bound_cells[0].process
-    names = [name for name in process.visible if name in among and name not in process.units.tiers]
+    shown = set(among).difference(process.units.tiers, process.vector_columns)
+    shown.update(*(columns[:_COLUMNS] for name, columns in process.vectors.items() if name in among))
+    names = [name for name in process.visible if name in shown]
     replicates = [np.arange(count or sample_count(bound)) for bound in bound_cells]
     if process.file is not None:
         population = process.population()

@@ -21,11 +21,12 @@ _SCATTER = 0x5851F42D4C957F2D  # position × this + lane, modulo 2⁶⁴, is a p
 
 
 class Site(NamedTuple):
-    """One distribution in a variable's expression."""
+    """One distribution in a variable's expression, or one `column` of a vector's."""
 
     variable: str
     number: int
     tier: Tier
+    column: int = 0
 
 
 @inline

@@ -9,6 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from study.data.table import Levels, Table
+from study.data.vectors import vector_advice
 from study.distributions.rowwise import Array
 from study.errors import InputError, Problem, StudyError, suggest
 from study.expressions.fuse import fused
@@ -104,7 +105,10 @@ class Variable:
 
     @property
     def sites(self) -> list[Site]:
-        return [Site(self.name, noise.number, self.tier) for noise in self.noises]
+        return [site for noise in self.noises for site in self.sites_of(noise)]
+
+    def sites_of(self, noise: Noise) -> list[Site]:
+        return [Site(self.name, noise.number, self.tier, j) for j in range(math.prod(noise.shape))]
 
     @cached_property
     def looks_back(self) -> list[LookBack]:
@@ -125,6 +129,7 @@ class ProcessGraph:
     `names` lists the variables as they were declared; `variables` holds those that are generated, parents first.
     The rest are `given`: a file's columns, those of the function that is the `whole`, or a unit's number and index.
     `tiers` has each variable's tier. `counts` says how many there are of each inner unit, and of `ROW`.
+    Each of the `vectors` is a variable whose only children are its columns. Others read those, which can be set singly.
     """
 
     parameters: Mapping[str, Any]
@@ -141,6 +146,7 @@ class ProcessGraph:
     index: str | None
     tiers: Mapping[str, Tier]
     counts: dict[str, Variable]
+    vectors: Mapping[str, tuple[str, ...]]
     whole: Variable | None = None
 
     @cached_property
@@ -164,6 +170,14 @@ class ProcessGraph:
     def unit_level(self) -> set[str]:
         """The units' own variables."""
         return {name for name in self.names if self.tiers[name] != self.units.rows}
+
+    @cached_property
+    def vector_columns(self) -> frozenset[str]:
+        return frozenset(self.as_columns(self.vectors))
+
+    def as_columns(self, names: Iterable[str]) -> list[str]:
+        """These names, with each vector's replaced by those of its columns."""
+        return [column for name in names for column in self.vectors.get(name, (name,))]
 
     def fixed_count(self, units: Iterable[str]) -> int | None:
         """The product of these units' counts, in which the outermost has no part; None if one of them varies."""
@@ -205,8 +219,8 @@ class ProcessGraph:
 
     def sources(self, names: Iterable[str]) -> set[str]:
         """These variables, with each that is only a formula of others replaced by what it is made from."""
-        drawn = self.given.union(name for name, each in self.variables.items() if each.is_random)
-        return self.ancestors(set(names) & set(self.names), drawn) & drawn
+        drawn = self.given.union(self.vector_columns, (name for name, each in self.variables.items() if each.is_random))
+        return self.ancestors(set(self.as_columns(names)) & set(self.names), drawn) & drawn
 
     def steps_to(self, name: str, known: Collection[str]) -> list[str]:
         return sorted(self.ancestors([name], known), key=self._rank.__getitem__)
@@ -231,5 +245,9 @@ class ProcessGraph:
         return [site for name in needed for site in self.variables[name].sites]
 
     def require(self, name: str) -> None:
+        if name in self.vectors:
+            raise StudyError(f"needs a single variable. {vector_advice(name, self.names)}")
         if name not in self.names:
-            raise StudyError(f"unknown variable {name!r}. {suggest(name, self.names)}")
+            raise StudyError(
+                f"unknown variable {name!r}. {vector_advice(name, self.names) or suggest(name, self.names)}"
+            )

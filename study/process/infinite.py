@@ -130,7 +130,7 @@ class InfiniteSelection:
         wanted, firsts = np.tile(scheme.quotas, (replicates.size, 1)), np.zeros(replicates.size, np.int64)
         places, chosen = np.arange(replicates.size) * n, np.empty(replicates.size * n, np.int64)
         names = (scheme.causes | process.given if process.opaque else scheme.causes) if process.unit is None else ()
-        known = {name: np.empty(chosen.size) for name in names}
+        known = {name: np.empty(chosen.size) for name in names if name not in process.vectors}
         rates = np.clip(self._rates / scheme.ceiling, 1e-9, 1.0)
         while True:
             runs, starts = _next_runs(wanted, rates, self._batch, scheme.chunk)

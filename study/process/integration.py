@@ -28,6 +28,7 @@ _FEWEST, _MOST = 2**10, 2**17  # points of one lattice
 _AIM, _ENOUGH = 2e-5, 1e-4  # errors, in SDs of a row's value; bias_mcse is about 3e-4 at n × replications = 10⁷
 _USUAL_WORK, _MOST_WORK = 2**22, 2**25  # rows × settings after which the first, and then the second, is given up
 _RARE = 4.0
+_ROW_COLUMNS = 4  # of vectors, which take as long as a plain row
 _REPLICATE_AIM = 0.05  # of a replicate's own truth, in standard errors of a mean of n rows
 
 
@@ -102,7 +103,9 @@ class Integral:
 
     @cached_property
     def _unit_rows(self) -> float:
-        return float(self.process.generate(16, self.key, single=self.single).starts[-1]) / 16
+        """The work for an outermost unit, in rows. A row with long vectors counts as several."""
+        rows = float(self.process.generate(16, self.key, single=self.single).starts[-1]) / 16
+        return rows * max(len(self.process.vector_columns) / _ROW_COLUMNS, 1)
 
     @cached_property
     def largest(self) -> int:

@@ -8,8 +8,9 @@ import numpy as np
 
 from study import limits
 from study.data.table import Table, is_labelled
+from study.data.vectors import stem
 from study.distributions.rowwise import Array
-from study.errors import Problems, StudyError, suggest
+from study.errors import Problems, StudyError
 from study.expressions.evaluate import PerReplicate, TableSource
 from study.expressions.functions import LOOKS_BACK, truth
 from study.expressions.nodes import Constant, Node, category_shares, expectation, explain
@@ -54,7 +55,7 @@ class Process(ProcessGraph):
         _check_kind(definition, problems)
         self.units = Hierarchy.of(definition.units, problems)
         binder = self._binder = Binder(self.parameters, self.units, problems)
-        self.tiers = binder.tiers
+        self.tiers, self.vectors = binder.tiers, binder.vectors
         self._drawn = self._bind_drawn(definition.drawn)
         self.drawn = tuple(definition.drawn)
         self._declare_given(definition)
@@ -63,7 +64,7 @@ class Process(ProcessGraph):
         problems.raise_any()
 
         self.levels = {name: binder.levels[name] for name in self.names if name in binder.levels}
-        self.visible = tuple(name for name in self.names if not name.startswith("_"))
+        self.visible = tuple(name for name in self.names if not name.startswith("_") and name not in self.vectors)
         makers = [*self.variables.values(), *filter(None, [self.whole]), *self.counts.values(), *self._drawn.values()]
         self.used = self.constants_of([*makers, *self.observed.values()])
         values = {name: self.parameters[name] for name in self.constants_of(makers) - {"n"}}
@@ -125,11 +126,11 @@ class Process(ProcessGraph):
         sources += [(name, f"variables.{name}", own, self.units.rows) for name, own in definition.variables.items()]
         for name, place, _, tier in sources:
             binder.declare(name, place, tier)
-        self.names += tuple(name for name, *_ in sources)
         counts = self._read_counts(definition.units)
         if ROW in counts:
             self._bind_index(counts[ROW])
         self.variables, self.loops = binder.bind_all([binder.read(*source) for source in sources]), binder.loops
+        self.names += tuple(each for name, *_ in sources for each in (name, *self.vectors.get(name, ())))
         self.counts = {unit: bound for unit, count in counts.items() if (bound := binder.bind_one(count))}
         for count in self.counts.values():
             if is_labelled(count.node.levels):
@@ -161,8 +162,10 @@ class Process(ProcessGraph):
         binder, bound = self._binder, {}
         for name, text in observed.items():
             place = f"observed.{name}"
-            if name not in self.names:
-                binder.problems.add(place, f"unknown variable {name!r}. {suggest(name, self.names)}")
+            if name not in self.names or name in self.vectors:
+                if stem(name) not in self.names or stem(name) in self.variables or stem(name) in self.given:
+                    with binder.problems.at(place):
+                        self.require(name)
             elif name.startswith("_") or name in self.units.tiers:
                 binder.problems.add(place, f"{name} is hidden or names the unit, so it cannot be missing.")
             elif variable := self.define(f"(observed {name})", place, text, binder.problems, self.tiers[name]):

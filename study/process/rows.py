@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from study import limits
 from study.data.table import Table
 from study.distributions.categorical import stratify
 from study.distributions.rowwise import LARGEST, Array, Value, lies_within
@@ -53,7 +54,7 @@ class Rows(Nesting):
     @cached_property
     def table(self) -> Table:
         """Every variable, hidden ones too, with nothing masked."""
-        return self.select(self.process.names)
+        return self.select(name for name in self.process.names if name not in self.process.vectors)
 
     def select(self, names: Iterable[str]) -> Table:
         columns = {name: self.thinned(self.column(name)) for name in names}
@@ -160,6 +161,8 @@ class Rows(Nesting):
             values |= {name: frame.parameters[name][run].copy() for name in call.reads & frame.parameters.keys()}
             for name, own in parents.items():
                 values[name] = as_argument(own[start:end], process.levels.get(name), name in process.integers)
+            for name in call.reads & process.vectors.keys():
+                values[name] = np.column_stack([values[column] for column in process.vectors[name]])
             first = 0 if process.units.is_shared(variable.tier) else int(frame.firsts[run])
             key = frame.key ^ variable.key ^ first
             try:
@@ -244,12 +247,21 @@ class _AllRows:
         return node.evaluate(self)
 
     def _uniforms(self, noise: Noise) -> Array:
-        frame, variable = self.rows.frame, self.variable
-        if frame.noise is not None:
-            given = frame.noise(Site(variable.name, noise.number, variable.tier), self.size)
-            if given is not None:
-                return np.ascontiguousarray(given, np.float64)
-        return self.members.uniforms(variable.key ^ noise.number * _SITE_STRIDE, noise.coarse)
+        sites = self.variable.sites_of(noise)
+        if not noise.shape:
+            return self._uniforms_at(sites[0], noise.coarse)
+        if (values := len(sites) * self.size) > limits.VECTOR_VALUES:
+            raise self.variable.fault(f"gives {values:,} values at once; the limit is {limits.VECTOR_VALUES:,}.")
+        out = np.empty((len(sites), self.size))
+        for site in sites:
+            out[site.column] = self._uniforms_at(site, noise.coarse)
+        return out
+
+    def _uniforms_at(self, site: Site, coarse: bool) -> Array:
+        supplied = self.rows.frame.noise
+        if supplied is not None and (given := supplied(site, self.size)) is not None:
+            return np.ascontiguousarray(given, np.float64)
+        return self.members.uniforms(self.variable.key ^ site.number * _SITE_STRIDE ^ site.column << 32, coarse)
 
     def _balance(self, noise: BalancedNoise, u: Array) -> Array:
         """Uniforms for `assign`, which fix groups' sizes in a sample, in a set of crossed units, or within an outermost
@@ -325,7 +337,7 @@ def _evaluate(rows: Rows, variable: Variable) -> Array:
             return values
         wrong = ~np.isfinite(values).reshape(-1, source.size).all(axis=0)
         for name in rows.process.parents_of(variable):
-            wrong &= ~(np.isnan(source.column(name)) & np.isnan(values))
+            wrong &= ~(np.isnan(source.column(name)) & np.isnan(values)).reshape(-1, source.size).any(axis=0)
         if wrong.any():
             raise _fault(source, wrong)
     return values

@@ -123,6 +123,8 @@ class Sampler:
         process, problems = self.process, Problems()
         if self.rows > limits.SAMPLE_ROWS:
             raise StudyError(f"a sample would have about {self.rows:,} rows; the limit is {limits.SAMPLE_ROWS:,}.")
+        if (values := self.rows * len(process.vector_columns)) > limits.VECTOR_VALUES:
+            raise StudyError(f"a sample's vectors would have {values:,} values; the limit is {limits.VECTOR_VALUES:,}.")
         rows = self._scheme.trial(self._scheme.trial_size, stream_key(self.key, "check"))
         for name in process.variables:
             with problems.at(""):

@@ -17,6 +17,7 @@ import numpy as np
 
 from study import limits
 from study.data.table import LOGICAL, Levels, Table, is_labelled, is_logical
+from study.data.vectors import vector_advice
 from study.errors import StudyError, suggest
 from study.expressions.evaluate import check, evaluate
 from study.jit.vectors import Floats, Integers
@@ -42,7 +43,8 @@ class Context:
     def require(self, name: str) -> None:
         if name not in self.variables:
             hint = "Methods never see a variable whose name starts with _." if name.startswith("_") else ""
-            raise StudyError(f"unknown variable {name!r}. {hint or suggest(name, self.variables)}")
+            hint = hint or vector_advice(name, self.variables) or suggest(name, self.variables)
+            raise StudyError(f"unknown variable {name!r}. {hint}")
 
     def check(self, factor: Factor) -> None:
         if factor.expression is None:

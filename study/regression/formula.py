@@ -8,9 +8,11 @@ from itertools import pairwise
 from typing import Any, NoReturn
 
 from study import limits
+from study.data.vectors import find_vectors
 from study.errors import InputError, Problem
 from study.expressions.parse import Expression, parse
 from study.regression.foreign import foreign_call
+from study.regression.vectors import write_out
 
 _QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
 _STANDARDISED = re.compile(r"(?<![\w.])(center|scale|I)\s*\(")
@@ -303,8 +305,10 @@ def _expand(text: str, shown: str, variables: tuple[str, ...]) -> Any:
     try:
         tree = parser.get_ast(text, context=context)
         remedy = None if isinstance(shown, Format1Formula) else _lone_power(tree)
+        if (written := write_out(text, variables)) != text:
+            tree = parser.get_ast(written, context=context)
         if remedy is None and _term_count(tree, len(variables)) <= limits.FORMULA_TERMS:
-            return Expanded(text, _parser=parser, _context=context)
+            return Expanded(written, _parser=parser, _context=context)
     except Exception as error:  # formulaic lets Python's own syntax, value and recursion errors through
         cause = str(error).partition("\n")[0].rstrip(".")
         is_power = re.search(r"(\^|\*\*)\s*-", masked(text))
@@ -331,7 +335,7 @@ def _terms(side: Any, text: str) -> Terms:
     return Terms(intercept, tuple(products), tuple(offsets), not isinstance(text, Format1Formula))
 
 
-def _take_groups(text: str) -> tuple[str, list[GroupTerm]]:
+def _take_groups(text: str, columns: tuple[str, ...]) -> tuple[str, list[GroupTerm]]:
     """The formula with each group term cut out, and those terms."""
     hidden, pairs, groups, rest, done = masked(text), brackets(text), [], "", 0
     for bar in re.finditer(r"\|+", hidden):
@@ -348,7 +352,7 @@ def _take_groups(text: str) -> tuple[str, list[GroupTerm]]:
         names = [_plain_name(text[first + 1 : last]) or "" for first, last in pairwise(marks)]
         if not all(names):
             _refuse("a group is a variable, as in (1 | person), or several joined by : or /.", text, (bar.end(), end))
-        terms = _terms(_expand(text[start + 1 : bar.start()], text, ()), text)
+        terms = _terms(_expand(text[start + 1 : bar.start()], text, columns), text)
         if terms.offsets or not (terms.intercept or terms.products):
             _refuse("a group term needs an intercept or a slope, and takes no offset.", text, (start, end + 1))
         ends = [k for k in range(1, len(marks)) if hidden[marks[k]] != ":"]
@@ -361,10 +365,10 @@ def _take_groups(text: str) -> tuple[str, list[GroupTerm]]:
 
 
 def parse_formula(text: str, variables: Collection[str] = ()) -> Formula:
-    """`variables` are what a dot stands for, less the outcome and the groups."""
+    """`variables` are what a dot stands for, less the outcome and the groups. They hold the columns of any vectors."""
     if not isinstance(text, str) or len(text) > limits.FORMULA_LENGTH:
         raise InputError([Problem(f"must be text of at most {limits.FORMULA_LENGTH:,} characters, like 'y ~ x'.")])
-    return _parse(text, tuple(variables) if "." in text else ())
+    return _parse(text, tuple(variables) if "." in text or find_vectors(variables) else ())
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -373,7 +377,7 @@ def _parse(text: str, variables: tuple[str, ...]) -> Formula:
         _refuse("a formula has an outcome, one ~ and predictors, as in y ~ x + z (or y ~ 1 for none).", text)
     if foreign := foreign_call(masked(text)):
         _refuse(foreign[0], text, foreign[1])
-    rest, groups = _take_groups(text)
+    rest, groups = _take_groups(text, tuple(name for columns in find_vectors(variables).values() for name in columns))
     expanded = _expand(rest, text, tuple(name for name in variables if all(name not in group.by for group in groups)))
     outcomes = [factor for term in getattr(expanded, "lhs", ()) for factor in term.factors]
     if len(outcomes) != 1:

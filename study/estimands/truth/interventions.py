@@ -24,7 +24,7 @@ def unit_effects(process: Process, target: str, given: Collection[str] = ()) -> 
     """The hidden variables of a unit that reach the target through no visible one, nor any that is `given`: what group
     terms stand for."""
     reached = process.ancestors([target], {*process.visible, *given} - {target})
-    return reached.intersection(process.unit_level).difference(process.visible, given)
+    return {name for name in reached & process.unit_level if name.startswith("_") and name not in given}
 
 
 @dataclass(frozen=True)

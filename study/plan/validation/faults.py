@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from study.data.vectors import stem
 from study.errors import InputError, Problem, Problems, StudyError
 from study.estimands.estimand import Estimand
 from study.plan import grid, names_used
@@ -218,7 +219,8 @@ def _placeholders_for_dropped(inputs: Inputs, dropped: Collection[Place]) -> tup
     variables = names("variables") | {place.rpartition(".")[2] for place in unloaded if "variables." in place}
     if sections & {"population", "process", "units", "grid"} or {("variables",), ("parameters",)} & set(dropped):
         # Any name may have been defined there.
-        variables |= names_used.variables(spec) - _defined(spec) - {*constants, "design"}
+        defined = _defined(spec) | {*constants, "design"}
+        variables |= {name for name in names_used.variables(spec) if defined.isdisjoint([name, stem(name)])}
     update: dict[str, Any] = {
         "process": None if "process" in sections else spec.process,
         "parameters": spec.parameters | dict.fromkeys(constants, _PARAMETER),
@@ -236,6 +238,7 @@ def _placeholder_process(definition: Definition, spec: Spec, doubtful: set[str])
     added to `doubtful`."""
     known = _defined(spec) | set(definition.file.columns if definition.file is not None else ())
     unknown = {name for each in names_used.parsed(names_used.definitions(spec).values()) for name in each.names} - known
+    unknown = {name for name in unknown if stem(name) not in known}
     parameters = {**definition.parameters, **dict.fromkeys(unknown, _PARAMETER)}
     definition = replace(definition, parameters=parameters, observed={})
     for _ in range(_ROUNDS):
@@ -260,7 +263,8 @@ def _placeholder_process(definition: Definition, spec: Spec, doubtful: set[str])
 
 def _made_up(process: Process, spec: Spec, doubtful: set[str]) -> set[str]:
     """The names whose values rest on a placeholder."""
-    names = doubtful | (process.parameters.keys() - _defined(spec))
+    defined = _defined(spec)
+    names = doubtful | {name for name in process.parameters if defined.isdisjoint([name, stem(name)])}
     return names | process.descendants(k for k, v in process.variables.items() if k in names or v.reads & names)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from study import limits
+from study.data.vectors import stem
 from study.errors import Problems, suggest
 from study.estimands.estimand import Estimand
 from study.methods.corrections import truth_faults
@@ -62,8 +63,8 @@ def check_grid_is_used(inputs: Inputs, problems: Problems) -> None:
         given += [pair for _, settings in grid.levels(dim, factor) for pair in settings.items()]
     reads: dict[str, set[str]] = {}
     for name, value in given:
-        reads.setdefault(name, set()).update(names_read(value))
-    used = reach(reads, used)
+        reads.setdefault(name, set()).update(each for read in names_read(value) for each in (read, stem(read)))
+    used = reach(reads, {*used, *map(stem, used)})
     for name, place in grid.places(spec).items():
         if name not in used and place.startswith("grid."):
             others = [other for other in ("n", *spec.parameters) if other != name]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from study import limits
 from study.data.table import Table, is_labelled
+from study.data.vectors import vector_advice
 from study.errors import Problems, StudyError, suggest
 from study.expressions.evaluate import check
 from study.expressions.parse import Expression, called, parse
@@ -286,6 +287,7 @@ def _unknowns(expressions: Mapping[str, Expression], priors: Mapping[str, str], 
         for name in [name for name in _in_order(expression) if name not in known][:20]:
             hint = suggest(name, known - used.keys())
             advice = hint if hint.startswith("Did") else f'To estimate it, give it one: {name} = "normal(0, 10)".'
+            advice = vector_advice(name, context.variables) or advice
             node = next(node for node in ast.walk(expression.tree) if getattr(node, "id", None) == name)
             with problems.at(place):
                 raise expression.fault(f"{name!r} is no variable, and has no prior. {advice}", node)

@@ -154,6 +154,12 @@ class Translation:
         if name in _FUNCTIONS:
             given = [*syntax.args, *(keyword.value for keyword in syntax.keywords)]
             return _each(_FUNCTIONS[name], *(self.term(whole, each) for each in given))
+        if name == "dot":
+            products = _each(
+                operator.mul, *(self.term(whole, x) for x in arguments_of(syntax, ("x", "weights")).values())
+            )
+            assert isinstance(products, list)
+            return reduce(operator.add, products)
         if name == "softmax":
             return multinomial(ZERO, self.predictors(whole, syntax))[1]
         if name not in ("where", "lookup"):
