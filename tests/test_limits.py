@@ -79,7 +79,7 @@ CASES = {
     "categories": (SMALL + f"variables.X = 'choice({list(range(10)) * 1001})'", f"limit is {limits.CATEGORIES:,}"),
     "rows of a unit": (SMALL + "units.person.rows = 1e12", f"{limits.UNIT_ROWS:,}"),
     "vector": (SMALL + "variables.X = 'mvnormal(size=1e12)'", f"the limit is {limits.VECTOR_SIZE:,}."),
-    "vector's values": (
+    "values of vectors": (
         SOUND + "parameters.b = 0\ngrid.n = 1e7\nvariables.X = 'mvnormal(size=100)'",
         f"the limit is {limits.VECTOR_VALUES:,}",
     ),

@@ -14,6 +14,7 @@ from study.data.table import is_coded, is_labelled, own_level
 from study.errors import InputError, Problem, Problems, StudyError, suggest
 from study.estimands.estimand import Estimand, Intervention, find_reach
 from study.estimands.truth.interventions import unit_effects
+from study.estimands.truth.named_units import check_named_units
 from study.expressions.evaluate import PerReplicate, check, evaluate
 from study.expressions.parse import Expression, parse
 from study.process.process import Process
@@ -285,6 +286,7 @@ def _mean(name: str, kind: str, table: Entry, process: Process, problems: Proble
         name, kind, target, identity, coords, sides, reaches, true_outcomes=sources, reassigned=reassigned, **options
     )
     _check_sides(estimand, table, process, problems)
+    check_named_units(estimand, table, process, problems)
     if "truth" not in table and not problems:
         _check_derivable(estimand, table, process, problems)
     return estimand

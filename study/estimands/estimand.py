@@ -50,6 +50,9 @@ def find_reach(process: Process, target: str, setting: Mapping[str, Floats], hol
     children = reverse({name: parents for name, parents in process.parents.items() if name not in blocked})
     formulas = _formulas(process, blocked | {target})
     recoders = {name: [child for child in own if child in formulas] for name, own in children.items()}
+    for unit in process.units.tiers.keys() & setting.keys():  # its number brings its variables with it
+        children[unit] = [name for name in process.variables_of([unit]) if name not in setting]
+        recoders[unit] = [name for name in children[unit] if name in process.visible]
     recodings = {name: frozenset(reach(recoders, [name]) - {name}) for name in names}
     recoded = frozenset().union(*recodings.values())
     inputs = (

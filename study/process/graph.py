@@ -179,6 +179,13 @@ class ProcessGraph:
         """These names, with each vector's replaced by those of its columns."""
         return [column for name in names for column in self.vectors.get(name, (name,))]
 
+    def variables_of(self, units: Iterable[str]) -> list[str]:
+        """The variables that have one value in each of these units: their own, those of the units that they are
+        within, and all their numbers. Names that are no unit's have none."""
+        tiers = [set(self.units.tiers[unit]) for unit in units if unit in self.units.tiers]
+        names = (name for name in self.names if name not in self.vectors) if tiers else ()
+        return [name for name in names if any(tier.issuperset(self.tiers[name]) for tier in tiers)]
+
     def fixed_count(self, units: Iterable[str]) -> int | None:
         """The product of these units' counts, in which the outermost has no part; None if one of them varies."""
         nodes = [self.counts[unit].node for unit in units if unit in self.counts]

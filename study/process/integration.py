@@ -76,6 +76,7 @@ class Integral:
 
     `is_dear` says that a user's function makes them. The variables in `at_median` have their noise held at its median.
     `single` says that one row of each outermost unit will do, since the means do not depend on any unit's size.
+    `conditions` gives what else `totals` reads of a replicate, beside its drawn parameters, from some trial rows.
     """
 
     process: Process
@@ -86,6 +87,7 @@ class Integral:
     is_dear: bool = False
     at_median: frozenset[str] = frozenset()
     single: bool = False
+    conditions: Callable[[Rows], Mapping[str, Floats]] | None = None
 
     def rows(self, size: int, replicates: Integers, parameters: Mapping[str, Floats] | None = None) -> Rows:
         """A lattice of `size` units, a power of two, shifted anew for each replicate."""
@@ -149,7 +151,8 @@ class Integral:
     @cached_property
     def pilots(self) -> list[Mapping[str, Floats] | None]:
         """A few draws of the drawn parameters, at which to judge an integral that follows them."""
-        drawn = self.process.generate(1, self.key, np.arange(4)).parameters
+        rows = self.process.generate(1, self.key, np.arange(4))
+        drawn = rows.parameters if self.conditions is None else {**rows.parameters, **self.conditions(rows)}
         return [{name: each[k : k + 1] for name, each in drawn.items()} for k in range(4)] if drawn else [None]
 
     @cached_property

@@ -42,6 +42,11 @@ class Rows(Nesting):
     def parameters(self) -> Mapping[str, Array]:
         return self.frame.parameters
 
+    @property
+    def natural(self) -> "Rows":
+        """These rows before any intervention."""
+        return self if self._natural is None else self._natural.natural
+
     def layout(self, tier: Tier) -> Layout:
         """An intervention changes no unit's size."""
         return super().layout(tier) if self._natural is None else self._natural.layout(tier)
@@ -75,14 +80,30 @@ class Rows(Nesting):
         return self.intervened(settings).select(names)
 
     def intervened(self, settings: Mapping[str, Value]) -> "Rows":
-        process = self.process
+        """To set a unit's name to a number gives every row the variables of that unit of its own run."""
+        process, sizes = self.process, np.diff(self.starts)
+        own = {name: self.thinned(values.repeat(sizes)) for name, values in self.of_named_units(settings).items()}
+        settings = {**settings, **own}
         if process.whole is not None and (made := sorted(process.given & settings.keys())):
             raise StudyError(f"{made[0]} cannot be set: the process's function does not say what depends on it.")
         rows = Rows(process, self.frame, known={})
         rows._own = {name: self._set(name, value) for name, value in settings.items()}
         rows.kept, rows._natural, rows._settings = self.kept, self, settings
-        rows._changed = process.descendants(settings)
+        rows._changed = process.descendants(settings.keys() - process.units.tiers.keys())
         return rows
+
+    def of_named_units(self, settings: Mapping[str, Value]) -> dict[str, Array]:
+        """For each run, the variables of the units whose numbers `settings` give, under the other settings."""
+        process = self.process
+        found: dict[str, Array] = {}
+        named = [unit for unit in process.units.tiers if unit in settings and np.ndim(settings[unit]) == 0]
+        if named:
+            rows = self.intervened({name: value for name, value in settings.items() if name not in named})
+        for unit in named:
+            tier = process.units.tiers[unit]
+            places = self.members(tier).starts[:-1] + int(settings[unit]) - 1
+            found |= {name: rows.column(name, tier)[places] for name in process.variables_of([unit])}
+        return found
 
     def _set(self, name: str, value: Value) -> Array:
         tier = self.process.tiers[name]
@@ -222,7 +243,9 @@ class _AllRows:
     def column(self, name: str) -> Array:
         if (drawn := self.rows.frame.parameters.get(name)) is not None:
             return np.repeat(np.moveaxis(drawn, 0, -1), np.diff(self.starts), axis=-1)
-        return self.rows.column(name, self.variable.tier)
+        # A unit's number only forms blocks of rows, which stay as they are.
+        rows = self.rows.natural if name in self.rows.process.units.tiers else self.rows
+        return rows.column(name, self.variable.tier)
 
     def read(self, leaf: Node) -> Array:
         if isinstance(leaf, Column):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from study.errors import StudyError
-from study.estimands.truth.interventions import Outcome, unit_effects
+from study.estimands.truth.interventions import Outcome, fixed_by, unit_effects
 from study.process.integration import SHIFTS, Integral, jackknife
 from study.process.process import Process
 
@@ -64,7 +64,7 @@ def typical_unit(outcome: Outcome, key: int) -> tuple[frozenset[str], Mapping[st
     """How to hold a unit's hidden effects at their medians: the variables whose noise is held at its own, and values
     for those that this would not bring to theirs, such as a mixture or a square."""
     estimand, process = outcome.estimand, outcome.process
-    effects = frozenset(unit_effects(process, estimand.target, estimand.sides[0]))
+    effects = frozenset(unit_effects(process, estimand.target, fixed_by(process, estimand.sides[0])))
     between = process.ancestors([estimand.target], effects) - effects
     values = {}
     for name in sorted(effects.intersection(parent for child in between for parent in process.parents[child])):

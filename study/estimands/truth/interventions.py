@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,11 @@ def unit_effects(process: Process, target: str, given: Collection[str] = ()) -> 
     return {name for name in reached & process.unit_level if name.startswith("_") and name not in given}
 
 
+def fixed_by(process: Process, side: Intervention) -> set[str]:
+    """The variables that a setting fixes: those that it names, and those of a unit whose number it gives."""
+    return {*side, *process.variables_of(side)}
+
+
 @dataclass(frozen=True)
 class Outcome:
     """The target of a mean or of probabilities. Its values are (C, rows), where C is the estimand's width.
@@ -44,6 +49,29 @@ class Outcome:
     @cached_property
     def parents(self) -> list[str]:
         return list(self.process.parents.get(self.estimand.target, ()))
+
+    @cached_property
+    def own_variables(self) -> list[str]:
+        """Those of the units that `at` names by their numbers, which keep the values that they have in each sample."""
+        return self.process.variables_of(self.estimand.sides[-1])
+
+    def own_values(self, rows: Rows, is_trial: bool = False) -> dict[str, Floats]:
+        """The own variables' values (R,) at each side and point, as parameters of an integral. In a trial, any unit's
+        will do."""
+        estimand = self.estimand
+        found: dict[str, Floats] = {}
+        for side, point in itertools.product(estimand.sides, range(estimand.points)):
+            setting = self._setting(rows, side, point)
+            setting |= dict.fromkeys(self.process.units.tiers.keys() & side.keys() if is_trial else (), 1.0)
+            found |= {self._label(side, point, name): own for name, own in rows.of_named_units(setting).items()}
+        return found
+
+    def _label(self, side: Intervention, point: int, name: str) -> str:
+        return f"({'at' if side is self.estimand.sides[0] else 'versus'} {point} {name})"
+
+    def _setting(self, rows: Rows, side: Intervention, point: int) -> dict[str, Any]:
+        setting = {name: float(values[point]) for name, values in side.items() if name != self.process.index}
+        return {**rows.select(self.estimand.hold).columns, **setting}
 
     @cached_property
     def _is_labelled(self) -> bool:
@@ -75,7 +103,7 @@ class Outcome:
         """The means (sides, Q, R), if every parent is set and the mean given them is known."""
         estimand, points, sides = self.estimand, self.estimand.points, []
         for side in estimand.sides:
-            if not set(self.parents) <= set(side):
+            if not set(self.parents) <= set(side) or estimand.target in self.own_variables:
                 return None
             columns = {name: np.tile(side[name], replicates) for name in self.parents}
             values = self.expected(Table(columns, self.process.levels, np.arange(replicates + 1) * points), parameters)
@@ -86,9 +114,10 @@ class Outcome:
 
     def values(self, rows: Rows, side: Intervention, point: int) -> tuple[Floats, Table]:
         """The values under one intervention, and the table that they come from. A visit only picks rows."""
-        estimand = self.estimand
-        setting = {name: float(values[point]) for name, values in side.items() if name != self.process.index}
-        whole = {**self.typical, **rows.select(estimand.hold).columns, **setting}
+        whole = {**self.typical, **self._setting(rows, side, point)}
+        for own in self.own_variables:  # a sample has the named units among its own rows, and an integral is given them
+            if (values := rows.parameters.get(self._label(side, point, own))) is not None:
+                whole[own] = values.repeat(np.diff(rows.starts))
         if (name := self.summed) is None:
             return self._under(rows, whole)
         table, levels = rows.under(whole, self.process.parents[name]), self.process.levels[name]
@@ -119,7 +148,9 @@ class Outcome:
         return min(rarest, key=rarest.__getitem__, default=None)
 
     def has_closed_form(self, rows: Rows) -> bool:
-        return not self.process.opaque and self.expected(rows.select(self.parents), rows.parameters) is not None
+        if self.process.opaque or self.estimand.target in self.own_variables:
+            return False
+        return self.expected(rows.select(self.parents), rows.parameters) is not None
 
     def _weights(self, rows: Rows, side: Intervention, point: int, count: int) -> Floats:
         """How much each row counts: only those of a visit that is named, and a unit's together as one if `per` says."""
@@ -157,13 +188,15 @@ class Outcome:
         estimand, process = self.estimand, self.process
         wanted = self.parents if self.conditional else [estimand.target]
         sites = [
-            *process.sites(wanted, {*estimand.sides[0], *estimand.hold, *self.typical}),
+            *process.sites(wanted, {*fixed_by(process, estimand.sides[0]), *estimand.hold, *self.typical}),
             *process.sites(estimand.hold),
         ]
         sites = [site for site in sites if site.variable != self.summed]
         # With one kind of unit the rows are few, and stored truths rest on lattices over all of them.
-        single = len(process.units.tiers) > 1 and not self.needs_whole_units
+        single = (len(process.units.tiers) > 1 or bool(self.own_variables)) and not self.needs_whole_units
         for count in () if single else process.counts.values():
             sites += [*process.sites(process.parents_of(count)), *count.sites]
         passes, is_dear = len(estimand.sides) * estimand.points, process.calls_user([estimand.target])
-        return Integral(process, list(dict.fromkeys(sites)), self.totals, key, passes, is_dear, at_median, single)
+        conditions = partial(self.own_values, is_trial=True) if self.own_variables else None
+        sites = list(dict.fromkeys(sites))
+        return Integral(process, sites, self.totals, key, passes, is_dear, at_median, single, conditions)

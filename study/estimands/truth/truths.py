@@ -19,6 +19,7 @@ from study.process.sampler import Drawn
 from study.streams import stream_key
 
 _PILOT_UNITS = 64
+_OWN_LATTICE = 1024  # points at least for one unit's own truth, whose estimate has far more rows than n
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ class Truths:
         if estimand.expression is not None:
             drawn = (estimand.expression.names - set(estimand.parts)) & set(process.drawn)
             return bool(drawn) or any(map(self.varies, estimand.parts))
-        return estimand.over == "sample" or self._is_of_population(estimand) or process.follows_drawn([estimand.target])
+        if estimand.over == "sample" or self._is_of_population(estimand) or process.variables_of(estimand.sides[-1]):
+            return True
+        return process.follows_drawn([estimand.target])
 
     def fixed(self, name: str) -> Truth | None:
         """The truth that all replicates share. None if it varies; NaN for an estimand that has only a null."""
@@ -169,7 +172,9 @@ class Truths:
             own = ({name: each[[r]] for name, each in drawn.parameters.items()} for r in range(count))
             means = [outcome.totals(self._process.population(0, each)).means for each in own]
             return [estimand.compare(list(np.concatenate(means, axis=2)))]
-        return [estimand.compare(list(sides)) for sides in integral.varying(drawn.parameters, drawn.replicates)]
+        given = outcome.own_values(drawn.rows) if outcome.own_variables else {}
+        found = integral.varying({**drawn.parameters, **given}, drawn.replicates, _OWN_LATTICE if given else 0)
+        return [estimand.compare(list(sides)) for sides in found]
 
     def _of_expression(self, estimand: Estimand, drawn: Drawn) -> list[Floats]:
         parts = {part: self._by_replicate(part, drawn) for part in estimand.parts.values()}

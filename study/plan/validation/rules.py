@@ -213,12 +213,26 @@ def check_units(bound: BoundCell, obstacles: Obstacles, problems: Problems) -> N
                 f"{process.units.shared[0]}. Give the weights as an expression and choose `se`, or use group terms.",
             )
         for mean in (mean for each in answered for mean in bound.estimands[each].means):
+            if mean.truth is None and mean.over != "sample" and (drawn := _redrawn_effect(process, method.model, mean)):
+                problems.add(
+                    f"estimands.{mean.name}",
+                    f"{name} estimates a group's own mean, but the function behind {drawn} draws the groups' effects "
+                    'in each call, so only the sample has them. Write over = "sample", or draw them as a parameter.',
+                )
             if averaged := _shared_predictors(process, method.model, mean):
                 problems.add(
                     f"estimands.{mean.name}",
                     f"{name} would average over {averaged[0]}, which follows a crossed unit, and the sampling error "
                     f'of that average is not known. Set {averaged[0]} in at, or write over = "sample".',
                 )
+
+
+def _redrawn_effect(process: Process, model: Model, mean: Estimand) -> str | None:
+    """A cause of the outcome that a random function makes from a grouping variable that the mean sets."""
+    grouping = set(model.formula.grouping).intersection(mean.sides[-1]) - process.units.tiers.keys()
+    between = process.descendants(grouping) & process.ancestors([mean.target], mean.sides[0])
+    made = (process.variables[name] for name in between.difference(process.given, mean.sides[0]))
+    return min((each.name for each in made if each.call and each.is_random), default=None)
 
 
 def _shared_predictors(process: Process, model: Model, mean: Estimand) -> list[str]:
