@@ -129,6 +129,11 @@ CALLS = {
         f"{limits.SUMMARIZED_SLOTS:,} cells × replicates",
     ),
     "predictions": ("fit.predict(rows, draws=10**5)", f"{limits.PREDICTED_VALUES:,} values"),
+    "crossed groups": (
+        "g, h, k, m = np.random.default_rng(1).integers(6000, size=(4, 20_000))\n"
+        "study.fit('y ~ (1 | g) + (1 | h) + (1 | k) + (1 | m)', rows.assign(g=g, h=h, k=k, m=m), engine='mle')",
+        f"{limits.FACTOR_ENTRIES:,} entries",
+    ),
     "panels": ("fit.plot('posterior', [f'a + {k}' for k in range(100)])", f"at most {limits.FIT_PANELS} quantities"),
     "nodes": (
         "study.check({'grid': {'n': 9}, 'variables': {f'x{k}': 'normal(0, 1)' for k in range(200)}}).dag()",

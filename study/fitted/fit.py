@@ -118,7 +118,8 @@ class Fit:
     ) -> pd.DataFrame:
         """A row for each quantity: mean, sd, median, mad, lower, upper, ess, ess_tail, rhat (for chains) and mcse_….
 
-        For maximum likelihood: estimate, se, lower, upper, and p against 0 for a quantity that can be 0.
+        For maximum likelihood: estimate, se, lower, upper, and p against 0 for a quantity that can be 0. Where
+        each has degrees of freedom of its own, they are df.
         """
         level, interval = self._interval(level, interval)
         named = self._points.values(quantities)
@@ -135,6 +136,9 @@ class Fit:
             summary = self._fits.summarise(values[alike], level, null=0.0 if bounds.holds(0.0) else None, bounds=bounds)
             for name, column in found.items():
                 column[alike] = summary.get("sd" if name == "se" else name, [np.nan])[0]
+        if self._fits.freedom is not None:
+            df = self._fits.degrees_of_freedom(values, self._fits.variance(values))[:, 0]
+            found["df"] = np.where(np.isnan(found["se"]), np.nan, df)
         return _numbers_frame(named, found)
 
     def _or_effects(self, quantities: Quantities) -> Quantities:

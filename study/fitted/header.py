@@ -34,6 +34,7 @@ _RECORDED = {
     "divergences": "{:.0f} divergences",
     "log_likelihood": "log-likelihood {:.2f}",
 }
+_SINGULAR = "singular: an SD is 0, or some effects of a term are perfectly correlated"
 _LONG_NUMBER = re.compile(r"\d+\.\d{3,}(e[+-]?\d+)?")
 
 
@@ -145,7 +146,7 @@ def _priors(bound: BoundData) -> list[str]:
         centred = key.lower().endswith(("intercept", "cuts")) and bound.sample.means.size and bound.model.center_priors
         notes = ["default"] * is_default + ["at the predictors' means"] * bool(centred)
         lines.append(f"{key} ~ {shown}" + (f"  ({', '.join(notes)})" if notes else ""))
-    correlated = any(group.correlation_names for group in bound.model.groups)
+    correlated = bool(lines) and any(group.correlation_names for group in bound.model.groups)
     return lines + ["correlations ~ LKJ(1)"] * correlated
 
 
@@ -164,12 +165,18 @@ def _weighty_defaults(bound: BoundData, fits: Fits) -> list[str]:
 def _engine(bound: BoundData, fits: Fits) -> list[str]:
     record, options = first_record(fits.records), bound.options
     parts = [_ENGINES[record["engine"]].format(**record)]
+    if "singular" in record and bound.model.is_linear and options.reml:
+        parts = ["REML"]
+    elif "singular" in record and not (bound.model.is_linear or bound.model.has_one_intercept_term):
+        parts[0] += " by Laplace's method"
     if record["engine"] == "mle" or bound.model.is_weighted:
         parts.append(f"{options.se or ('robust' if bound.model.is_weighted else 'model')} errors")
-    if fits.df is not None and math.isfinite(fits.df[0]):
+    if fits.freedom is not None:
+        parts.append("t with Satterthwaite's degrees of freedom")
+    elif fits.df is not None and math.isfinite(fits.df[0]):
         parts.append(f"t with {fits.df[0]:,.0f} degrees of freedom")
     parts += [form.format(record[name]) for name, form in _RECORDED.items() if math.isfinite(record.get(name, np.nan))]
     checked = record["engine"] not in ("mle", "laplace") and options.values is None
-    if "warning" in record:
-        return ["; ".join(parts), record["warning"]]
+    if notes := [record["warning"]] if "warning" in record else [_SINGULAR] * bool(record.get("singular")):
+        return ["; ".join(parts), *notes]
     return ["; ".join(parts), *[f"limits as precise as from {options.draws:,} independent draws, or more so"] * checked]

@@ -15,6 +15,7 @@ from study.data.table import Table, levels_from_json, levels_to_json
 from study.errors import StudyError
 from study.fitted.bound_data import BoundData, is_format_1
 from study.inference.fits import Fits
+from study.inference.freedom import KINDS
 from study.regression.formula import Format1Formula
 from study.report.files import write
 from study.spec.options import FitOptions
@@ -42,6 +43,7 @@ def write_fit(path: Path, bound: BoundData, fits: Fits) -> Path:
         "record": {name: column.tolist()[0] for name, column in fits.records.items()},
     }
     arrays: dict[str, Any] = {name: getattr(fits, name) for name in _ARRAYS if getattr(fits, name) is not None}
+    arrays |= {} if fits.freedom is None else fits.freedom._asdict()
     content = io.BytesIO()
     text = np.frombuffer(json.dumps(header).encode(), np.uint8)
     np.savez_compressed(content, header=text, rows=np.array(list(table.columns.values())), **arrays)
@@ -66,7 +68,10 @@ def _open(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _fits(header: dict[str, Any], arrays: dict[str, Any]) -> Fits:
     records = {name: np.array([v], object if isinstance(v, str) else float) for name, v in header["record"].items()}
-    return Fits(records=records, **{name: arrays[name] for name in _ARRAYS if name in arrays})
+    kinds = (kind._make(arrays[name] for name in kind._fields) for kind in KINDS if kind._fields[0] in arrays)
+    return Fits(
+        records=records, freedom=next(kinds, None), **{name: arrays[name] for name in _ARRAYS if name in arrays}
+    )
 
 
 def read_fit(path: Path) -> tuple[BoundData, Fits]:
@@ -92,4 +97,5 @@ def reusable(path: Path, bound: BoundData) -> Fits | None:
         return None
     header, arrays = _open(path)
     same = header["keys"] == [bound.data_key, bound.model_key] and header["version"] == __version__
+    same &= not (bound.options.engine == "mle" and bound.model.groups and "singular" not in header["record"])  # no REML
     return _fits(header, arrays) if same and header["format"] == FORMAT else None

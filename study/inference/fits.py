@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from study.inference.freedom import Freedom
 from study.jit import kernel
 from study.jit.sums import weighted_sums
 from study.jit.vectors import Floats
@@ -79,9 +80,11 @@ class Fits:
     of d directions. Any function of draws thus gives its own delta method. `correlation` (R, d, d) is the estimate's
     covariance in units of those directions, and is infinite on the diagonal where the likelihood is flat along one.
     `is_separated` (R,) says that a slope has run off along one, and `is_aliased` that a column is determined by others.
+    A parameter on its bound has a direction to itself, whose one step reaches its 95% limit: the slope is a secant's.
 
     `df` (R,) are the degrees of freedom of the errors, infinite for a normal. A weighted posterior has them too: its
-    draws are stretched by `student_scales`. `bread` (R, d, d) is for `sensitivity`.
+    draws are stretched by `student_scales`. `bread` (R, d, d) is for `sensitivity`. `freedom` gives each quantity
+    degrees of freedom of its own.
     """
 
     draws: Floats
@@ -93,6 +96,7 @@ class Fits:
     bread: Floats | None = None
     is_separated: NDArray[np.bool_] | None = None
     is_aliased: NDArray[np.bool_] | None = None
+    freedom: Freedom | None = None
 
     @classmethod
     def collect(cls, answers: Sequence[Attempt], dimension: int) -> "Fits":
@@ -197,6 +201,16 @@ class Fits:
         out[:, self.ok] = sum(slopes[..., j] * (slopes * covariance[:, j]).sum(axis=2) for j in range(slopes.shape[2]))
         return np.maximum(out, 0)
 
+    def degrees_of_freedom(self, values: Floats, variance: Floats) -> Floats:
+        """Those (Q, R) of the `variance` of values (Q, total)."""
+        assert self.df is not None
+        df = np.broadcast_to(self.df, variance.shape)
+        if self.freedom is None:
+            return df
+        own = np.full(variance.shape, np.inf)
+        own[:, self.ok] = self.freedom.df(np.flatnonzero(self.ok), self._slopes(values), variance[:, self.ok])
+        return np.where(own < np.inf, own, df)
+
     def covariance(self, values: Floats) -> Floats:
         """The delta method's covariance (fits that are ok, Q, Q) of values (Q, total)."""
         slopes = self._slopes(values).transpose(1, 0, 2)
@@ -273,9 +287,9 @@ class Fits:
         """An estimate on a bound has an error of 0, and neither limits nor a test."""
         from scipy.special import stdtr, stdtrit
 
-        assert self.df is not None
         estimate, on_bound = self._point_estimates(values, bounds)
-        variance, df = error or (self.variance(values), self.df[None])
+        variance = self.variance(values) if error is None else error[0]
+        df = self.degrees_of_freedom(values, variance) if error is None else error[1]
         sd = np.where(np.isnan(estimate) | on_bound, np.nan, np.sqrt(variance.T))
         distinct, which = np.unique(df.T, return_inverse=True)
         critical = stdtrit(distinct, (1 + level) / 2)[which.reshape(df.T.shape)]

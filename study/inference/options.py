@@ -8,7 +8,8 @@ from dataclasses import dataclass
 class EngineOptions:
     """`draws` asks for the accuracy of that many independent draws, in the limits of intervals at `level`.
 
-    `se` is for `mle`: "model", "robust" or "cluster(name)". `values` is for `grid`: each parameter's possible values.
+    `se` is for `mle`: "model", "robust", "cluster(name)" or "cr2(name)". So is `reml`, for a linear model with group
+    terms. `values` is for `grid`: each parameter's possible values.
     """
 
     engine: str = "auto"
@@ -16,3 +17,8 @@ class EngineOptions:
     level: float = 0.95
     se: str | None = None
     values: Mapping[str, Sequence[float]] | None = None
+    reml: bool = True
+
+
+def is_cr2(se: str | None) -> bool:
+    return (se or "").lstrip().startswith("cr2")

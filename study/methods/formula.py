@@ -20,7 +20,7 @@ from study.estimands.estimate.obstacles import obstacle
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
 from study.inference.fits import Fits
-from study.inference.options import EngineOptions
+from study.inference.options import EngineOptions, is_cr2
 from study.jit.vectors import Integers
 from study.methods import corrections
 from study.methods.engines import solve
@@ -70,7 +70,7 @@ class FormulaMethod(Method):
     def bind(cls, options: MethodOptions, scope: Scope) -> Self:
         problems = Problems()
         values = None if options.values is None else _evaluated("values", options.values, scope.parameters, problems)
-        settings = EngineOptions(options.engine, options.draws, scope.level, options.se, values)
+        settings = EngineOptions(options.engine, options.draws, scope.level, options.se, values, options.reml)
         drawn = scope.first_draw()
         with problems.at(""):
             model = _define(options, scope, drawn)
@@ -174,6 +174,10 @@ class FormulaMethod(Method):
         formula = model.formula
         groups = [[_terms(group.terms, meanings), group.by, group.correlated] for group in formula.groups]
         errors = model.cluster or (options.se if options.se != "model" else None)
+        if is_cr2(options.se):
+            errors = f"cr2({model.cluster})"
+        elif options.engine == "mle" and model.groups and model.is_linear:
+            errors = f"{errors}, by the profiled likelihood"  # results from quadrature are stored without this
         unknowns: list[Any] = []
         if options.is_written:  # An unknown may have a parameter's name, and must not count as its value.
             unknowns = [
@@ -288,10 +292,8 @@ def check_settings(model: Model, settings: EngineOptions) -> None:
     if model.family.is_partial and engine != "mle":
         problems.add("engine", f"the {model.family.name} family has no posterior. Write engine = 'mle'.")
         problems.raise_any()
-    if model.groups and not model.has_one_intercept_term and engine not in ("auto", "pymc"):
-        problems.add(
-            "engine", f"{engine} takes one random intercept at most. Slopes and several groups need engine = 'pymc'."
-        )
+    if model.groups and not model.has_one_intercept_term and engine not in ("auto", "pymc", "mle"):
+        problems.add("engine", f"{engine} takes one random intercept at most. Use engine = 'auto' or 'mle'.")
     elif engine == "grid" and model.groups:
         problems.add("engine", "grid takes no group terms. Use engine = 'auto'.")
     elif engine == "grid" and d > 2:
@@ -306,6 +308,7 @@ def check_settings(model: Model, settings: EngineOptions) -> None:
         problems.add(
             "se", "model errors are wrong under sampling weights. Leave se out, or use frequencies for counts."
         )
+    _check_errors(problems, model, settings)
     given = [each.key for each in model.priors if not each.is_default and each.key not in _recorded_unknowns(model)]
     if engine == "mle" and given and not isinstance(model, WrittenModel):
         problems.add("priors", "engine = 'mle' uses no priors. Remove them, or choose another engine.")
@@ -314,6 +317,21 @@ def check_settings(model: Model, settings: EngineOptions) -> None:
     elif settings.values is not None:
         _check_values(problems, model, settings.values)
     problems.raise_any()
+
+
+def _check_errors(problems: Problems, model: Model, settings: EngineOptions) -> None:
+    """What `mle` offers only for some models."""
+    is_mle, has_many = settings.engine == "mle", bool(model.groups) and not model.has_one_intercept_term
+    if not settings.reml and not (is_mle and model.groups and model.is_linear):
+        problems.add("reml", "is for a linear gaussian model with group terms, under engine = 'mle'. Leave it out.")
+    if is_cr2(settings.se) and (model.groups or model.is_weighted or not model.is_linear):
+        problems.add(
+            "se", f"cr2 is for a linear gaussian model without group terms or weights. Use 'cluster({model.cluster})'."
+        )
+    elif is_mle and has_many and settings.se not in (None, "model"):
+        problems.add("se", "robust errors take one random intercept at most. Leave se out, or drop the other terms.")
+    if is_mle and has_many and model.recorded is not None:
+        problems.add("recorded", "takes one random intercept at most under engine = 'mle'. Use engine = 'auto'.")
 
 
 def _check_values(problems: Problems, model: Model, values: Mapping[str, Sequence[float]]) -> None:

@@ -1,23 +1,33 @@
-"""Maximum likelihood, with model, robust or cluster-robust errors."""
+"""Maximum likelihood, with model, robust or cluster-robust errors. Group terms are integrated out in `mixed`, or by
+quadrature if there is one intercept and the model is not linear."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from study.inference.fits import STEP, Fits, blank_records
+from study.inference.freedom import Freedom, Satterthwaite
 from study.inference.likelihood import Hazard
-from study.inference.maximum import as_parameters, find_maxima, find_only_maxima
+from study.inference.maximum import Axes, as_parameters, find_maxima, find_only_maxima
 from study.inference.newton import IMPOSSIBLE, Modes
-from study.inference.options import EngineOptions
+from study.inference.options import EngineOptions, is_cr2
+from study.inference.target import Target
 from study.jit.vectors import Floats, Integers
+from study.regression.cr2 import bias_reduced
 from study.regression.design import level_name
 from study.regression.likelihood.rows import X
-from study.regression.sample import Sample
+from study.regression.mixed.laplace import TOO_ALIKE, laplace_maxima
+from study.regression.mixed.linear import linear_maxima
+from study.regression.mixed.maxima import CRITICAL, Maxima
+from study.regression.mixed.structure import Grouping, grouping_of
+from study.regression.sample import Sample, prepare
 from study.regression.sandwich import score_variance
 from study.regression.target import target_of
 
 _LARGE_SD = 5.0  # between groups, on a link's scale; beyond it the quadrature may be too coarse to converge
+_ZERO = 1e-4  # an SD between groups, in its standard errors
 _MONOTONE = "monotone likelihood: a group has no events, or a predictor puts the events in order"
 
 
@@ -45,14 +55,31 @@ def _obstacles(sample: Sample) -> dict[int, str]:
     if model.family.is_partial:
         for r in np.flatnonzero(np.bincount(sample.table.owners(), sample.events, sample.replicates) == 0).tolist():
             found[r] = "every row is censored, so there is no event to learn from"
-    if model.groups:
-        label, counts = model.groups[0].label, np.diff(sample.cluster_starts)
-        for r in np.flatnonzero(counts == 1).tolist():
-            found[r] = f"all rows have the same {label}, so sd[{label}] has no estimate; drop the group term"
-        if model.family.is_normal or model.family.has_categories:
-            for r in np.flatnonzero(counts == sample.n_used).tolist():
-                found[r] = f"each {label} has one row, so sd[{label}] cannot be told from noise; drop the group term"
     return found | sample.faults
+
+
+def _group_obstacles(sample: Sample, grouping: Grouping) -> dict[int, str]:
+    """The replicates in which a term has too few groups, or too many."""
+    family, found = sample.model.family, {}
+    for group, counts in zip(sample.model.groups, grouping.counts, strict=True):
+        label, name = group.label, group.sd_names[0]
+        for r in np.flatnonzero(counts == 1).tolist():
+            found[r] = f"all rows have the same {label}, so {name} has no estimate; drop the group term"
+        if group.design.has_intercept and (family.is_normal or family.has_categories):
+            for r in np.flatnonzero(counts == sample.n_used).tolist():
+                found[r] = f"each {label} has one row, so {name} cannot be told from noise; drop the group term"
+    return found
+
+
+def _usable(sample: Sample, reasons: dict[int, str]) -> Integers:
+    return np.delete(np.arange(sample.replicates), list(reasons))
+
+
+def _aliased(sample: Sample) -> NDArray[np.bool_]:
+    """The slopes (R, d) whose columns the earlier ones determine."""
+    aliased = np.zeros((sample.replicates, len(sample.model.names)), bool)
+    aliased[:, sample.model.parameters.slopes] = np.einsum("rjj->rj", sample.regression.inverse) == 0
+    return aliased
 
 
 def _failure(sample: Sample, modes: Modes, r: int) -> str:
@@ -71,9 +98,7 @@ def _failure(sample: Sample, modes: Modes, r: int) -> str:
     if model.predictor_bounds:
         return "the estimate lies on the edge of the mean's range, where it has no errors; use a Bayesian engine"
     if model.groups and abs(theta[-1]) > _LARGE_SD:
-        return (
-            f"outcomes hardly vary within groups, so {model.names[-1]} is too large to estimate; use a Bayesian engine"
-        )
+        return TOO_ALIKE.format(model.names[-1])
     return "separation: some outcomes are predicted perfectly, so an estimate is infinite; use a Bayesian engine"
 
 
@@ -92,79 +117,116 @@ def _warning(sample: Sample, empty: NDArray[np.bool_], r: int) -> str:
     return "separation: some outcomes are predicted perfectly, so some coefficients have no estimate"
 
 
-def _errors(
-    sample: Sample, which: Integers, theta: Floats, directions: Floats, flat: NDArray[np.bool_], se: str | None
-) -> tuple[Floats, Floats, Floats]:
-    """The covariance in units of the directions, the matrix from a score to those units, and the degrees of freedom.
+def _search(sample: Sample, reasons: dict[int, str]) -> tuple[Integers, Target, Floats, Floats, Axes]:
+    """The replicates that have a maximum, the target, and each one's point (R, d), value and axes. The others join
+    `reasons`. Flat directions are allowed while empty categories and fewer than all of the slopes account for them."""
+    model, aliased = sample.model, _aliased(sample)
+    target = replace(target_of(sample, power=0.0), held=aliased if aliased.any() else None)
+    usable = _usable(sample, reasons)
+    if target.hazard == Hazard.PEAKS:
+        modes, axes, irregular = find_only_maxima(target, usable)
+        reasons |= irregular
+    else:
+        modes, axes = find_maxima(target, usable)
+    unexplained = axes.flat.sum(axis=1) - _empty_categories(sample).sum(axis=1)
+    ok = axes.is_maximum & (unexplained < max(len(model.design.names), 1))
+    if lost := usable[~ok[usable]].tolist():
+        far = model.far_origins(sample.rows, sample.table.starts)
+        reasons |= {r: far.get(r) or reasons.get(r) or _failure(sample, modes, r) for r in lost}
+    u = np.where(axes.flat.any(axis=1, keepdims=True), modes.u, modes.centre)
+    return np.flatnonzero(ok), target, u, modes.value, axes
 
-    A gaussian model gets least squares' sigma, which is written to theta.
+
+def _maxima(sample: Sample, reml: bool, reasons: dict[int, str]) -> Iterator[Maxima]:
+    """The estimates of some replicates at a time. Those that have none join `reasons`."""
+    model = sample.model
+    if model.groups:
+        grouping = grouping_of(sample)
+        reasons |= _group_obstacles(sample, grouping) | sample.faults
+    if model.groups and model.is_linear:
+        aliased = _aliased(sample)
+        for r in np.flatnonzero(aliased.sum(axis=1) >= max(len(model.design.names), 1)).tolist():
+            reasons.setdefault(r, _collinear(sample, r))
+        yield from linear_maxima(sample, grouping, _usable(sample, reasons), aliased, reml, reasons)
+    elif model.groups and not model.has_one_intercept_term:
+        which, plain, u, _, axes = _search(prepare(model.without_groups, sample.table), reasons)
+        yield from laplace_maxima(sample, grouping, which, plain, u, axes, reasons)
+    else:
+        which, target, u, values, axes = _search(sample, reasons)
+        theta, directions = as_parameters(target, which, u[which], axes.directions[which])
+        sds, covariance = model.parameters.sds, np.tile(np.eye(u.shape[1]), (which.size, 1, 1))
+        is_singular = (theta[:, sds] < _ZERO * np.linalg.norm(directions[:, sds], axis=2)).any(axis=1)
+        flat = axes.flat[which]
+        yield Maxima(which, theta, values[which], directions, covariance, flat, np.zeros(theta.shape), is_singular)
+
+
+def _errors(sample: Sample, found: Maxima, se: str | None) -> tuple[Floats, Floats, Floats, Freedom | None]:
+    """The covariance in units of the directions, the matrix from a score to those units, and the degrees of freedom:
+    the fits', and any by quantity.
+
+    A gaussian model without groups gets least squares' sigma, which is written to theta.
     """
-    model, n = sample.model, sample.n_used[which]
-    bread = (directions * ~flat[:, None]).transpose(0, 2, 1)
+    model, which, theta, flat = sample.model, found.which, found.theta, found.flat
+    n, directions = sample.n_used[which], found.directions * ~flat[:, None]
+    bread = found.covariance @ directions.transpose(0, 2, 1) if model.groups else directions.transpose(0, 2, 1)
     ranks = model.parameters.coefficients - (flat.sum(axis=1) - _empty_categories(sample)[which].sum(axis=1))
     is_classical = model.family.is_normal and not model.groups
     df = n - ranks if is_classical else np.full(which.size, np.inf)
     unbiased = (n / df if is_classical else np.ones(which.size))[:, None, None]
+    freedom: Freedom | None = None
     if se in (None, "model") and not model.is_weighted:
-        covariance = unbiased * np.eye(theta.shape[1])
+        covariance = unbiased * found.covariance
+        if found.changes is not None:
+            freedom = Satterthwaite(np.zeros((sample.replicates, *found.changes.shape[1:])))
+            freedom.changes[which] = found.changes
     else:
         variance, df = score_variance(sample, which, theta, ranks)
         covariance = bread @ variance @ bread.transpose(0, 2, 1)
+    if is_cr2(se) and which.size:
+        covariance, freedom = bias_reduced(sample, which, theta, directions, covariance, unbiased[:, 0, 0])
     theta[:, model.parameters.auxiliary] *= np.sqrt(unbiased[:, 0])
-    return covariance, bread * unbiased, df
+    return covariance, bread * unbiased, df, freedom
 
 
-def _delta_points(sample: Sample, which: Integers, theta: Floats, directions: Floats) -> Floats:
+def _delta_points(sample: Sample, found: Maxima) -> Floats:
     """The 2d + 1 points of each fit, as `Fits` describes them. The steps are taken on the centred scale."""
-    d, steps = theta.shape[1], STEP * directions
-    points = theta[:, :, None] + np.concatenate([np.zeros((which.size, d, 1)), steps, -steps], axis=2)
+    (count, d), steps = found.theta.shape, STEP * found.directions
+    ups = steps + found.reaches[:, None] * np.eye(d) if found.reaches.any() else steps
+    points = found.theta[:, :, None] + np.concatenate([np.zeros((count, d, 1)), ups, -steps], axis=2)
     points = np.ascontiguousarray(points.transpose(1, 0, 2)).reshape(d, -1)
-    return sample.model.parameters.uncentre(points, sample.means[which], np.arange(which.size + 1) * (2 * d + 1))
+    return sample.model.parameters.uncentre(points, sample.means[found.which], np.arange(count + 1) * (2 * d + 1))
 
 
 def maximise(sample: Sample, options: EngineOptions) -> Fits:
-    """Flat directions are allowed while empty categories and fewer than all of the slopes account for them."""
     model, count, d = sample.model, sample.replicates, len(sample.model.names)
-    aliased = np.zeros((count, d), bool)  # the slopes whose columns the earlier ones determine
-    aliased[:, model.parameters.slopes] = np.einsum("rjj->rj", sample.regression.inverse) == 0
-    target = replace(target_of(sample, power=0.0), held=aliased if aliased.any() else None)
     reasons = _obstacles(sample)
-    usable = np.ones(count, bool)
-    usable[list(reasons)] = False
-    if target.hazard == Hazard.PEAKS:
-        modes, axes, irregular = find_only_maxima(target, np.flatnonzero(usable))
-        reasons |= irregular
-    else:
-        modes, axes = find_maxima(target, np.flatnonzero(usable))
-    empty = _empty_categories(sample)
-    unexplained = axes.flat.sum(axis=1) - empty.sum(axis=1)
-    ok = axes.is_maximum & (unexplained < max(len(model.design.names), 1))
-    reasons |= {r: _failure(sample, modes, r) for r in np.flatnonzero(usable & ~ok).tolist() if r not in reasons}
-    if not ok.all():
-        far = model.far_origins(sample.rows, sample.table.starts)
-        reasons |= {r: why for r, why in far.items() if usable[r] and not ok[r]}
-
-    which = np.flatnonzero(ok)
-    df = np.full(count, np.inf)
+    found = Maxima.join(list(_maxima(sample, options.reml, reasons)), d)
+    which, df = found.which, np.full(count, np.inf)
     covariance, bread = np.zeros((2, count, d, d))
-    u = np.where(axes.flat.any(axis=1, keepdims=True), modes.u, modes.centre)[which]
-    theta, directions = as_parameters(target, which, u, axes.directions[which])
-    covariance[which], bread[which], df[which] = _errors(sample, which, theta, directions, axes.flat[which], options.se)
+    covariance[which], bread[which], df[which], freedom = _errors(sample, found, options.se)
     sound = np.isfinite(covariance[which]).all(axis=(1, 2)) & (df[which] > 0)
-    reasons |= dict.fromkeys(which[~sound].tolist(), "robust errors need two or more rows or clusters to compare")
-    ok[which[~sound]], df[which[~sound]] = False, np.inf
-    np.einsum("rjj->rj", covariance)[axes.flat] = np.inf
+    if not sound.all():
+        reasons |= dict.fromkeys(which[~sound].tolist(), "robust errors need two or more rows or clusters to compare")
+        df[which[~sound]], found = np.inf, found.only(sound)
+    which, ok, flat = found.which, np.zeros(count, bool), np.zeros((count, d), bool)
+    ok[which], flat[which] = True, found.flat
+    variances = np.einsum("rjj->rj", covariance)
+    variances[which] = np.where(found.reaches != 0, (2 * STEP / CRITICAL) ** 2, variances[which])
+    variances[flat] = np.inf
 
-    records = blank_records(count, "mle")
-    records["log_likelihood"][ok] = modes.value[ok]
+    records, empty = blank_records(count, "mle"), _empty_categories(sample)
+    records["log_likelihood"][which] = found.values
+    if model.groups:
+        records["singular"] = np.full(count, np.nan)
+        records["singular"][which] = found.is_singular
     for r, text in reasons.items():
         records["status"][r], records["reason"][r] = "failed", text
-    if (partial := np.flatnonzero(ok & axes.flat.any(axis=1))).size:
+    if (partial := np.flatnonzero(flat.any(axis=1))).size:
         records["warning"] = np.full(count, "", object)
         records["warning"][partial] = [_warning(sample, empty[r], r) for r in partial.tolist()]
-    points = _delta_points(sample, which[sound], theta[sound], directions[sound])
+    points = _delta_points(sample, found)
     starts = np.concatenate([[0], np.cumsum(ok)]) * (2 * d + 1)
-    held = aliased.sum(axis=1)
-    is_separated = ok & (unexplained > held)
+    held = _aliased(sample).sum(axis=1)
+    is_separated = ok & (flat.sum(axis=1) - empty.sum(axis=1) > held)
     weights = np.full(points.shape[1], 1 / (2 * d + 1))
-    return Fits(points, weights, starts, records, covariance, df, bread, is_separated, held > 0)
+    return Fits(points, weights, starts, records, covariance, df, bread, is_separated, held > 0, freedom)

@@ -1,7 +1,7 @@
 """A model: a formula, a family and priors, bound to the variables that it will see."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -132,12 +132,20 @@ class Model:
         if self.link.is_identity and not design.has_offset and len(design.cells) == len(design.names):
             found |= dict.fromkeys(names[: parameters.slopes.stop], self.mean_range)
         found |= dict.fromkeys(names[parameters.auxiliary], Range(0.0))
+        found |= dict.fromkeys(names[parameters.correlations], Range(-1.0, 1.0, is_closed=True))
         return found | dict.fromkeys(names[parameters.sds], Range(0.0, is_closed=True))
 
     @property
     def has_one_intercept_term(self) -> bool:
         """Whether the only group term is one random intercept, which our own engines integrate out."""
         return len(self.groups) == 1 and self.groups[0].effects == ["Intercept"]
+
+    @cached_property
+    def without_groups(self) -> "Model":
+        """The same model less its group terms, to be fitted without priors. Its parameters are the first of these."""
+        cuts, own = self.parameters.cuts, self.family.auxiliary
+        parameters = Parameters(self.design, cuts.stop - cuts.start, own.name if own else None, ())
+        return replace(self, groups=(), parameters=parameters)
 
     def about(self, outcome: str) -> "Model":
         """The model as it predicts that outcome, if it has several."""

@@ -79,7 +79,8 @@ def summary_sheet(summary: pd.DataFrame, level: float, interval: str, draws: int
             places = _finest(row["estimate"], row["se"])
             numbers = [number(row[key], decimals=places) for key in ("estimate", "se", "lower", "upper")]
             rows.append([name, *numbers, _p_text(row["p"])])
-        return Sheet("", ["", "estimate", "se", *tails, "p"], rows, 1)
+            rows[-1] += [number(row["df"], decimals=1) if math.isfinite(row["df"]) else ""] if "df" in row else []
+        return Sheet("", ["", "estimate", "se", *tails, "p", *["df"] * ("df" in summary)], rows, 1)
 
     sampled, chains, rows, factors = bool(summary["mcse_mean"].any()), "rhat" in summary, [], []
     for name, row in records.items():

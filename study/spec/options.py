@@ -64,8 +64,8 @@ class Option:
 
 
 def cluster_of(se: str | None) -> str | None:
-    """The variable in "cluster(name)"."""
-    match = re.fullmatch(r"\s*cluster\(\s*`?(.+?)`?\s*\)\s*", se or "")
+    """The variable in "cluster(name)" or "cr2(name)"."""
+    match = re.fullmatch(r"\s*(?:cluster|cr2)\(\s*`?(.+?)`?\s*\)\s*", se or "")
     return match[1] if match else None
 
 
@@ -85,7 +85,7 @@ def _conditions(censored: Any) -> Any:
 
 def _standard_errors(se: str) -> str:
     if se not in ("model", "robust") and not cluster_of(se):
-        raise ValueError(f"must be 'model', 'robust' or 'cluster(variable)'; it got {shown(se)}.")
+        raise ValueError(f"must be 'model', 'robust', 'cluster(variable)' or 'cr2(variable)'; it got {shown(se)}.")
     return se
 
 
@@ -205,8 +205,9 @@ class MethodOptions(Section):
     ] = "equal_tailed"
     se: Annotated[
         Annotated[str, AfterValidator(_standard_errors)] | None,
-        Option("For mle: model, robust or 'cluster(COLUMN)'.", "KIND"),
+        Option("For mle: model, robust, 'cluster(COLUMN)' or 'cr2(COLUMN)'.", "KIND"),
     ] = None
+    reml: Annotated[bool, Option("For mle of a linear model with group terms: REML, not ML.", kinds=_FORMULA)] = True
     values: Annotated[
         dict[str, Points] | None,
         Option(

@@ -66,7 +66,7 @@ def test_an_sd_between_groups_has_limits_from_zero_up():
     units = {"units": {"c": {"rows": 5, "variables": {"_u": "normal(0, 0.4)"}}}}
     estimands = {"e": {"parameter": "sd[c]", "null": 0}}
     found = answers({"Y": "normal(_u, 1)"}, estimands, 20, 100, units, formula="Y ~ (1 | c)")["e"]
-    reaches = found["estimate"] < 1.959964 * found["sd"]
+    reaches = found["estimate"] < stats.t.ppf(0.975, found["df"]) * found["sd"]
     assert 0 < reaches.mean() < 1
     assert ((found["lower"] == 0) == reaches).all()
     assert ((found["p"] > 0.05) == reaches).all()

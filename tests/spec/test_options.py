@@ -70,6 +70,7 @@ EXAMPLES = {
     "estimate": Example(LINEAR, "mean"),
     "interval": Example(LINEAR, "hdi", "--interval hdi"),
     "se": Example(LINEAR | {"engine": "mle"}, "robust", "--se robust"),
+    "reml": Example({"formula": "K ~ X + B + (1 | W)", "engine": "mle"}, False, "--no-reml"),
     "values": Example(GRID, {"Intercept": [0.1, 0.2]}, "--values Intercept=0.1,0.2"),
     "parameters": Example(LINEAR, {"k": 2}, "--parameter k=2"),
     "level": Example(LINEAR, 0.9, "--level 0.9"),

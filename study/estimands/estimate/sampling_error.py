@@ -132,9 +132,8 @@ class SamplingError:
         own, fits = self._residuals, self.block.fits
         if own is None and self.finite is None:
             return None
-        assert fits.df is not None
         variance = fits.variance(self.values)
-        df = np.broadcast_to(fits.df, variance.shape)
+        df = fits.degrees_of_freedom(self.values, variance)
         if own is not None:
             squares = self._design.sums(own**2)
             variance = variance + squares + 2 * self._correlation(own, squares) * np.sqrt(variance * squares)

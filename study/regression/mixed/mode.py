@@ -98,6 +98,20 @@ class Rows:
         pairs = np.where(self.slots[..., None] >= 0, theta[self.slots], self.fixed[..., None])
         return self.kernel(self.rows, self.strata, pairs, self.recorded, eta, count)
 
+    def by_slot(self, values: Floats, size: int) -> Floats:
+        """Rows' derivatives by a and by b (2, n, LANES), summed into those by theta (size, LANES)."""
+        return _by_slot(values, self.strata, self.slots, size)
+
+
+@kernel
+def _by_slot(values: Floats, strata: Integers, slots: Integers, size: int) -> Floats:
+    out = np.zeros((size, LANES))
+    for side in range(2):
+        for i in range(strata.size):
+            if slots[strata[i], side] >= 0:
+                add(out, slots[strata[i], side], load(values, side * strata.size + i))
+    return out
+
 
 def rows_of(sample: Sample, r: int) -> Rows:
     """For a family that has `terms`. An ordinal outcome under `recorded` has none."""

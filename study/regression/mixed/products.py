@@ -50,3 +50,48 @@ def to_effects(structure: Structure, values: Floats) -> Floats:
             for a in range(firsts[node + 1] - firsts[node]):
                 add(out, firsts[node] + a, value * columns[i, offsets[node] + a])
     return out
+
+
+@kernel
+def outer_sums(structure: Structure, left: Floats, right: Floats) -> Floats:
+    """Σ left rightᵀ over each term's groups (K, K, LANES): the derivative of leftᵀ Λ right by Λ."""
+    firsts, size = structure.firsts, structure.offsets[-1]
+    out = np.zeros((size, size, LANES))
+    for node in range(firsts.size - 2):
+        first, width, corner = firsts[node], firsts[node + 1] - firsts[node], structure.offsets[node] * (size + 1)
+        for a in range(width):
+            for b in range(width):
+                add(out, corner + a * size + b, load(left, first + a) * load(right, first + b))
+    return out
+
+
+@kernel
+def row_variances(structure: Structure, roots: Floats, inverse: Floats) -> Floats:
+    """Each row's zᵀΛ S Λᵀz (n, LANES), for S on the pattern: the variance of its η, if S is that of u. The border is
+    left out."""
+    columns, nodes, places, firsts, offsets, _, starts, _, _ = structure
+    size, terms = roots.shape[0], nodes.shape[1] - 1
+    out, scaled = np.empty((nodes.shape[0], LANES)), np.empty((size, LANES))
+    for i in range(nodes.shape[0]):
+        total = spread(0.0)
+        for s in range(terms - 1, -1, -1):
+            first, width, offset = (
+                firsts[nodes[i, s]],
+                firsts[nodes[i, s] + 1] - firsts[nodes[i, s]],
+                offsets[nodes[i, s]],
+            )
+            for a in range(width - 1, -1, -1):
+                own, top = spread(0.0), starts[first + a] - a
+                for b in range(width):
+                    own += load(roots, (offset + b) * size + offset + a) * columns[i, offset + b]
+                store(scaled, offset + a, own)
+                later = own * load(inverse, top + a) * 0.5
+                for b in range(a + 1, width):
+                    later += load(scaled, offset + b) * load(inverse, top + b)
+                for t in range(s + 1, terms):
+                    other, place = nodes[i, t], top + places[i, t * (t - 1) // 2 + s]
+                    for b in range(firsts[other + 1] - firsts[other]):
+                        later += load(scaled, offsets[other] + b) * load(inverse, place + b)
+                total += own * later
+        store(out, i, total * 2.0)
+    return out

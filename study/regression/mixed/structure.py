@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study import limits
 from study.errors import StudyError
@@ -49,7 +50,7 @@ class Structure(NamedTuple):
         """Each term's number of groups (T,), in the formula's order."""
         return self.owners[self.spans[:, 1] - 1] - self.owners[self.spans[:, 0]] + 1
 
-    def by_term(self, vector: Floats) -> list[Floats]:
+    def by_term(self, vector: NDArray) -> list[NDArray]:
         """Views (groups, effects, ...) of a vector (q + m, ...), with the groups in the order of their codes."""
         spans = zip(self.spans.tolist(), self.counts.tolist(), strict=True)
         return [vector[first:last].reshape(count, -1, *vector.shape[1:]) for (first, last), count in spans]
@@ -154,6 +155,14 @@ class Grouping(NamedTuple):
         own = slice(self.starts[r], self.starts[r + 1])
         columns = self.columns[own] if border is None else np.concatenate([self.columns[own], border], axis=1)
         return structure_of(self.codes[:, own], self.widths, columns)
+
+    @property
+    def counts(self) -> Integers:
+        """Each term's number of groups in each replicate (T, R)."""
+        counts, has_rows = np.zeros((len(self.widths), self.starts.size - 1), np.int64), np.diff(self.starts) > 0
+        if has_rows.any():
+            counts[:, has_rows] = np.maximum.reduceat(self.codes, self.starts[:-1][has_rows], axis=1) + 1
+        return counts
 
     @property
     def blocks(self) -> Iterator[slice]:

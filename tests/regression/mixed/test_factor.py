@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import linalg, optimize, special
 
 from study import limits
 from study.data.table import Table
@@ -10,11 +10,14 @@ from study.errors import StudyError
 from study.jit.lanes import LANES, in_lanes
 from study.regression.define import define_model
 from study.regression.mixed import factor as sparse
+from study.regression.mixed.conditional import conditional_effects
 from study.regression.mixed.covariance import roots_of, spreads_of
 from study.regression.mixed.mode import find_mode, rows_of
 from study.regression.mixed.products import times_roots, to_effects, to_rows
 from study.regression.mixed.structure import grouping_of, structure_of
 from study.regression.sample import prepare
+from tests.blocks import sample_of
+from tests.reference.mixed import rows_of as rows_of_groups
 
 
 def dense(structure, codes, widths, roots):
@@ -106,3 +109,19 @@ def test_the_mode_of_an_ordinal_model_equals_scipys():
         found = optimize.minimize(loss, np.zeros(16))
         assert np.allclose(mode.u[:, lane], found.x, atol=1e-4)
         assert np.isclose(mode.value[lane], -found.fun)
+
+
+def test_conditional_effects_equal_the_normal_models_closed_form():
+    rows = rows_of_groups(1, n=60, g=4, h=6, balanced=True)
+    sample = sample_of("y ~ x + (x | g) + (1 | h)", rows)
+    points = np.array([0.2, 0.5, 1.3, 0.8, 0.4, 0.6, -0.5])[:, None] * np.linspace(0.5, 1, 10)
+    slopes, intercepts = conditional_effects(sample, grouping_of(sample), 0, points)
+    z = np.hstack(
+        [(np.eye(4)[rows.g, :, None] * np.c_[np.ones(60), rows.x][:, None]).reshape(60, 8), np.eye(6)[rows.h]]
+    )
+    prior = linalg.block_diag(*[[[0.64, -0.16], [-0.16, 0.16]]] * 4, 0.36 * np.eye(6))
+    covariance = np.linalg.inv(z.T @ z / 1.3**2 + np.linalg.inv(prior))
+    means = covariance @ z.T @ (rows.y - 0.2 - 0.5 * rows.x) / 1.3**2
+    assert np.allclose(np.r_[slopes.modes[..., -1].ravel(), intercepts.modes[..., -1].ravel()], means)
+    assert np.allclose(slopes.covariances[1, ..., -1], covariance[2:4, 2:4])
+    assert np.allclose(intercepts.covariances[..., -1].ravel(), covariance.diagonal()[8:])

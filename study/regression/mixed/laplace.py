@@ -1,0 +1,150 @@
+"""Generalised linear mixed models by Laplace's method, which puts a normal about the effects' conditional mode û:
+
+    log-likelihood ≈ Σ log p(yᵢ | ηᵢ) − |û|² / 2 − log |ΛᵀZᵀWZΛ + I| / 2,
+
+where W is each row's observed curvature in η. The search starts from the fit without group terms, in whose directions
+it measures the fixed parameters. Those that are flat there, as under separation, are flat here too, and are held.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from study.inference.maximum import Axes, as_parameters
+from study.inference.space import pull_back_gradients
+from study.inference.target import Target
+from study.jit.lanes import LANES
+from study.jit.vectors import Floats, Integers
+from study.regression.likelihood.rows import WEIGHT, X
+from study.regression.mixed.coordinates import Coordinates
+from study.regression.mixed.factor import invert, log_determinant, root_gradient, solve
+from study.regression.mixed.maxima import Maxima, batches, covariance_roots, irregular, spreads_at, standardised
+from study.regression.mixed.mode import BY_A, CROSS_A, CURVATURE, SLOPE, Mode, Rows, find_mode, rows_of
+from study.regression.mixed.products import outer_sums, row_variances, times_roots, to_effects, to_rows
+from study.regression.mixed.search import Search
+from study.regression.mixed.structure import Grouping, Structure
+from study.regression.model import Model
+from study.regression.sample import Sample
+
+_TRIALS = np.array([0.03, 0.1, 0.2, 0.4, 0.7, 1, 1.5, 2.5])
+_NUDGE = 1e-4  # of η, for the third derivatives
+_HUGE = 10.0  # an SD on the scale of a chance's link: nearly every group's outcomes are then all alike
+
+TOO_ALIKE = "outcomes hardly vary within groups, so {} is too large to estimate; use a Bayesian engine"
+
+
+def gradients(structure: Structure, rows: Rows, theta: Floats, roots: Floats, mode: Mode, nudge: float) -> tuple:
+    """The approximation's derivatives by theta (f, LANES) and by Λ (K, K, LANES).
+
+    The determinant changes with each row's curvature, by its variance h = zᵀΛM⁻¹Λᵀz. It also changes through û, which
+    moves so as to keep its own gradient at 0; the adjoint a = M⁻¹ΛᵀZᵀ(−h W′ / 2) allows for that. With s = ZΛa, a row
+    thus counts as ℓ + s ℓ′ + h ℓ″ / 2.
+    """
+    inverse = invert(structure, mode.factor, np.empty(0))
+    up, down = (rows.derivatives(theta, mode.eta + step, 6)[1] for step in (nudge, -nudge))
+    bends = (up[CURVATURE:BY_A] - down[CURVATURE:BY_A]) * (row_variances(structure, roots, inverse) / (4 * nudge))
+    adjoint = solve(structure, mode.factor, times_roots(structure, roots, to_effects(structure, -bends[0]), True))
+    shifts = to_rows(structure, times_roots(structure, roots, adjoint, False))
+    own = rows.derivatives(theta, mode.eta, 6)[1]
+    by_eta = own[SLOPE] - shifts * own[CURVATURE] - bends[0]
+    by_theta = rows.by_slot(own[BY_A:] + shifts * own[CROSS_A:BY_A] + bends[1:], len(theta))
+    by_theta[rows.slopes] = rows.rows[X:] @ by_eta
+    by_roots = outer_sums(structure, to_effects(structure, by_eta), mode.u)
+    by_roots += outer_sums(structure, to_effects(structure, own[SLOPE]), adjoint)
+    return by_theta, by_roots - root_gradient(structure, mode.products, roots, inverse) / 2
+
+
+class _Problem(NamedTuple):
+    structure: Structure
+    mixing: Floats
+    unit: float  # of η
+
+
+@dataclass
+class _Objective:
+    """Replicate r's, whose fixed coordinates c stand for the point origin + axes c of the `plain` target."""
+
+    problem: _Problem
+    coordinates: Coordinates
+    rows: Rows
+    plain: Target
+    r: int
+    origin: Floats
+    axes: Floats
+    start: Floats | None = None  # the last mode
+
+    def __call__(self, points: Floats) -> Floats:
+        (structure, _, unit), f = self.problem, self.origin.size
+        u = self.origin[:, None] + self.axes @ points[:f]
+        theta = self.plain.parameters(np.full(LANES, self.r), u.T.copy()).T
+        roots = self.coordinates.roots(unit * points[f:])
+        mode = find_mode(structure, self.rows, theta, roots, self.start, 1e-10)
+        if self.start is not None and np.isinf(mode.value[0]):
+            mode = find_mode(structure, self.rows, theta, roots, None, 1e-10)
+        self.start = mode.u[:, :1].repeat(LANES, axis=1) if np.isfinite(mode.value[0]) else None
+        by_theta, by_roots = gradients(structure, self.rows, theta, roots, mode, _NUDGE * unit)
+        pull_back_gradients(u, self.plain.space, self.plain.anchors[self.r], 0.0, by_theta)
+        value = mode.value - log_determinant(structure, mode.factor) / 2
+        return np.vstack([value, self.axes.T @ by_theta, unit * by_roots[tuple(self.coordinates.entries)]])
+
+
+def _runaways(model: Model, theta: Floats, points: Floats, coordinates: Coordinates) -> dict[int, str]:
+    """The searches that ended with the auxiliary parameter or an SD on its way to infinity, and why."""
+    reasons, own = {}, model.family.auxiliary
+    if (model.family.has_categories or model.family.has_trials) and not model.link.is_identity:
+        for m, j in zip(*np.nonzero(abs(points) > _HUGE), strict=True):
+            reasons[int(m)] = TOO_ALIKE.format(coordinates.names[coordinates.entries[0, j]])
+    if own and own.runs_off_at > -np.inf:
+        is_far = theta[:, model.parameters.auxiliary.start] > own.runs_off_at
+        reasons |= dict.fromkeys(np.flatnonzero(is_far).tolist(), own.no_maximum)
+    return reasons
+
+
+def laplace_maxima(
+    sample: Sample, grouping: Grouping, which: Integers, plain: Target, u: Floats, axes: Axes, reasons: dict[int, str]
+) -> Iterator[Maxima]:
+    """For the replicates `which`, a batch at a time, given the maxima u (R, f) of the `plain` target, which has no
+    group terms, and their axes. Failures join `reasons`."""
+    model, f = sample.model, u.shape[1]
+    coordinates, groups = Coordinates(model.groups), grouping.counts.T
+    sizes = np.sqrt(sample.n_used)
+    scaled = axes.directions * ~axes.flat[:, None] * sizes[:, None, None]
+
+    def problem_of(r: int) -> _Problem:
+        weights = sample.rows[WEIGHT, grouping.starts[r] : grouping.starts[r + 1]]
+        unit = sample.regression.outcome_spread[r] if model.link.is_identity else 1.0
+        return _Problem(*coordinates.structure(grouping, r, weights, np.empty((0, weights.size))), unit)
+
+    for some, problems in batches(which, problem_of, reasons):
+        objectives = [
+            _Objective(problem, coordinates, rows_of(sample, r), plain, r, u[r], scaled[r])
+            for r, problem in zip(some.tolist(), problems, strict=True)
+        ]
+        search = Search(objectives, coordinates, axes.flat[some], _TRIALS, groups[some])
+        peaks = search.peaks()
+        ends = u[some] + (scaled[some] @ peaks.stencil[:, :f, :1].copy())[..., 0]
+        theta, directions = as_parameters(plain, some, ends, axes.directions[some])
+        failures = irregular(search, peaks) | _runaways(model, theta, peaks.stencil[:, f:, 0], coordinates)
+        reasons |= {int(some[m]): why for m, why in failures.items()}
+        if not (ok := np.delete(np.arange(some.size), list(failures))).size:
+            continue
+        peaks, own = peaks.only(ok), some[ok]
+        mixing, units = (np.array([problems[m][k] for m in ok]) for k in (1, 2))
+        roots = covariance_roots(peaks)
+        spreads = spreads_at(search, ok, peaks, roots, mixing, units[:, None])
+        errors, sources = standardised(spreads.roots)
+        sources = np.concatenate([roots[:, :f] * (~axes.flat[own] * sizes[own, None])[..., None], sources], axis=1)
+        whole = np.zeros(sources.shape)
+        whole[:, :f, :f], whole[:, f:, f:] = directions[ok], errors[:, None] * np.eye(errors.shape[1])
+        yield Maxima(
+            own,
+            np.hstack([theta[ok], spreads.estimates]),
+            peaks.outputs[:, 0, 0],
+            whole,
+            sources @ sources.transpose(0, 2, 1),
+            np.pad(axes.flat[own], ((0, 0), (0, errors.shape[1]))),
+            np.pad(spreads.reaches, ((0, 0), (f, 0))),
+            spreads.is_singular,
+        )
