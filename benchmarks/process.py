@@ -20,6 +20,8 @@ THERMAL = {
 }
 EXTREMES = {"weight": "lookup(V, response)"}
 MILLION = 1_000_000
+DECAYING = 0.5 ** abs(np.subtract.outer(np.arange(200), np.arange(200)))
+ROOT = np.linalg.cholesky(DECAYING).T
 rng = np.random.default_rng(0)
 
 
@@ -64,7 +66,26 @@ def shares(n):
     return rng.beta(10 * mean, 10 - 10 * mean)
 
 
+def occupants(n):
+    building = np.arange(n).repeat(2 + rng.poisson(8, n))
+    effects = (rng.normal(size=n)[building] + rng.normal(size=building.size)).repeat(3)
+    return building.repeat(3), np.arange(building.size).repeat(3), rng.normal(effects)
+
+
+def items(n):
+    effects = rng.normal(size=n)[:, None] + rng.normal(size=24)
+    return np.arange(n).repeat(24), np.tile(np.arange(24), n), rng.normal(effects).ravel()
+
+
+def predictors(n):
+    x = rng.normal(size=(n, 200)) @ ROOT
+    return x, rng.normal(x.sum(axis=1))
+
+
 def main():
+    outer, inner = Units(variables={"b": "normal(0, 1)"}), {"u": "normal(0, 1)"}
+    nested = {"building": outer, "person": Units("3", None, inner, within="building", count="2 + poisson(8)")}
+    crossed = {"subject": outer, "item": Units(None, None, inner, crossed="subject", count="24")}
     people = {"person": Units("6", None, {"u": "normal(0, 1)"})}
     cases = {
         "random": ({"variables": THERMAL}, {}, thermal),
@@ -81,12 +102,20 @@ def main():
         ),
         "six lagged visits": ({"variables": {"Y": "normal(0.5*lag(Y, 0) + u, 1)"}, "units": people}, {}, visits),
         "beta outcome": ({"variables": {"M": "logistic(normal(0, 1))", "Y": "beta(10*M, 10 - 10*M)"}}, {}, shares),
+        "occupants in buildings": ({"variables": {"Y": "normal(b + u, 1)"}, "units": nested}, {}, occupants),
+        "subjects by 24 items": ({"variables": {"Y": "normal(b + u, 1)"}, "units": crossed}, {}, items),
+        "200 correlated predictors": (
+            {"variables": {"X": "mvnormal(cor=R)", "Y": "normal(dot(X, 1), 1)"}},
+            {},
+            predictors,
+        ),
     }
     header("Sample", "n", "Ours, µs", "NumPy, µs", "Ratio")
     for name, (definition, scheme, peer) in cases.items():
         for n in (30, 1000):
-            process = Process(Definition(parameters={"cuts": CUTS, "response": RESPONSE}, **definition))
-            sampler, size = Sampler(process, n, **scheme), 50_000 // n
+            process = Process(Definition(parameters={"cuts": CUTS, "response": RESPONSE, "R": DECAYING}, **definition))
+            sampler = Sampler(process, n, **scheme)
+            size = max(50_000 // (sampler.rows if len(process.units.tiers) > 1 else n), 1)
             blocks = (np.arange(first, first + size) for first in count(0, size))
             ours = best_seconds(lambda: sampler.sample(next(blocks)), 0.3) / size  # noqa: B023
             theirs = best_seconds(lambda: peer(n), 0.1)  # noqa: B023

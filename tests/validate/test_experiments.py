@@ -1,7 +1,10 @@
 """The shipped experiments against their published results, within four combined Monte Carlo errors and the rounding."""
 
+import tomllib
+
 import numpy as np
 import pytest
+from scipy import stats
 
 import study
 from tests.plan.studies import EXPERIMENTS
@@ -11,6 +14,11 @@ pytestmark = pytest.mark.validate
 
 def summary(name, tmp_path, replications=None):
     return study.run(EXPERIMENTS / f"{name}.toml", tmp_path, replications, jobs=1).summary
+
+
+def with_methods(name, *methods):
+    spec = tomllib.loads((EXPERIMENTS / f"{name}.toml").read_text())
+    return spec | {"methods": {method: spec["methods"][method] for method in methods}}
 
 
 def assert_agrees(ours, measure, published, error, rounding):
@@ -80,3 +88,27 @@ def test_repeated_votes_cover_only_with_a_random_intercept(tmp_path):
         assert each.n_failed.max() == 0
     for name in ("mean_vote", "sex_gap"):
         assert found[name].coverage.sel({"method": "ignores_people", "between": 1.5}).max() < 0.88
+
+
+def test_barr_levy_scheepers_and_tily(tmp_path):
+    """Their rates are of |t| against the normal at 10%. They are matched within 0.02 by ML; REML's are lower."""
+    table = {  # the size and the power with 12 items, and with 24
+        "maximal_ml": [[0.143, 0.394], [0.120, 0.490]],
+        "intercepts_only_ml": [[0.193, 0.447], [0.189, 0.563]],
+    }
+    results = study.run(with_methods("subjects_and_items", *table), tmp_path, 4000, jobs=1)
+    assert results.summary["condition"].n_failed.max() == 0
+    found = results.replicates["condition"]
+    rejected = (abs(found.estimate / found.sd) > stats.norm.ppf(0.95)).mean("replicate")
+    for method, published in table.items():
+        ours = rejected.sel({"method": method}).squeeze().transpose("items", "effect")
+        assert ours.values == pytest.approx(np.array(published), abs=0.02)
+
+
+def test_a_balanced_cluster_trial_has_its_size_with_few_clusters(tmp_path):
+    spec = with_methods("cluster_trial", "reml")
+    spec["grid"]["effect"] = [0]
+    found = study.run(spec, tmp_path, 6000, jobs=1).summary["treatment"]
+    assert found.n.values.tolist() == [6, 8, 12]
+    assert found.n_failed.max() == 0
+    assert abs(found.power - 0.05).max() < 4 * np.sqrt(0.05 * 0.95 / 6000)
