@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from study.jit import inline
 from study.jit.vectors import Floats
 
 LANES = 8
@@ -31,6 +32,14 @@ register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind
 def in_lanes(values: Floats, first: int = 0) -> Floats:
     """(..., LANES) of values (..., N), from `first` on. The last of them fills any lanes that are left."""
     return values.take(np.arange(first, first + LANES), axis=-1, mode="clip")
+
+
+@inline
+def aligned_zeros(count: int) -> Floats:
+    """(count, LANES), with each run of eight in one line of the cache."""
+    memory = np.zeros((count + 1) * LANES)
+    first = -(np.int64(memory.ctypes.data) // 8) % LANES
+    return memory[first : first + count * LANES].reshape(count, LANES)
 
 
 def _spread(builder: Any, value: Any) -> Any:

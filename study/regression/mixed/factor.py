@@ -10,7 +10,7 @@ of Λ need not be triangular. A lane in which M is not positive definite gets Na
 import numpy as np
 
 from study.jit import inline, kernel
-from study.jit.lanes import LANES, add, load, root, spread, store
+from study.jit.lanes import LANES, add, aligned_zeros, load, root, spread, store
 from study.jit.special import log
 from study.jit.vectors import Floats, Integers
 from study.regression.mixed.structure import Structure
@@ -47,7 +47,9 @@ def cross_products(structure: Structure, weights: Floats) -> Floats:
 def _scaled(structure: Structure, products: Floats, roots: Floats) -> Floats:
     """M, from the cross-products. Each column is multiplied by Λ from the right, and then from the left."""
     _, _, _, firsts, offsets, owners, starts, rows, _ = structure
-    out, column, size, q = products.copy(), np.empty((owners.size, LANES)), roots.shape[0], firsts[-2]
+    out, column, size, q = aligned_zeros(rows.size), np.empty((owners.size, LANES)), roots.shape[0], firsts[-2]
+    for p in range(starts[q], rows.size):
+        store(out, p, load(products, p))
     for c in range(q):
         node = owners[c]
         first, width, offset = firsts[node], firsts[node + 1] - firsts[node], offsets[node]
@@ -159,7 +161,7 @@ def invert(structure: Structure, factor: Floats, powers: Floats) -> Floats:
 
     With powers of 1 it is M⁻¹. In general it is the derivative by M of Σ power log L[c, c]².
     """
-    starts, rows, q, out = structure.starts, structure.rows, structure.firsts[-2], np.zeros(factor.shape)
+    starts, rows, q, out = structure.starts, structure.rows, structure.firsts[-2], aligned_zeros(len(factor))
     for c in range(starts.size - 2, -1, -1):
         top, end = starts[c], starts[c + 1]
         inverse = 1.0 / load(factor, top)

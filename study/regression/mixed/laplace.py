@@ -75,18 +75,21 @@ class _Objective:
     axes: Floats
     start: Floats | None = None  # the last mode
 
-    def __call__(self, points: Floats) -> Floats:
+    def __call__(self, points: Floats, is_rough: bool) -> Floats:
         (structure, _, unit), f = self.problem, self.origin.size
         u = self.origin[:, None] + self.axes @ points[:f]
         theta = self.plain.parameters(np.full(LANES, self.r), u.T.copy()).T
         roots = self.coordinates.roots(unit * points[f:])
-        mode = find_mode(structure, self.rows, theta, roots, self.start, 1e-10)
+        within = 1e-3 if is_rough else 1e-10
+        mode = find_mode(structure, self.rows, theta, roots, self.start, within)
         if self.start is not None and np.isinf(mode.value[0]):
-            mode = find_mode(structure, self.rows, theta, roots, None, 1e-10)
-        self.start = mode.u[:, :1].repeat(LANES, axis=1) if np.isfinite(mode.value[0]) else None
+            mode = find_mode(structure, self.rows, theta, roots, None, within)
+        value = mode.value - log_determinant(structure, mode.factor) / 2
+        if is_rough:
+            return value[None]
+        self.start = mode.u[:, :1].repeat(LANES, axis=1) if np.isfinite(value[0]) else None
         by_theta, by_roots = gradients(structure, self.rows, theta, roots, mode, _NUDGE * unit)
         pull_back_gradients(u, self.plain.space, self.plain.anchors[self.r], 0.0, by_theta)
-        value = mode.value - log_determinant(structure, mode.factor) / 2
         return np.vstack([value, self.axes.T @ by_theta, unit * by_roots[tuple(self.coordinates.entries)]])
 
 

@@ -48,21 +48,23 @@ class _Problem(NamedTuple):
 
 
 @kernel
-def _objective(structure: Structure, products: Floats, powers: Floats, entries: Integers, points: Floats) -> Floats:
+def _objective(structure: Structure, products: Floats, powers: Floats, entries: Integers, points: Floats, is_rough: bool) -> Floats:
     """The log-likelihood but for a constant, its gradient, and the border's factor by columns, at points (v, LANES)."""
     size, first = structure.columns.shape[1] - powers.size, structure.starts[structure.firsts[-2]]
     count, roots = points.shape[0], np.zeros((size, size, LANES))
     for j in range(count):
         store(roots, entries[0, j] * size + entries[1, j], load(points, j))
     factor = factorise(structure, products, roots)
-    gradient = root_gradient(structure, products, roots, invert(structure, factor, powers))
-    out = np.empty((1 + count + factor.shape[0] - first, LANES))
+    out = np.empty((1 if is_rough else 1 + count + factor.shape[0] - first, LANES))
     total = log_determinant(structure, factor).reshape(1, LANES)
     for j in range(powers.size):
         for lane in range(LANES):
             pivot = factor[structure.starts[structure.firsts[-2] + j], lane]
             total[0, lane] += 2 * powers[j] * log(pivot) if pivot > 0 else np.nan
     store(out, 0, load(total, 0) * -0.5)
+    if is_rough:
+        return out
+    gradient = root_gradient(structure, products, roots, invert(structure, factor, powers))
     for j in range(count):
         store(out, 1 + j, load(gradient, entries[0, j] * size + entries[1, j]) * -0.5)
     for j in range(first, factor.shape[0]):

@@ -123,8 +123,9 @@ def _extremes(search: Search, which: Integers, points: Floats, roots: Floats, mi
         turns[:, f:, place] = coordinates.turned(points[:, f:], np.where(terms[size:, None] == term, _TURN, 1))
     radii = stdtrit(search.groups[which][:, np.r_[terms, terms, turning]] - 1.0, 0.975)
     criticals = np.array([np.full(radii.shape, CRITICAL), radii])
+    is_lost = (points[:, f : f + size] == 0) @ (coordinates.terms[:, None] == np.r_[terms, terms, turning])
     centre, found = points[:, f:, None], []
-    for limits in search.limits(which, np.concatenate([lines, turns], axis=2), criticals)[:, :, f:]:
+    for limits in search.limits(which, np.concatenate([lines, turns], axis=2), is_lost, criticals)[:, :, f:]:
         moves, is_zero = limits[..., :width] - centre, centre.transpose(0, 2, 1) == 0
         inwards = (moves[..., :size] * is_zero[..., :size]).sum(axis=2, keepdims=True)
         corners = centre + moves * ~np.tile(is_zero, 2) + inwards

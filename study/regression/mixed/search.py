@@ -15,12 +15,14 @@ from study.jit.lanes import LANES
 from study.jit.vectors import Floats, Integers
 from study.regression.mixed.coordinates import Coordinates
 
-Objective = Callable[[Floats], Floats]  # points (k, LANES) to the value, the gradient and any more (1 + k + …, LANES)
+# From points (k, LANES) to the value, the gradient and any more (1 + k + …, LANES); or, if told to, a rough value alone.
+Objective = Callable[[Floats, bool], Floats]
 
 _STEPS = 200
 _FORWARD, _CENTRAL = 1e-5, 1e-4  # the steps of differences, in each coordinate's scale
 _RADIUS = 0.7  # the longest step, likewise
 _SETTLED, _NEARLY = 1e-9, 1e-4  # squared standard errors to go: the aim, and what will do if rounding is in the way
+_IN_SIGHT = 0.01  # likewise
 _BETTER = 1e-6  # in the log-likelihood
 
 
@@ -57,12 +59,13 @@ class Search:
     def fixed(self) -> int:
         return self.held.shape[1]
 
-    def evaluate(self, which: Integers, points: Floats) -> Floats:
+    def evaluate(self, which: Integers, points: Floats, is_rough: bool = False) -> Floats:
         """The objectives `which` (M, 1 + k + …, N) at their points (M, k, N)."""
         count, size, width = points.shape
         padded = points.take(np.arange(width + -width % LANES), axis=2, mode="clip").reshape(count, size, -1, LANES)
         chunks = np.ascontiguousarray(padded.transpose(0, 2, 1, 3))
-        found = np.array([[*map(self.objectives[r], own)] for r, own in zip(which.tolist(), chunks, strict=True)])
+        pairs = zip(which.tolist(), chunks, strict=True)
+        found = np.array([[self.objectives[r](chunk, is_rough) for chunk in own] for r, own in pairs])
         return found.transpose(0, 2, 1, 3).reshape(count, found.shape[2], -1)[..., :width]
 
     def _scales(self, points: Floats) -> Floats:
@@ -75,10 +78,11 @@ class Search:
         hessians[m, j, j] = -1
         return hessians
 
-    def climb(self, which: Integers, starts: Floats) -> tuple[Floats, Floats, Floats]:
+    def climb(self, which: Integers, starts: Floats, rivals: Floats) -> tuple[Floats, Floats, Floats]:
         """Newton's method in a trust region. Returns the points (M, k), their values, and the squared distances to go.
 
         A step is taken along each of the Hessian's axes. Where that curves upwards, as at a saddle, it is the longest.
+        A search gives up when its top is in sight, and is no higher than its rival's (M,).
         """
         count, size = starts.shape
         points, trials, going = starts.copy(), starts.copy(), np.arange(count)
@@ -103,25 +107,27 @@ class Search:
             radii[stayed] = np.minimum(radii[stayed], abs(newton[stayed]).max(axis=1)) / 4
             steps = newton[going].clip(-radii[going, None], radii[going, None])
             trials[going] = points[going] + (axes[going] @ steps[..., None])[..., 0]
-            going = going[(gains[going] > _SETTLED) & (radii[going] > 1e-7)]
+            is_beaten = (gains < _IN_SIGHT) & (best + gains / 4 < rivals)
+            going = going[((gains > _SETTLED) & (radii > 1e-7) & ~is_beaten)[going]]
             if not going.size:
                 break
         return np.where(gains[:, None] > _SETTLED, points, trials), best, gains
 
     def _first_starts(self, which: Integers) -> Floats:
         line = np.concatenate([np.zeros(self.fixed), self.coordinates.identity])[:, None] * self.trials
-        values = self.evaluate(which, np.broadcast_to(line, (which.size, *line.shape)))[:, 0]
+        values = self.evaluate(which, np.broadcast_to(line, (which.size, *line.shape)), is_rough=True)[:, 0]
         return line.T[np.nan_to_num(values, nan=-np.inf).argmax(axis=1)]
 
     def peaks(self) -> Peaks:
         """A maximum on a bound may hide a higher one inside, so a second search then comes from far on that side."""
         which, f = np.arange(len(self.objectives)), self.fixed
-        points, values, gains = self.climb(which, self._first_starts(which))
+        points, values, gains = self.climb(which, self._first_starts(which), np.full(which.size, -np.inf))
         is_singular = (self.coordinates.snapped(points[:, f:]) == 0).any(axis=1)
         if (again := np.flatnonzero(is_singular | (gains > _NEARLY))).size:
             far = np.tile(self.trials[-2] * self.coordinates.identity, (again.size, 1))
-            ends, heights, rest = self.climb(again, np.hstack([points[again, :f], far]))
-            is_higher = heights > values[again] + _BETTER
+            rivals = np.where(gains > _NEARLY, -np.inf, values)[again]
+            ends, heights, rest = self.climb(again, np.hstack([points[again, :f], far]), rivals)
+            is_higher = heights > np.maximum(rivals + _BETTER, values[again] - _BETTER)
             points[again[is_higher]], gains[again[is_higher]] = ends[is_higher], rest[is_higher]
         points[:, f:] = self.coordinates.snapped(points[:, f:])
         size = points.shape[1]
@@ -131,11 +137,12 @@ class Search:
         peaks = Peaks(stencil, outputs, np.empty(0), (gains < _NEARLY) & np.isfinite(outputs).all(axis=(1, 2)))
         return peaks._replace(hessians=self._symmetric(which, peaks.derivatives(outputs[:, 1 : size + 1])))
 
-    def limits(self, which: Integers, paths: Floats, criticals: Floats) -> Floats:
+    def limits(self, which: Integers, paths: Floats, wanted: NDArray[np.bool_], criticals: Floats) -> Floats:
         """The points (L, M, k, P) on paths (M, k, P, LANES) from the maxima at which the log-likelihood has first
-        fallen by criticals² / 2 (L, M, P), or else their ends."""
-        values = self.evaluate(which, paths.reshape(*paths.shape[:2], -1))[:, 0].reshape(which.size, -1, LANES)
+        fallen by criticals² / 2 (L, M, P), or else their ends. Paths that are not `wanted` (M, P) give their starts."""
+        (m, path), values = np.nonzero(wanted), np.full((*wanted.shape, LANES), np.nan)
+        values[m, path] = self.evaluate(which[m], paths[m, :, path], is_rough=True)[:, 0]
         drops = np.nan_to_num(values[..., :1] - values, nan=np.inf).clip(0, 1e6)
         distances = np.sqrt(2 * np.maximum.accumulate(drops, axis=2))
         shares = ((criticals[..., None] - distances[..., :-1]) / np.maximum(np.diff(distances), 1e-100)).clip(0, 1)
-        return paths[..., 0] + (np.diff(paths) * shares[:, :, None]).sum(axis=4)
+        return paths[..., 0] + (np.diff(paths) * (shares * wanted[..., None])[:, :, None]).sum(axis=4)
