@@ -19,6 +19,7 @@ FORMULA_DEPTH = 30  # of brackets
 FORMULA_TERMS = 20_000  # before repeated ones are merged
 MODEL_PARAMETERS = 500
 FIT_VALUES = 200_000_000  # parameters × points of one fit
+LAPLACE_ROWS = 2_000_000  # of one fit by Laplace's method, which takes about a kilobyte for each
 FACTOR_ENTRIES = 8_000_000  # of the sparse Cholesky factor of one fit's group terms
 WRITTEN_CATEGORIES = 50  # of one outcome of a written model
 COMPILED_OPERATIONS = 5_000  # for one row of a written model, with its derivatives

@@ -134,6 +134,11 @@ CALLS = {
         "study.fit('y ~ (1 | g) + (1 | h) + (1 | k) + (1 | m)', rows.assign(g=g, h=h, k=k, m=m), engine='mle')",
         f"{limits.FACTOR_ENTRIES:,} entries",
     ),
+    "rows of Laplace's method": (
+        "with patch('study.limits.LAPLACE_ROWS', 1000):\n"
+        "    study.fit('I(y > 0) ~ (a | g)', rows.assign(g=rows.a % 9), family='bernoulli', engine='mle')",
+        "at most 1,000 rows",
+    ),
     "panels": ("fit.plot('posterior', [f'a + {k}' for k in range(100)])", f"at most {limits.FIT_PANELS} quantities"),
     "nodes": (
         "study.check({'grid': {'n': 9}, 'variables': {f'x{k}': 'normal(0, 1)' for k in range(200)}}).dag()",

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from study import limits
+from study.errors import StudyError
 from study.inference.maximum import Axes, as_parameters
 from study.inference.space import pull_back_gradients
 from study.inference.target import Target
@@ -21,7 +23,7 @@ from study.regression.likelihood.rows import WEIGHT, X
 from study.regression.mixed.coordinates import Coordinates
 from study.regression.mixed.factor import invert, log_determinant, root_gradient, solve
 from study.regression.mixed.maxima import Maxima, batches, covariance_roots, irregular, spreads_at, standardised
-from study.regression.mixed.mode import BY_A, CROSS_A, CURVATURE, SLOPE, Mode, Rows, find_mode, rows_of
+from study.regression.mixed.mode import BY_A, BY_B, CROSS_A, CURVATURE, SLOPE, Mode, Rows, find_mode, rows_of
 from study.regression.mixed.products import outer_sums, row_variances, times_roots, to_effects, to_rows
 from study.regression.mixed.search import Search
 from study.regression.mixed.structure import Grouping, Structure
@@ -43,16 +45,21 @@ def gradients(structure: Structure, rows: Rows, theta: Floats, roots: Floats, mo
     thus counts as ℓ + s ℓ′ + h ℓ″ / 2.
     """
     inverse = invert(structure, mode.factor, np.empty(0))
-    up, down = (rows.derivatives(theta, mode.eta + step, 6)[1] for step in (nudge, -nudge))
-    bends = (up[CURVATURE:BY_A] - down[CURVATURE:BY_A]) * (row_variances(structure, roots, inverse) / (4 * nudge))
-    adjoint = solve(structure, mode.factor, times_roots(structure, roots, to_effects(structure, -bends[0]), True))
+    by_eta, by_theta = row_variances(structure, roots, inverse), np.zeros(theta.shape)
+    for own, part in rows.parts:
+        up, down = (part.derivatives(theta, mode.eta[own] + step, BY_A)[1][CURVATURE:] for step in (nudge, -nudge))
+        bends = (up - down) * (by_eta[own] / (4 * nudge))
+        by_eta[own] = -bends[0]
+        by_theta += part.by_slot(bends[1:], len(theta))
+    adjoint = solve(structure, mode.factor, times_roots(structure, roots, to_effects(structure, by_eta), True))
     shifts = to_rows(structure, times_roots(structure, roots, adjoint, False))
-    own = rows.derivatives(theta, mode.eta, 6)[1]
-    by_eta = own[SLOPE] - shifts * own[CURVATURE] - bends[0]
-    by_theta = rows.by_slot(own[BY_A:] + shifts * own[CROSS_A:BY_A] + bends[1:], len(theta))
+    for own, part in rows.parts:
+        found = part.derivatives(theta, mode.eta[own], BY_B + 1)[1]
+        by_eta[own] += found[SLOPE] - shifts[own] * found[CURVATURE]
+        by_theta += part.by_slot(found[BY_A:] + shifts[own] * found[CROSS_A:BY_A], len(theta))
     by_theta[rows.slopes] = rows.rows[X:] @ by_eta
     by_roots = outer_sums(structure, to_effects(structure, by_eta), mode.u)
-    by_roots += outer_sums(structure, to_effects(structure, own[SLOPE]), adjoint)
+    by_roots += outer_sums(structure, to_effects(structure, mode.derivatives[SLOPE]), adjoint)
     return by_theta, by_roots - root_gradient(structure, mode.products, roots, inverse) / 2
 
 
@@ -117,6 +124,10 @@ def laplace_maxima(
 
     def problem_of(r: int) -> _Problem:
         weights = sample.rows[WEIGHT, grouping.starts[r] : grouping.starts[r + 1]]
+        if weights.size > limits.LAPLACE_ROWS:
+            raise StudyError(
+                f"Laplace's method takes at most {limits.LAPLACE_ROWS:,} rows; count equal rows with frequencies"
+            )
         unit = sample.regression.outcome_spread[r] if model.link.is_identity else 1.0
         return _Problem(*coordinates.structure(grouping, r, weights, np.empty((0, weights.size))), unit)
 

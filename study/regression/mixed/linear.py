@@ -33,8 +33,8 @@ _TRIALS = np.array([0.03, 0.1, 0.25, 0.5, 1, 2.5, 10, 100])
 _HUGE = 1e4  # an SD over σ, from which rounding may hide the maximum
 
 _NO_NOISE = (
-    "the groups' effects fit the outcome exactly, so sigma has no estimate above 0; drop a slope, or get more rows in "
-    "each group"
+    "the groups' effects fit the outcome exactly or to five digits, so sigma has no estimate; drop a slope, or get "
+    "more rows in each group"
 )
 
 
@@ -48,7 +48,9 @@ class _Problem(NamedTuple):
 
 
 @kernel
-def _objective(structure: Structure, products: Floats, powers: Floats, entries: Integers, points: Floats, is_rough: bool) -> Floats:
+def _objective(
+    structure: Structure, products: Floats, powers: Floats, entries: Integers, points: Floats, is_rough: bool
+) -> Floats:
     """The log-likelihood but for a constant, its gradient, and the border's factor by columns, at points (v, LANES)."""
     size, first = structure.columns.shape[1] - powers.size, structure.starts[structure.firsts[-2]]
     count, roots = points.shape[0], np.zeros((size, size, LANES))

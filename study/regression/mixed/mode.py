@@ -4,8 +4,8 @@ Newton's method finds it (penalised iteratively reweighted least squares), in la
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from study.regression.sample import Sample
 SLOPE, CURVATURE, CROSS_A, CROSS_B, BY_A, BY_B = range(6)
 
 _STEPS = 100
+_PART = 2048  # rows, whose derivatives fit in the cache
 _ROUNDING = 1e-11  # of the objective, as a share of it
 
 
@@ -88,6 +89,12 @@ class Rows:
     slots: Integers
     fixed: Floats
     recorded: tuple[float, ...]
+
+    @cached_property
+    def parts(self) -> list[tuple[slice, "Rows"]]:
+        """The same rows, a few at a time."""
+        spans = [slice(first, first + _PART) for first in range(0, self.strata.size, _PART)]
+        return [(own, replace(self, rows=self.rows[:, own].copy(), strata=self.strata[own])) for own in spans]
 
     def predictor(self, theta: Floats) -> Floats:
         """offset + xᵀβ (n, LANES), without the intercept."""

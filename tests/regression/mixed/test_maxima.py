@@ -2,6 +2,7 @@
 
 import json
 import os
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,11 @@ import pytest
 from scipy import optimize, special, stats
 
 import study
+from study.inference.options import EngineOptions
 from study.plan.plan import bind
 from study.posterior.ranges import Range
-from tests.blocks import fits_of, simulated, summary_of
+from study.regression.mle import maximise
+from tests.blocks import fits_of, sample_of, simulated, summary_of
 from tests.reference.mixed import CASES, HERE, awkward, rows_of
 
 R = json.loads((HERE / "mixed.json").read_text())
@@ -39,6 +42,24 @@ def test_estimates_errors_and_degrees_of_freedom_equal_rs(name):
     record = found.diagnostics | {"sigma": summary.estimate.get("sigma")}
     for key in {"log_likelihood", "singular", "sigma"} & expected.keys():
         assert record[key] == pytest.approx(float(expected[key]), abs=1e-5)
+
+
+def test_rows_in_several_parts_give_the_same_fit(monkeypatch):
+    monkeypatch.setattr("study.regression.mixed.mode._PART", 64)
+    test_estimates_errors_and_degrees_of_freedom_equal_rs("ordinal slopes")
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_ten_times_the_nested_groups_take_at_most_twelve_times_the_memory(family):
+    peaks = []
+    for groups in (200, 200, 2000):  # the first compiles
+        rows = rows_of(1, family, n=4 * groups, g=groups, h=groups // 5, nested=True, balanced=True)
+        sample = sample_of(CROSSED, rows, family=family)
+        tracemalloc.start()
+        assert maximise(sample, EngineOptions("mle")).ok.all()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 12 * peaks[1]
 
 
 def test_no_maximum_of_awkward_data_is_below_lme4s():
