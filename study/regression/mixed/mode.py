@@ -5,14 +5,15 @@ Newton's method finds it (penalised iteratively reweighted least squares), in la
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.jit import kernel, named
 from study.jit.lanes import LANES, add, load, spread, store
-from study.jit.vectors import TILE, Floats, Integers, copy
+from study.jit.vectors import TILE, Floats, Integers, copy, dot
 from study.regression.families.family import Family
 from study.regression.families.links import Link, misrecorded
 from study.regression.likelihood.rows import OFFSET, TRIALS, WEIGHT, X, Y
@@ -102,8 +103,12 @@ class Rows:
 
     def derivatives(self, theta: Floats, eta: Floats, count: int = 2) -> tuple[Floats, Floats]:
         """The log-likelihood (LANES,), and each row's first `count` derivatives from `SLOPE` on (count, n, LANES)."""
+        return self.at(theta)(eta, count)
+
+    def at(self, theta: Floats) -> Callable[[Floats, int], tuple[Floats, Floats]]:
+        """`derivatives` for one theta."""
         pairs = np.where(self.slots[..., None] >= 0, theta[self.slots], self.fixed[..., None])
-        return self.kernel(self.rows, self.strata, pairs, self.recorded, eta, count)
+        return partial(self.kernel, self.rows, self.strata, pairs, self.recorded)
 
     def by_slot(self, values: Floats, size: int) -> Floats:
         """Rows' derivatives by a and by b (2, n, LANES), summed into those by theta (size, LANES)."""
@@ -142,6 +147,33 @@ class Mode(NamedTuple):
     factor: Floats
 
 
+@kernel
+def _step_back(u: Floats, step: Floats, value: Floats, best: Floats, is_lost: NDArray[np.bool_], count: int) -> bool:
+    """Take |u|² / 2 from the value. If that leaves some lanes below their best, undo half of their steps, and say so.
+    A lane that is impossible at the start is lost."""
+    has_fallen = False
+    for lane in range(LANES):
+        value[lane] -= dot(u[:, lane], u[:, lane]) / 2
+        is_lost[lane] |= count == 0 and not abs(value[lane]) < np.inf
+        if not (is_lost[lane] or value[lane] >= best[lane] - _ROUNDING * abs(best[lane]) or count == _STEPS - 1):
+            has_fallen = True
+            for j in range(u.shape[0]):
+                step[j, lane] /= 2
+                u[j, lane] -= step[j, lane]
+    return has_fallen
+
+
+@kernel
+def _lengths(step: Floats, is_lost: NDArray[np.bool_]) -> Floats:
+    """The greatest size (LANES,) of a step's entries, or NaN. A lost lane's step is set to 0."""
+    out = np.zeros(LANES)
+    for j in range(step.shape[0]):
+        for lane in range(LANES):
+            step[j, lane] = 0.0 if is_lost[lane] else step[j, lane]
+            out[lane] = np.maximum(out[lane], abs(step[j, lane]))
+    return out
+
+
 def find_mode(
     structure: Structure, rows: Rows, theta: Floats, roots: Floats, start: Floats | None = None, within: float = 1e-9
 ) -> Mode:
@@ -149,32 +181,26 @@ def find_mode(
 
     A step that loses is halved. Where the curvature is not positive definite, rows of negative curvature count as flat.
     """
-    fixed = rows.predictor(theta)
+    fixed, derivatives_at = rows.predictor(theta), rows.at(theta)
     u = np.zeros((structure.effects, LANES)) if start is None else start
     step, best, is_lost = np.zeros_like(u), np.full(LANES, -np.inf), np.zeros(LANES, bool)
     for count in range(_STEPS):
         eta = to_rows(structure, times_roots(structure, roots, u, False))
         eta += fixed
-        value, derivatives = rows.derivatives(theta, eta)
-        value -= 0.5 * np.einsum("jl,jl->l", u, u)
-        is_lost |= ~np.isfinite(value) & (count == 0)
-        is_worse = ~(value >= best - _ROUNDING * abs(best)) & ~is_lost
-        if is_worse.any() and 0 < count < _STEPS - 1:
-            step = step * np.where(is_worse, 0.5, 0.0)
-            u = u - step
+        value, derivatives = derivatives_at(eta, 2)
+        if _step_back(u, step, value, best, is_lost, count):
             continue
         products = cross_products(structure, derivatives[CURVATURE])
         factor = factorise(structure, products, roots)
         gradient = times_roots(structure, roots, to_effects(structure, derivatives[SLOPE]), True) - u
         step = solve(structure, factor, gradient.copy())
-        lengths = abs(step).max(axis=0)
-        if (is_bent := np.isnan(lengths) & ~is_lost).any():
+        lengths = _lengths(step, is_lost)
+        if np.isnan(longest := lengths.max()):
+            is_bent = np.isnan(lengths)
             safe = factorise(structure, cross_products(structure, np.maximum(derivatives[CURVATURE], 0)), roots)
             step[:, is_bent] = solve(structure, safe, gradient)[:, is_bent]
-            is_lost |= is_bent & ~(abs(step).max(axis=0) > within)
-        is_found = lengths < within
-        if (is_found | is_lost).all() or count == _STEPS - 1:
+            is_lost |= is_bent & ~(_lengths(step, is_lost) > within)
+        if longest < within or count == _STEPS - 1:
             break
-        step[:, is_lost] = 0
         u, best = u + step, value
-    return Mode(u, np.where(is_found & ~is_lost, value, -np.inf), eta, derivatives, products, factor)
+    return Mode(u, np.where((lengths < within) & ~is_lost, value, -np.inf), eta, derivatives, products, factor)

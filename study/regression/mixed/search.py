@@ -15,7 +15,7 @@ from study.jit.lanes import LANES
 from study.jit.vectors import Floats, Integers
 from study.regression.mixed.coordinates import Coordinates
 
-# From points (k, LANES) to the value, the gradient and any more (1 + k + …, LANES); or, if told to, a rough value alone.
+# From points (k, LANES) to the value, the gradient and any more (1 + k + …, LANES), or else to a rough value.
 Objective = Callable[[Floats, bool], Floats]
 
 _STEPS = 200
