@@ -16,6 +16,7 @@ from study.data.read import DataFile
 from study.data.scales import value_labels_of
 from study.data.table import Levels, Table, ValueLabel
 from study.data.typed import as_scale
+from study.data.vectors import find_vectors
 from study.errors import Problems, StudyError
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import Expression, called, parse
@@ -57,6 +58,8 @@ def _columns(spec: Spec, names: list[str]) -> tuple[list[str], list[str], list[s
     """The file's columns as the spec spells them: all, those that it names, and those that only code or a dot sees."""
     taken, population = {*spec.variables, *grid.places(spec)}, spec.population
     typed = {name for name in names_used.variables(spec) if isinstance(name, str)} - taken
+    vectors = find_vectors(names)
+    typed = {column for name in typed for column in vectors.get(name, (name,))}
     typed |= {*population.categories, *(population.columns or ())}
     left_out = {name for method in spec.methods.values() for name in subtracted(method.formula or "")} - taken
     header = respelled(names, (typed | left_out) - ({"design", *spec.estimands} - set(names)))
@@ -154,7 +157,11 @@ def _convert(frame: pd.DataFrame, spec: Spec, header: list[str], named: list[str
             columns |= extra.columns
             levels |= extra.levels
     taken = {*spec.variables, *grid.places(spec)}
-    if _asked(spec) - {*taken, *named}:  # The spec is at fault, and the message should suggest a column.
+    if _asked(spec) - {
+        *taken,
+        *named,
+        *find_vectors(named),
+    }:  # The spec is at fault, and the message should suggest a column.
         columns = {name: np.broadcast_to(np.nan, table.rows) for name in header if name not in taken} | columns
     return Table({name: columns[name] for name in header if name in columns}, levels, table.starts)
 

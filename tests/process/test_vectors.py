@@ -136,6 +136,16 @@ def test_a_formula_takes_a_vector_as_its_columns(terms, columns):
     assert fit.summary().estimate.to_numpy()[: expected.size] == pytest.approx(expected, abs=1e-6)
 
 
+def test_a_files_numbered_columns_are_a_vector_in_a_formula(tmp_path):
+    rows = study.simulate(WIDE)
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    spec = edited(
+        WIDE, variables=None, population__file=str(tmp_path / "rows.csv"), estimands__e__truth={"method": "ols"}
+    )
+    plan, design = bind(spec), np.column_stack([np.ones(60), rows[["X[1]", "X[2]", "X[3]"]]])
+    assert plan.truth(plan.cells[0], "e").value == pytest.approx(np.linalg.lstsq(design, rows.Y, rcond=None)[0][3])
+
+
 @pytest.mark.parametrize(
     ("place", "given", "words"),
     [
