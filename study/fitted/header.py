@@ -154,7 +154,8 @@ def _weighty_defaults(bound: BoundData, fits: Fits) -> list[str]:
     model, scales, names = bound.model, bound.sample.priors.scales[0], list[str]()
     found = fits.summarise(fits.draws)
     for prior in model.priors if fits.is_bayesian else ():
-        if prior.key == "b" and prior.rule and prior.distribution.name == "normal":
+        is_slope = model.parameters.slopes.start <= prior.span.start < model.parameters.slopes.stop
+        if is_slope and prior.rule and prior.distribution.name == "normal":
             centre, sd = (found[key][0, prior.span] / scales[prior.span] for key in ("estimate", "sd"))
             names += itertools.compress(model.names[prior.span], (sd > 0.5) | (np.abs(centre) > 2))
     advice = "look for collinear columns or few events, or choose a prior"

@@ -43,7 +43,7 @@ def _obstacles(sample: Sample) -> dict[int, str]:
         for r in np.flatnonzero(sample.n_used <= model.parameters.slopes.stop).tolist():
             found[r] = "there are no more rows than coefficients, so sigma has no estimate"
     if model.family.is_partial:
-        for r in np.flatnonzero(np.bincount(sample.table.owners(), sample.events, sample.replicates) == 0).tolist():
+        for r in np.flatnonzero(sample.event_counts == 0).tolist():
             found[r] = "every row is censored, so there is no event to learn from"
     if model.groups:
         label, counts = model.groups[0].label, np.diff(sample.cluster_starts)

@@ -85,6 +85,10 @@ class Sample:
             counts = counts * (self.model.context.values(factor, self.table) == 0)
         return counts
 
+    @property
+    def event_counts(self) -> Floats:
+        return np.bincount(self.table.owners(), self.events, self.replicates).astype(np.float64)
+
     @cached_property
     def cluster_starts(self) -> Integers:
         assert self.clusters is not None
@@ -118,7 +122,8 @@ class Sample:
     def priors(self) -> ScaledPriors:
         if any(prior.rule for prior in self.model.priors):
             if isinstance(self.model, DistributionalModel):
-                return scale_each(self.model, self.regression, self.rows, self.table.starts)
+                uncensored = self.event_counts / np.maximum(self.n_used, 1) if self.model.censored else 1.0
+                return scale_each(self.model, self.regression, self.rows, self.table.starts, uncensored)
             return scale_priors(self.model, self.regression, *without_outliers(self.rows, self.table.starts))
         shape = (self.replicates, len(self.model.names))
         return ScaledPriors(self.model.priors, np.zeros(shape), np.ones(shape))

@@ -25,6 +25,7 @@ from study.regression.model import Model
 from study.regression.priors import CUT_SPREAD, SPREAD, given_prior
 from study.regression.scales import Regression, regress, scale_priors, starting_points
 
+_LEAST_UNCENSORED = 0.02
 _MOVED = 12  # parameters that get a start on either side
 _STEP = 1.5  # of those starts, in residual SDs or on a link's scale, for each SD of a column
 
@@ -159,12 +160,23 @@ def _inherit(model: DistributionalModel, values: Floats, fill: float) -> Floats:
     return out
 
 
-def scale_each(model: DistributionalModel, whole: Regression, rows: Floats, starts: Integers) -> ScaledPriors:
-    """Give each default the location and scale that its rule names."""
+def scale_each(
+    model: DistributionalModel, whole: Regression, rows: Floats, starts: Integers, uncensored: Floats | float
+) -> ScaledPriors:
+    """Give each default the location and scale that its rule names.
+
+    Where a share q of the rows is `uncensored`, a normal outcome's SD shrinks at worst to about q times its own, and a
+    time's log scale lies log(1 / q) / shape beyond the limit. So sd(y) is divided by q, and under a log link the
+    intercept's SD is multiplied by 1 + log(1 / q).
+    """
     places = model.parameters.places
+    share = np.maximum(uncensored, _LEAST_UNCENSORED)
+    whole = replace(whole, spread=whole.spread / share, outcome_spread=whole.outcome_spread / share)
     typical, inflations = without_outliers(rows, starts)
     first = places[0].columns
     inherited = scale_priors(model.plain, _part(whole, places[0]), typical[:, first], inflations[:, first])
+    if model.link.is_logarithm:
+        inherited.scales[:, model.plain.parameters.intercept] *= np.reshape(1 - np.log(share), (-1, 1))
     locations, scales = _inherit(model, inherited.locations, 0.0), _inherit(model, inherited.scales, 1.0)
     for place in places:
         if not place.predictor.name:

@@ -150,6 +150,24 @@ def test_robust_errors_of_a_saturated_model_are_the_models_own():
     assert robust.se["x"] == pytest.approx(model.se["x"])
 
 
+@pytest.mark.parametrize(("family", "side"), [("gaussian", "left"), ("weibull", "right")])
+def test_default_priors_stay_weak_where_two_rows_in_a_hundred_are_uncensored(family, side):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    y = 0.5 * x + rng.normal(size=x.size) if family == "gaussian" else np.exp(0.5 * x) * rng.weibull(0.5, x.size)
+    seen = y.clip(min=np.quantile(y, 0.98)) if side == "left" else y.clip(max=np.quantile(y, 0.02))
+    rows = {"x": x, "y": seen, "hidden": seen != y}
+    flat = {"intercept": "normal(0, 1000)", "b": "normal(0, 1000)"}
+    options = {"family": family, "censored": {side: "hidden"}}
+    found, exact = (study.fit("y ~ x", rows, priors=priors, **options).summary() for priors in ({}, flat))
+    assert gaps(found, exact).max() < 0.2 + 4 * LIMIT_ERROR
+
+
+def test_a_default_prior_that_shapes_a_categorys_slope_is_named():
+    rows = ROWS.assign(kind=np.where(ROWS.x > 0, "b", np.where(ROWS.z, "a", "c")))
+    assert "the default shapes the answer for b_x" in study.fit("kind ~ x", rows, family="categorical").text()
+
+
 def test_frequencies_are_repeated_rows():
     options = {"family": "weibull", "censored": "late", "engine": "mle", "se": "robust"}
     counted = study.fit(["time ~ x", "shape ~ z"], ROWS, frequencies="count", **options).summary()
