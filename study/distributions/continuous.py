@@ -164,7 +164,7 @@ def _uniform(u: Array, lower: Value, upper: Value) -> Array:
 UNIFORM = Continuous(
     domains={"lower": REAL, "upper": REAL},
     quantile=_uniform,
-    mean=lambda lower, upper: (lower + upper) / 2,
+    mean=lambda lower, upper: np.where(upper >= lower, (lower + upper) / 2, np.nan),
     linear=("lower", "upper"),
     support=lambda lower, upper: (lower, upper),
     log_tail=lambda x, upper, a, b: np.log((b - x if upper else x - a) / (b - a)),

@@ -42,18 +42,27 @@ class Distribution:
 
     domains: Mapping[str, Domain]
     quantile: Callable[..., Array]  # of uniforms in (0, 1)
-    mean: Callable[..., Value] | None
+    mean: Callable[..., Value]
     linear: tuple[str, ...] = ()  # the arguments in each of which the mean is linear
     defaults: Mapping[str, float] = field(default_factory=dict)
 
-    def draw(self, u: Array, *arguments: Value) -> Array:
-        """The quantiles at `u`, with NaN in the rows whose arguments are not allowed."""
+    def _allows(self, *arguments: Value) -> Value:
+        """Whether each row's arguments are allowed; just True if all are."""
         valid: Value = True
         for domain, value in zip(self.domains.values(), arguments, strict=False):
             # An argument that is not finite shows in the result by itself.
             if domain is not REAL and not domain.holds_throughout(value):
                 valid = valid & domain.holds(value)
-        if valid is True:
+        return valid
+
+    def expected(self, *arguments: Value) -> Value:
+        """The mean, with NaN in the rows whose arguments are not allowed."""
+        valid, mean = self._allows(*arguments), self.mean(*arguments)
+        return mean if valid is True else np.where(valid, mean, np.nan)
+
+    def draw(self, u: Array, *arguments: Value) -> Array:
+        """The quantiles at `u`, with NaN in the rows whose arguments are not allowed."""
+        if (valid := self._allows(*arguments)) is True:
             return self._quantile(u, *arguments)
         out = np.full(u.size, np.nan)
         if (rows := np.flatnonzero(np.broadcast_to(valid, u.shape))).size:

@@ -66,13 +66,16 @@ def _of_numbers(name: str) -> Callable[..., Node]:
         if objection := _objection(name, [_fixed(node) for node in arguments]):
             raise StudyError(objection)
         trials = 1 if name == "bernoulli" else _fixed(own[0]) if name == "binomial" else None
-        mean = distribution.mean
+        # A random argument enters the mean by its own mean, which need not be whole.
+        random = {key for key, node in zip(keys, own, strict=True) if node.is_random}
+        domains = {key: replace(each, whole=False) for key, each in distribution.domains.items() if key in random}
+        averaged = replace(distribution, domains={**distribution.domains, **domains})
         return Operation(
             apply=distribution.draw,
             children=(replace(noise, coarse=name == "bernoulli"), *arguments),
             levels=tuple(map(float, range(int(trials) + 1))) if trials and trials <= _LISTED_TRIALS else None,
             complaint=lambda _, *values: _objection(name, values) or f"{name} gave a value too large to hold.",
-            mean=None if ends or mean is None else lambda _, *values: mean(*values),
+            mean=None if ends else lambda _, *values: averaged.expected(*values),
             linear=(0, *(1 + keys.index(key) for key in distribution.linear)),
         )
 

@@ -12,7 +12,7 @@ from study.distributions.rowwise import Array
 from study.errors import Problems, StudyError, suggest
 from study.expressions.evaluate import PerReplicate, TableSource
 from study.expressions.functions import LOOKS_BACK, truth
-from study.expressions.nodes import Constant, Node, category_shares, expectation, explain
+from study.expressions.nodes import Constant, Node, Noise, category_shares, expectation, explain
 from study.process.binder import Binder
 from study.process.calls import Call, UserFunction, as_levels, constant_argument
 from study.process.frame import Frame, Index, Site
@@ -218,14 +218,23 @@ class Process(ProcessGraph):
         source = TableSource({key: PerReplicate(values) for key, values in (parameters or {}).items()}, table)
         with np.errstate(all="ignore"):
             values = np.broadcast_to(node.evaluate(source), (*shape, table.rows))
-            if name in self.levels and (wrong := np.isnan(np.atleast_2d(values)[0])).any():
-                # Categories always have a mean, so a parent is missing or an argument is not allowed.
+            if (wrong := np.isnan(np.atleast_2d(values)[0])).any():
                 for parent in self.parents[name]:
                     wrong &= ~np.isnan(table.columns[parent])
+                if wrong.any() and name not in self.levels:  # A Cauchy has no mean either, but it can be drawn.
+                    wrong &= np.isnan(variable.node.evaluate(_MedianNoise(source.parameters, table)))
                 if wrong.any() and (found := explain(node, source, int(wrong.argmax()))):
                     origin = "This row arose in integrating over the process, or under an estimand's `at`."
                     raise variable.fault(f"{found[0]} {origin}", found[1])
         return values
+
+
+class _MedianNoise(TableSource):
+    """Rows in which each distribution gives its median."""
+
+    def read(self, leaf: Any) -> Array:
+        assert self.table is not None
+        return np.full(self.table.rows, 0.5) if isinstance(leaf, Noise) else super().read(leaf)
 
 
 def _as_condition(node: Node) -> Node:

@@ -189,6 +189,37 @@ def test_a_null_alone_has_no_truth():
     assert np.isnan(truth({"Y": "normal(0, 1)"}, {"null": 0}).value).all()
 
 
+@pytest.mark.parametrize(
+    ("outcome", "cause"),
+    [
+        ("bernoulli(0.2*X)", "p must be from 0 to 1"),
+        ("bernoulli(0.2*X*U)", "p must be from 0 to 1"),
+        ("bernoulli(X*uniform(0, 0.15))", "p must be from 0 to 1"),
+        ("bernoulli(1 - 0.2*X) * poisson(2)", "p must be from 0 to 1"),
+        ("poisson(5 - X)", "mean must be from 0"),
+        ("normal(1, 5 - X)", "sd must be 0 or more"),
+        ("uniform(X, 5)", "above its upper end"),
+    ],
+)
+def test_a_setting_at_which_the_outcome_cannot_be_drawn_has_no_truth(outcome, cause):
+    with pytest.raises(StudyError, match=f"(?s)variables.Y.*{cause}.*setting of the estimand e"):
+        truth({"X": "uniform(0, 4)", "U": "uniform(0, 1)", "Y": outcome}, {"mean": "Y", "at": {"X": [1, 10]}})
+
+
+def test_an_argument_is_checked_at_each_point_and_in_each_replicate():
+    variables = {"X": "uniform(0, 1)", "Y": "poisson(5 - b*X)"}
+    with pytest.raises(StudyError, match="mean must be from 0"):
+        truth(variables, {"mean": "Y", "at": {"X": [0, 10, 1]}}, parameters={"b": 1})
+    estimands, drawn = {"e": {"mean": "Y", "at": {"X": 10}}}, {"b": {"draw": "uniform(0, 0.505)"}}
+    with pytest.raises(StudyError, match="mean must be from 0"):
+        varying(planned(variables, estimands, parameters=drawn), "e", range(2000))
+
+
+def test_a_mean_is_exact_beside_a_branch_that_is_not_taken_and_with_random_trials():
+    variables = {"X": "normal(0, 1)", "Y": "where(X > 0, poisson(X), binomial(poisson(2.5), 0.2))"}
+    assert truth(variables, {"mean": "Y", "at": {"X": [-1, 3]}}).value == pytest.approx([0.5, 3])
+
+
 def test_a_ratio_to_zero_is_refused():
     with pytest.raises(StudyError, match="not a finite number"):
         truth({"X": "bernoulli(0.5)", "Y": "normal(X, 1)"}, EFFECT | {"contrast": "ratio"})

@@ -5,15 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from study.errors import StudyError
+from study.errors import InputError, StudyError
 from study.estimands.truth.interventions import Outcome, unit_effects
 from study.jit.vectors import Floats
 from study.process.integration import SHIFTS, Integral, jackknife
 from study.process.process import Process
+from study.process.rows import Rows
 
 _RANKS = np.array([16, 128, 1024])  # from the top, of the values that show a tail's weight
 _HEAVY = 0.85  # a Pareto shape: there is no mean from 1 on, and from here none that integration can reach
 _MEDIAN_UNITS = 2**17
+
+
+def require_defined(outcome: Outcome, pilot: Rows) -> None:
+    """Refuse settings at which the outcome cannot be drawn, though the formula of its mean may have a value there."""
+    estimand, drawn = outcome.estimand, replace(outcome, conditional=False, summed=None)
+    for side in estimand.sides if outcome.conditional else ():
+        for point in sorted({0, estimand.points - 1}):
+            try:
+                drawn.values(pilot, side, point)
+            except InputError as error:
+                advice = f"It arises at a setting of the estimand {estimand.name}; change that, or state the truth."
+                raise InputError(
+                    [replace(each, message=f"{each.message} {advice}") for each in error.problems]
+                ) from None
 
 
 def require_mean(outcome: Outcome, integral: Integral) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from study.errors import StudyError
 from study.estimands.estimand import Estimand
-from study.estimands.truth.derivable import require_mean, require_per, typical_unit
+from study.estimands.truth.derivable import require_defined, require_mean, require_per, typical_unit
 from study.estimands.truth.interventions import Outcome
 from study.expressions.evaluate import PerReplicate, TableSource, check
 from study.expressions.nodes import Constant
@@ -92,6 +92,7 @@ class Truths:
             key, outcome = stream_key(self._key, "truth"), Outcome(estimand, self._process)
             pilot = self._process.generate(_PILOT_UNITS, key)
             outcome = replace(outcome, conditional=outcome.has_closed_form(pilot), summed=outcome.rare_cause(pilot))
+            require_defined(outcome, pilot)
             at_median, typical = typical_unit(outcome, key) if estimand.unit == "typical" else (frozenset(), {})
             outcome = replace(outcome, typical=typical)
             self._integrals[estimand] = outcome, outcome.integral(key, at_median)
