@@ -28,7 +28,8 @@ from study.methods.method import Scope
 from study.regression.families import is_nominal, needs_order
 from study.regression.formula import Format1Formula, Formula
 from study.regression.model import Model
-from study.regression.sample import ROW, Sample
+from study.regression.row_faults import ROW
+from study.regression.sample import Sample
 from study.spec.options import FitOptions
 
 _KEPT = 16  # sets of options whose methods are kept, for a loop that fits one to many data sets

@@ -17,7 +17,8 @@ from study.regression.design import level_name
 from study.regression.distributional.model import DistributionalModel
 from study.regression.model import Model
 from study.regression.prediction import Prediction
-from study.regression.sample import ROW, Sample
+from study.regression.row_faults import ROW
+from study.regression.sample import Sample
 
 if TYPE_CHECKING:
     import xarray as xr

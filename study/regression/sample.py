@@ -1,18 +1,16 @@
 """A block of samples made ready for one model: complete rows, weights, the centred design, the likelihood."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from study.data.table import Table, is_labelled
+from study.data.table import Table
 from study.distributions.univariate import Univariate
 from study.errors import StudyError
 from study.inference.priors import ScaledPriors
 from study.jit.vectors import Floats, Integers
-from study.regression.design import level_name
 from study.regression.distributional.model import DistributionalModel
 from study.regression.distributional.priors import regress_each, scale_each
 from study.regression.likelihood.block import RowLikelihood, family_sums
@@ -31,14 +29,13 @@ from study.regression.likelihood.rows import (
 )
 from study.regression.model import Model, variables_read
 from study.regression.priors import resolve_priors
+from study.regression.row_faults import RowFaults, checked_outcome, require_flags, require_nesting
 from study.regression.scales import Regression, regress, scale_priors
-from study.regression.weights import category_positions, margins_in, raked
+from study.regression.weights import margins_in, raked
 from study.regression.written.model import WrittenModel
 from study.regression.written.symbolic_model import SymbolicModel
 from study.survey.calibration import calibration_residuals
 from study.survey.design import SurveyDesign, first_groups, number_groups
-
-ROW = "(row)"  # the column, in real data, of each row's number in its file
 
 
 @dataclass(frozen=True)
@@ -220,25 +217,6 @@ class Sample:
         return self.model.parameters.uncentre(draws, self.means)
 
 
-class _Faults:
-    """The first fault of each replicate."""
-
-    def __init__(self) -> None:
-        self.found: dict[int, str] = {}
-
-    def require(self, table: Table, good: NDArray[np.bool_], reason: Callable[[int], str]) -> None:
-        if not good.all():
-            bad = np.flatnonzero(~good)
-            owners, firsts = np.unique(np.searchsorted(table.starts, bad, side="right") - 1, return_index=True)
-            for r, i in zip(owners.tolist(), bad[firsts].tolist(), strict=True):
-                place = f" (row {table.columns[ROW][i]:.0f})" if ROW in table.columns else ""
-                self.found.setdefault(r, reason(i) + place)
-
-    def require_finite(self, table: Table, name: str, column: Floats) -> None:
-        if not np.isfinite(column @ column):  # four times as fast as a sum
-            self.require(table, np.isfinite(column), lambda i: f"{name} is {column[i]} in some row; it must be finite")
-
-
 def scatter(values: Floats, places: Integers | None, size: int) -> Floats:
     """Values (..., k) put at these of `size` places, with 0 at the others. Without places they are all, in order."""
     if places is None:
@@ -271,33 +249,9 @@ def _complete(model: Model, table: Table, weights: Floats | None) -> NDArray[np.
     return ~np.logical_or.reduce(gaps) if gaps else None
 
 
-def _broken(rule: str, shown: Floats, row: int) -> str:
-    return f"{rule}; it is {shown[row]:g} in some row"
-
-
-def _outcome(model: Model, table: Table, trials: Floats | float, faults: _Faults) -> NDArray:
-    """The outcome's values, or its positions if it has categories."""
-    if isinstance(model, WrittenModel):
-        for is_met, rule, shown in model.requirements(table):
-            faults.require(table, is_met, partial(_broken, rule, shown))
-        return model.outcome_values(table)
-    values, name, family = model.context.values(model.formula.outcome, table), model.outcome, model.family
-    y: NDArray = values
-    support = family.support
-    own = None if model.categories is None else table.levels.get(name)
-    if model.categories is not None:
-        y = category_positions(Table({name: values}, table.levels, table.starts), name, model.categories)
-        support = "one of the categories " + ", ".join(map(level_name, model.categories))
-
-    def reason(i: int) -> str:
-        shown = own[int(values[i])] if own is not None and is_labelled(own) else level_name(values[i])
-        return f"the outcome {name} must be {support} for the {family.name} family; it holds {shown}"
-
-    faults.require(table, family.holds(y, trials), reason)
-    return y
-
-
-def _sampling_weights(model: Model, table: Table, given: Floats, frequencies: Floats | None, faults: _Faults) -> Floats:
+def _sampling_weights(
+    model: Model, table: Table, given: Floats, frequencies: Floats | None, faults: RowFaults
+) -> Floats:
     """Raked to any margins, and scaled to a mean of 1 in each replicate."""
     faults.require(
         table, (given > 0) & (given < np.inf), lambda i: f"a weight is {given[i]:g}; none may be negative or infinite"
@@ -312,27 +266,6 @@ def _sampling_weights(model: Model, table: Table, given: Floats, frequencies: Fl
 def cluster_codes(table: Table, names: tuple[str, ...]) -> Integers:
     """Number the combinations of these variables in sorted order, and on through the replicates."""
     return number_groups(table.starts, [table.columns[name] for name in names])
-
-
-def _require_nesting(model: Model, table: Table, faults: _Faults) -> None:
-    """Clusters are independent only if no group's shared intercept reaches across two of them."""
-    group, own = model.groups[0], table.columns[model.cluster or ""]
-    codes = cluster_codes(table, group.by)
-    firsts = np.unique(codes, return_index=True)[1]
-    reason = f"se = 'cluster({model.cluster})' needs each {group.label} to lie within one {model.cluster}; one does not"
-    faults.require(table, own == own[firsts[codes]], lambda _: reason)
-
-
-def _require_flags(model: Model, table: Table, faults: _Faults) -> None:
-    """A row is censored on one side at most, and its chances of being recorded are known."""
-    flags = [model.context.values(factor, table) for factor in model.censored.values()]
-    for own in flags:
-        rule = "censored must be true or false, as in censored = 'status == 1'"
-        faults.require(table, (own == 0) | (own == 1), partial(_broken, rule, own))
-    if len(flags) == 2:
-        faults.require(table, flags[0] + flags[1] < 2, lambda _: "a row cannot be censored on both sides")
-    for values in model.recording_values(table).values() if isinstance(model, DistributionalModel) else ():
-        faults.require_finite(table, "a part of recorded", values)
 
 
 def _arrange(model: Model, table: Table, y: NDArray, clusters: Integers | None) -> tuple[Integers | None, Integers]:
@@ -365,7 +298,7 @@ def _prepare(
 ) -> Sample:
     table = sampled if keep is None else sampled.where(keep)
     used = None if keep is None else np.flatnonzero(keep)
-    faults, name = _Faults(), model.context.frequencies
+    faults, name = RowFaults(), model.context.frequencies
     frequencies = None if name is None else table.numbers(name)
     if frequencies is not None:
         whole = (frequencies > 0) & (frequencies < np.inf) & (frequencies == np.floor(frequencies))
@@ -373,7 +306,7 @@ def _prepare(
             table, whole, lambda i: f"the frequencies {name} must be whole numbers from 0 up; one is {frequencies[i]:g}"
         )
     trials = 1.0 if model.trials is None else model.trials_of(table)
-    y, weights = _outcome(model, table, trials, faults), None
+    y, weights = checked_outcome(model, table, trials, faults), None
     if given is not None:
         weights = _sampling_weights(model, table, given if used is None else given[used], frequencies, faults)
     for design in (model.design, *(group.design for group in model.groups)):
@@ -382,9 +315,9 @@ def _prepare(
     for label, column in zip([*model.design.names, "the offset"], [*columns, offset], strict=True):
         if column is not None:
             faults.require_finite(table, label, column)
-    _require_flags(model, table, faults)
+    require_flags(model, table, faults)
     if model.groups and model.cluster:
-        _require_nesting(model, table, faults)
+        require_nesting(model, table, cluster_codes(table, model.groups[0].by), faults)
     if faults.found:
         keep = ~np.isin(sampled.owners(), list(faults.found)) & (True if keep is None else keep)
         return _prepare(model, sampled, sampling, given, keep, earlier | faults.found)
