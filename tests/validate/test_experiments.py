@@ -73,6 +73,15 @@ def test_the_globes_estimator_covers_only_if_it_models_misreading(tmp_path):
     assert coverage.sel({"method": "ignores"}).max() < 0.9
 
 
+def test_a_prior_on_the_strength_of_selection_covers_where_one_guess_does_not(tmp_path):
+    shares = summary("selection_unsure", tmp_path, 500)["shares"]
+    error = np.sqrt(0.95 * 0.05 / 500)
+    assert shares.n_failed.max() == 0
+    assert abs(shares.coverage.sel({"method": "unsure"}) - 0.95).max() < 4 * error
+    # Selection bears most on the neutral and the extreme votes.
+    assert shares.coverage.sel({"method": "best_guess", "category": [1, 4, 7]}).max() < 0.95 - 4 * error
+
+
 def test_repeated_votes_cover_only_with_a_random_intercept(tmp_path):
     found = summary("repeated_votes", tmp_path, 500)
     for each in found.values():
