@@ -1,6 +1,7 @@
 """`study fit`."""
 
 import json
+import re
 import shutil
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, get_args, get_origin
@@ -33,6 +34,13 @@ def _recorded(text: str) -> Any:
     return _items(text) if "," in text and "[" not in text and "(" not in text else text
 
 
+def _censored(text: str) -> Any:
+    """A condition, or one for each side, as in "left = y <= 0; right = y >= 5"."""
+    before, *parts = re.split(r"(?:^|;)\s*(\w+)\s*=(?!=)\s*", text)
+    is_table = parts and not before and len(set(parts[::2])) == len(parts) // 2
+    return dict(zip(parts[::2], parts[1::2], strict=True)) if is_table else text
+
+
 def _constant(text: str) -> Any:
     try:
         return json.loads(text)
@@ -41,7 +49,14 @@ def _constant(text: str) -> Any:
 
 
 # How the text of an option, or of each entry of a table, is read where it does not stand for itself.
-_READERS = {"categories": _items, "recorded": _recorded, "margins": _shares, "parameters": _constant, "values": _items}
+_READERS = {
+    "categories": _items,
+    "recorded": _recorded,
+    "censored": _censored,
+    "margins": _shares,
+    "parameters": _constant,
+    "values": _items,
+}
 
 
 def _flag(name: str) -> Decorator:

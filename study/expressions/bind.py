@@ -28,6 +28,7 @@ _INSTEAD = {
     **dict.fromkeys(("mean", "sum", "sd"), "An expression sees one row at a time. Write a + b, or use a function."),
 }
 _CONSTANTS = {
+    "flat": _INSTEAD["flat"],
     "pi": "Add it under [parameters].",
     **dict.fromkeys(("inf", "Inf"), "Leave out a limit that does not apply."),
     **dict.fromkeys(("TRUE", "FALSE", "true", "false"), "Write 1 for true and 0 for false."),

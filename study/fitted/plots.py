@@ -129,7 +129,7 @@ class FitPlots:
         data = sample.outcomes[rows], prediction.outcomes(self.draws.rng("check"))
         weights = np.ones(rows.size) if sample.weights is None else sample.weights[rows]
         title = f"{'Prior p' if prior else 'Posterior p' if self.fits.is_bayesian else 'P'}redictive check"
-        title += f" (a random {rows.size:,} observations)" if rows.size < sample.n_used[0] else ""
+        title += f" (a random {rows.size:,} observations)" if rows.size == _CHECKED_ROWS < sample.n_used[0] else ""
         if model.family.is_continuous:
             support = model.family.mean_range.low, model.family.mean_range.high
             return fit_predictive.density_check(*data, weights, support, model.outcome, title)
@@ -172,8 +172,11 @@ class FitPlots:
         return Band(found["estimate"][0], found["lower"][0], found["upper"][0], self.bound.options.level)
 
     def lines(self, x: str | None = None, at: At | None = None) -> Figure:
-        (table, sweep), bound = self._sweep(x, at), self.bound
-        model, sample, rows = bound.model, bound.sample, self._observations(2 * _DOTS)
+        model, sample = self.bound.model, self.bound.sample
+        if model.family.is_nominal and len(model.categories or ()) > 2:
+            raise StudyError("Categories without an order have no mean to draw. Try the categories plot.")
+        table, sweep = self._sweep(x, at)
+        rows = self._observations(2 * _DOTS)
         with np.errstate(invalid="ignore"):
             dots = sample.table.columns[sweep.name][rows], (sample.outcomes / model.trials_of(sample.table))[rows]
         curves = {
@@ -182,7 +185,7 @@ class FitPlots:
         }
         band = self._band(Prediction(sample, table, self.fits.draws).mean(), model.mean_range)
         named = self._named_outcomes() if not model.family.has_trials else None
-        outcome = model.outcome + " per trial" * (model.family.has_trials)
+        outcome = model.outcome + " per trial" * model.family.has_trials + " without censoring" * bool(model.censored)
         return fit_predictive.lines(sweep, curves, band, dots, outcome, named)
 
     def categories(self, x: str | None = None, at: At | None = None) -> Figure:

@@ -15,6 +15,7 @@ from study.jit.vectors import Floats
 from study.regression.design import Context, Design, level_name
 from study.regression.families import FAMILIES
 from study.regression.families.family import Family
+from study.regression.foreign import FAMILY_ADVICE
 from study.regression.formula import Factor, Formula, parse_formula
 from study.regression.model import Model, variables_read
 from study.regression.parameters import Group, Parameters
@@ -167,7 +168,8 @@ def define_model(
     found: dict[str, Any] = dict.fromkeys(("design", "trials", "recorded", "weights"))
     declared, chosen_link = FAMILIES.get(family, FAMILIES["gaussian"]), None  # a stand-in, to check the rest with
     if family not in FAMILIES:
-        problems.add("family", f"unknown family {family!r}. {suggest(str(family), FAMILIES)}")
+        advice = FAMILY_ADVICE.get(str(family).lower()) or suggest(str(family), FAMILIES)
+        problems.add("family", f"unknown family {family!r}. {advice}")
     else:
         with problems.at("link"):
             chosen_link = declared.link(link)

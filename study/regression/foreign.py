@@ -1,4 +1,4 @@
-"""What to write in place of the functions that formulas have in R, brms, mgcv, survival, rms or patsy."""
+"""What to write in place of the functions and families of R, brms, VGAM, mgcv, survival, rms or patsy."""
 
 import re
 
@@ -37,6 +37,30 @@ _AFTER_OUTCOME = {  # as in brms's y | trials(n) ~ x
     "trunc": "Write the truncated density as a log_likelihood.",
     "rate": "Write y ~ x + offset(log(time)).",
     "thres": "Write y ~ x, and list the outcome's values in order, as in categories = [1, 2, 3].",
+}
+_SYNONYMS = {
+    "ordinal": ("cumulative", "polr", "propodds"),
+    "adjacent": ("acat",),
+    "sequential": ("sratio", "cratio"),
+    "categorical": ("multinomial", "multinom", "nominal"),
+    "gaussian": ("normal",),
+    "student": ("t", "student_t"),
+    "bernoulli": ("logistic", "binary"),
+    "negative_binomial": ("negbinomial", "negbin", "nbinom2"),
+    "zero_inflated_poisson": ("zip",),
+    "zero_inflated_negative_binomial": ("zinb", "zero_inflated_negbinomial"),
+    "cox": ("coxph",),
+}
+FAMILY_ADVICE = {
+    **{other: f"Write {ours!r}." for ours, others in _SYNONYMS.items() for other in others},
+    "exponential": "Write 'weibull', of which it is a case, or event ~ x + offset(log(time)) with 'poisson'.",
+    "tobit": "Write 'gaussian', with censored = { left = 'y <= 0' }.",
+    "quasipoisson": "Write 'poisson', with engine = 'mle' and se = 'robust'.",
+    "quasibinomial": "Write 'binomial', with engine = 'mle' and se = 'robust'.",
+    **dict.fromkeys(
+        ("beta_binomial", "hurdle_poisson", "hurdle_negbinomial", "hurdle_gamma", "hurdle_lognormal"),
+        "Write its density as a log_likelihood.",
+    ),
 }
 _CALL = re.compile(r"(?<![\w.])(\w+:::?)?([^\W\d][\w.]*)\s*\(")
 

@@ -339,7 +339,8 @@ def _take_groups(text: str) -> tuple[str, list[GroupTerm]]:
         before = hidden[done : around[0]].rstrip() if len(around) == 1 and around[0] >= done else ""
         if not before.endswith(("+", "~")) or not re.match(r"\s*([+-]|$)", hidden[pairs[around[0]] + 1 :]):
             _refuse(
-                "| belongs in a group term, as in y ~ x + (1 | person). Trials and weights are options.",
+                "| belongs in a group term, as in y ~ x + (1 | person). Trials and weights are options, and "
+                "zero inflation has a formula of its own: zero ~ z.",
                 text,
                 bar.span(),
             )

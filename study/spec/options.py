@@ -164,7 +164,7 @@ class MethodOptions(Section):
     censored: Annotated[
         Annotated[str | dict[str, str], BeforeValidator(_conditions)] | None,
         Option(
-            "True where the outcome is only a lower bound.",
+            "True where the outcome is only a lower bound; or as in 'left = y <= 0; right = y >= 5'.",
             "CONDITION",
             kinds=_FORMULA,
             is_expression=True,

@@ -174,6 +174,20 @@ def test_what_we_lack_is_answered_with_what_to_write(formula, advice):
     assert advice in " ".join(str(caught.value).split())
 
 
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"family": "multinomial"}, "Write 'categorical'"),
+        ({"family": "exponential"}, "Write 'weibull'"),
+        ({"priors": {"b": "flat"}}, "Write a wide one"),
+        ({"family": "bernoulli", "recorded": "[1, k]"}, "'k' is no variable, and has no prior"),
+    ],
+)
+def test_an_option_that_we_lack_is_answered_with_what_to_write(options, advice):
+    with pytest.raises(StudyError, match=advice):
+        study.fit("yes ~ x", ROWS, **options)
+
+
 def test_a_column_may_have_the_name_of_a_function():
     rows = ROWS.rename(columns={"x": "s", "z": "mo(z)", "share": "ns"})
     assert study.fit("ns ~ ns(s, 1) + `mo(z)`", rows, engine="mle").names[1:3] == ["ns(s, 1)[1]", "mo(z)"]

@@ -92,7 +92,9 @@ def _lacks_mean(estimand: Estimand, model: Model) -> str | None:
 def _other_outcome(estimand: Estimand, model: Model) -> str | None:
     target, source = estimand.target, estimand.true_outcomes.get(model.outcome)
     if target not in (model.outcome, source):
-        return f"its outcome is {model.outcome}, not {target}."
+        advice = f" If {model.outcome} records {target}, call that _{model.outcome}."
+        is_latent = target.startswith("_") and not source and (model.censored or model.misclassifies)
+        return f"its outcome is {model.outcome}, not {target}.{advice if is_latent else ''}"
     if source and _corrects_target(estimand, model):
         advice = f'Write {estimand.kind} = "{source}".'
         option = "censored" if model.censored else "recorded"

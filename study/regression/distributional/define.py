@@ -6,6 +6,7 @@ from typing import Any
 
 from study import limits
 from study.errors import Problems, StudyError, suggest
+from study.expressions.parse import parse
 from study.regression.define import define_model, dotted_variables, recorded_matrix
 from study.regression.design import Context, Design, level_name
 from study.regression.distributional.density import SCALE
@@ -18,6 +19,7 @@ from study.regression.families import FAMILIES
 from study.regression.formula import Formula, Terms
 from study.regression.model import Model, variables_read
 from study.regression.written.densities import TAILS
+from study.regression.written.translate import require_known
 from study.symbolic.program import program_of
 
 _PLAIN_KEYS = ("b", "intercept", "cuts", "sd")  # of priors, so a parameter of such a name in `recorded` is no unknown
@@ -95,6 +97,10 @@ def define_regression(
     unknowns, read = free_names(recorded, [key for key in priors if key not in own_keys], context)
     with problems.at("formula"):
         first = main_formula(formula)
+    if isinstance(recorded, str):
+        known = [*context.variables, *context.parameters, *priors]
+        with problems.at("recorded"):
+            require_known(parse(recorded), known, known)
     problems.raise_any()
     needs_more = first != formula or unknowns or read or options.get("censored")
     if family is None or family.distribution is None or (family.terms and not needs_more):

@@ -46,7 +46,10 @@ class DistributionalModel(SymbolicModel):
     plain: Model
     recording: Recording | None
 
-    why_impossible = "no starting values make these data possible; try the family's default link, or other priors"
+    @property
+    def why_impossible(self) -> str:  # type: ignore[override]
+        advice = "see that no chance in recorded is negative, or " * (self.recording is not None)
+        return f"no starting values make these data possible; {advice}try the family's default link, or other priors"
 
     @property
     def family(self) -> Family:

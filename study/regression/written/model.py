@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from study import limits
 from study.data.table import Table, is_labelled
-from study.errors import Problems, StudyError, suggest
+from study.errors import Problems, StudyError
 from study.expressions.evaluate import check
 from study.expressions.parse import Expression, called, parse
 from study.expressions.priors import parse_prior
@@ -30,7 +30,7 @@ from study.regression.parameters import Parameters
 from study.regression.weights import category_positions
 from study.regression.written.outcome import ORDERED, Outcome, define_outcome
 from study.regression.written.symbolic_model import SymbolicModel
-from study.regression.written.translate import Position, Translation, arguments_of
+from study.regression.written.translate import Position, Translation, arguments_of, names_in_order, require_known
 from study.symbolic.operations import evaluate
 from study.symbolic.program import program_of
 from study.symbolic.terms import BY_DRAW, BY_ROW, Term, fold, leaf, ordered, where
@@ -51,7 +51,7 @@ def written_formula(
         with problems.at(f"likelihood.{name}" if likelihood else "log_likelihood"):
             parsed[name] = parse(text)
     problems.raise_any()
-    names = [*(likelihood or ()), *(name for each in parsed.values() for name in _in_order(each))]
+    names = [*(likelihood or ()), *(name for each in parsed.values() for name in names_in_order(each))]
     text = "; ".join(f"{name} ~ {each.text}" for name, each in parsed.items())
     ordinal = [
         name
@@ -68,11 +68,6 @@ def written_formula(
         written=tuple(name for name in dict.fromkeys(names) if name not in (unknowns or ())),
         ordinal=tuple(ordinal),
     )
-
-
-def _in_order(expression: Expression) -> list[str]:
-    nodes = [node for node in ast.walk(expression.tree) if isinstance(node, ast.Name) and node.id in expression.names]
-    return list(dict.fromkeys(node.id for node in sorted(nodes, key=lambda node: node.col_offset)))
 
 
 @dataclass(frozen=True)
@@ -280,34 +275,30 @@ def _causes_first(model: WrittenModel) -> list[str]:
 def _unknowns(expressions: Mapping[str, Expression], priors: Mapping[str, str], context: Context) -> list[str]:
     """The names that have priors, in the order in which they are first used. `expressions` are by place."""
     problems = Problems()
-    used = dict.fromkeys(name for each in expressions.values() for name in _in_order(each))
+    used = dict.fromkeys(name for each in expressions.values() for name in names_in_order(each))
     known = {*context.variables, *context.parameters, *priors}
     for place, expression in expressions.items():
-        for name in [name for name in _in_order(expression) if name not in known][:20]:
-            hint = suggest(name, known - used.keys())
-            advice = hint if hint.startswith("Did") else f'To estimate it, give it one: {name} = "normal(0, 10)".'
-            node = next(node for node in ast.walk(expression.tree) if getattr(node, "id", None) == name)
-            with problems.at(place):
-                raise expression.fault(f"{name!r} is no variable, and has no prior. {advice}", node)
+        with problems.at(place):
+            require_known(expression, known, known - used.keys())
+    in_priors: set[str] = set()
+    for name, text in priors.items():
+        with problems.at(f"priors.{name}"):
+            in_priors |= (read := parse(text).names)
+            if others := sorted(read & priors.keys()):
+                raise StudyError(
+                    f"a prior's arguments are fixed, and {others[0]} is unknown. Write the dependence in the model, "
+                    "as in mu + tau*z, or name a known value otherwise."
+                )
     for name in priors:
         if name in context.variables:
             problems.add(f"priors.{name}", f"{name} is a variable. Give the unknown another name.")
-        elif name not in used:
+        elif name not in used and name not in in_priors:
             problems.add(f"priors.{name}", f"the model does not use {name}. Remove this prior, or use it.")
     problems.raise_any()
     if not 1 <= len(priors) <= limits.MODEL_PARAMETERS:
         problems.add("priors", f"needs one for each unknown, of which there may be 1 to {limits.MODEL_PARAMETERS}.")
     problems.raise_any()
     return [name for name in used if name in priors]
-
-
-def _prior(name: str, position: int, priors: Mapping[str, str], context: Context) -> Prior:
-    if others := sorted(parse(priors[name]).names & priors.keys()):
-        raise StudyError(
-            f"a prior's arguments are fixed, and {others[0]} is unknown. Write the dependence in the model, as in "
-            "mu + tau*z, or name a known value otherwise."
-        )
-    return Prior(name, slice(position, position + 1), parse_prior(priors[name], context.parameters), False)
 
 
 def define_written(
@@ -331,7 +322,8 @@ def define_written(
     outcomes, parts, chosen = [], [], []
     for position, name in enumerate(unknowns):
         with problems.at(f"priors.{name}"):
-            chosen.append(_prior(name, position, priors, context))
+            prior = parse_prior(priors[name], context.parameters)
+            chosen.append(Prior(name, slice(position, position + 1), prior, False))
     for place, expression in expressions.items():
         with problems.at(place):
             if likelihood:

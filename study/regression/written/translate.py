@@ -6,7 +6,7 @@ missing values mean what they do everywhere else, and only the arithmetic on unk
 
 import ast
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from study.data.table import Levels
+from study.errors import Problems, suggest
 from study.expressions.evaluate import check
 from study.expressions.nodes import Constant
 from study.expressions.parse import Expression, called, names_in
@@ -182,3 +183,20 @@ def _each(function: Callable[..., Term], *values: Value) -> Value:
     if not lengths:
         return function(*values)
     return [function(*(value[k] if isinstance(value, list) else value for value in values)) for k in range(lengths[0])]
+
+
+def names_in_order(expression: Expression) -> list[str]:
+    nodes = [node for node in ast.walk(expression.tree) if isinstance(node, ast.Name) and node.id in expression.names]
+    return list(dict.fromkeys(node.id for node in sorted(nodes, key=lambda node: node.col_offset)))
+
+
+def require_known(expression: Expression, known: Collection[str], candidates: Collection[str]) -> None:
+    """Refuse each name that is no variable, parameter or unknown. It may be one of the `candidates`, misspelt."""
+    problems = Problems()
+    for name in [name for name in names_in_order(expression) if name not in known][:20]:
+        hint = suggest(name, candidates)
+        advice = hint if hint.startswith("Did") else f'To estimate it, give it one: {name} = "normal(0, 10)".'
+        node = next(node for node in ast.walk(expression.tree) if getattr(node, "id", None) == name)
+        with problems.at(""):
+            raise expression.fault(f"{name!r} is no variable, and has no prior. {advice}", node)
+    problems.raise_any()

@@ -5,9 +5,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from scipy import special, stats
 
 import study
+from study.cli import main
 from study.plan.plan import bind
 from study.regression.distributional.likelihood import CategoryLikelihood
 from tests.reference import data_file
@@ -211,6 +213,33 @@ def test_the_mean_of_a_censored_outcome_is_asked_of_the_hidden_one():
     }
     with pytest.raises(study.StudyError, match='mean = "_T"'):
         bind(spec | {"estimands": {"e": {"mean": "T"}}})
+    renamed = {"variables": {"_end": "weibull(2, 1)", "T": "minimum(_end, 1)"}, "estimands": {"e": {"mean": "_end"}}}
+    with pytest.raises(study.StudyError, match="call that _T"):
+        bind(spec | renamed)
     plan = bind(spec | {"estimands": {"e": {"mean": "_T"}}})
     found = plan.compute(plan.cells[0], ["m"], np.arange(1))["m"].estimates["e"]
     assert abs(found["estimate"] - special.gamma(1.5)) < 4 * found["sd"]
+
+
+@pytest.mark.parametrize(
+    ("text", "censored"),
+    [
+        ("late == 1", "late"),
+        ("left=early", {"left": "early"}),
+        ("left = early; right = late == 1", {"left": "early", "right": "late"}),
+    ],
+)
+def test_the_command_takes_censoring_on_either_side(text, censored):
+    words = ["fit", "time ~ x", str(data_file("families_200.csv")), "--censored", text, "--engine", "mle"]
+    expected = study.fit("time ~ x", ROWS, censored=censored, engine="mle").diagnostics["log_likelihood"]
+    assert f"log-likelihood {expected:.2f}" in CliRunner().invoke(main, words).output
+
+
+def test_plots_claim_no_more_than_they_show():
+    with pytest.raises(study.StudyError, match="Try the categories plot"):
+        study.fit("vote ~ x", ROWS, family="categorical", engine="mle").plot("lines")
+    censored = study.fit("time ~ x", ROWS, censored="late", engine="mle")
+    assert "without censoring" in censored.plot("lines").get_suptitle()
+    options = {"likelihood": {"y": "normal(a, 1)", "x": "normal(a, 1)"}, "priors": {"a": "normal(0, 1)"}}
+    gappy = study.fit(data=ROWS.assign(y=ROWS.y.where(ROWS.z == 1)), **options)
+    assert "random" not in gappy.plot("check").get_suptitle()

@@ -109,6 +109,7 @@ def test_labels_are_looked_up_and_compared(rows):
         ({"likelihood": {"y": "normal(a**2 + b*x, s)"}, "engine": "mle"}, "two equal maxima, which differ in a"),
         ({"priors": LINE["priors"] | {"a": "uniform(-1, 1)"}, "engine": "mle"}, "towards a bound or a corner in a"),
         ({"priors": LINE["priors"] | {"a": "normal(b, 1)"}}, "b is unknown"),
+        ({"priors": LINE["priors"] | {"a": "normal(m, 1)", "m": WIDE}}, "priors.a: .* m is unknown"),
         ({"priors": LINE["priors"] | {"a": "flat()"}}, "Every prior must be proper"),
         ({"family": "poisson"}, "family: only a formula takes this"),
         ({"formula": "y ~ x"}, "exactly one of"),
