@@ -198,7 +198,8 @@ class FormulaMethod(Method):
 
     @property
     def is_quick(self) -> bool:
-        return not self.model.groups
+        """The data say little of an unknown in `recorded`, so more rows make its posterior a thinner curved ridge."""
+        return not self.model.groups and (self.settings.engine == "mle" or not _recorded_unknowns(self.model))
 
     def corrections(self, process: Process, causes: Collection[str]) -> dict[str, Any]:
         return corrections.undoing(self.scope.name, self.model, self.options.priors or {}, process, causes)

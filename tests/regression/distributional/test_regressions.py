@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from scipy import special, stats
 
 import study
+from study.checks.forecast import _large_size
 from study.cli import main
 from study.plan.plan import bind
 from study.regression.distributional.likelihood import CategoryLikelihood
@@ -243,3 +244,9 @@ def test_plots_claim_no_more_than_they_show():
     options = {"likelihood": {"y": "normal(a, 1)", "x": "normal(a, 1)"}, "priors": {"a": "normal(0, 1)"}}
     gappy = study.fit(data=ROWS.assign(y=ROWS.y.where(ROWS.z == 1)), **options)
     assert "random" not in gappy.plot("check").get_suptitle()
+
+
+def test_a_check_feels_its_way_to_a_large_sample_if_recorded_has_an_unknown():
+    method = {"formula": "y ~ x", "family": "ordinal", "recorded": "[1, k, k, k, 1]", "priors": {"k": "uniform(0, 1)"}}
+    plan = bind(votes(100) | {"methods": {"m": method}})
+    assert _large_size(plan, plan.cells[0], "m", budget=0) == 400
