@@ -142,7 +142,7 @@ def maximise(sample: Sample, options: EngineOptions) -> Fits:
     reasons |= {r: _failure(sample, modes, r) for r in np.flatnonzero(usable & ~ok).tolist() if r not in reasons}
     if not ok.all():
         far = model.far_origins(sample.rows, sample.table.starts)
-        reasons |= {r: why for r, why in far.items() if usable[r] and not ok[r]}
+        reasons |= {r: f"{reasons[r]}. Also, {why}" for r, why in far.items() if usable[r] and not ok[r]}
 
     which = np.flatnonzero(ok)
     df = np.full(count, np.inf)

@@ -70,7 +70,7 @@ class Model:
         return ""
 
     def far_origins(self, rows: Floats, starts: Integers) -> dict[int, str]:
-        """The replicates whose thresholds belong to a point far outside their rows, each with what to do about it."""
+        """The replicates whose thresholds belong to a point well outside their rows, each with what to do about it."""
         return {}
 
     @property

@@ -28,7 +28,7 @@ from study.symbolic.operations import evaluate
 from study.symbolic.terms import ONE, Term
 
 _FAR_ORIGIN = (
-    "slopes and thresholds are in the units that scale has at {} = 0, which is far outside these data; centre that "
+    "slopes and thresholds are in the units that scale has at {} = 0, which is outside these data; centre that "
     "column in the formula for scale, as in scale ~ I(year - 2000)"
 )
 
@@ -89,9 +89,10 @@ class DistributionalModel(SymbolicModel):
         return ""
 
     def far_origins(self, rows: Floats, starts: Integers) -> dict[int, str]:
-        """Those in which 0 is further from a column of `scale` than the column is wide.
+        """Those in which 0 is further from a column of `scale` than a fifth of the column's range.
 
-        Slopes and thresholds are then exp(γ x̄) times those at the data, so their priors would hold γ near 0.
+        Slopes and thresholds are exp(γ x̄) times those at the data, so their priors act on γ too. With ages from 18 to
+        80 in 300 rows, they moved it by a posterior SD.
         """
         found: dict[int, str] = {}
         filled = np.flatnonzero(np.diff(starts))
@@ -100,7 +101,7 @@ class DistributionalModel(SymbolicModel):
                 continue
             for name, column in zip(place.predictor.design.names, rows[X:][place.columns], strict=True):
                 low, high = (end.reduceat(column, starts[filled]) for end in (np.minimum, np.maximum))
-                is_far = (np.maximum(low, -high) > high - low) & (high > low)
+                is_far = (np.maximum(low, -high) > (high - low) / 5) & (high > low)
                 found |= dict.fromkeys(filled[is_far].tolist(), _FAR_ORIGIN.format(name))
         return found
 

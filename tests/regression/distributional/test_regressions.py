@@ -113,12 +113,12 @@ def test_units_and_origins_change_no_conclusion():
     assert gaps(scaled, fit.loc[["x", "sigma_x"]]).max() < 4 * LIMIT_ERROR
 
 
-@pytest.mark.parametrize("engine", ["auto", "mle"])
-def test_a_scale_whose_origin_is_far_from_the_data_is_refused(engine):
-    rows = ROWS.assign(year=2000 + ROWS.x)
+@pytest.mark.parametrize(("engine", "first"), [("auto", 18), ("mle", 1e6)])
+def test_a_scale_whose_origin_is_far_from_the_data_is_refused(engine, first):
+    rows = ROWS.assign(year=first + 62 * ROWS.x.rank(pct=True))
     with pytest.raises(study.StudyError, match="centre that column"):
         study.fit(["vote ~ year", "scale ~ year"], rows, family="ordinal", engine=engine)
-    study.fit(["vote ~ year", "scale ~ I(year - 2000)"], rows, family="ordinal", engine=engine)
+    study.fit(["vote ~ year", "scale ~ center(year)"], rows, family="ordinal", engine=engine)
 
 
 def test_default_priors_allow_for_columns_on_both_sides_of_cs():
