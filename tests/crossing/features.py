@@ -36,6 +36,10 @@ FEATURES = {
 CATEGORICAL = ("bernoulli", "categorical", *ORDERED)
 
 
+def has_log_link(c):
+    return c.family in ("poisson", "negative_binomial") or (c.family, c.link) == ("gaussian", "other")
+
+
 def is_right(c):
     """Whether the method that these choices make is consistent for the process that they make."""
     on_outcome = c.selection in ("outcome", "case_control")
@@ -73,6 +77,8 @@ def is_right(c):
         (c.weights == "recorded", (c.selection == "outcome") != (c.observed == "not_at_random")),
         (c.observed == "not_at_random", c.weights == "recorded"),
         (c.units == "cluster", c.engine == "mle" or weighted),
+        # With a normal approximation to log(sd), the mean exp(η + sd² / 2) has no posterior moments.
+        (c.units == "group_term" and c.engine == "laplace", not has_log_link(c)),
         (c.units == "group_term", c.selection not in ("outcome",) and c.extra != "misclassified"),
     ]
     return all(holds for applies, holds in needs if applies)
@@ -96,25 +102,20 @@ def _draw(rng, plain):
 
 
 def crossing(seed, count, accepts, plain):
-    """`count` choices, `plain` or not, for which `accepts` is true, and those met on the way for which it is not.
+    """Choices, `plain` or not, for which `accepts` is true: at least `count`, and enough for every pair of levels to
+    meet that some accepted choice among the many drawn has.
 
-    Each is the one, among many drawn, that brings most pairs of levels together that have met least so far.
-    Also gives the pairs that some accepted choice could have had, and none has.
+    Each is the one that brings most pairs together that have met least so far.
     """
-    rng, chosen, refused = random.Random(seed), [], []
+    rng, chosen = random.Random(seed), []
     pool = [(choice, _pairs(choice)) for choice in (_draw(rng, plain) for _ in range(12 * count))]
     met = dict.fromkeys(set().union(*(pairs for _, pairs in pool)), 0)
-    while len(chosen) < count:
+    while pool:
         best = max(range(len(pool)), key=lambda i: sum(8.0 ** -met[pair] for pair in pool[i][1]))
         choice, pairs = pool.pop(best)
         if accepts(choice):
             chosen.append(choice)
             met |= {pair: met[pair] + 1 for pair in pairs}
-        else:
-            refused.append(choice)
-    unmet = {pair for pair, times in met.items() if not times}
-    return (
-        chosen,
-        refused,
-        {pair for choice, pairs in pool if pairs & unmet and accepts(choice) for pair in pairs & unmet},
-    )
+        if len(chosen) >= count:
+            pool = [(choice, pairs) for choice, pairs in pool if not all(map(met.get, pairs))]
+    return chosen

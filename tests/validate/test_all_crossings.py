@@ -32,8 +32,7 @@ def test_every_crossing_is_right_or_refused(plain, count):
         reasons.add(reason := refusal(choice, seed))
         return reason is None
 
-    chosen, _, unmet = crossing(seed, count, accepts, plain)
-    assert not unmet
+    chosen = crossing(seed, count, accepts, plain)
     assert [reason for reason in reasons - {None} if not reason.startswith(REFUSALS)] == []
     table = pd.concat(Parallel(2)(delayed(_table)(choice, seed) for choice in chosen), ignore_index=True)
     failing = wrong(table)
