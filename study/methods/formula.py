@@ -37,11 +37,13 @@ from study.regression.model import Model
 from study.regression.prediction import Prediction
 from study.regression.sample import Sample, prepare
 from study.regression.written.model import WrittenModel, define_written, written_formula
+from study.regression.written.symbolic_model import SymbolicModel
 from study.spec.options import MODEL_KINDS, WRITTEN_KINDS, MethodOptions
 from study.spec.values import as_text
 from study.survey.design import SurveyDesign
 
 _POSTERIOR_DRAWS = 32_000  # of the fits solved together: their draws then stay in the processor's cache
+_COMPILED_DRAWS = 4000  # the most for a whole population, since each draw of a compiled model may read every row
 _MODEL_OPTIONS = inspect.signature(define_model).parameters.keys() & MethodOptions.model_fields.keys()
 
 
@@ -214,6 +216,7 @@ class FormulaMethod(Method):
         if self.settings.engine == "mle":
             return self, None
         if self.is_quick and self.settings.engine != "grid":
+            draws = min(draws, _COMPILED_DRAWS) if isinstance(self.model, SymbolicModel) else draws
             return self.with_engine(engine="auto", draws=draws), draws
         return self, self.settings.draws
 
