@@ -53,7 +53,7 @@ def _obstacles(sample: Sample) -> dict[int, str]:
         for r in np.flatnonzero(sample.n_used <= model.parameters.slopes.stop).tolist():
             found[r] = "there are no more rows than coefficients, so sigma has no estimate"
     if model.family.is_partial:
-        for r in np.flatnonzero(np.bincount(sample.table.owners(), sample.events, sample.replicates) == 0).tolist():
+        for r in np.flatnonzero(sample.event_counts == 0).tolist():
             found[r] = "every row is censored, so there is no event to learn from"
     return found | sample.faults
 
@@ -132,7 +132,8 @@ def _search(sample: Sample, reasons: dict[int, str]) -> tuple[Integers, Target, 
     ok = axes.is_maximum & (unexplained < max(len(model.design.names), 1))
     if lost := usable[~ok[usable]].tolist():
         far = model.far_origins(sample.rows, sample.table.starts)
-        reasons |= {r: far.get(r) or reasons.get(r) or _failure(sample, modes, r) for r in lost}
+        reasons |= {r: reasons.get(r) or _failure(sample, modes, r) for r in lost}
+        reasons |= {r: f"{reasons[r]}. Also, {far[r]}" for r in lost if r in far}
     u = np.where(axes.flat.any(axis=1, keepdims=True), modes.u, modes.centre)
     return np.flatnonzero(ok), target, u, modes.value, axes
 

@@ -5,9 +5,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from scipy import special, stats
 
 import study
+from study.checks.forecast import _large_size
+from study.cli import main
 from study.plan.plan import bind
 from study.regression.distributional.likelihood import CategoryLikelihood
 from tests.reference import data_file
@@ -110,12 +113,12 @@ def test_units_and_origins_change_no_conclusion():
     assert gaps(scaled, fit.loc[["x", "sigma_x"]]).max() < 4 * LIMIT_ERROR
 
 
-@pytest.mark.parametrize("engine", ["auto", "mle"])
-def test_a_scale_whose_origin_is_far_from_the_data_is_refused(engine):
-    rows = ROWS.assign(year=2000 + ROWS.x)
+@pytest.mark.parametrize(("engine", "first"), [("auto", 18), ("mle", 1e6)])
+def test_a_scale_whose_origin_is_far_from_the_data_is_refused(engine, first):
+    rows = ROWS.assign(year=first + 62 * ROWS.x.rank(pct=True))
     with pytest.raises(study.StudyError, match="centre that column"):
         study.fit(["vote ~ year", "scale ~ year"], rows, family="ordinal", engine=engine)
-    study.fit(["vote ~ year", "scale ~ I(year - 2000)"], rows, family="ordinal", engine=engine)
+    study.fit(["vote ~ year", "scale ~ center(year)"], rows, family="ordinal", engine=engine)
 
 
 def test_default_priors_allow_for_columns_on_both_sides_of_cs():
@@ -148,6 +151,24 @@ def test_robust_errors_of_a_saturated_model_are_the_models_own():
     rows = {"y": [*[-1, 1] * 10, 2, 4], "x": [0] * 20 + [1] * 2}
     model, robust = (study.fit("y ~ x; sigma ~ x", rows, engine="mle", se=se).summary() for se in ("model", "robust"))
     assert robust.se["x"] == pytest.approx(model.se["x"])
+
+
+@pytest.mark.parametrize(("family", "side"), [("gaussian", "left"), ("weibull", "right")])
+def test_default_priors_stay_weak_where_two_rows_in_a_hundred_are_uncensored(family, side):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    y = 0.5 * x + rng.normal(size=x.size) if family == "gaussian" else np.exp(0.5 * x) * rng.weibull(0.5, x.size)
+    seen = y.clip(min=np.quantile(y, 0.98)) if side == "left" else y.clip(max=np.quantile(y, 0.02))
+    rows = {"x": x, "y": seen, "hidden": seen != y}
+    flat = {"intercept": "normal(0, 1000)", "b": "normal(0, 1000)"}
+    options = {"family": family, "censored": {side: "hidden"}}
+    found, exact = (study.fit("y ~ x", rows, priors=priors, **options).summary() for priors in ({}, flat))
+    assert gaps(found, exact).max() < 0.2 + 4 * LIMIT_ERROR
+
+
+def test_a_default_prior_that_shapes_a_categorys_slope_is_named():
+    rows = ROWS.assign(kind=np.where(ROWS.x > 0, "b", np.where(ROWS.z, "a", "c")))
+    assert "the default shapes the answer for b_x" in study.fit("kind ~ x", rows, family="categorical").text()
 
 
 def test_frequencies_are_repeated_rows():
@@ -193,6 +214,39 @@ def test_the_mean_of_a_censored_outcome_is_asked_of_the_hidden_one():
     }
     with pytest.raises(study.StudyError, match='mean = "_T"'):
         bind(spec | {"estimands": {"e": {"mean": "T"}}})
+    renamed = {"variables": {"_end": "weibull(2, 1)", "T": "minimum(_end, 1)"}, "estimands": {"e": {"mean": "_end"}}}
+    with pytest.raises(study.StudyError, match="call that _T"):
+        bind(spec | renamed)
     plan = bind(spec | {"estimands": {"e": {"mean": "_T"}}})
     found = plan.compute(plan.cells[0], ["m"], np.arange(1))["m"].estimates["e"]
     assert abs(found["estimate"] - special.gamma(1.5)) < 4 * found["sd"]
+
+
+@pytest.mark.parametrize(
+    ("text", "censored"),
+    [
+        ("late == 1", "late"),
+        ("left=early", {"left": "early"}),
+        ("left = early; right = late == 1", {"left": "early", "right": "late"}),
+    ],
+)
+def test_the_command_takes_censoring_on_either_side(text, censored):
+    words = ["fit", "time ~ x", str(data_file("families_200.csv")), "--censored", text, "--engine", "mle"]
+    expected = study.fit("time ~ x", ROWS, censored=censored, engine="mle").diagnostics["log_likelihood"]
+    assert f"log-likelihood {expected:.2f}" in CliRunner().invoke(main, words).output
+
+
+def test_plots_claim_no_more_than_they_show():
+    with pytest.raises(study.StudyError, match="Try the categories plot"):
+        study.fit("vote ~ x", ROWS, family="categorical", engine="mle").plot("lines")
+    censored = study.fit("time ~ x", ROWS, censored="late", engine="mle")
+    assert "without censoring" in censored.plot("lines").get_suptitle()
+    options = {"likelihood": {"y": "normal(a, 1)", "x": "normal(a, 1)"}, "priors": {"a": "normal(0, 1)"}}
+    gappy = study.fit(data=ROWS.assign(y=ROWS.y.where(ROWS.z == 1)), **options)
+    assert "random" not in gappy.plot("check").get_suptitle()
+
+
+def test_a_check_feels_its_way_to_a_large_sample_if_recorded_has_an_unknown():
+    method = {"formula": "y ~ x", "family": "ordinal", "recorded": "[1, k, k, k, 1]", "priors": {"k": "uniform(0, 1)"}}
+    plan = bind(votes(100) | {"methods": {"m": method}})
+    assert _large_size(plan, plan.cells[0], "m", budget=0) == 400
