@@ -17,7 +17,7 @@ INVERSE = {
 }
 
 
-def _ordinal(eta, y, link, categories):
+def ordinal(eta, y, link, categories, counts=1):
     start = np.linspace(-2, 2, categories - 1)
     cuts = pm.Normal("cuts", 0, 4, shape=start.size, transform=pm.distributions.transforms.ordered, initval=start)
     if link is None:
@@ -25,14 +25,14 @@ def _ordinal(eta, y, link, categories):
         e, c = pt.exp(eta), pt.exp(cuts)
         upper, lower, finite = pt.concatenate([c, [1.0]]), pt.concatenate([[0.0], c]), np.r_[np.ones(start.size), 0]
         gaps = upper - lower * finite
-        pm.Potential("y", pt.log(e * gaps[y] / ((upper[y] + e * finite[y]) * (lower[y] + e))).sum())
+        pm.Potential("y", (counts * pt.log(e * gaps[y] / ((upper[y] + e * finite[y]) * (lower[y] + e)))).sum())
     else:
         upper, lower, cdf = (
             pt.concatenate([cuts, [cuts[-1] + 30]]),
             pt.concatenate([[cuts[0] - 30], cuts]),
             INVERSE[link],
         )
-        pm.Potential("y", pt.log(cdf(upper[y] - eta) - cdf(lower[y] - eta)).sum())
+        pm.Potential("y", (counts * pt.log(cdf(upper[y] - eta) - cdf(lower[y] - eta))).sum())
 
 
 def _outcome(family, eta, y, link, trials):
@@ -63,7 +63,7 @@ def compiled(family, x, y, link=None, categories=7, trials=10, groups=None):
         if groups is not None:
             eta = eta + (pm.Exponential("sd", 1) * pm.Normal("z", shape=int(groups.max()) + 1))[groups]
         if family == "ordinal":
-            _ordinal(eta, y, link, categories)
+            ordinal(eta, y, link, categories)
         else:
             _outcome(family, eta, y, link, trials)
     with warnings.catch_warnings():
@@ -80,12 +80,12 @@ def _wait_until_idle():
         time.sleep(0.2)
 
 
-def seconds(model, repeats=3, patience=None):
+def seconds(model, repeats=3, patience=None, is_low_rank=True):
     """CPU seconds for 1,000 effective draws (the least bulk or tail ESS), warm-up included: the median of some runs.
 
     None if a run takes longer than `patience`.
     """
-    times, options = [], {"progress_bar": False, "save_warmup": False, "low_rank_modified_mass_matrix": True}
+    times, options = [], {"progress_bar": False, "save_warmup": False, "low_rank_modified_mass_matrix": is_low_rank}
     for seed in range(repeats):
         start = time.process_time()
         with warnings.catch_warnings():
@@ -98,7 +98,9 @@ def seconds(model, repeats=3, patience=None):
                 _wait_until_idle()
                 return None
         spent = time.process_time() - start
-        kept = [name for name in ("b", "cuts", "intercept", "sigma", "shape", "phi", "sd") if name in trace.posterior]
+        kept = [
+            name for name in ("b", "cuts", "intercept", "sigma", "shape", "phi", "sd", "cor") if name in trace.posterior
+        ]
         chains = np.concatenate([trace.posterior[name].values.reshape(1000, -1).T for name in kept])[:, None]
         bulk, tail = array_stats.ess(chains, method="bulk"), array_stats.ess(chains, method="tail", prob=(0.05, 0.95))
         times.append(spent * 1000 / min(bulk.min(), tail.min()))

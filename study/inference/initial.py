@@ -62,7 +62,7 @@ def _is_among(span: slice, parameters: slice, target: Target) -> bool:
     return span.start in range(len(target.names))[parameters]
 
 
-def _doubtful(target: Target, which: Integers, theta: Floats, sds: Floats) -> NDArray[np.bool_]:
+def is_doubtful(target: Target, which: Integers, theta: Floats, sds: Floats) -> NDArray[np.bool_]:
     """Where (M,) a mode theta (M, d) lies in a prior's far tail, or the data's precision is under 3 times its bulge."""
     priors = target.priors
     doubt = np.zeros(which.size, bool)
@@ -148,7 +148,7 @@ def initial_proposals(target: Target, which: Integers) -> dict[int, InitialPropo
         found[r] = InitialProposal(Proposal(centres[r], roots[r], df), modes.value[r], df > HEAVY_DF, theta[r], known)
     is_rough = _ended_apart(climbs, modes)[which] if climbs else np.zeros(which.size, bool)
     found |= {r: replace(found[r], is_rough=True) for r in which[is_rough].tolist()}
-    doubtful = which[_doubtful(target, which, theta[which], sds) | has_stalled | is_rough]
+    doubtful = which[is_doubtful(target, which, theta[which], sds) | has_stalled | is_rough]
     if doubtful.size:
         searches = _more_modes(target, doubtful, theta) + climbs
         all_roots = [search.roots for search in searches]

@@ -51,6 +51,11 @@ def _sobol(dimension: int) -> NDArray[np.int32]:
     return kept_array(f"sobol-{dimension}-{_BITS}-{_STORED}-{scipy.__version__}", make)
 
 
+def sobol_points(dimension: int, count: int) -> Floats:
+    """Its first points (dimension, count), inside the unit cube."""
+    return (_sobol(dimension)[:, :count] + 0.5) / 2**_BITS
+
+
 @inline
 def _normal(edge: np.float32) -> np.float32:
     """The normal with |edge| in its tail, and on edge's side. Single precision is fine enough for a proposal."""

@@ -1,6 +1,7 @@
 """Fit a block of samples with the engine that the options name."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from study.inference.laplace import sample_laplace
 from study.inference.options import EngineOptions
 from study.inference.rung import Rung
 from study.jit.vectors import Integers
+from study.regression.mixed.posterior.importance import sample_by_importance
+from study.regression.mixed.posterior.joint import Joint
+from study.regression.mixed.structure import grouping_of
 from study.regression.mle import maximise
 from study.regression.sample import Sample
 from study.regression.sandwich import sandwich_adjust
@@ -18,6 +22,20 @@ from study.regression.target import target_of
 from study.streams import stream_key
 
 _IMPOSSIBLE = "no starting values make these data possible; check the priors' bounds and the link"
+
+
+def _with_effects(joint: Joint) -> Attempt:
+    """The ladder for group terms that quadrature does not integrate out."""
+    attempt = sample_by_importance(joint)
+    if attempt.draws is None and (reason := joint.target.why_improper(joint.r)):
+        return Attempt(joint.options.engine, reason=reason)
+    return _by_chains(joint) if attempt.draws is None else attempt
+
+
+def _by_chains(joint: Joint) -> Attempt:
+    from study.regression.mixed.posterior.chains import sample_by_chains  # which loads SciPy's sparse matrices
+
+    return sample_by_chains(joint)
 
 
 def _attempts(
@@ -29,18 +47,21 @@ def _attempts(
         return sample_pymc(sample.one(r), options, stream_key(key, numbers[r]))
 
     model = sample.model
-    if model.groups and (options.engine == "pymc" or not model.has_one_intercept_term):
+    if model.groups and options.engine == "pymc":
         return ((r, by_pymc(r)) for r in which.tolist())
     target = target_of(sample)
     if options.values is not None:
         return ((r, weigh_values(target, r, options.values)) for r in which.tolist())
     if options.engine == "laplace":
         return sample_laplace(target, which, options, key, numbers)
-    pymc = Rung(lambda posterior: by_pymc(posterior.r))
     if options.engine != "auto":
-        ladder = [GRID if options.engine == "grid" else pymc]
-    elif model.groups:  # PyMC samples the intercepts, so needs no quadrature
-        ladder = [*ladder, pymc]
+        ladder = [GRID if options.engine == "grid" else Rung(lambda posterior: by_pymc(posterior.r))]
+    elif model.groups:
+        cubed, grouping = replace(target, cube_root=True), grouping_of(sample)
+        joints = {r: Joint(cubed, r, grouping, options, key, numbers[r]) for r in which.tolist()}
+        if not model.has_one_intercept_term:
+            return ((r, _with_effects(joint)) for r, joint in joints.items())
+        ladder = [*ladder, Rung(lambda posterior: _by_chains(joints[posterior.r]))]
     return climb(ladder, target, which, options, key, numbers)
 
 

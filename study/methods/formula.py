@@ -32,7 +32,7 @@ from study.regression.design import Context
 from study.regression.distributional.define import define_regression
 from study.regression.distributional.formula import parse_formulas
 from study.regression.distributional.model import DistributionalModel
-from study.regression.formula import Factor, Formula, Terms
+from study.regression.formula import Factor, Format1Formula, Formula, Terms
 from study.regression.model import Model
 from study.regression.prediction import Prediction
 from study.regression.sample import Sample, prepare
@@ -188,6 +188,8 @@ class FormulaMethod(Method):
             ]
         elif estimated := _recorded_unknowns(model):
             unknowns = [estimated, parse(options.recorded or "").canonical]
+        if options.engine == "auto" and model.groups and not model.has_one_intercept_term:
+            unknowns = ["without PyMC"]  # results that it sampled are stored without this
         return [
             *unknowns,
             *([name, _terms(terms, meanings)] for name, terms in formula.others),
@@ -302,6 +304,14 @@ def check_settings(model: Model, settings: EngineOptions) -> None:
         problems.add("engine", "grid takes no group terms. Use engine = 'auto'.")
     elif engine == "grid" and d > 2:
         problems.add("engine", f"grid takes one or two parameters, and this model has {d}. Use engine = 'auto'.")
+    is_stored = isinstance(model.formula.text, Format1Formula)  # such a fit still opens
+    if model.groups and model.recorded is not None and np.ptp(model.recorded.sum(axis=1)) > 1e-12 and not is_stored:
+        problems.add(
+            "recorded",
+            "selects rows by their outcome, which also selects groups by their effects, so it cannot be combined with "
+            "group terms. Drop them, and use engine = 'mle' with "
+            f"se = 'cluster({model.groups[0].by[0]})' and weights that undo the selection.",
+        )
     if settings.draws > (most := limits.FIT_VALUES // (4 * d)):
         problems.add("draws", f"must be at most {most:,}, which is the limit for {d} parameters; got {settings.draws}.")
     if settings.se is not None and engine != "mle" and not (model.is_weighted and settings.se != "model"):

@@ -13,7 +13,7 @@ def test_random_slopes_have_chains_and_predict_their_own_spread(tmp_path):
     person, x = np.repeat(np.arange(40), 6), rng.normal(size=240)
     effects = rng.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 40)[person]
     data = {"person": person, "x": x, "y": effects[:, 0] + effects[:, 1] * x + rng.normal(size=240)}
-    fit = study.load_fit(study.fit("y ~ x + (1 + x | person)", data, draws=500).save(tmp_path / "a.fit"))
+    fit = study.load_fit(study.fit("y ~ x + (1 + x | person)", data, engine="pymc", draws=500).save(tmp_path / "a.fit"))
     assert fit.summary().rhat.max() < 1.01
     for kind in ("trace", "autocorrelation"):
         assert len(fit.plot(kind).axes) == len(fit.names)

@@ -20,7 +20,7 @@ _SPARE = 1.3  # on the length that an extension seems to need, which is itself a
 _SHORTEST = 256
 _STEP = 32  # lengths are multiples of this, so that the draws split into equal groups and batches
 
-_NO_START = "the chains found no point to start from; check the priors and their bounds against the data"
+NO_START = "the chains found no point to start from; check the priors and their bounds against the data"
 
 
 class NutsSettings(NamedTuple):
@@ -143,7 +143,7 @@ def converge(engine: str, run: Run, judge: Judge, ladder: Sequence[NutsSettings]
         try:
             attempt = _attempt(run, judge, settings, draws, seeds)
         except RuntimeError:  # nutpie has no error of its own
-            attempt = Attempt(engine, reason=_NO_START)
+            attempt = Attempt(engine, reason=NO_START)
         if attempt.draws is not None:
             break
     return attempt

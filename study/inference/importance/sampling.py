@@ -25,11 +25,11 @@ _FUTILE = 1e-3  # a share that the last attempt could not make enough of
 _PILOT = 256  # points that only find the mean
 _MOST_WORK = 2e10  # rows × points in one attempt; beyond it NUTS is the quicker
 _FEW_ROWS = 10  # for each parameter; with so few, chains cost less than a search
-_UNEVEN = "the importance weights were too uneven to pass the checks"
+UNEVEN = "the importance weights were too uneven to pass the checks"
 _LONG_TAIL = "the posterior does not fall away on all sides of its mode"
 
 
-def _refit(proposal: Proposal, u: Floats, weights: Floats, ess: float, attempt: int) -> Proposal:
+def refit(proposal: Proposal, u: Floats, weights: Floats, ess: float, attempt: int) -> Proposal:
     """Match the draws' mean and covariance, moving only as far as their effective number can vouch for.
 
     In the old proposal's units the covariance departs from a multiple of I by d (d + 1) / ESS through noise alone,
@@ -99,10 +99,10 @@ def sample_student_t(posterior: Posterior, least_shares: Sequence[float] = _ANY_
         if not ess >= 1 or ess / count < least_shares[attempt]:
             break
         try:
-            proposal = _refit(proposal, replace_zero_weight_points(weights, u), weights, ess, attempt)
+            proposal = refit(proposal, replace_zero_weight_points(weights, u), weights, ess, attempt)
         except np.linalg.LinAlgError:
             break
-    return Attempt("adaptive", record=record, reason=_UNEVEN)
+    return Attempt("adaptive", record=record, reason=UNEVEN)
 
 
 def sample_mixture(posterior: Posterior, least_shares: Sequence[float] = _ANY_SHARE) -> Attempt:
@@ -127,7 +127,7 @@ def sample_mixture(posterior: Posterior, least_shares: Sequence[float] = _ANY_SH
             if not weighed.ess >= 1 or (attempt > 2 and share < _FUTILE) or share < least_shares[attempt + 1]:
                 break
             search.add(mixture, u, log_factors, log_likelihoods)
-    return accepted or Attempt("adaptive", record=record, reason=_UNEVEN)
+    return accepted or Attempt("adaptive", record=record, reason=UNEVEN)
 
 
 def sample_briefly(posterior: Posterior) -> Attempt:
@@ -160,7 +160,7 @@ def sample_conditional(posterior: Posterior) -> Attempt:
         passed, record = judge(weighed, options.draws, options.level)
         if passed:
             return Attempt("adaptive", weighed.draws, weighed.weights, record)
-    return Attempt("adaptive", reason=_UNEVEN)
+    return Attempt("adaptive", reason=UNEVEN)
 
 
 STUDENT_T = Rung(sample_student_t, _has_one_peak, searches=True)
