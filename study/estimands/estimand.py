@@ -28,7 +28,8 @@ class Reach:
     `recodings` are the columns that follow from it by a formula of visible variables, and `inputs` what else those
     formulas read. `origins` are the variables that it recodes itself. `descendants` respond to it. `causes` are the set
     variables that act on the outcome, and `central` those of them that are hidden and set to their mean or median, as
-    in a model's typical unit. `visit` is the units' index, if the setting picks rows by it.
+    in a model's typical unit. `visit` is the units' index, if the setting picks rows by it. `fixed` are the
+    variables that it leaves one value in a sample. Among them, `enclosing` has each unit that a named unit lies within.
     """
 
     recodings: Mapping[str, frozenset[str]] = field(default_factory=dict)
@@ -38,6 +39,8 @@ class Reach:
     causes: frozenset[str] = frozenset()
     central: frozenset[str] = frozenset()
     visit: str | None = None
+    fixed: frozenset[str] = frozenset()
+    enclosing: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def recoded(self) -> frozenset[str]:
@@ -64,7 +67,14 @@ def find_reach(process: Process, target: str, setting: Mapping[str, Floats], hol
     causes = frozenset(name for name in names if is_given or target in descendants[name])
     central = frozenset(name for name in causes - set(process.visible) if _is_central(process, name, setting[name]))
     visit = process.index if process.index in setting else None
-    return Reach(recodings, frozenset(inputs), origins, descendants, causes, central, visit)
+    units = [unit for unit in process.units.tiers if unit in setting]
+    enclosing = {outer: unit for unit in units for outer in process.units.tiers[unit] if outer != unit}
+    fixed = {*setting, *enclosing, *(name for unit in units for name in children[unit])}
+    while more := {name for name in recoded - fixed if fixed.issuperset(process.parents[name])}:
+        fixed |= more
+    return Reach(
+        recodings, frozenset(inputs), origins, descendants, causes, central, visit, frozenset(fixed), enclosing
+    )
 
 
 def _formulas(process: Process, blocked: Collection[str]) -> set[str]:

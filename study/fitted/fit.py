@@ -19,12 +19,13 @@ from study.fitted import decisions, predictions
 from study.fitted.bound_data import BoundData, bind_keywords
 from study.fitted.decisions import Probability
 from study.fitted.draws import Draws, Quantities, posterior_of, prior_of
+from study.fitted.groups import effects_table
 from study.fitted.header import describe, first_record, priors_of
 from study.fitted.storage import reusable, write_fit
 from study.inference.fits import Fits
 from study.jit.vectors import Floats
 from study.posterior.draws import Chains
-from study.regression.group_effects import draw_intercepts, intercept_likelihood
+from study.regression.group_effects import group_names, intercept_likelihood
 from study.regression.prediction import Prediction
 from study.regression.written.model import NO_OUTCOME
 from study.report import fit_text
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CHAINS = 4
-_GROUP_DRAWS = 1000
 
 _log = logging.getLogger("study")
 
@@ -180,15 +180,11 @@ class Fit:
         return decisions.bayes_factor(self._posterior, self._prior, self._or_effects(quantities), null, scale)
 
     def group_effects(self, *, level: float | None = None) -> pd.DataFrame:
-        """Each group's random intercept. For maximum likelihood it is conditional on the estimates."""
-        estimate = np.repeat(self._fits.draws[:, :1], _GROUP_DRAWS, axis=1)
-        points = self._points.equally_weighted(_GROUP_DRAWS) if self.is_bayesian else estimate
-        effects = draw_intercepts(self._bound.sample, points, self._points.rng("groups"))
-        tail, sd = (1 - self._interval(level, None)[0]) / 2, effects.std(axis=1, ddof=1)
-        lower, median, upper = np.quantile(effects, [tail, 0.5, 1 - tail], axis=1)
-        columns = {"mean": effects.mean(axis=1), "sd": sd, "median": median, "lower": lower, "upper": upper}
-        index = pd.Index(predictions.group_names(self._bound.sample), name=self._bound.model.groups[0].label)
-        return pd.DataFrame(columns | {"mcse_mean": sd / _GROUP_DRAWS**0.5}, index)
+        """Each group's own effects, by term, effect and group; for one random intercept, by group.
+
+        For maximum likelihood they are conditional modes, with the error of predicting the effects by them.
+        """
+        return effects_table(self._points, self._fits, self._interval(level, None)[0])
 
     def predict(
         self, rows: Any = None, *, prior: bool = False, unit: str = "average", draws: int | None = None
@@ -197,13 +193,17 @@ class Fit:
 
         `expected` (draw, row) is the outcome's mean, `probability` (draw, row, category) is there for ordinal and
         binary outcomes, and `outcome` (draw, row) holds predictive draws. With group terms they are for new groups:
-        averaged over them, or for a `unit="typical"` one. Maximum likelihood gives estimates with errors and limits.
+        averaged over them, or for a `unit="typical"` one. With `unit="own"` they are for each row's own groups.
+        Maximum likelihood gives estimates with errors and limits.
         """
         bound, frame = self._bound, None if rows is None else as_frame(rows)
         table = bound.sample.table if frame is None else predictions.encode_rows(bound, frame)
         labels = predictions.used_rows(bound) if frame is None else frame.index.to_flat_index().to_numpy()
         points = self._equal(draws, prior) if self.is_bayesian or prior else self._fits.draws
-        prediction = Prediction(bound.sample, table, points, unit)
+        unit = "average" if prior and unit == "own" else unit  # before the data, every group is new
+        prediction = Prediction(
+            bound.sample, table, points, unit, self._points.rng("groups") if self.is_bayesian else None
+        )
         predictions.check_size(prediction)
         if self.is_bayesian:
             return predictions.draws_dataset(prediction, labels, self._points.rng("outcomes"))
@@ -241,7 +241,7 @@ class Fit:
         if log_likelihood and bound.model.groups:
             intercept_likelihood(sample, "Pointwise log-likelihoods")
             sampled["log_likelihood"] = {outcome: sample.pointwise(points)}
-            labels["group"] = predictions.group_names(sample)
+            labels["group"] = group_names(sample.table, bound.model.groups[0].by)[0]
         elif log_likelihood:
             sampled["log_likelihood"] = {outcome: (sample.pointwise(points) / counts[:, None])[each]}
         observed = {} if outcome == NO_OUTCOME else {"observed_data": {outcome: sample.outcomes[each]}}

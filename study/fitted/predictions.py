@@ -1,5 +1,6 @@
 """Predictions with their labels: new rows from a DataFrame, and results as Datasets."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,19 +12,17 @@ from study.data.names import matching
 from study.data.table import Table, is_coded, is_labelled, is_logical
 from study.errors import StudyError
 from study.fitted.bound_data import BoundData
-from study.inference.fits import Fits
+from study.inference.fits import STEP, Fits
 from study.posterior.ranges import Range
-from study.regression.design import level_name
 from study.regression.distributional.model import DistributionalModel
 from study.regression.model import Model
 from study.regression.prediction import Prediction
 from study.regression.row_faults import ROW
-from study.regression.sample import Sample
 
 if TYPE_CHECKING:
     import xarray as xr
 
-UNITS = ("average", "typical")
+UNITS = ("average", "typical", "own")
 
 
 def encode_rows(bound: BoundData, frame: pd.DataFrame) -> Table:
@@ -53,7 +52,7 @@ def category_names(model: Model) -> list[Any] | None:
 
 def check_size(prediction: Prediction) -> None:
     if prediction.unit not in UNITS:
-        raise StudyError(f"unit must be 'average' (over groups) or 'typical'; got {prediction.unit!r}.")
+        raise StudyError(f"unit must be 'average' (over groups), 'typical' or 'own'; got {prediction.unit!r}.")
     rows, count = prediction.table.rows, prediction.points.shape[1]
     if rows * count * (2 + len(category_names(prediction.sample.model) or ())) > limits.PREDICTED_VALUES:
         raise StudyError(
@@ -86,11 +85,17 @@ def estimates_dataset(prediction: Prediction, labels: Any, fits: Fits, level: fl
     import xarray as xr
 
     model, coords, variables = prediction.sample.model, {"row": labels}, {}
-    parts: dict[str, Any] = {"expected": (prediction.mean(), model.mean_range, model.trials_of(prediction.table))}
+    errors = prediction.own_errors()
+    moved = None if errors is None else replace(prediction, points=prediction.points[:, :1], shifts=STEP * errors)
+    parts: dict[str, Any] = {"expected": (Prediction.mean, model.mean_range, model.trials_of(prediction.table))}
     if categories := category_names(model):
-        parts["probability"], coords["category"] = (prediction.probabilities(), Range(0.0, 1.0), 1.0), categories
-    for name, (values, bounds, trials) in parts.items():
-        found = fits.summarise(values.reshape(-1, values.shape[-1]), level, bounds=bounds)
+        parts["probability"], coords["category"] = (Prediction.probabilities, Range(0.0, 1.0), 1.0), categories
+    for name, (predict, bounds, trials) in parts.items():
+        values, error = predict(prediction), None
+        flat = values.reshape(-1, values.shape[-1])
+        if moved is not None:
+            error = fits.error_with(flat, ((predict(moved).reshape(-1, 1) - flat[:, :1]) / STEP) ** 2)
+        found = fits.summarise(flat, level, bounds=bounds, error=error)
         found = {key: column * trials for key, column in found.items()}
         for key, suffix in (("estimate", ""), ("sd", "_se"), ("lower", "_lower"), ("upper", "_upper")):
             variables[name + suffix] = (("row", "category")[: values.ndim - 1], found[key].reshape(values.shape[:-1]))
@@ -100,13 +105,3 @@ def estimates_dataset(prediction: Prediction, labels: Any, fits: Fits, level: fl
 def take(table: Table, rows: Any) -> Table:
     """These rows of one replicate, repeats and all."""
     return Table({name: column[rows] for name, column in table.columns.items()}, table.levels, np.array([0, len(rows)]))
-
-
-def group_names(sample: Sample) -> list[str]:
-    assert sample.clusters is not None
-    _, firsts = np.unique(sample.clusters, return_index=True)
-    parts = []
-    for name in sample.model.groups[0].by:
-        values, levels = sample.table.columns[name][firsts], sample.table.levels.get(name, ())
-        parts.append([level_name(levels[int(value)] if is_labelled(levels) else value) for value in values])
-    return [":".join(each) for each in zip(*parts, strict=True)]

@@ -211,6 +211,11 @@ class Fits:
         own[:, self.ok] = self.freedom.df(np.flatnonzero(self.ok), self._slopes(values), variance[:, self.ok])
         return np.where(own < np.inf, own, df)
 
+    def error_with(self, values: Floats, further: Floats) -> tuple[Floats, Floats]:
+        """The `error` of `summarise`, where values (Q, total) have a further variance (Q, R) given the parameters."""
+        variance = self.variance(values) + further
+        return variance, self.degrees_of_freedom(values, variance)
+
     def covariance(self, values: Floats) -> Floats:
         """The delta method's covariance (fits that are ok, Q, Q) of values (Q, total)."""
         slopes = self._slopes(values).transpose(1, 0, 2)

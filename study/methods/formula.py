@@ -17,6 +17,7 @@ from study.estimands.estimand import Estimand
 from study.estimands.estimate.estimator import Estimator
 from study.estimands.estimate.fitted import FittedBlock, one_fit
 from study.estimands.estimate.obstacles import obstacle
+from study.estimands.estimate.own_groups import names_groups
 from study.expressions.evaluate import evaluate
 from study.expressions.parse import parse
 from study.inference.fits import Fits
@@ -149,7 +150,8 @@ class FormulaMethod(Method):
 
     def answer(self, block: Block, estimands: Mapping[str, Estimand], strict: bool = False) -> Estimates:
         size = len(block) if self.settings.engine == "mle" else max(_POSTERIOR_DRAWS // self.settings.draws, 1)
-        parts = block.split(1 if self.follows_draws else size)
+        has_effects = any(names_groups(each, self.model) for each in estimands.values())  # which take much memory
+        parts = block.split(1 if self.follows_draws or (has_effects and self.settings.engine != "mle") else size)
         found = Estimates.join([self._answer_part(part, estimands) for part in parts])
         if strict and (failed := np.flatnonzero(found.fits["status"] != "ok")).size:
             raise StudyError(f"The fit failed: {found.fits['reason'][failed[0]]}.")

@@ -1,14 +1,18 @@
-"""Groups' scores effects. The engines integrate these out, so they are drawn afterwards, given the parameters."""
+"""Groups' own effects, and new groups'. A fit keeps none, so they are found afterwards, given the parameters."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from study.data.table import Table
+from study.data.table import Table, is_labelled
 from study.errors import StudyError
 from study.jit.vectors import Floats, Integers
+from study.regression.design import level_name
 from study.regression.likelihood.intercepts import InterceptLikelihood
+from study.regression.mixed.conditional import conditional_effects
+from study.regression.mixed.posterior.effects import draw_effects
+from study.regression.mixed.structure import Grouping
 from study.regression.model import Model
 from study.regression.sample import Sample, cluster_codes
 
@@ -18,9 +22,65 @@ _NEGLIGIBLE = 10.0  # a log density this far below the top
 _PASSES = 8
 
 
+def why_no_effects(model: Model) -> str | None:
+    """Why `effects_at` cannot serve this model, if it cannot. It needs a likelihood without a floor or a wall."""
+    if not model.groups:
+        return "the model has no group term, such as (1 | person)."
+    if model.recorded is not None:
+        return "under recorded, groups' own effects are not available. Make the grouping variable a predictor."
+    if model.predictor_bounds:
+        return (
+            f"under the {model.link.name} link, groups' own effects are not available. Use the family's default link."
+        )
+    return None
+
+
+def group_names(table: Table, by: tuple[str, ...]) -> tuple[list[str], Integers]:
+    """The names of one replicate's groups in the order of their codes, and each row's code."""
+    codes = cluster_codes(table, by)
+    firsts, parts = np.unique(codes, return_index=True)[1], []
+    for name in by:
+        values, levels = table.columns[name][firsts], table.levels.get(name, ())
+        parts.append([level_name(levels[int(v)] if is_labelled(levels) and v == v else v) for v in values.tolist()])
+    return [":".join(each) for each in zip(*parts, strict=True)], codes
+
+
+def codes_among(table: Table, fitted: Table, by: tuple[str, ...]) -> Integers:
+    """The code that each row's group has among one replicate's `fitted` rows; -1 if it has none or is not given."""
+    if not (table.rows and table.columns.keys() >= set(by)):
+        return np.full(table.rows, -1)
+    known = {name: code for code, name in enumerate(group_names(fitted, by)[0])}
+    names, codes = group_names(table, by)
+    is_missing = np.isnan(sum(table.columns[name] for name in by))
+    return np.where(is_missing, -1, np.array([known.get(name, -1) for name in names])[codes])
+
+
+def effects_at(
+    sample: Sample,
+    grouping: Grouping,
+    r: int,
+    points: Floats,
+    codes: Sequence[Integers],
+    rng: np.random.Generator | None,
+) -> list[Floats]:
+    """For each term, the effects (groups, k, N) of the groups with these codes, at replicate r's parameters (d, N).
+
+    They are draws, or without a generator conditional modes.
+    """
+    with np.errstate(all="ignore"):
+        if rng is not None:
+            return draw_effects(sample, grouping, r, points, codes, rng)
+        return [
+            term.modes[own] for term, own in zip(conditional_effects(sample, grouping, r, points), codes, strict=True)
+        ]
+
+
 def intercept_likelihood(sample: Sample, what: str) -> InterceptLikelihood:
     if not sample.model.has_one_intercept_term:
-        raise StudyError(f"{what} need a model whose only group term is one random intercept, as in (1 | person).")
+        raise StudyError(
+            f"{what} need a model whose only group term is one random intercept, as in (1 | person). To compare "
+            "others, fit without some rows and predict those."
+        )
     likelihood = sample.likelihood
     assert isinstance(likelihood, InterceptLikelihood)
     return likelihood
@@ -29,7 +89,8 @@ def intercept_likelihood(sample: Sample, what: str) -> InterceptLikelihood:
 def draw_intercepts(sample: Sample, points: Floats, rng: np.random.Generator) -> Floats:
     """One draw (groups, N) of u = sd z at each of points (d, N), from p(z | θ, y) ∝ p(y | θ, u) φ(z).
 
-    The density is evaluated on a grid, which closes in on where its mass lies until that fills half of it.
+    The density is evaluated on a grid, which closes in on where its mass lies until that fills half of it. So
+    it may have any shape.
     """
     likelihood = intercept_likelihood(sample, "Group effects")
     count = points.shape[1]

@@ -120,16 +120,6 @@ def test_the_prior_predictive_of_a_uniform_rate_is_uniform(rate):
     assert rate.predict().expected.mean() == pytest.approx(10 * 8 / 12, abs=0.02)
 
 
-def test_group_effects_match_the_mixed_models_closed_form(clustered):
-    fit = study.fit("y ~ x + (1 | person)", clustered, engine="mle")
-    intercept, slope, sigma, sd = fit.summary().estimate
-    residuals = (clustered.y - intercept - slope * clustered.x).groupby(clustered.person)
-    variance = 1 / (residuals.size() / sigma**2 + 1 / sd**2)
-    effects = fit.group_effects()
-    assert ((effects["mean"] - variance * residuals.sum() / sigma**2) / effects.mcse_mean).abs().max() < 4
-    assert (effects.sd / np.sqrt(variance)).mean() == pytest.approx(1, abs=0.02)
-
-
 def test_predictions_for_groups(clustered):
     fit = study.fit("yes ~ x + (1 | person)", clustered, family="bernoulli")
     rows, draws = {"x": 1.0, "person": ["a", "a", "b"]}, fit.draws()
@@ -313,7 +303,7 @@ def test_bad_input_names_the_cause(formula, data, options, message):
         (lambda fit: fit.summary("log(C)"), "undefined"),
         (lambda fit: fit.summary(level=95), "between 0 and 1"),
         (lambda fit: fit.rope(region=(1, -1)), "the lower first"),
-        (lambda fit: fit.group_effects(), "one random intercept"),
+        (lambda fit: fit.group_effects(), "no group term"),
         (lambda fit: fit.plot("trace"), "no long Markov chains"),
         (lambda fit: fit.plot("lines", x="t"), "Did you mean 'T'"),
         (lambda fit: fit.plot("pairs", x="T"), "takes no x"),

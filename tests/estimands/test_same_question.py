@@ -235,7 +235,8 @@ def test_a_function_that_samples_for_itself_has_no_derived_truth():
 @pytest.mark.parametrize(
     ("formula", "estimand", "reason"),
     [
-        ("Y ~ Z + (1 | G)", {"at": {"G": 1}}, "a group term predicts only for a new group"),
+        ("Y ~ Z + (1 | p:G)", {"at": {"G": 1}}, "not all that makes a group of p:G"),
+        ("Y ~ 1 + (Z | G)", {"at": {"G": 1}}, "whose Z has no coefficient"),
         ("Y ~ Z + (1 | p)", {"at": {"_u": 1}}, "no method sees _u"),
         ("Y ~ M", {"at": {"Z": 1}}, "reads only through M"),
         ("Y ~ G", {"at": {"Z": 1}, "versus": {"Z": 0}}, "it does not read Z"),

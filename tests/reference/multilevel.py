@@ -1,10 +1,11 @@
 """Thirty data sets for models with group terms, with 3 to 1,000 groups and SDs from 0 to 3.
 
-`python -m tests.reference.multilevel` stores the limits of long NUTS runs of the PyMC model, for each case that has
+`python -m tests.reference.multilevel` stores the limits of long NUTS runs of a PyMC model, for each case that has
 none yet. Cases of one design share a compiled model.
 """
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ import pandas as pd
 from scipy import special
 
 import study
+from study.fitted.bound_data import bind_keywords
+from study.inference.chains.nutpie import CAREFUL, NutsSettings, run_nutpie
+from study.inference.gate import LIMIT_ERROR, limit_error
+from study.posterior.draws import convergence
 
 FILE = Path(__file__).with_suffix(".json")
 CUTS = np.array([-2.0, -0.6, 0.6, 2.0])
@@ -85,25 +90,81 @@ def gaps_of(case):
     return np.array([(found[side] - stored[side]) / stored["sd"] for side in ("lower", "upper")])
 
 
+@cache
+def _marginal_model(widths, counts, p):
+    """A gaussian model with the effects integrated out, since chains cannot follow the funnel of three or four groups
+    far enough. Only the first term has slopes. The coefficients are drawn given the rest."""
+    import nutpie
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    size, k = int(np.dot(widths, counts)) + p, widths[0]
+    shapes = {"products": (size + 1, size + 1), "n": (), "rates": (1 + sum(widths),), "scales": (p,)}
+    with pm.Model() as model:
+        products, n, rates, scales = (pm.Data(name, np.ones(shape), shape=shape) for name, shape in shapes.items())
+        sds, factor = pm.Exponential("sds", rates, shape=1 + sum(widths)), pt.eye(1)
+        if k > 1:
+            packed = pm.LKJCholeskyCov("L", eta=1, n=k, sd_dist=pm.LogNormal.dist(0, 0.2, shape=k), compute_corr=False)
+            factor = pm.expand_packed_triangular(k, packed)
+            factor /= pt.sqrt((factor**2).sum(axis=1, keepdims=True))
+        rest = pt.concatenate([*(sds[k + t] * pt.ones(count) for t, count in enumerate(counts) if t), scales])
+        root = pt.linalg.block_diag(pt.linalg.kron(pt.eye(counts[0]), sds[1 : k + 1, None] * factor), pt.diag(rest))
+        root /= sds[0]
+        lower = pt.linalg.cholesky(root.T @ products[:-1, :-1] @ root + pt.eye(size))
+        fitted = pt.linalg.solve_triangular(lower, root.T @ products[:-1, -1] / sds[0], lower=True)
+        squares = products[-1, -1] / sds[0] ** 2 - fitted @ fitted
+        pm.Potential("y", -n * pt.log(sds[0]) - pt.log(pt.diag(lower)).sum() - squares / 2)
+        beta = scales * pt.linalg.solve_triangular(
+            lower[-p:, -p:].T, fitted[-p:] + pm.Normal("e", shape=p), lower=False
+        )
+        pm.Deterministic("theta", pt.concatenate([beta, sds, (factor @ factor.T)[np.triu_indices(k, 1)]]))
+    return nutpie.compile_pymc_model(model, var_names=["theta"])
+
+
+def _marginal_chains(sample, frame):
+    groups, priors, p = sample.model.groups, [each.arguments for each in sample.resolved_priors], sample.means.size + 1
+    columns = frame.assign(Intercept=1.0)
+    z = [
+        np.eye(frame[g.label].max() + 1)[frame[g.label], :, None] * columns[g.effects].to_numpy()[:, None]
+        for g in groups
+    ]
+    x = columns[sample.model.names[:p]].to_numpy() - np.r_[0, sample.means[0]]
+    design = np.column_stack([*(each.reshape(len(x), -1) for each in z), x, frame.y - priors[0]["mean"]])
+    model = _marginal_model(tuple(each.shape[2] for each in z), tuple(each.shape[1] for each in z), p).with_data(
+        products=design.T @ design,
+        n=np.array(float(len(x))),
+        rates=np.array([each["rate"] for each in priors if "rate" in each]),
+        scales=np.array([each["sd"] for each in priors[:p]]),
+    )
+    chains, divergences = run_nutpie(model, NutsSettings(400, 0.85, 1, 1), 4000, 1)
+    chains[0] += priors[0]["mean"] - np.tensordot(sample.means[0], chains[1:p], 1)
+    return chains, divergences
+
+
+def _chains(case, sample, frame):
+    """Those of the engine `pymc` are run again if they diverge: with shorter steps, and then centred otherwise."""
+    from study.pymc.engine import chains_of
+
+    is_small = case.rows < 1000
+    if is_small and case.family == "gaussian":
+        return _marginal_chains(sample, frame)
+    first = (NutsSettings(600, 0.95, 1, 1, True), 6400) if is_small else (NutsSettings(600, 0.8, 1, 1), 3200)
+    for settings, length in (first, (NutsSettings(600, 0.997, 1, 1, True), 4800), (CAREFUL[2], 4800)):
+        trace = chains_of(sample)(settings, length, 1)
+        if trace.divergences <= 15:
+            break
+    return trace
+
+
 def _by_pymc(case):
     import nutpie
     import pymc
 
-    from study.fitted.bound_data import bind_keywords
-    from study.inference.chains.nutpie import NutsSettings
-    from study.inference.gate import LIMIT_ERROR, limit_error
-    from study.posterior.draws import convergence
     from study.pymc.compiling import quietly
-    from study.pymc.engine import chains_of
 
-    frame, is_small = case.frame(), case.rows < 1000
-    sample = bind_keywords(case.formula, frame, case.options).sample
+    frame = case.frame()
     with quietly():
-        for acceptance, length in ((0.95, 6400) if is_small else (0.8, 3200), (0.997, 4800)):
-            settings = NutsSettings(600, acceptance, 1, 1, is_low_rank=is_small)
-            chains, divergences = chains_of(sample)(settings, length, 1)
-            if divergences <= 15:
-                break
+        chains, divergences = _chains(case, bind_keywords(case.formula, frame, case.options).sample, frame)
     draws = chains.reshape(len(chains), -1)
     lower, upper = np.quantile(draws, [0.025, 0.975], axis=1)
     rhat, ess = convergence(chains)

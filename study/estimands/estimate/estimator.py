@@ -10,8 +10,11 @@ import numpy as np
 from study.estimands.estimand import Estimand
 from study.estimands.estimate.averages import Average, average
 from study.estimands.estimate.fitted import FittedBlock, one_fit
+from study.estimands.estimate.own_groups import NamedGroups, OwnGroups, names_groups
 from study.estimands.estimate.sampling_error import SamplingError
 from study.estimands.estimate.sides import SetRows, Side
+from study.inference.fits import STEP
+from study.jit.sums import weighted_sums
 from study.jit.vectors import Floats, Integers
 from study.posterior.ranges import Range, range_of
 from study.regression.model import Model
@@ -51,29 +54,39 @@ class Estimator:
 
     def estimate(self, block: FittedBlock) -> dict[str, dict[str, Floats]]:
         """For each estimand, its estimate, sd, lower and upper (R, Q), with p and df where the fits have them."""
-        answers = {}
+        answers, groups = {}, NamedGroups(block, self._estimands)
         for estimand in self._estimands:
-            if block.is_bayesian and estimand.size >= _LONG_CURVE and not self._reads_sample(estimand):
+            if names_groups(estimand, self._model):
+                answers[estimand.name] = self._summary(estimand, block, groups)
+            elif block.is_bayesian and estimand.size >= _LONG_CURVE and not self._reads_sample(estimand):
                 alone = (replace(block, fits=one_fit(block.fits, r)) for r in range(block.sample.replicates))
                 answers[estimand.name] = _joined([self._summary(estimand, own) for own in alone], axis=0)
             else:
                 answers[estimand.name] = self._summary(estimand, block)
         return answers
 
-    def _summary(self, estimand: Estimand, block: FittedBlock) -> dict[str, Floats]:
+    def _summary(self, estimand: Estimand, block: FittedBlock, groups: NamedGroups | None = None) -> dict[str, Floats]:
         options: dict[str, Any] = self._options | {"null": estimand.null, "alternative": estimand.alternative}
         summarise: Callable[..., dict[str, Floats]] = partial(block.fits.summarise, **options)
         if not block.starts[-1]:
             return summarise(np.empty((estimand.size, 0)))
         parts = []
         with np.errstate(all="ignore"):
-            for each in self._chunks(estimand, block):
+            further = self._given_parameters(estimand, groups.at_errors) if groups and not block.is_bayesian else None
+            for each in self._chunks(estimand, block, groups.at_draws if groups else None):
                 if block.is_bayesian:
                     parts.append(summarise(each.draws()))
                 else:
-                    found = summarise(each.values, bounds=self._range(estimand), error=each.wald_error())
+                    own, further = (None, None) if further is None else np.split(further, [len(each.values)])
+                    found = summarise(each.values, bounds=self._range(estimand), error=each.wald_error(own))
                     parts.append(_unless_saturated(found, each))
         return _joined(parts, axis=1)
+
+    def _given_parameters(self, estimand: Estimand, steps: OwnGroups) -> Floats:
+        """The variance (Q, R) that groups' own effects give it when the parameters are known."""
+        block = steps.block
+        values = np.concatenate([each.values for each in self._chunks(estimand, block, steps)])
+        return weighted_sums(((values - block.by_draw(block.middle(values))) / STEP) ** 2, block.weights, block.starts)
 
     def _range(self, estimand: Estimand) -> Range:
         if estimand not in self._ranges:
@@ -109,10 +122,10 @@ class Estimator:
     def _is_finite(self, estimand: Estimand) -> bool:
         """Whether its truth is that of finite rows, which fix all that it averages over or that a method's value reads.
 
-        Several group terms give no scores to correct by.
+        Several group terms give no scores to correct by, and a group's own effect is no sum of scores.
         """
         model, fixed = self._model, estimand.finite_variables
-        if fixed is None or (model.groups and not model.has_one_intercept_term):
+        if fixed is None or (model.groups and not model.has_one_intercept_term) or names_groups(estimand, model):
             return False
         if estimand.is_census_fit:
             return fixed.issuperset(model.variables)
@@ -129,7 +142,7 @@ class Estimator:
             return None  # the sample's outcomes are then not the population's, and the model does not know why
         return None if design.population == "infinite" or design.inclusion is None else design
 
-    def _chunks(self, estimand: Estimand, block: FittedBlock) -> Iterator[SamplingError]:
+    def _chunks(self, estimand: Estimand, block: FittedBlock, groups: OwnGroups | None) -> Iterator[SamplingError]:
         """The estimand's values with their errors, a few quantities at a time."""
         finite, means = self._finite_design(estimand, block), estimand.means
         sides = {root: [Side(root, k, self._responses[root], block) for k in range(len(root.sides))] for root in means}
@@ -138,7 +151,9 @@ class Estimator:
         width = max((root.width for root in estimand.roots()), default=1)
         step = max(VALUES_AT_ONCE // (length * width), 1) * width
         for first in range(0, estimand.size, step):
-            yield self._chunk(estimand, np.arange(first, min(first + step, estimand.size)), block, sides, finite)
+            yield self._chunk(
+                estimand, np.arange(first, min(first + step, estimand.size)), block, sides, finite, groups
+            )
 
     def _evaluate(self, estimand: Estimand, quantities: Integers, draws: Floats, means: Means) -> Floats:
         names = self._model.names
@@ -166,6 +181,14 @@ class Estimator:
             for each in given
         ]
 
+    def _in_groups(self, side: Side, point: int, groups: OwnGroups) -> Average:
+        """A side's average at one point, with the effects of the groups that it names."""
+        block = groups.within(side.estimand, side.number, point)
+        if given := self._set_rows.get((side.estimand, side.number)):
+            return Average(given.values(np.array([point]), block))
+        rows = replace(side.rows(point), block=block)
+        return average(side.response, [(rows, side.table(point))], lambda values: values[0])[0]
+
     def _chunk(
         self,
         estimand: Estimand,
@@ -173,13 +196,17 @@ class Estimator:
         block: FittedBlock,
         sides: dict[Estimand, list[Side]],
         finite: SurveyDesign | None,
+        groups: OwnGroups | None,
     ) -> SamplingError:
         found, all_sides = list[tuple[Response, Average]](), [side for own in sides.values() for side in own]
         compares = finite is not None and len(all_sides) > 1 and any(side.intervenes for side in all_sides)
 
         def record(root: Estimand, own: Integers) -> Floats:
             points, picks = root.points_of(own)
-            averages = self._averages(root, points, sides[root], finite is not None)
+            if groups is None:
+                averages = self._averages(root, points, sides[root], finite is not None)
+            else:
+                averages = [Average.join([self._in_groups(side, k, groups) for k in points]) for side in sides[root]]
             if finite is not None:
                 has_noise = not estimand.is_census_fit and root.target in (estimand.finite_variables or ())
                 pairs = zip(averages, sides[root], strict=True)

@@ -8,7 +8,9 @@ import numpy as np
 from study.data.table import Table, is_coded, scores
 from study.errors import suggest
 from study.estimands.estimand import Estimand
+from study.estimands.estimate.own_groups import own_terms
 from study.regression.design import level_name
+from study.regression.group_effects import why_no_effects
 from study.regression.model import Model
 from study.regression.written.model import WrittenModel
 
@@ -19,7 +21,7 @@ def obstacle(estimand: Estimand, model: Model) -> str | None:
         return "only a function or a PyMC model can answer an estimand that has no more than a truth or a null."
     if estimand.kind in ("mean", "probabilities"):
         model = model.about(estimand.target)
-        tests = (_lacks_mean, _other_outcome, _other_categories, _unseen_setting, _undefined_term)
+        tests = (_lacks_mean, _other_outcome, _other_categories, _lacks_own_effects, _unseen_setting, _undefined_term)
         return next(filter(None, (test(estimand, model) for test in tests)), None)
     for name in _parameters_read(estimand, model):
         if name not in model.names:
@@ -120,19 +122,33 @@ def _other_categories(estimand: Estimand, model: Model) -> str | None:
     return None if own == wanted else f"its categories are {', '.join(own)}, and {target} has {', '.join(wanted)}."
 
 
+def _lacks_own_effects(estimand: Estimand, model: Model) -> str | None:
+    """A group's own effects are added to the coefficients, so each needs one."""
+    design = model.design
+    known = {*design.names, *["Intercept"] * bool(design.has_intercept or design.cells)}
+    for group in (model.groups[t] for reach in estimand.reaches for t in own_terms(reach, model)):
+        if reason := why_no_effects(model):
+            return f"at names one {group.label}, and {reason}"
+        if lacking := [name for name in group.effects if name not in known]:
+            return (
+                f"at names one {group.label}, whose {lacking[0]} has no coefficient to add to. Add it to the formula."
+            )
+    return None
+
+
 def _unseen_setting(estimand: Estimand, model: Model) -> str | None:
     """A model that leaves out a visible variable claims that it does not matter, and is judged on that. It has no
     answer if it holds that the setting matters but would not show it, or if a contrast would be 0 whatever the data."""
     designs = [model.design, *(group.design for group in model.groups)]
     read = {name for design in designs for name in design.variables}.union(model.trials.names if model.trials else ())
     at, versus, reach = estimand.sides[0], estimand.sides[-1], estimand.reaches[-1]
+    groups = {name for t in own_terms(reach, model) for name in model.groups[t].by}
+    read |= groups | {reach.enclosing[name] for name in groups & reach.enclosing.keys()}
     seen = {name for name, own in reach.recodings.items() if read & {name, *own}} | ({reach.visit} if read else set())
     for name, recodings in reach.recodings.items():
-        if {name, *recodings} & set(model.formula.grouping):
-            return (
-                f"at sets {name}, and a group term predicts only for a new group. Make {name} a predictor, or take it "
-                "out of at."
-            )
+        if unset := ({name, *recodings} & set(model.formula.grouping)) - read:
+            label = next(group.label for group in model.groups if unset.intersection(group.by))
+            return f"at sets {name}, but not all that makes a group of {label}. Set the rest too, or take it out of at."
     for name in sorted(reach.causes - seen):
         if name.startswith("_") and name not in reach.central:
             return f"no method sees {name}, so a model answers only where that is at its mean or median."

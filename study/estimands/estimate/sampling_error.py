@@ -124,16 +124,16 @@ class SamplingError:
             return self.finite.finite_correction(calibrated, fitted, self._truth)
         return self.finite.finite_correction(calibrated + sampling, fitted + plain, self._truth)
 
-    def wald_error(self) -> tuple[Floats, Floats] | None:
+    def wald_error(self, further: Floats | None = None) -> tuple[Floats, Floats] | None:
         """For maximum likelihood, the variance and its degrees of freedom (Q, R), if they are not the fit's own.
 
-        Averages over few units cap the degrees of freedom at Satterthwaite's.
+        Averages over few units cap the degrees of freedom at Satterthwaite's. `further` is the variance that is
+        left when the parameters are known.
         """
         own, fits = self._residuals, self.block.fits
-        if own is None and self.finite is None:
+        if own is None and self.finite is None and further is None:
             return None
-        variance = fits.variance(self.values)
-        df = fits.degrees_of_freedom(self.values, variance)
+        variance, df = fits.error_with(self.values, np.zeros(1) if further is None else further)
         if own is not None:
             squares = self._design.sums(own**2)
             variance = variance + squares + 2 * self._correlation(own, squares) * np.sqrt(variance * squares)

@@ -59,7 +59,7 @@ def _climb(quadratic: Quadratic, u: Floats) -> tuple[Floats, Floats, float]:
     curvature[j, k] = curvature[k, j] = up[j] + up[k] - both
     curvature = positive(curvature / _DIFFERENCE**2, 1e-8) + 1e-2 * np.eye(h)
     step = np.linalg.solve(curvature, (up - down) / (2 * _DIFFERENCE))
-    gain = step @ curvature @ step
+    gain = float(step @ curvature @ step)
     trials = outer[:, None] + (units * step / max(abs(step).max(), 1.0))[:, None] * _LENGTHS
     best = quadratic.marginal(trials).argmax() if gain > _TOLERANCE else 2
     return trials[:, best], units[:, None] * np.linalg.cholesky(np.linalg.inv(curvature)), gain

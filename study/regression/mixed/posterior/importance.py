@@ -135,11 +135,15 @@ class _Weigher:
         return rule
 
 
+def _root(covariance: Floats) -> Floats:
+    return np.asarray(np.linalg.cholesky(covariance), np.float64)
+
+
 def _misses_mass(approximation: Approximation, proposal: Proposal, count: int, rng: np.random.Generator) -> bool:
     """Whether, by the quadratic, there is mass where the proposal is too thin for so many points. Scouts come from
     the prior: in all the outer coordinates, or in one with the others at the mode."""
     quadratic, mode, h = approximation.quadratic, approximation.mode, approximation.mode.size
-    joint, root = quadratic.joint, np.linalg.cholesky(proposal.root[:h] @ proposal.root[:h].T)
+    joint, root = quadratic.joint, _root(proposal.root[:h] @ proposal.root[:h].T)
     prior = joint.target.prior_points(joint.r, _SCOUTS, rng)[quadratic.outer]
     is_moved = (np.arange(_SCOUTS) % (h + 1) == np.arange(h)[:, None]) | (np.arange(_SCOUTS) % (h + 1) == h)
     scouts = np.column_stack([mode, np.where(is_moved, prior, mode[:, None])])
@@ -178,7 +182,7 @@ def _leaning(proposal: Proposal, quadratic: Quadratic) -> Proposal:
         along = covariance[j] / np.sqrt(covariance[j, j])
         lean = leans[j] / max(np.linalg.norm(leans) / _MOST_LEAN, 1)
         centre, covariance = centre + lean * along, covariance + lean**2 * np.outer(along, along)
-    return Proposal(centre, np.linalg.cholesky(covariance), proposal.df)
+    return Proposal(centre, _root(covariance), proposal.df)
 
 
 def _pooled(one: Weighed, other: Weighed) -> Weighed:

@@ -40,8 +40,8 @@ def _korobov(size: int, width: int, reach: float) -> Floats:
     """The lattice j (1, a, a², …) / M mod 1, (M, k), that best integrates a normal which fills the cube to `reach`."""
     steps = np.arange(size)
     bump = np.exp(-2 * (reach * np.minimum(steps, size - steps) / size) ** 2)
-    candidates = (steps[:, None] * [pow(a, j, size) for j in range(width)] % size for a in range(1, size // 2 + 1))
-    return min(candidates, key=lambda points: bump[points].prod(axis=1).sum()) / size
+    candidates = [np.outer(steps, [pow(a, j, size) for j in range(width)]) % size for a in range(1, size // 2 + 1)]
+    return candidates[np.argmin([bump[points].prod(axis=1).sum() for points in candidates])] / size
 
 
 @lru_cache(maxsize=16)

@@ -172,7 +172,7 @@ class Leaves:
                 np.einsum("abn,gbn->gan", roots[own, own], standard, out=out)
             else:
                 leaf_roots: Any = roots[own, own].astype(self.real)
-        coefficients = np.concatenate([theta[rows.slopes], effects[first:]], dtype=self.real)
+        coefficients: Any = np.concatenate([theta[rows.slopes], effects[first:]], dtype=self.real)
         pairs = np.where(rows.slots[..., None] >= 0, theta[rows.slots], rows.fixed[..., None])
         shifts = rng.integers(rule.shifts, size=self.count)
         return self.kernel(self.arrays, pairs, coefficients, leaf_roots, u, blocks, tuple(rule), shifts)

@@ -132,7 +132,7 @@ class Quadratic:
     ) -> Conditional:
         """At parameters (d, N) with their Λ, for a multiple of `LANES` points."""
         scales = self.scales(theta)
-        arrays = map(np.ascontiguousarray, (roots, scales[None], normals))
+        arrays = np.ascontiguousarray(roots), scales[None], np.ascontiguousarray(normals)
         solved, blocks, corners, log_root, least = _conditionals(
             self.structure, *self._products, *arrays, kept, groups, width
         )
