@@ -51,6 +51,7 @@ def find_reach(process: Process, target: str, setting: Mapping[str, Floats], hol
     names = [name for name in setting if name != process.index]
     blocked = {*setting, *hold}
     children = reverse({name: parents for name, parents in process.parents.items() if name not in blocked})
+    children = {name: own for name, own in children.items() if name not in process.units.tiers}  # they form blocks
     formulas = _formulas(process, blocked | {target})
     recoders = {name: [child for child in own if child in formulas] for name, own in children.items()}
     for unit in process.units.tiers.keys() & setting.keys():  # its number brings its variables with it

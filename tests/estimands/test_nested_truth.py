@@ -91,6 +91,7 @@ def test_assigning_inner_units_takes_their_share_out_of_an_averages_error():
 def test_what_crossed_units_would_make_wrong_is_refused():
     bind(ITEMS)
     bind(edited(ITEMS, estimands__e={"mean": "Y", "at": {"F": 0}}))
+    bind(edited(ITEMS, estimands__e={"mean": "Y", "at": {"item": 2}}, methods__ols__formula="Y ~ X + F + (1 | item)"))
     bind(edited(ITEMS, estimands__e={"mean": "Y", "over": "sample"}))
     assert "Set F in at" in faults(edited(ITEMS, estimands__e={"mean": "Y"}))["estimands.e"]
     assert "Set F in at" in faults(edited(ITEMS, methods__ols__formula="Y ~ X * F"))["estimands.e"]

@@ -94,3 +94,30 @@ def test_over_the_sample_every_row_moves_to_the_named_unit():
 )
 def test_a_unit_without_a_truth_of_its_own_is_refused(changes, place, words):
     assert words in faults(edited(SPEC, **changes))[f"estimands.e.{place}"]
+
+
+def test_a_model_recovers_a_named_persons_mean_with_the_variables_of_their_site():
+    units = {
+        "site": {"variables": {"W": "normal(0, 1)", "_b": "normal(0, 1)"}},
+        "person": {"within": "site", "count": 4, "rows": 5, "variables": {"_u": "normal(0, 1)"}},
+    }
+    method = {"formula": "Y ~ W + (1 | site) + (1 | person)", "engine": "mle"}
+    spec = edited(SPEC, units=units, variables__Y="normal(W + _b + _u, 0.01)", methods={"m": method})
+    plan = bind(edited(spec, estimands__e__at={"person": [3, 30]}))
+    found = plan.bound_cell(plan.cells[0]).compute({"m": ["e"]}, np.arange(5), True)["m"].estimates["e"]
+    assert found["estimate"] == pytest.approx(found["truth"], abs=4 * 0.01 / np.sqrt(5))
+
+
+def test_a_group_whose_effect_a_function_draws_has_a_truth_only_in_the_sample():
+    variables = {"g": "choice([0, 1, 2])", "_u": lambda g, rng: rng.normal(size=3)[g], "Y": "normal(_u, 1)"}
+    spec = edited(SPEC, units=None, variables=variables, methods={"m": {"formula": "Y ~ 1 + (1 | g)"}})
+    assert 'over = "sample"' in faults(edited(spec, estimands__e__at={"g": 1}))["estimands.e"]
+    bind(edited(spec, estimands__e__at={"g": 1}, estimands__e__over="sample"))
+
+
+def test_a_predictor_that_differs_by_unit_must_be_set_or_held():
+    variables = {"X": "normal(_b, 1)", "W": "assign(0.4, within=site)", "Y": "normal(X + W + _b, 1)"}
+    spec = edited(SPEC, variables=variables, methods={"m": {"formula": "Y ~ X + W + (1 | site)"}})
+    assert 'Set X in at, or write hold = ["X"]' in faults(spec)["estimands.e"]
+    found, drawn = varying(bind(edited(spec, estimands__e__hold=["X"])), "e", [0, 1])
+    assert found[:, 0] == pytest.approx(of_unit(drawn, "site", 2, "_b") + 0.4, abs=0.005)

@@ -18,6 +18,7 @@ from study.plan.bound_cell import BoundCell
 from study.plan.grid import Cell
 from study.plan.inputs import Inputs
 from study.plan.validation import rules
+from study.plan.validation.units import check_units
 from study.process.process import Definition, Process
 from study.spec.read import Place
 from study.spec.schema import Spec
@@ -184,7 +185,7 @@ def _check_pairs(bound: BoundCell, first: BoundCell, faults: _CellFaults, is_com
         if bound.cell.index in faults.tried:
             rules.check_design_weights(bound, obstacles, problems)
         rules.check_derived_truths(bound, obstacles, problems)
-        rules.check_units(bound, obstacles, problems)
+        check_units(bound, obstacles, problems)
         rules.check_listed(bound, first, obstacles, problems)
         if is_complete and len(obstacles) == len(methods):
             rules.check_unpaired(bound, obstacles, problems)

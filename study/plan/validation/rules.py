@@ -3,8 +3,6 @@
 import inspect
 from collections.abc import Collection, Iterable, Mapping
 
-import numpy as np
-
 from study import limits
 from study.data.vectors import stem
 from study.errors import Problems, suggest
@@ -17,7 +15,6 @@ from study.plan.inputs import Inputs
 from study.plan.parameters import names_read
 from study.process.graph import reach
 from study.process.process import Process
-from study.regression.model import Model
 from study.spec.schema import Spec
 
 # A dimension cannot share its name with another, or with a variable of the summary. A test holds these to the measures.
@@ -191,74 +188,6 @@ def check_derived_truths(bound: BoundCell, obstacles: Obstacles, problems: Probl
         for root in (root for estimand in answered for root in estimand.roots()):
             for place, fault in truth_faults(name, method.model, root, bound.process, bound.sampling_causes).items():
                 problems.add(place, fault)
-
-
-def check_units(bound: BoundCell, obstacles: Obstacles, problems: Problems) -> None:
-    """The design variance takes outermost units as independent, and a method's design has one kind of unit's sizes."""
-    process = bound.process
-    for name, found in obstacles.items():
-        if not isinstance(method := bound.method(name), FormulaMethod):
-            continue
-        answered = [each for each, why in found.items() if not why and each in (method.options.estimands or found)]
-        if len(units := bound.uneven_units(answered)) > 1:
-            problems.add(
-                f"methods.{name}",
-                f"it cannot answer means both per {units[0]} and per {units[1]}. List the estimands of one in "
-                "`estimands`, and give the others to a copy of the method.",
-            )
-        if process.units.shared and method.model.weights == "design":
-            problems.add(
-                f"methods.{name}.weights",
-                f"the design's errors would take each {process.unit} as independent, though they all share every "
-                f"{process.units.shared[0]}. Give the weights as an expression and choose `se`, or use group terms.",
-            )
-        for mean in (mean for each in answered for mean in bound.estimands[each].means):
-            if mean.truth is None and mean.over != "sample" and (drawn := _redrawn_effect(process, method.model, mean)):
-                problems.add(
-                    f"estimands.{mean.name}",
-                    f"{name} estimates a group's own mean, but the function behind {drawn} draws the groups' effects "
-                    'in each call, so only the sample has them. Write over = "sample", or draw them as a parameter.',
-                )
-            if averaged := _shared_predictors(process, method.model, mean):
-                problems.add(
-                    f"estimands.{mean.name}",
-                    f"{name} would average over {averaged[0]}, which follows a crossed unit, and the sampling error "
-                    f'of that average is not known. Set {averaged[0]} in at, or write over = "sample".',
-                )
-
-
-def _redrawn_effect(process: Process, model: Model, mean: Estimand) -> str | None:
-    """A cause of the outcome that a random function makes from a grouping variable that the mean sets."""
-    grouping = set(model.formula.grouping).intersection(mean.sides[-1]) - process.units.tiers.keys()
-    between = process.descendants(grouping) & process.ancestors([mean.target], mean.sides[0])
-    made = (process.variables[name] for name in between.difference(process.given, mean.sides[0]))
-    return min((each.name for each in made if each.call and each.is_random), default=None)
-
-
-def _shared_predictors(process: Process, model: Model, mean: Estimand) -> list[str]:
-    """The predictors that a mean averages over and whose distribution in a sample depends on its crossed units."""
-    if not process.units.shared or mean.over == "sample":
-        return []
-    model = model.about(mean.target)
-    read = set(model.variables).difference(model.formula.outcome.names, model.formula.grouping, [mean.target])
-    at, versus = mean.sides[0], mean.sides[-1]
-    is_difference = len(mean.sides) == 2 and mean.contrast == "difference"
-    if is_difference and model.formula.written is None and not model.formula.others and model.link.is_identity:
-        # Terms that the contrast leaves alone cancel.
-        changed = process.descendants(k for k in versus if not np.array_equal(at.get(k, ()), versus[k]))
-        terms = model.formula.terms
-        products = [*terms.products, *((offset,) for offset in terms.offsets)]
-        names = [{name for factor in product for name in factor.names} for product in products]
-        read &= {name for own in names if own & changed for name in own}
-
-    def varies(name: str) -> bool:
-        variable = process.variables.get(name)
-        if variable is None or not process.units.is_shared(variable.tier) or not variable.is_random:
-            return False
-        shares, count = variable.fixed_shares, process.fixed_count(variable.tier)
-        return shares is None or count is None or not np.allclose(shares * count, np.rint(shares * count))
-
-    return [name for name in sorted(read) if any(map(varies, process.ancestors([name], at).difference(at)))]
 
 
 def check_unpaired(bound: BoundCell, obstacles: Obstacles, problems: Problems) -> None:
