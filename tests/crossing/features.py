@@ -20,19 +20,27 @@ ORDERED = ("ordinal", "adjacent", "sequential")
 FEATURES = {
     "family": ["gaussian", "bernoulli", "binomial", "poisson", "negative_binomial", "beta", "ordinal", *COMPILED],
     # "second": a formula for the family's second parameter. "curve": a spline of X.
-    "model": ["formula", "written", "second", "cs", "curve", "censored"],
+    "model": ["formula", "written", "second", "cs", "curve", "censored", "vector"],
     "link": ["default", "other"],
     "engine": ["mle", "auto", "laplace", "grid"],
     # "shared": only predictors are alike within a unit. "cluster": outcomes too, under cluster-robust errors.
     "units": ["none", "shared", "cluster", "group_term"],
-    "sizes": ["fixed", "varied", "informative", "visits"],
+    # "nested", "crossed": a second kind of unit. "slope": a unit's own slope.
+    "sizes": ["fixed", "varied", "informative", "visits", "nested", "crossed", "slope"],
     "selection": ["random", "predictor", "class", "outcome", "strata", "strata_and_weight", "pairs", "case_control"],
     "observed": ["all", "outcome", "class", "predictor", "not_at_random"],
     "population": ["infinite", "finite", "file", "file_outcome"],
     "weights": ["none", "design", "expression", "response", "margins", "recorded"],
     "treatment": ["bernoulli", "assign", "recoded"],
-    "extra": ["none", "robust", "drawn", "misclassified"],
+    "extra": ["none", "robust", "drawn", "misclassified", "cr2", "ml"],
 }
+# The levels that each set of specs brings in, to meet those of the sets before it. The first has all the others.
+SETS = {
+    "plain": [],
+    "compiled": [*COMPILED, "written", "second", "cs", "curve", "censored"],
+    "multilevel": ["nested", "crossed", "slope", "vector", "cr2", "ml"],
+}
+_POOL = 1500
 CATEGORICAL = ("bernoulli", "categorical", *ORDERED)
 
 
@@ -55,8 +63,14 @@ def is_right(c):
         (c.model == "censored", c.population != "file_outcome"),
         (c.model in ("second", "cs", "curve"), c.engine != "grid" and c.treatment != "recoded"),
         (c.family in COMPILED or c.model in ("second", "cs", "censored"), c.units != "group_term"),
-        (c.family == "cox", c.engine == "mle" and c.model in ("formula", "censored")),
+        (c.family == "cox", c.engine == "mle" and c.model in ("formula", "censored", "vector")),
         (c.units == "none", c.sizes == "fixed"),
+        (c.sizes in ("crossed", "slope"), c.units == "group_term"),
+        (c.sizes == "slope" and c.family == "beta", c.link == "default"),  # or some rows' means round to 1
+        (c.model == "vector", c.engine != "grid" and not c.population.startswith("file")),
+        (c.extra in ("cr2", "ml"), (c.family, c.link, c.engine) == ("gaussian", "default", "mle")),
+        (c.extra == "cr2", c.units == "cluster" and c.weights == "none" and c.model in ("formula", "curve", "vector")),
+        (c.extra == "ml", c.units == "group_term"),
         (c.population.startswith("file"), c.units == "none"),  # a file has no units
         (c.population == "file_outcome", c.extra in ("none", "robust") and c.treatment != "assign"),
         (c.engine == "grid", c.family in ("bernoulli", "binomial", "poisson") and c.sizes != "visits"),
@@ -84,31 +98,28 @@ def is_right(c):
     return all(holds for applies, holds in needs if applies)
 
 
-def _pairs(choice):
-    return set(itertools.combinations(vars(choice).items(), 2))
+def _pairs(choice, new):
+    pairs = itertools.combinations(vars(choice).items(), 2)
+    return {pair for pair in pairs if not new or any(level in new for _, level in pair)}
 
 
-def is_plain(c):
-    """Whether the model is a formula of one of the families that have kernels of their own."""
-    return c.model == "formula" and c.family not in COMPILED
-
-
-def _draw(rng, plain):
-    features = FEATURES | ({"model": ["formula"]} if plain else {})
+def _draw(rng, kind):
+    later = {level for levels in list(SETS.values())[list(SETS).index(kind) + 1 :] for level in levels}
+    features = {name: [level for level in levels if level not in later] for name, levels in FEATURES.items()}
     while True:
         choice = SimpleNamespace(**{name: rng.choice(levels) for name, levels in features.items()})
-        if is_plain(choice) == plain and is_right(choice):
+        if _pairs(choice, SETS[kind]) and is_right(choice):
             return choice
 
 
-def crossing(seed, count, accepts, plain):
-    """Choices, `plain` or not, for which `accepts` is true: at least `count`, and enough for every pair of levels to
-    meet that some accepted choice among the many drawn has.
+def crossing(seed, count, accepts, kind):
+    """Choices for one of the SETS, for which `accepts` is true: at least `count`, and enough for every pair of levels
+    to meet that some accepted choice among the many drawn has.
 
     Each is the one that brings most pairs together that have met least so far.
     """
     rng, chosen = random.Random(seed), []
-    pool = [(choice, _pairs(choice)) for choice in (_draw(rng, plain) for _ in range(12 * count))]
+    pool = [(choice, _pairs(choice, SETS[kind])) for choice in (_draw(rng, kind) for _ in range(_POOL))]
     met = dict.fromkeys(set().union(*(pairs for _, pairs in pool)), 0)
     while pool:
         best = max(range(len(pool)), key=lambda i: sum(8.0 ** -met[pair] for pair in pool[i][1]))

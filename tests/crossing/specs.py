@@ -24,7 +24,8 @@ MIDDLE = {
 for table in (RESPONSE, CONFUSION, MIDDLE):
     table |= dict.fromkeys(("adjacent", "sequential", "categorical"), table["ordinal"])
 MIDDLE = dict.fromkeys(COMPILED, 1) | MIDDLE
-SIZES = {"fixed": 4, "varied": "2 + poisson(2)", "informative": "2 + 3*H", "visits": 3}
+SIZES = {"fixed": 4, "varied": "2 + poisson(2)", "informative": "2 + 3*H", "visits": 3, "slope": 10}
+OTHER_UNITS = {"nested": {"within": "site", "count": 3, "rows": 4}, "crossed": {"crossed": "site", "count": 25}}
 ROWS, UNITS = 600, 150
 
 
@@ -47,6 +48,9 @@ def _has_unit_effect(c):
 def _outcome(c):
     eta = "b*Z - 0.1" if c.engine == "grid" else "b*Z + 0.4*X + 0.3*Z*X + 0.25*H - 0.1"
     eta += " + 0.15*visit" * (c.sizes == "visits") + " + _u" * _has_unit_effect(c)
+    eta += " + dot(V, [0.2, -0.1])" * (c.model == "vector")
+    if c.units == "group_term":
+        eta = eta.replace("_u", "_u[1] + _u[2]*X") if c.sizes == "slope" else eta + " + _v" * (c.sizes in OTHER_UNITS)
     link = link_of(c)
     cuts = f"{CUTS} - [0, 0.15, 0.3]*H" if c.model == "cs" else CUTS
     second = "0.2*H" if c.model == "second" else "0"
@@ -82,6 +86,8 @@ def _process(c):
     if c.selection == "pairs":
         outer |= {"_K": f"choice({list(range(50))})", "H": "(_K >= 25) + (_K >= 40)"}
     rows = {"X": "normal(0.2*H, 1)" if c.units == "none" else "normal(0.2*H + _c, 0.6)", "Y": _outcome(c)}
+    if c.model == "vector":
+        rows["V"] = "mvnormal(mean=0.3*X, cor=0.4, size=2)"
     if c.treatment == "recoded":
         rows |= {"Zc": "Z - 0.5", "ZX": "Z*X"}
     if c.extra == "misclassified":
@@ -95,6 +101,12 @@ def _process(c):
     if c.units == "none":
         return spec | {"variables": outer | rows}
     hidden = {"_c": "normal(0, 0.8)"} | ({"_u": "normal(0, 0.7)"} if _has_unit_effect(c) else {})
+    if c.sizes == "slope":
+        hidden["_u"] = "mvnormal(sd=[0.7, 0.4], cor=0.3)"
+    if c.sizes in OTHER_UNITS:
+        other = OTHER_UNITS[c.sizes] | {"variables": {"_v": "normal(0, 0.5)"}}
+        rows["X"] += " + _v" * (c.units != "group_term")
+        return spec | {"variables": rows, "units": {"site": {"variables": outer | hidden}, "other": other}}
     unit = {"rows": SIZES[c.sizes], "variables": outer | hidden} | ({"index": "visit"} if c.sizes == "visits" else {})
     return spec | {"variables": rows, "units": {"site": unit}}
 
@@ -165,7 +177,9 @@ def _method(c, chance, shares):
     if c.engine == "grid":
         terms = "Zc" if c.treatment == "recoded" else "Z"
     terms = {"cs": "Z*X + cs(H)", "curve": "Z + Z:X + ns(X, 2) + H"}.get(c.model, terms)
-    terms += " + visit" * (c.sizes == "visits") + " + (1 | site)" * (c.units == "group_term")
+    terms += " + visit" * (c.sizes == "visits") + " + V" * (c.model == "vector")
+    if c.units == "group_term":
+        terms += f" + ({'X' if c.sizes == 'slope' else 1} | site)" + " + (1 | other)" * (c.sizes in OTHER_UNITS)
     link = "cloglog" if link_of(c) == "probit" and c.family not in CATEGORICAL else link_of(c)
     method = {"formula": f"Y ~ {terms}", "family": c.family, "link": link, "engine": c.engine}
     method |= {"trials": 6} if c.family == "binomial" else {}
@@ -177,6 +191,7 @@ def _method(c, chance, shares):
     method |= {} if c.engine == "mle" else {"draws": 400}
     method |= {"se": "robust"} if c.extra == "robust" else {}
     method |= {"se": "cluster(site)"} if c.units == "cluster" and c.weights != "design" else {}
+    method |= {"cr2": {"se": "cr2(site)"}, "ml": {"reml": False}}.get(c.extra, {})
     method |= {"recorded": CONFUSION[c.family]} if c.extra == "misclassified" else {}
     if c.weights in ("expression", "response"):
         return method | {"weights": f"1 / ({chance} * {_response(c)[1] if c.weights == 'response' else 1})"}
@@ -196,7 +211,7 @@ def _estimands(c):
     """Those that the method is right for. A name that ends in "_bound" is one whose error can only be bounded."""
     y = "_Y" if c.extra == "misclassified" or c.model == "censored" else "Y"
     visit = {"visit": 2} if c.sizes == "visits" else {}
-    point = {"mean": y, "at": {"Z": 1, "X": [-0.5, 1], "H": 1} | visit}
+    point = {"mean": y, "at": {"Z": 1, "X": [-0.5, 1], "H": 1} | visit | ({"V": 0} if c.model == "vector" else {})}
     found = {"point": point, "log": {"expression": "log(point)"}}
     slope = {"coefficient": _slope(c)}
     if c.population == "file_outcome":
@@ -210,7 +225,7 @@ def _estimands(c):
         return {"slope": found["slope"]}
     if c.units == "group_term":
         found["typical"] = point | {"unit": "typical"}
-    is_additive = c.family == "gaussian" and c.extra != "misclassified" and c.model in ("formula", "curve")
+    is_additive = c.family == "gaussian" and c.extra != "misclassified" and c.model in ("formula", "curve", "vector")
     per = {"per": "row"} if c.sizes in ("varied", "informative") else {}
     effect = {"mean": y, "at": {"Z": 1}, "versus": {"Z": 0}} | per
     if (
@@ -270,7 +285,7 @@ def _file(c, spec, folder, seed, n):
 
 def spec_of(c, seed, replications, folder):
     spec, (scheme, chance), shares = _process(c), _scheme(c), SHARES
-    n = ROWS if c.units == "none" else UNITS
+    n = ROWS if c.units == "none" else 80 if c.sizes in ("nested", "crossed", "slope") else UNITS
     if c.selection == "pairs":
         n = ROWS if c.units == "none" else 100
     if c.extra == "misclassified":  # it discards about two thirds of the information

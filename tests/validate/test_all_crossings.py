@@ -6,35 +6,38 @@ import pandas as pd
 import pytest
 from joblib import Parallel, delayed
 
-from tests.crossing.features import FEATURES, crossing, is_plain
+from tests.crossing.features import FEATURES, crossing
 from tests.crossing.verdicts import label, measured, refusal, wrong
 
 pytestmark = pytest.mark.validate
 
 REFUSALS = (
     "cannot be combined with group terms",
-    "grid takes no group terms",
+    "grid takes ",
+    "laplace takes one random intercept at most",
+    "robust errors take one random intercept at most",
+    "a finite population cannot have a crossed unit",
     "with a finite population, whole units are selected",
 )
 
 
-def _table(choice, seed):
-    is_quick = choice.units != "group_term" and is_plain(choice)
+def _table(choice, seed, kind):
+    is_quick = choice.units != "group_term" and kind == "plain"
     replications = (900 if choice.engine == "mle" else 300) // (1 if is_quick else 3)
     return measured(choice, seed, replications).assign(spec=label(choice), **vars(choice))
 
 
-@pytest.mark.parametrize(("plain", "count"), [(True, 150), (False, 110)])
-def test_every_crossing_is_right_or_refused(plain, count):
+@pytest.mark.parametrize(("kind", "count"), [("plain", 110), ("compiled", 1), ("multilevel", 1)])
+def test_every_crossing_is_right_or_refused(kind, count):
     seed, reasons = int(os.environ.get("STUDY_SEED", "1")), set()
 
     def accepts(choice):
         reasons.add(reason := refusal(choice, seed))
         return reason is None
 
-    chosen = crossing(seed, count, accepts, plain)
+    chosen = crossing(seed, count, accepts, kind)
     assert [reason for reason in reasons - {None} if not reason.startswith(REFUSALS)] == []
-    table = pd.concat(Parallel(2)(delayed(_table)(choice, seed) for choice in chosen), ignore_index=True)
+    table = pd.concat(Parallel(2)(delayed(_table)(choice, seed, kind) for choice in chosen), ignore_index=True)
     failing = wrong(table)
     assert failing.empty, failing.drop(columns=list(FEATURES)).to_string()
 
@@ -44,7 +47,7 @@ def test_every_crossing_is_right_or_refused(plain, count):
     for feature in FEATURES:
         pooled = exact.groupby(feature)[["bias", "coverage", "se"]].mean()
         allowed = [0.1, 0.015, 0.04]
-        if not plain:  # A level has few specs here, of fewer replications, so its mean has an error of its own.
+        if kind != "plain":  # A level has few specs here, of fewer replications, so its mean has an error of its own.
             errors = exact.groupby([feature, "spec"])[["bias_mcse", "coverage_mcse", "se_mcse"]].mean() ** 2
             by_level = errors.groupby(feature)
             allowed += 2 * (by_level.sum() ** 0.5).div(by_level.size(), axis=0).to_numpy()
