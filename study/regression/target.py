@@ -5,14 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
+from study.errors import StudyError
 from study.inference.likelihood import Hazard
 from study.inference.priors import ScaledPriors
 from study.inference.starts import prior_starts
 from study.inference.target import Target
+from study.jit.lanes import in_lanes
 from study.jit.vectors import Floats, Integers
 from study.regression.distributional.model import DistributionalModel
 from study.regression.distributional.priors import first_guess, further_guesses
 from study.regression.likelihood.rows import OFFSET, X, Y
+from study.regression.mixed.factor import cross_products, factorise
+from study.regression.mixed.structure import grouping_of
 from study.regression.sample import Sample
 from study.regression.scales import starting_points
 from study.regression.written.model import WrittenModel
@@ -100,6 +104,8 @@ class RegressionTarget(Target):
         columns = np.vstack([y, rows[X:], np.ones((int(model.design.has_intercept), y.size))])
         sizes = np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
         absorbed = 0
+        if model.groups and not model.has_one_intercept_term and _effects_fit_exactly(sample, r, columns / sizes):
+            return _IMPROPER
         if model.has_one_intercept_term and sample.clusters is not None:
             own = sample.sorted(sample.clusters)[span] - sample.cluster_starts[r]
             columns -= np.array([np.bincount(own, column) / np.bincount(own) for column in columns])[:, own]
@@ -109,6 +115,19 @@ class RegressionTarget(Target):
         rank = np.linalg.matrix_rank(columns[1:], rounding) if len(columns) > 1 else 0
         is_exact_fit = np.linalg.matrix_rank(columns, rounding) == rank
         return _IMPROPER if is_exact_fit and sample.n_used[r] > rank + absorbed else None
+
+
+def _effects_fit_exactly(sample: Sample, r: int, columns: Floats) -> bool:
+    """Whether the groups' effects and the other columns (p, n) leave nothing of the first, with rows to spare. The
+    penalised residual then falls in proportion as the SDs grow."""
+    try:
+        structure = grouping_of(sample).structure(r, np.roll(columns, -1, axis=0).T)
+    except StudyError:
+        return False
+    own = structure.columns[:, : -len(columns)]
+    roots = in_lanes(np.diag(1 / np.maximum(abs(own).max(axis=0), 1e-300))[..., None] * [1e3, 1e4])
+    residuals = factorise(structure, cross_products(structure, np.ones(len(own))), roots)[-1]
+    return bool(sample.n_used[r] >= structure.effects + len(columns) and residuals[0] > 8 * residuals[1])
 
 
 def target_of(sample: Sample, power: float = 1.0, cube_root: bool = False) -> RegressionTarget:

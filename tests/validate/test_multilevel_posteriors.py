@@ -5,6 +5,8 @@ import pytest
 
 import study
 from study.inference.fits import Attempt
+from study.inference.ladder import LADDER
+from tests.blocks import fits_of, simulated, summary_of
 from tests.reference.multilevel import CASES, gaps_of
 
 pytestmark = pytest.mark.validate
@@ -30,6 +32,14 @@ def test_limits_agree_with_long_runs_of_pymc():
 def test_so_do_those_of_the_chains(monkeypatch):
     monkeypatch.setattr("study.methods.engines.sample_by_importance", lambda joint: Attempt("adaptive"))
     assert abs(gaps_of(CASES[14])).max() <= 0.35
+
+
+def test_chains_are_the_last_rung_for_one_intercept():
+    frame, options = simulated("poisson", 100, seed=1, groups=20)
+    chains, usual = (fits_of("y ~ x + (1 | g)", frame, ladder=ladder, **options) for ladder in ((), LADDER))
+    found, expected = summary_of(chains), summary_of(usual)
+    assert chains.records["engine"][0] == "nuts"
+    assert all(abs((found[side] - expected[side]) / expected["sd"]).max() < 0.35 for side in ("lower", "upper"))
 
 
 @pytest.mark.parametrize("family", OUTCOMES)

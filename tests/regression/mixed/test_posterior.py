@@ -110,6 +110,14 @@ def test_selection_on_the_outcome_is_refused_with_group_terms(family, recorded):
     assert bind_keywords(Format1Formula("y ~ x + (1 | g)"), frame, options | {"recorded": recorded}).model.groups
 
 
+@pytest.mark.usefixtures("no_chains")
+def test_effects_that_fit_the_outcome_exactly_leave_no_posterior():
+    frame = CASES[8].frame()
+    with pytest.raises(study.StudyError, match="fits the outcome exactly"):
+        study.fit(CASES[8].formula, frame.assign(y=frame.a**2 - frame.b + frame.x))
+    assert target_of(sample_of(CASES[8].formula, frame)).why_improper(0) is None
+
+
 def test_laplace_is_refused_with_the_remedy():
     with pytest.raises(study.StudyError, match="'auto'"):
         study.fit(CASES[8].formula, CASES[8].frame(), engine="laplace")

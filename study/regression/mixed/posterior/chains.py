@@ -24,6 +24,7 @@ from study.streams import stream_key
 
 _STEP = 1e-6  # of the differences that give the priors' and the transformations' derivatives
 _START = 0.3  # how far from its centre a chain may start, in a coordinate that is bent
+_AT_WALLS = (NutsSettings(500, 0.7, 1, 20), CAREFUL[0])  # where shorter steps would only take longer to reach them
 _FIRST = np.zeros(1, np.int64)
 
 
@@ -165,4 +166,11 @@ def sample_by_chains(joint: Joint) -> Attempt:
         attempt = judge_chains("nuts", draws, 0 if target.has_hard_bounds else divergences, options)
         return replace(attempt, record={**attempt.record, "divergences": divergences})
 
-    return converge("nuts", run, judge, CAREFUL, options.draws, stream_key(joint.key, joint.number))
+    return converge(
+        "nuts",
+        run,
+        judge,
+        _AT_WALLS if target.has_hard_bounds else CAREFUL,
+        options.draws,
+        stream_key(joint.key, joint.number),
+    )
