@@ -31,7 +31,7 @@ def test_limits_agree_with_long_runs_of_pymc():
 
 def test_so_do_those_of_the_chains(monkeypatch):
     monkeypatch.setattr("study.methods.engines.sample_by_importance", lambda joint: Attempt("adaptive"))
-    assert abs(gaps_of(CASES[14])).max() <= 0.35
+    assert abs(gaps_of(CASES[4])).max() <= 0.35
 
 
 def test_chains_are_the_last_rung_for_one_intercept():

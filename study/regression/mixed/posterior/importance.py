@@ -17,8 +17,7 @@ from study.inference.fits import Attempt
 from study.inference.gate import Weighed, judge, normalise, replace_zero_weight_points
 from study.inference.importance.sampling import UNEVEN, refit
 from study.inference.initial import is_doubtful
-from study.inference.points import Proposal, point_count, propose
-from study.inference.space import CUBE
+from study.inference.points import Proposal, point_count
 from study.jit.lanes import LANES
 from study.jit.vectors import Floats
 from study.posterior.summary import GROUPS
@@ -26,24 +25,23 @@ from study.regression.mixed.posterior.approximation import Approximation, approx
 from study.regression.mixed.posterior.joint import Joint
 from study.regression.mixed.posterior.lattice import POINTS, Lattice, sizes
 from study.regression.mixed.posterior.leaves import Leaves, leaves_of
-from study.regression.mixed.posterior.quadratic import Quadratic, inner_of
+from study.regression.mixed.posterior.proposal import leaning, misses_mass, points_of, shelves
+from study.regression.mixed.posterior.quadratic import inner_of
 from study.streams import generator, stream_key
 
-_GROWTH = (2, 2, 4, 8, 16, 32, 64)  # of the number of points, attempt by attempt
+_GROWTH = (1, 2, 2, 4, 8, 16, 32, 64)  # of the number of points, attempt by attempt
 _PILOT = 256  # points
 _SETTLED = (1.0, 0.4, 0.25, 0.15, 0.1, 0.1)  # pilot by pilot, the share of effective points that makes it needless
+_EASY = 0.75  # a share from which a linear model makes the first and smallest attempt
 _FUTILE = 0.02  # a share with which chains are the quicker
 _LONG_TAIL = 0.6  # a Pareto k, after which the lattice is made finer and the outer coordinates _WIDER
 _WIDER = 1.25
-_LEAN, _MOST_LEAN = 2.2, 1.1  # in SDs of the proposal: over the number of groups to the power ¾, and for all terms
 _LEVELS = (-2, 6)  # the lowest and the highest that get a quadratic of their own
 _DF = 6.0
 _REFITTED = 16  # inner coordinates; any others are plain normals
 _NOISE = 0.25  # the variance that the lattice may add to a log weight
 _FAR = 100.0  # a squared radius, beyond which a point whose weight cannot be computed has none
 _MOST_WORK = 4e7  # multiplications in one point's factor; beyond it chains are the quicker
-_MISSED = 0.002  # of the mass
-_SCOUTS = 128
 _CORNER_VALUES = 2**20
 
 
@@ -135,24 +133,6 @@ class _Weigher:
         return rule
 
 
-def _root(covariance: Floats) -> Floats:
-    return np.asarray(np.linalg.cholesky(covariance), np.float64)
-
-
-def _misses_mass(approximation: Approximation, proposal: Proposal, count: int, rng: np.random.Generator) -> bool:
-    """Whether, by the quadratic, there is mass where the proposal is too thin for so many points. Scouts come from
-    the prior: in all the outer coordinates, or in one with the others at the mode."""
-    quadratic, mode, h = approximation.quadratic, approximation.mode, approximation.mode.size
-    joint, root = quadratic.joint, _root(proposal.root[:h] @ proposal.root[:h].T)
-    prior = joint.target.prior_points(joint.r, _SCOUTS, rng)[quadratic.outer]
-    is_moved = (np.arange(_SCOUTS) % (h + 1) == np.arange(h)[:, None]) | (np.arange(_SCOUTS) % (h + 1) == h)
-    scouts = np.column_stack([mode, np.where(is_moved, prior, mode[:, None])])
-    values = quadratic.marginal(scouts)
-    radii = Proposal(proposal.centre[:h], root, proposal.df).distances(scouts)
-    ratios = values + (proposal.df + h) / 2 * np.log1p(radii / proposal.df)
-    return bool(((values - values[0] > np.log(_MISSED)) & (ratios - ratios[0] > np.log(count / 20))).any())
-
-
 def _has_doubtful_priors(approximation: Approximation) -> bool:
     quadratic = approximation.quadratic
     joint, sds = quadratic.joint, np.ones(quadratic.theta.size)
@@ -165,24 +145,9 @@ def _counts(joint: Joint) -> Iterator[int]:
     """The numbers of points that can be afforded."""
     for growth in _GROWTH:
         count = point_count(joint.options.draws) * growth
-        if growth > _GROWTH[0] and count * len(joint.target.names) > limits.FIT_VALUES / 4:
+        if growth > 2 and count * len(joint.target.names) > limits.FIT_VALUES / 4:
             return
         yield count
-
-
-def _leaning(proposal: Proposal, quadratic: Quadratic) -> Proposal:
-    """Moved and widened towards the large values of each SD that has few groups. Few groups give an SD a
-    long upper tail, which sets its limit and the intercept's, and so needs more than its share of the points."""
-    centre, covariance, target = proposal.centre, proposal.root @ proposal.root.T, quadratic.joint.target
-    counts, leans = np.zeros((2, len(target.names)))
-    counts[target.group_sds] = quadratic.structure.counts.repeat(quadratic.joint.grouping.widths)
-    leans[target.group_sds] = _LEAN / counts[target.group_sds] ** 0.75
-    leans = (leans * (target.space.kinds == CUBE))[quadratic.outer]
-    for j in np.flatnonzero(leans):
-        along = covariance[j] / np.sqrt(covariance[j, j])
-        lean = leans[j] / max(np.linalg.norm(leans) / _MOST_LEAN, 1)
-        centre, covariance = centre + lean * along, covariance + lean**2 * np.outer(along, along)
-    return Proposal(centre, _root(covariance), proposal.df)
 
 
 def _pooled(one: Weighed, other: Weighed) -> Weighed:
@@ -202,13 +167,15 @@ def _sample(joint: Joint, approximation: Approximation, rng: np.random.Generator
     fitted = Proposal(np.r_[approximation.mode, np.zeros(d - h)], root, max(_DF, d / 2))
     rule = weigher.rule_for(fitted.centre[:, None] + root @ rng.standard_normal((d, POINTS // 2)), 0)
     record: dict[str, float] = {}
+    shelved = shelves(approximation)
     share, tries, wider, kept = 0.0, 0, 1.0, None
     for lane, count in enumerate([_PILOT] * len(_SETTLED) + list(_counts(joint))):
         is_pilot, has_long_tail = lane < len(_SETTLED), False
-        if is_pilot and share > _SETTLED[lane]:
+        is_easy = joint.model.is_linear and share > _EASY
+        if (is_pilot and share > _SETTLED[lane]) or (lane == len(_SETTLED) and not is_easy):
             continue
-        proposal = _leaning(fitted, approximation.quadratic)
-        v, log_weights, radii = propose(proposal, count, joint.key, joint.number, lane)
+        proposal = leaning(fitted, approximation.quadratic)
+        v, log_weights, radii = points_of(proposal, approximation.quadratic, shelved, count, lane)
         u, values = weigher.at(v, rule)
         weights, ess, peak = normalise(np.where(np.isnan(values) & (radii > _FAR), -np.inf, log_weights), values)
         share = ess / count
@@ -218,7 +185,7 @@ def _sample(joint: Joint, approximation: Approximation, rng: np.random.Generator
             weighed = Weighed(joint.draws(replace_zero_weight_points(weights, u)), weights, ess, peak)
             weighed = weighed if kept is None else _pooled(kept, weighed)
             passed, record = judge(weighed, options.draws, options.level)
-            if passed and not _misses_mass(approximation, proposal, count, rng):
+            if passed and not misses_mass(approximation, proposal, count, rng):
                 return Attempt("adaptive" if tries else "importance", weighed.draws, weighed.weights, record)
             has_long_tail, tries = record.get("pareto_k", 0) > _LONG_TAIL, tries + 1
             kept = weighed if "error" in record and not has_long_tail else None
