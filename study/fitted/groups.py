@@ -9,7 +9,7 @@ from study.fitted.draws import Draws
 from study.inference.fits import Fits
 from study.jit.vectors import Floats
 from study.regression.group_effects import draw_intercepts, effects_at, group_names, why_no_effects
-from study.regression.mixed.conditional import conditional_effects
+from study.regression.mixed.conditional import conditional_effects, off_bounds
 from study.regression.mixed.structure import grouping_of
 from study.regression.sample import Sample
 
@@ -38,8 +38,9 @@ def _of_draws(effects: Floats, level: float) -> dict[str, Floats]:
 
 def _of_modes(sample: Sample, fits: Fits, level: float) -> dict[str, Floats]:
     """The variance given the parameters, plus the delta method's for those."""
-    terms = conditional_effects(sample, grouping_of(sample), 0, fits.draws)
-    modes = np.vstack([term.modes.reshape(-1, fits.draws.shape[1]) for term in terms])
+    points = np.c_[off_bounds(sample.model, fits.draws), fits.draws]
+    terms = conditional_effects(sample, grouping_of(sample), 0, points)
+    modes = np.vstack([term.modes[..., 1:].reshape(-1, fits.draws.shape[1]) for term in terms])
     given = np.concatenate([np.einsum("gaa->ga", term.covariances[..., 0]).ravel() for term in terms])
     found = fits.summarise(modes, level, error=fits.error_with(modes, given[:, None]))
     names = {"mean": "estimate", "sd": "sd", "median": "estimate", "lower": "lower", "upper": "upper"}

@@ -50,6 +50,10 @@ def category_names(model: Model) -> list[Any] | None:
     return [int(c) if not isinstance(c, str) and float(c).is_integer() else c for c in model.categories]
 
 
+def _has_mean(model: Model) -> bool:
+    return not (model.family.is_nominal and is_labelled(model.categories))
+
+
 def check_size(prediction: Prediction) -> None:
     if prediction.unit not in UNITS:
         raise StudyError(f"unit must be 'average' (over groups), 'typical' or 'own'; got {prediction.unit!r}.")
@@ -69,7 +73,7 @@ def draws_dataset(prediction: Prediction, labels: Any, rng: np.random.Generator)
     import xarray as xr
 
     model = prediction.sample.model
-    variables: dict[str, Any] = {"expected": (("draw", "row"), prediction.expected().T)}
+    variables: dict[str, Any] = {"expected": (("draw", "row"), prediction.expected().T)} if _has_mean(model) else {}
     coords = {"draw": np.arange(prediction.points.shape[1]), "row": labels}
     if categories := category_names(model):
         variables["probability"] = (("draw", "row", "category"), prediction.probabilities().transpose(2, 0, 1))
@@ -87,7 +91,9 @@ def estimates_dataset(prediction: Prediction, labels: Any, fits: Fits, level: fl
     model, coords, variables = prediction.sample.model, {"row": labels}, {}
     errors = prediction.own_errors()
     moved = None if errors is None else replace(prediction, points=prediction.points[:, :1], shifts=STEP * errors)
-    parts: dict[str, Any] = {"expected": (Prediction.mean, model.mean_range, model.trials_of(prediction.table))}
+    parts: dict[str, Any] = {}
+    if _has_mean(model):
+        parts["expected"] = (Prediction.mean, model.mean_range, model.trials_of(prediction.table))
     if categories := category_names(model):
         parts["probability"], coords["category"] = (Prediction.probabilities, Range(0.0, 1.0), 1.0), categories
     for name, (predict, bounds, trials) in parts.items():

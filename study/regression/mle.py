@@ -20,7 +20,7 @@ from study.regression.design import level_name
 from study.regression.likelihood.rows import X
 from study.regression.mixed.laplace import TOO_ALIKE, laplace_maxima
 from study.regression.mixed.linear import linear_maxima
-from study.regression.mixed.maxima import CRITICAL, Maxima
+from study.regression.mixed.maxima import CRITICAL, RAY, Maxima
 from study.regression.mixed.structure import Grouping, grouping_of
 from study.regression.sample import Sample, prepare
 from study.regression.sandwich import score_variance
@@ -138,6 +138,23 @@ def _search(sample: Sample, reasons: dict[int, str]) -> tuple[Integers, Target, 
     return np.flatnonzero(ok), target, u, modes.value, axes
 
 
+def _put_on_bound(found: Maxima, target: Target, u: Floats) -> None:
+    """Give one intercept's SD of 0 the last direction, and its reach to where the log-likelihood has fallen by
+    1.96² / 2. The likelihood is even in that SD, so at 0 no other parameter moves with it."""
+    some = np.flatnonzero(found.is_singular)
+    errors = np.linalg.norm(found.directions[some, -1], axis=1)
+    drops = np.zeros((some.size, RAY.size))
+    for k, step in enumerate(RAY[1:], 1):
+        points = np.c_[u[some, :-1], step * errors]
+        drops[:, k] = found.values[some] - target.derivatives(found.which[some], points)[0]
+    distances = np.sqrt(2 * np.maximum.accumulate(np.nan_to_num(drops, nan=np.inf).clip(0, 1e6), axis=1))
+    found.reaches[some, -1] = errors * [np.interp(CRITICAL, own, RAY) for own in distances]
+    places = abs(found.directions[some, -1]).argmax(axis=1)
+    found.directions[some, :, places], found.flat[some, places] = found.directions[some, :, -1], found.flat[some, -1]
+    found.theta[some, -1] = found.directions[some, -1] = found.directions[some, :, -1] = 0
+    found.flat[some, -1] = False
+
+
 def _maxima(sample: Sample, reml: bool, reasons: dict[int, str]) -> Iterator[Maxima]:
     """The estimates of some replicates at a time. Those that have none join `reasons`."""
     model = sample.model
@@ -158,7 +175,10 @@ def _maxima(sample: Sample, reml: bool, reasons: dict[int, str]) -> Iterator[Max
         sds, covariance = model.parameters.sds, np.tile(np.eye(u.shape[1]), (which.size, 1, 1))
         is_singular = (theta[:, sds] < _ZERO * np.linalg.norm(directions[:, sds], axis=2)).any(axis=1)
         flat = axes.flat[which]
-        yield Maxima(which, theta, values[which], directions, covariance, flat, np.zeros(theta.shape), is_singular)
+        found = Maxima(which, theta, values[which], directions, covariance, flat, np.zeros(theta.shape), is_singular)
+        if is_singular.any():
+            _put_on_bound(found, target, u[which])
+        yield found
 
 
 def _errors(sample: Sample, found: Maxima, se: str | None) -> tuple[Floats, Floats, Floats, Freedom | None]:

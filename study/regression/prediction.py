@@ -10,6 +10,7 @@ from study.data.table import Table
 from study.errors import StudyError
 from study.jit.vectors import Floats, Integers
 from study.regression.group_effects import codes_among, effects_at, new_effects, why_no_effects
+from study.regression.mixed.conditional import off_bounds
 from study.regression.mixed.posterior.effects import error_roots
 from study.regression.mixed.structure import grouping_of
 from study.regression.response import response_of
@@ -77,10 +78,11 @@ class Prediction:
         return [(own[a] * (codes >= 0), at, values[:, a]) for own, codes, at, values in terms for a in range(len(own))]
 
     def own_errors(self) -> Floats | None:
-        """The SD (rows,) of η given the first point, if any row has effects of its own."""
+        """The SD (rows,) of η given a fit's estimates, if any row has effects of its own."""
         if not self._own:
             return None
-        given = (self.sample, grouping_of(self.sample), 0, self.points[:, 0], self._codes, np.vstack(self._columns))
+        theta = off_bounds(self.sample.model, self.points)
+        given = (self.sample, grouping_of(self.sample), 0, theta, self._codes, np.vstack(self._columns))
         return np.concatenate([np.linalg.norm(vectors, axis=0) for vectors in error_roots(*given)])
 
     def _parts(self) -> Iterator[tuple[slice, Floats]]:

@@ -364,3 +364,11 @@ def test_a_table_of_options_is_read_anew_by_each_fit(holder, tmp_path):
     for wrong in (0.1, 0.1, 0.2):
         fit = study.fit("y ~ 1", {"y": [0, 0, 0, 1, 1]}, recorded=holder([[1 - wrong, wrong], [0.1, 0.9]]), **options)
         assert fit.summary().estimate.item() == pytest.approx((0.4 - wrong) / (0.9 - wrong))
+
+
+@pytest.mark.parametrize("engine", ["mle", "laplace"])
+def test_labels_without_an_order_have_chances_and_no_mean(engine):
+    fit = study.fit("y ~ 1", {"y": ["bus", "car", "car", "walk"] * 50}, family="categorical", engine=engine)
+    found = fit.predict().isel(row=0)
+    assert not [name for name in found if name.startswith("expected")]
+    assert found.probability.values.reshape(-1, 3).mean(axis=0) == pytest.approx([0.25, 0.5, 0.25], abs=0.01)

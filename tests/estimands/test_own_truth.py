@@ -121,3 +121,12 @@ def test_a_predictor_that_differs_by_unit_must_be_set_or_held():
     assert 'Set X in at, or write hold = ["X"]' in faults(spec)["estimands.e"]
     found, drawn = varying(bind(edited(spec, estimands__e__hold=["X"])), "e", [0, 1])
     assert found[:, 0] == pytest.approx(of_unit(drawn, "site", 2, "_b") + 0.4, abs=0.005)
+
+
+@pytest.mark.parametrize("group", ["area", "region"])
+def test_so_must_one_that_differs_by_a_grouping_variable_that_is_no_unit(group):
+    variables = {"area": "choice([0, 1, 2, 3])", "region": "area > 1", "X": "normal(area, 1)", "Y": "normal(X, 1)"}
+    spec = edited(SPEC, units=None, variables=variables, methods={"m": {"formula": f"Y ~ X + (1 | {group})"}})
+    spec = edited(spec, estimands__e__at={"area": 3})
+    assert 'Set X in at, or write hold = ["X"]' in faults(spec)["estimands.e"]
+    bind(edited(spec, estimands__e__hold=["X"]))

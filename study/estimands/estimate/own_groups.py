@@ -16,6 +16,7 @@ from study.estimands.estimate.fitted import FittedBlock
 from study.inference.fits import STEP, Fits
 from study.jit.vectors import Floats, Integers
 from study.regression.group_effects import codes_among, effects_at
+from study.regression.mixed.conditional import off_bounds
 from study.regression.mixed.covariance import roots_of
 from study.regression.mixed.posterior.effects import error_roots
 from study.regression.mixed.structure import Grouping, grouping_of
@@ -142,7 +143,8 @@ class NamedGroups:
 
     def _error_root(self, r: int) -> Floats:
         """A root (effects, directions) of the covariance of all places' effects, given replicate r's estimates."""
-        theta, blocks, codes = self.block.centre[:, r], list(self._grouping.blocks), self._codes[r]
+        theta = off_bounds(self.block.sample.model, self.block.draws[:, slice(*self.block.starts[r : r + 2])])
+        blocks, codes = list(self._grouping.blocks), self._codes[r]
         effects = [(place, a) for place in self._values for a in range(self._grouping.widths[place[3]])]
         groups: Integers = np.full((len(blocks), len(effects)), -1)
         columns, new = np.zeros((blocks[-1].stop, len(effects))), dict[tuple[float, ...], Floats]()

@@ -6,6 +6,7 @@ import numpy as np
 
 from study.errors import Problems
 from study.estimands.estimand import Estimand
+from study.estimands.estimate.own_groups import own_terms
 from study.estimands.truth.interventions import fixed_by
 from study.methods.formula import FormulaMethod
 from study.plan.bound_cell import BoundCell
@@ -46,7 +47,9 @@ def _faults_of_mean(name: str, model: Model, mean: Estimand, process: Process) -
             'call, so only the sample has them. Write over = "sample", or draw them as a parameter.'
         )
     reach = mean.reaches[-1]
-    for unit in process.units.tiers.keys() & reach.descendants.keys() if mean.truth is None else ():
+    named = {name for t in own_terms(reach, model) for name in model.groups[t].by}.union(process.units.tiers)
+    groups = [each for each, recodings in reach.recodings.items() if named & {each, *recodings}]
+    for unit in groups if mean.truth is None else ():
         if differing := sorted(predictors & reach.descendants[unit] - reach.recoded):
             x = differing[0]
             yield (

@@ -8,9 +8,11 @@ from study.jit.lanes import LANES, in_lanes
 from study.jit.vectors import Floats
 from study.regression.mixed.covariance import roots_of
 from study.regression.mixed.factor import invert
+from study.regression.mixed.maxima import CRITICAL
 from study.regression.mixed.mode import find_mode, rows_of
 from study.regression.mixed.products import times_roots
 from study.regression.mixed.structure import Grouping
+from study.regression.model import Model
 from study.regression.sample import Sample
 
 
@@ -19,6 +21,20 @@ class Effects(NamedTuple):
 
     modes: Floats  # (G, k, N)
     covariances: Floats  # (G, k, k, N), within each group
+
+
+def off_bounds(model: Model, points: Floats) -> Floats:
+    """The parameters (d,) at which to take the effects' variance, from a fit's 2d + 1 points.
+
+    They are the estimates, but on a bound those would leave some effects no variance at all. So an SD of 0 moves by
+    its standard error, and a correlation of ±1, in which the variance is linear, by 1 / 1.96² of the way to its limit.
+    """
+    theta, d = points[:, 0].copy(), len(points)
+    reaches = np.diagonal(points[:, 1 : d + 1] + points[:, d + 1 :]) - 2 * theta
+    sds, correlations = model.parameters.sds, model.parameters.correlations
+    theta[sds] += reaches[sds] / CRITICAL * (theta[sds] == 0)
+    theta[correlations] += reaches[correlations] / CRITICAL**2 * (abs(theta[correlations]) == 1)
+    return theta
 
 
 def conditional_effects(sample: Sample, grouping: Grouping, r: int, points: Floats) -> list[Effects]:

@@ -15,7 +15,7 @@ Problem = TypeVar("Problem", bound=tuple)  # whose first field is its Structure
 
 CRITICAL = 1.96  # how many standard errors a parameter's `reaches` stand for
 
-_RAY = CRITICAL * np.array([0, 0.05, 0.2, 0.5, 1, 1.8, 4, 20])  # in standard errors
+RAY = CRITICAL * np.array([0, 0.05, 0.2, 0.5, 1, 1.8, 4, 20])  # in standard errors
 _TURN = np.cos(np.pi * np.array([0, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1]))  # multiples of correlations
 _BATCH = 500_000  # entries and rows of the replicates that are searched together
 _ON_BOUND = 1 - 1e-12
@@ -115,7 +115,7 @@ def _extremes(search: Search, which: Integers, points: Floats, roots: Floats, mi
 
     coordinates, f, size = search.coordinates, search.fixed, search.coordinates.terms.size
     rays = roots @ standardised(roots[:, f:])[1].transpose(0, 2, 1)
-    lines = points[:, :, None, None] + np.concatenate([rays, -rays], axis=2)[..., None] * _RAY
+    lines = points[:, :, None, None] + np.concatenate([rays, -rays], axis=2)[..., None] * RAY
     terms, width = coordinates.terms[coordinates.entries[0]], lines.shape[2]
     turning = np.unique(terms[size:])
     turns = np.tile(points[:, :, None, None], (1, 1, turning.size, _TURN.size))

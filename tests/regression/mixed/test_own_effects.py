@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, special, stats
+from scipy import linalg, optimize, special, stats
 
 import study
 from study.plan.plan import bind
@@ -148,3 +148,34 @@ def test_an_area_that_a_sample_lacks_has_the_spread_of_a_new_one(engine):
     np.testing.assert_allclose(found["e"]["estimate"][0], [9, 4.5], atol=1)
     assert found["e"]["sd"][0, 0] < 0.6
     assert found["e"]["sd"][0, 1] == pytest.approx(found["sd"]["estimate"].item() * 1.1**0.5, rel=0.15)
+
+
+def _alike_groups():
+    """Every group has the same counts, so the SD is estimated as 0."""
+    return pd.DataFrame({"g": np.arange(10).repeat(4), "y": np.resize([1, 2, 3, 6], 40)})
+
+
+@pytest.mark.parametrize("options", [{}, {"se": "robust"}])
+def test_under_quadrature_a_function_of_an_sd_of_zero_reaches_the_likelihoods_limit(options):
+    z = np.linspace(-8, 8, 801)
+
+    def deviance(sd):
+        return -20 * np.log(stats.norm.pdf(z) @ stats.poisson.pmf(12, 12 * np.exp(sd * z)))
+
+    limit = optimize.brentq(lambda sd: deviance(sd) - deviance(0) - 1.96**2, 0, 2)
+    fit = study.fit("y ~ (1 | g)", _alike_groups(), family="poisson", engine="mle", **options)
+    found = fit.summary({"sd": "`sd[g]`", "variance": "`sd[g]`**2"})
+    widening = stats.t.ppf(0.975, 9) / 1.96 if options else 1
+    assert (found.estimate == 0).all()
+    assert (found.upper.values / widening) ** [1, 0.5] == pytest.approx([limit, limit], rel=0.03)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_an_sd_of_zero_leaves_the_effects_a_variance(family):
+    fit = study.fit("y ~ (1 | g)", _alike_groups(), family=family, engine="mle")
+    summary = fit.summary()
+    information, slope = (12, 3) if family == "poisson" else (4 / summary.estimate["sigma"] ** 2, 1)
+    given = 1 / (summary.se["sd[g]"] ** -2 + information)
+    np.testing.assert_allclose(fit.group_effects().sd, given**0.5, rtol=1e-3)
+    error = fit.predict({"g": 3}, unit="own").expected_se.item()
+    assert error == pytest.approx(slope * (given + summary.se["Intercept"] ** 2) ** 0.5, rel=1e-3)
