@@ -17,7 +17,7 @@ DATA = {"x": [0.0, 1, 2, 3, 5], "y": [1.0, 0, 4, 3, 9]}
         (lambda: study.new(3), "path: must be a path; got 3."),
         (lambda: study.simulate(SPEC, where="text"), "where: must be a dict with names as keys; got 'text'."),
         (lambda: study.run(SPEC, jobs=True), "jobs: must be a whole number; got True."),
-        (lambda: study.fit(pd.DataFrame(DATA), "y ~ x"), "formula: must be text; got a DataFrame."),
+        (lambda: study.fit(pd.DataFrame(DATA), "y ~ x"), "formula: must be text or a list .*; got a DataFrame."),
         (lambda: study.fit("y ~ x", DATA, priors={"b": 1}), r"priors: must be a dict .* \(each entry text\)"),
         (lambda: study.fit("y ~ x", DATA, draws=2.5, level="high"), "has 2 problems"),
         (lambda: study.fit("y ~ x", DATA).summary(3), "quantities: must be text or a list"),

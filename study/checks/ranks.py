@@ -21,11 +21,13 @@ from study.process.sampler import Drawn
 from study.regression.distributional.model import DistributionalModel
 from study.regression.formula import Factor
 from study.regression.group_effects import new_effects
+from study.regression.mixed.covariance import lkj_draws
 from study.regression.model import Model
 from study.regression.priors import Prior
 from study.regression.sample import Sample
 from study.regression.written.model import WrittenModel
 from study.streams import generator, stream_key
+from study.symbolic.terms import EFFECT
 
 LIKELIHOOD = "log-likelihood"
 UNUSABLE = "the simulated outcomes are beyond what a float can hold"
@@ -120,7 +122,7 @@ class Simulation:
 
     @property
     def quantities(self) -> list[str]:
-        return self.model.names + [LIKELIHOOD] * (not self.model.groups or self.model.has_one_intercept_term)
+        return self.model.names + [LIKELIHOOD] * self.model.integrates_groups
 
     @cached_property
     def selects_on_outcome(self) -> bool:
@@ -156,20 +158,13 @@ class Simulation:
         return np.column_stack([evaluate(weight, values, drawn.rows.under({name: float(k)}, read)) for k in codes])
 
     def _draw(self, count: int, means: Floats, rng: np.random.Generator) -> Floats:
-        """(d, count) on the original scale. Correlations are LKJ(1): those of k + 1 standard normal vectors."""
+        """(d, count) on the original scale."""
         parameters, draws = self.model.parameters, np.empty((len(self.model.names), count))
         for prior in self.sources:
             shape = (prior.span.stop - prior.span.start, count)
             draws[prior.span] = prior.distribution.quantile(rng.uniform(2.0**-53, 1, shape).ravel()).reshape(shape)
         draws[parameters.ordered].sort(axis=0)
-        first = parameters.correlations.start
-        for group in self.model.groups:
-            if size := len(group.correlation_names):
-                vectors = rng.normal(size=(count, len(group.effects), len(group.effects) + 1))
-                vectors /= np.linalg.norm(vectors, axis=2, keepdims=True)
-                matrices = vectors @ vectors.transpose(0, 2, 1)
-                draws[first : first + size] = matrices.T[np.triu_indices(len(group.effects), 1)]
-                first += size
+        draws[parameters.correlations] = lkj_draws(self.model.groups, count, rng)
         return parameters.uncentre(draws, means)
 
     def _simulate(
@@ -184,16 +179,17 @@ class Simulation:
                     if (columns := model.resimulated(table, theta, rng)) is None:
                         continue
                     return theta, columns
-                if isinstance(model, DistributionalModel):
-                    if np.isnan(y := model.simulate(table, table, theta, rng)[:, 0]).any():
-                        continue
-                    if chances is not None:
-                        shares = model.predicted.probabilities(model.leaves_at(table, table, theta), (table.rows, 1))
-                        y = _positions(shares[..., 0] * chances, rng).astype(np.float64)
-                    return theta, self._censored(model.counted(y), table)
                 eta = model.predictor(x, offset, theta)
                 for column, codes, effects in new_effects(model, table, table, theta, rng):
                     eta += column[:, None] * effects[codes]
+                if isinstance(model, DistributionalModel):
+                    if np.isnan(y := model.simulate(table, table, theta, rng, eta)[:, 0]).any():
+                        continue
+                    if chances is not None:
+                        leaves = model.leaves_at(table, table, theta) | {EFFECT: eta}
+                        shares = model.predicted.probabilities(leaves, eta.shape)
+                        y = _positions(shares[..., 0] * chances, rng).astype(np.float64)
+                    return theta, self._censored(model.counted(y), table)
                 mean = model.mean_at(eta, theta)
                 if mean.min() < family.mean_range.low or mean.max() > family.mean_range.high:
                     continue

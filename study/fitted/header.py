@@ -168,7 +168,7 @@ def _engine(bound: BoundData, fits: Fits) -> list[str]:
     parts = [_ENGINES[record["engine"]].format(**record)]
     if "singular" in record and bound.model.is_linear and options.reml:
         parts = ["REML"]
-    elif "singular" in record and not (bound.model.is_linear or bound.model.has_one_intercept_term):
+    elif "singular" in record and not (bound.model.is_linear or bound.model.integrates_groups):
         parts[0] += " by Laplace's method"
     if record["engine"] == "mle" or bound.model.is_weighted:
         parts.append(f"{options.se or ('robust' if bound.model.is_weighted else 'model')} errors")

@@ -58,6 +58,7 @@ class Target(ABC):
     group_sds: slice = field(default_factory=_none)  # the likelihood is even in these, so may peak at 0
     is_normal_given_scale: bool = False
     has_hard_bounds: bool = False  # the likelihood ends abruptly, and has `bound_normals`
+    has_walls: bool = False  # it is 0 at some points, where the model is no distribution, and has no such normals
     allows_hmc: bool = False  # the likelihood has `gradients`, and no plateau that short chains could not cross
     priors_give_ranges: bool = False  # so that they bound the likelihood alone too
 

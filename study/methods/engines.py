@@ -59,7 +59,7 @@ def _attempts(
     elif model.groups:
         cubed, grouping = replace(target, cube_root=True), grouping_of(sample)
         joints = {r: Joint(cubed, r, grouping, options, key, numbers[r]) for r in which.tolist()}
-        if not model.has_one_intercept_term:
+        if not model.integrates_groups:
             return ((r, _with_effects(joint)) for r, joint in joints.items())
         ladder = [*ladder, Rung(lambda posterior: _by_chains(joints[posterior.r]))]
     return climb(ladder, target, which, options, key, numbers)

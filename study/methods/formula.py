@@ -190,7 +190,7 @@ class FormulaMethod(Method):
             ]
         elif estimated := _recorded_unknowns(model):
             unknowns = [estimated, parse(options.recorded or "").canonical]
-        if options.engine == "auto" and model.groups and not model.has_one_intercept_term:
+        if options.engine == "auto" and not model.integrates_groups:
             unknowns = ["without PyMC"]  # results that it sampled are stored without this
         return [
             *unknowns,
@@ -300,8 +300,8 @@ def check_settings(model: Model, settings: EngineOptions) -> None:
     if model.family.is_partial and engine != "mle":
         problems.add("engine", f"the {model.family.name} family has no posterior. Write engine = 'mle'.")
         problems.raise_any()
-    if model.groups and not model.has_one_intercept_term and engine not in ("auto", "pymc", "mle"):
-        problems.add("engine", f"{engine} takes one random intercept at most. Use engine = 'auto' or 'mle'.")
+    if not model.integrates_groups and engine not in ("auto", "pymc", "mle"):
+        problems.add("engine", f"{engine} takes {model.integrable}. Use engine = 'auto' or 'mle'.")
     elif engine == "grid" and model.groups:
         problems.add("engine", "grid takes no group terms. Use engine = 'auto'.")
     elif engine == "grid" and d > 2:
@@ -337,7 +337,7 @@ def check_settings(model: Model, settings: EngineOptions) -> None:
 
 def _check_errors(problems: Problems, model: Model, settings: EngineOptions) -> None:
     """What `mle` offers only for some models."""
-    is_mle, has_many = settings.engine == "mle", bool(model.groups) and not model.has_one_intercept_term
+    is_mle, has_many = settings.engine == "mle", not model.integrates_groups
     if not settings.reml and not (is_mle and model.groups and model.is_linear):
         problems.add("reml", "is for a linear gaussian model with group terms, under engine = 'mle'. Leave it out.")
     if is_cr2(settings.se) and (model.groups or model.is_weighted or not model.is_linear):
@@ -345,7 +345,7 @@ def _check_errors(problems: Problems, model: Model, settings: EngineOptions) -> 
             "se", f"cr2 is for a linear gaussian model without group terms or weights. Use 'cluster({model.cluster})'."
         )
     elif is_mle and has_many and settings.se not in (None, "model"):
-        problems.add("se", "robust errors take one random intercept at most. Leave se out, or drop the other terms.")
+        problems.add("se", f"robust errors take {model.integrable}. Leave se out, or drop group terms.")
     if is_mle and has_many and model.recorded is not None:
         problems.add("recorded", "takes one random intercept at most under engine = 'mle'. Use engine = 'auto'.")
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from study.distributions.continuous import CONTINUOUS
+from study.regression.distributional.model import DistributionalModel
 from study.regression.families.family import Family
 from study.regression.families.links import Link
 from study.regression.likelihood.rows import WEIGHT
@@ -57,6 +58,7 @@ class Form:
 class WrittenForm:
     density: Term
     priors: tuple[PriorForm, ...]
+    groups: tuple[GroupForm, ...]
 
 
 def _rows(sample: Sample) -> Arrays:
@@ -139,7 +141,11 @@ def describe(sample: Sample) -> tuple[Form | WrittenForm, Arrays]:
     model = sample.model
     priors, arguments = _priors(sample)
     if isinstance(model, SymbolicModel):
-        return WrittenForm(model.density, priors), {"weights": sample.rows[WEIGHT]} | arguments | _leaves(model, sample)
+        data = {"weights": sample.rows[WEIGHT]} | arguments | _leaves(model, sample)
+        if not (isinstance(model, DistributionalModel) and model.groups):
+            return WrittenForm(model.density, priors, ()), data
+        groups, group_data = _groups(sample, _rows(sample))
+        return WrittenForm(model.density_given_effects, priors, groups), data | group_data | {"order": sample.order}
     rows = _rows(sample)
     groups, group_data = _groups(sample, rows)
     form = Form(

@@ -12,9 +12,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 
-from study.pymc.data import Arrays, Form, GroupForm, PriorForm, WrittenForm
+from study.pymc.data import Arrays, Form, GroupForm, PriorForm, WrittenForm, leaf_name
 from study.pymc.likelihood import log_likelihood
 from study.pymc.written import written_likelihood
+from study.symbolic.terms import EFFECT
 
 # PyMC's class for each distribution, with its keywords for our arguments in their order.
 _PRIORS: dict[str, tuple[Any, ...]] = {
@@ -68,20 +69,22 @@ def _group_term(form: GroupForm, sds: Any, data: Arrays) -> tuple[Any, list[Any]
     return sum(effects[:, k][index] * data[f"{form.name}_{k}"] for k in range(form.effects)), correlations
 
 
-def _regression(form: Form, parameters: Any, data: Arrays) -> tuple[Any, list[Any]]:
-    """Each row's log-likelihood (rows,), and the groups' correlations."""
-    first_sd = form.coefficients + form.family_parameters
-    eta = data["offset"]
+def _effects(groups: tuple[GroupForm, ...], parameters: Any, data: Arrays) -> tuple[Any, list[Any]]:
+    """The groups' part of η (rows,), and their correlations. The SDs are the last of the parameters."""
+    sds, total, correlations = parameters[-sum(group.effects for group in groups) :], 0.0, []
+    for group in groups:
+        term, own_correlations = _group_term(group, sds[: group.effects], data)
+        total, sds = total + term, sds[group.effects :]
+        correlations += own_correlations
+    return total, correlations
+
+
+def _regression(form: Form, parameters: Any, effects: Any, data: Arrays) -> Any:
+    """Each row's log-likelihood (rows,)."""
+    eta = data["offset"] + effects
     if form.coefficients:
         eta = eta + data["x"] @ parameters[: form.coefficients]
-    sds = parameters[first_sd:]
-    correlations = []
-    for group in form.groups:
-        term, own_correlations = _group_term(group, sds[: group.effects], data)
-        eta = eta + term
-        sds = sds[group.effects :]
-        correlations += own_correlations
-    return log_likelihood(form, eta, parameters[form.coefficients : first_sd], data), correlations
+    return log_likelihood(form, eta, parameters[form.coefficients : form.coefficients + form.family_parameters], data)
 
 
 def build(form: Form | WrittenForm, values: Arrays) -> Any:
@@ -89,10 +92,12 @@ def build(form: Form | WrittenForm, values: Arrays) -> Any:
     with pm.Model(check_bounds=False) as model:  # the transforms and the predictor's bounds keep all in range
         data = {name: pm.Data(name, value) for name, value in values.items()}
         parameters = pt.concatenate([_prior(prior, data) for prior in form.priors])
+        effects, correlations = _effects(form.groups, parameters, data)
         if isinstance(form, WrittenForm):
-            terms, correlations = written_likelihood(form.density, parameters, data), list[Any]()
+            sorted_effects = {leaf_name(EFFECT): effects[data["order"]]} if form.groups else {}
+            terms = written_likelihood(form.density, parameters, data | sorted_effects)
         else:
-            terms, correlations = _regression(form, parameters, data)
+            terms = _regression(form, parameters, effects, data)
         pm.Potential("likelihood", (data["weights"] * terms).sum())
         pm.Deterministic("theta", pt.concatenate([parameters, *correlations]))
     return model

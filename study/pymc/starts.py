@@ -18,7 +18,7 @@ def near_data(sample: Sample, data: Arrays) -> Floats:
     if isinstance(model, SymbolicModel):  # a small one about its first guess
         best = target_of(sample).guesses[0][0]
         medians = np.array([prior.quantile([0.45, 0.55]) for prior in sample.resolved_priors]).T
-        return np.sort(best + 0.02 * (medians - best), axis=0)
+        return np.sort(best + 0.02 * (medians - best), axis=0)[:, : model.parameters.sds.stop]
     parameters = model.parameters
     coefficients = slice(parameters.slopes.stop)
     y = data["y"] / np.maximum(data["trials"], 1)

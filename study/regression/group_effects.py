@@ -76,10 +76,9 @@ def effects_at(
 
 
 def intercept_likelihood(sample: Sample, what: str) -> InterceptLikelihood:
-    if not sample.model.has_one_intercept_term:
+    if not sample.model.integrates_groups:
         raise StudyError(
-            f"{what} need a model whose only group term is one random intercept, as in (1 | person). To compare "
-            "others, fit without some rows and predict those."
+            f"{what} take {sample.model.integrable}. To compare such models, fit without some rows and predict those."
         )
     likelihood = sample.likelihood
     assert isinstance(likelihood, InterceptLikelihood)

@@ -166,7 +166,7 @@ def _maxima(sample: Sample, reml: bool, reasons: dict[int, str]) -> Iterator[Max
         for r in np.flatnonzero(aliased.sum(axis=1) >= max(len(model.design.names), 1)).tolist():
             reasons.setdefault(r, _collinear(sample, r))
         yield from linear_maxima(sample, grouping, _usable(sample, reasons), aliased, reml, reasons)
-    elif model.groups and not model.has_one_intercept_term:
+    elif not model.integrates_groups:
         which, plain, u, _, axes = _search(prepare(model.without_groups, sample.table), reasons)
         yield from laplace_maxima(sample, grouping, which, plain, u, axes, reasons)
     else:

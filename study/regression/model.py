@@ -49,6 +49,7 @@ class Model:
     censored: Mapping[str, Factor]
 
     why_impossible: ClassVar[str] = ""  # if it can say more than its engine, when no start makes the data possible
+    integrable: ClassVar[str] = "one random intercept at most"  # in words, when it `integrates_groups`
 
     @property
     def family(self) -> Family:
@@ -137,8 +138,17 @@ class Model:
 
     @property
     def has_one_intercept_term(self) -> bool:
-        """Whether the only group term is one random intercept, which our own engines integrate out."""
         return len(self.groups) == 1 and self.groups[0].effects == ["Intercept"]
+
+    @property
+    def integrates_groups(self) -> bool:
+        """Whether its likelihood has the groups' effects, if any, integrated out by quadrature."""
+        return not self.groups or self.has_one_intercept_term
+
+    @property
+    def main(self) -> "Model":
+        """The model of its first formula."""
+        return self
 
     @cached_property
     def without_groups(self) -> "Model":

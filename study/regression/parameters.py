@@ -37,8 +37,8 @@ class Group:
 
 
 class Parameters:
-    """In order: Intercept, slopes, cuts, the auxiliary parameter, the groups' SDs, their correlations, and the
-    unknowns of a written model; a slice each."""
+    """In order: Intercept, slopes, cuts, the auxiliary parameter, the unknowns of a compiled model, the groups' SDs
+    and their correlations; a slice each."""
 
     def __init__(
         self,
@@ -54,14 +54,14 @@ class Parameters:
             design.names,
             [f"cut[{k + 1}]" for k in range(cut_count)],
             [auxiliary] if auxiliary else [],
+            list(unknowns),
             [name for group in groups for name in group.sd_names],
             [name for group in groups for name in group.correlation_names],
-            list(unknowns),
         ]
         self.design, self.names = design, [name for part in parts for name in part]
         ends = [0, *itertools.accumulate(map(len, parts))]
         spans = map(slice, ends, ends[1:])
-        self.intercept, self.slopes, self.cuts, self.auxiliary, self.sds, self.correlations, self.unknowns = spans
+        self.intercept, self.slopes, self.cuts, self.auxiliary, self.unknowns, self.sds, self.correlations = spans
         self.coefficients = self.slopes.stop + len(unknowns)  # how many cost a degree of freedom
         self.ordered = self.cuts
         self.locations = self.cuts if cut_count else self.intercept

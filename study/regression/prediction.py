@@ -104,7 +104,8 @@ class Prediction:
         response = response_of(
             model, by_category, self.unit != "typical" and not (self._own and self._codes.min() >= 0)
         )
-        effects = self._new_columns if self._own else response.effects(self.table, self.sample.table)
+        tables = self.table, self.sample.table
+        effects = response.inputs(*tables) + self._new_columns if self._own else response.effects(*tables)
         out = np.empty((self.table.rows, response.width, self.points.shape[1]))
         for rows, eta in self._parts():
             out[rows] = response.at(eta, self.points, [column[rows, None] for column in effects])
@@ -128,8 +129,6 @@ class Prediction:
     def outcomes(self, rng: np.random.Generator) -> Floats:
         """Draws of y (rows, N) as they would be recorded. Rows that share a new group share its effects."""
         model = self.sample.model
-        if isinstance(model, SymbolicModel):
-            return model.counted(model.simulate(self.table, self.sample.table, self.points, rng))
         out = np.empty((self.table.rows, self.points.shape[1]))
         trials = model.trials_of(self.table)
         fitted = self.sample.table
@@ -141,7 +140,12 @@ class Prediction:
         for rows, eta in self._parts():
             for column, (codes, drawn) in zip(self._new_columns, effects, strict=False):
                 eta += column[rows, None] * drawn[codes[rows]]
+            if isinstance(model, SymbolicModel):
+                out[rows] = eta
+                continue
             good = np.isfinite(eta).all(axis=1) & (trials[rows] >= 0)
             out[rows] = np.nan
             out[rows][good] = model.simulate_at(eta[good], self.points, rng, trials[rows][good])
+        if isinstance(model, SymbolicModel):
+            return model.counted(model.simulate(self.table, fitted, self.points, rng, out))
         return out

@@ -1,6 +1,7 @@
 """A model's mean or category probabilities for given rows: in a typical unit, or averaged over units."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,11 @@ from study.posterior.ranges import Range
 from study.regression.distributional.model import DistributionalModel
 from study.regression.model import Model
 from study.regression.written.symbolic_model import SymbolicModel
+from study.symbolic.elementwise import elementwise
 from study.symbolic.operations import evaluate
+from study.symbolic.terms import EFFECT
+
+Typical = Callable[[Floats], Floats]
 
 # The trapezoidal rule over a standard normal. It keeps 4 digits of a logistic mean up to an SD of 4 between units,
 # where Gauss-Hermite with as many nodes keeps 2.
@@ -28,6 +33,7 @@ class Response:
     model: Model
     by_category: bool
     over_units: bool
+    is_compiled: bool = False  # for many rows, each at many draws; that rounds otherwise
 
     @property
     def width(self) -> int:
@@ -39,12 +45,16 @@ class Response:
 
     @property
     def integrates(self) -> bool:
-        return self.over_units and bool(self.model.groups) and not self.is_linear
+        return self.over_units and bool(self.model.groups) and not self.model.link.is_identity
 
     @cached_property
+    def has_slopes(self) -> bool:
+        return self.integrates and any(group.design.names for group in self.model.groups)
+
+    @property
     def reads_columns(self) -> bool:
         """Whether a row matters through more than its η, as under random slopes: through the columns of `effects`."""
-        return self.integrates and any(group.design.names for group in self.model.groups)
+        return self.has_slopes
 
     @cached_property
     def variables(self) -> set[str]:
@@ -86,11 +96,15 @@ class Response:
         x, offset = self.model.design.matrix(table, reference)
         return np.concatenate([np.ones((self.model.parameters.slopes.start, offset.size)), x, offset[None]])
 
+    def inputs(self, table: Table, reference: Table | None) -> list[Floats]:
+        """The columns that a typical unit's prediction reads beside η."""
+        return []
+
     def effects(self, table: Table, reference: Table | None) -> list[Floats]:
-        """The columns of the groups' effects, in the order of their SDs; none unless there are random slopes."""
-        groups = self.model.groups if self.reads_columns else ()
-        ones = [np.ones(table.rows)]
-        return [each for g in groups for each in ones * g.design.has_intercept + g.design.columns(table, reference)]
+        """The `inputs` and, if there are random slopes, the groups' effects' columns in the order of their SDs."""
+        groups, ones = self.model.groups if self.has_slopes else (), [np.ones(table.rows)]
+        own = [each for g in groups for each in ones * g.design.has_intercept + g.design.columns(table, reference)]
+        return self.inputs(table, reference) + own
 
     def _spread(self, draws: Floats, effects: list[Floats]) -> Floats:
         """The SD of η between units: √(zᵀΣz), summed over the group terms."""
@@ -104,19 +118,23 @@ class Response:
                 variance = variance + 2 * next(correlations) * one * other
         return np.sqrt(np.maximum(variance, 0))
 
-    def _typical(self, eta: Floats, draws: Floats) -> Floats:
-        return self.model.probabilities_at(eta, draws) if self.by_category else self.model.mean_at(eta, draws)[:, None]
+    def _typical(self, draws: Floats, effects: list[Floats], rows: int) -> tuple[Typical, list[Floats]]:
+        """The predictions as a function of η, and the columns that are left for the groups."""
+        if self.by_category:
+            return lambda eta: self.model.probabilities_at(eta, draws), effects
+        return lambda eta: self.model.mean_at(eta, draws)[:, None], effects
 
     def at(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
         """The predictions for η (rows, N), averaged over N(0, spread²) group effects if it `integrates`."""
+        typical, effects = self._typical(draws, effects, len(eta))
         if not self.integrates:
-            return self._typical(eta, draws)
+            return typical(eta)
         spread = self._spread(draws, effects)
         if self.model.link.is_logarithm:
-            return self._typical(eta + 0.5 * spread**2, draws)
-        total = _WEIGHTS[0] * self._typical(eta + _NODES[0] * spread, draws)
+            return typical(eta + 0.5 * spread**2)
+        total = _WEIGHTS[0] * typical(eta + _NODES[0] * spread)
         for node, weight in zip(_NODES[1:], _WEIGHTS[1:], strict=True):
-            total += weight * self._typical(eta + node * spread, draws)
+            total += weight * typical(eta + node * spread)
         return total
 
     def of_rows(self, eta: Floats, parameters: Floats, starts: Integers, effects: list[Floats]) -> Floats:
@@ -133,7 +151,7 @@ class Response:
 
 @dataclass(frozen=True)
 class SymbolicResponse(Response):
-    """A row's mean is no function of one η, but of its columns and of all the unknowns."""
+    """A row's mean is a function of its columns and of all the unknowns. Its η is only what groups add."""
 
     model: SymbolicModel
 
@@ -148,19 +166,25 @@ class SymbolicResponse(Response):
     def bounds(self) -> tuple[float, float]:
         return self.range.low, self.range.high
 
-    def effects(self, table: Table, reference: Table | None) -> list[Floats]:
+    def design(self, table: Table, reference: Table | None) -> Floats:
+        return 0 * super().design(table, reference)
+
+    def inputs(self, table: Table, reference: Table | None) -> list[Floats]:
         return self.model.input_values(table, reference)
 
-    def at(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
+    def _typical(self, draws: Floats, effects: list[Floats], rows: int) -> tuple[Typical, list[Floats]]:
         self.model.require_mean()
-        outcome = self.model.predicted
-        leaves = self.model.at_draws(dict(zip(self.model.inputs, effects, strict=True)), draws)
-        with np.errstate(all="ignore"):
-            return (
-                outcome.probabilities(leaves, eta.shape)
-                if self.by_category
-                else outcome.mean(leaves, eta.shape)[:, None]
-            )
+        outcome, inputs = self.model.predicted, self.model.inputs
+        leaves = self.model.at_draws(dict(zip(inputs, effects, strict=False)), draws)
+        loop = elementwise(*outcome.roots).given(leaves, rows, draws.shape[1]) if self.is_compiled else None
+
+        def typical(eta: Floats) -> Floats:
+            found = loop(eta) if loop else evaluate(outcome.roots, leaves | {EFFECT: eta})
+            with np.errstate(all="ignore"):
+                parts = found if self.by_category else [outcome.mean(found)]
+            return np.stack([np.broadcast_to(each, eta.shape) for each in parts], axis=1)
+
+        return typical, effects[len(inputs) :]
 
 
 @dataclass(frozen=True)
@@ -185,8 +209,8 @@ class _SymbolicRecordedResponse(SymbolicResponse):
         assert self.model.recording is not None
         return {*self.model.design.variables, *self.model.recording.variables}.intersection(self.model.variables)
 
-    def effects(self, table: Table, reference: Table | None) -> list[Floats]:
-        return [*super().effects(table, reference), *self.model.recording_values(table).values()]
+    def inputs(self, table: Table, reference: Table | None) -> list[Floats]:
+        return [*super().inputs(table, reference), *self.model.recording_values(table).values()]
 
     def at(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
         model = self.model

@@ -27,6 +27,7 @@ from study.regression.likelihood.rows import (
     sort_into_strata,
     without_outliers,
 )
+from study.regression.mixed.covariance import lkj_draws
 from study.regression.model import Model, variables_read
 from study.regression.priors import resolve_priors
 from study.regression.row_faults import RowFaults, checked_outcome, require_flags, require_nesting
@@ -214,6 +215,7 @@ class Sample:
         """(d, count) on the original scale, from the first replicate's priors. Thresholds are sorted."""
         draws = np.array([prior.quantile(rng.uniform(2.0**-53, 1, count)) for prior in self.resolved_priors])
         draws[self.model.parameters.ordered].sort(axis=0)
+        draws[self.model.parameters.correlations] = lkj_draws(self.model.groups, count, rng)
         return self.model.parameters.uncentre(draws, self.means)
 
 

@@ -104,7 +104,7 @@ class RegressionTarget(Target):
         columns = np.vstack([y, rows[X:], np.ones((int(model.design.has_intercept), y.size))])
         sizes = np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
         absorbed = 0
-        if model.groups and not model.has_one_intercept_term and _effects_fit_exactly(sample, r, columns / sizes):
+        if not model.integrates_groups and _effects_fit_exactly(sample, r, columns / sizes):
             return _IMPROPER
         if model.has_one_intercept_term and sample.clusters is not None:
             own = sample.sorted(sample.clusters)[span] - sample.cluster_starts[r]
@@ -145,6 +145,7 @@ def target_of(sample: Sample, power: float = 1.0, cube_root: bool = False) -> Re
         group_sds=parameters.sds,
         is_normal_given_scale=model.is_linear,
         has_hard_bounds=model.predictor_bounds is not None,
+        has_walls=isinstance(model, DistributionalModel) and bool(model.distribution.walls),
         allows_hmc=not (model.recorded is not None or model.selects or model.misclassifies or model.groups),
         priors_give_ranges=isinstance(model, SymbolicModel),
         power=power,

@@ -10,7 +10,7 @@ LLVM can see that nothing overlaps, and vectorises.
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -35,7 +35,7 @@ def _linear_form(node: Term, *parts: LinearForm | None) -> LinearForm | None:
     if not node.varies & BY_DRAW:
         return {ONE: node}
     if not parts:
-        return {node: ONE}
+        return None if node.varies & BY_ROW else {node: ONE}
     forms = [part for part in parts if part is not None]
     if len(forms) < len(parts):
         return None
@@ -96,7 +96,7 @@ def _loop(statements: Mapping[str, Term], reads: Mapping[Term, str], looped: int
     return [*before, "for i in range(size):", *(f"    {line}" for line in inside or ["pass"])]
 
 
-def _source(statements: Mapping[str, Term], reads: Mapping[Term, str], looped: int, spare: Iterator[str]) -> str:
+def source_of(statements: Mapping[str, Term], reads: Mapping[Term, str], looped: int, spare: Iterator[str]) -> str:
     """The function that runs `statements`. Special functions of special functions go in stages, through `spare` slots:
     a processor can overlap the passes of a short loop, and not those of a long one."""
     nodes = ordered(statements.values(), reads)
@@ -115,24 +115,26 @@ def _source(statements: Mapping[str, Term], reads: Mapping[Term, str], looped: i
     return "\n    ".join(["def loop(w, size):", *lines, *_loop(statements, reads, looped)])
 
 
+def inputs_of(roots: Sequence[Term], whole_draws: bool = False) -> tuple[list[list[Term]], dict[Term, LinearForm]]:
+    """The constants, columns, scalars and predictors that a loop reads, and their linear forms. A scalar is an unknown
+    or, with `whole_draws`, anything that varies only by draw."""
+
+    def is_input(node: Term, form: LinearForm | None) -> bool:
+        if node.varies == BY_DRAW:
+            return whole_draws or not node.arguments
+        return form is not None and (not node.varies & BY_DRAW or len(form.keys() - {ONE}) >= _PREDICTOR)
+
+    ends = {node: form or {} for node, form in fold(roots, {}, _linear_form).items() if is_input(node, form)}
+    forms = {node: ends[node] for node in ordered(roots, ends) if node in ends and node.operation != "number"}
+    return [[node for node in forms if node.varies == kind] for kind in range(4)], forms
+
+
 @lru_cache(maxsize=256)
 def program_of(density: Term) -> Program:
     """For a log density whose unknowns are the leaves that vary by draw."""
-    forms = fold([density], {}, _linear_form)
-    ends = {
-        node: form
-        for node, form in forms.items()
-        if form is not None
-        and (
-            not node.arguments
-            or not node.varies & BY_DRAW
-            or (node.varies & BY_ROW and len(form.keys() - {ONE}) >= _PREDICTOR)
-        )
-    }
-    cut = [node for node in ordered([density], ends) if node in ends and node.operation != "number"]
-    constants, columns, scalars, predictors = ([node for node in cut if node.varies == kind] for kind in range(4))
+    (constants, columns, scalars, predictors), ends = inputs_of([density])
     inputs = scalars + predictors
-    leaves = {node: leaf("cut", position, node.varies) for position, node in enumerate(cut)}
+    leaves = {node: leaf("cut", position, node.varies) for position, node in enumerate(ends)}
     value = substitute(density, leaves)
     weight = leaf("weight", 0, BY_ROW)
     head = 8 * math.ceil((len(constants) + max(len(columns) + 1, len(scalars))) / 8)
@@ -152,8 +154,8 @@ def program_of(density: Term) -> Program:
     hoisted = in_slots([each for each in used if each.varies == BY_DRAW and each.arguments], len(inputs) + 1)
     reads = in_head([*columns, weight]) | in_slots(inputs)
     by_draw = itertools.count(len(inputs) + 1 + len(hoisted))  # the spare slots
-    hoist = _source({f"{place} =": term for term, place in hoisted.items()}, reads, BY_DRAW, map(slot, by_draw))
-    over_draws = _source({f"{slot(len(inputs))} +=": total}, reads | hoisted, BY_DRAW, map(slot, by_draw))
+    hoist = source_of({f"{place} =": term for term, place in hoisted.items()}, reads, BY_DRAW, map(slot, by_draw))
+    over_draws = source_of({f"{slot(len(inputs))} +=": total}, reads | hoisted, BY_DRAW, map(slot, by_draw))
 
     # Over rows: the value, and its derivatives.
     first = [derivatives([value], leaves[each])[0] for each in inputs]
@@ -168,7 +170,7 @@ def program_of(density: Term) -> Program:
     reads = in_slots([*inputs, *columns, weight]) | in_head(scalars)
     by_row = itertools.count(start + len(outputs))
     written = [(f"{slot(place)} =", weight * term) for place, term in enumerate(outputs, start)]
-    over_rows, expand = (_source(dict(each), reads, BY_ROW, map(slot, by_row)) for each in (written[:1], written))
+    over_rows, expand = (source_of(dict(each), reads, BY_ROW, map(slot, by_row)) for each in (written[:1], written))
 
     entries = [[(key, factor) for key, factor in ends[each].items() if factor is not ZERO] for each in inputs]
     return Program(

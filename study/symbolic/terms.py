@@ -85,6 +85,7 @@ def leaf(kind: str, position: int, varies: int) -> Term:
 ZERO = number(0)
 ONE = number(1)
 IMPOSSIBLE = number(-math.inf)
+EFFECT = leaf("effect", 0, BY_ROW | BY_DRAW)  # what groups add to a row's η
 
 
 def _simplified(operation: str, arguments: tuple[Term, ...]) -> Term | None:

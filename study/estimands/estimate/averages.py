@@ -1,7 +1,7 @@
 """A response at each draw, averaged over a sample's rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -121,6 +121,7 @@ def _at_draws(response: Response, sides: list[_Rows], compare: Compare, block: F
     sides = [side.replicate(r) for side in sides]
     draws = block.draws[:, block.starts[r] : block.starts[r + 1]]
     is_large = sides[0].weights.size > _FEW_ROWS
+    response = replace(response, is_compiled=True) if is_large and response.reads_columns else response
     if is_large and not response.reads_columns and (found := _by_bins(response, sides, compare, block, r)):
         return found
     if is_large and response.reads_columns and block.is_bayesian:

@@ -125,7 +125,7 @@ class Estimator:
         Several group terms give no scores to correct by, and a group's own effect is no sum of scores.
         """
         model, fixed = self._model, estimand.finite_variables
-        if fixed is None or (model.groups and not model.has_one_intercept_term) or names_groups(estimand, model):
+        if fixed is None or not model.integrates_groups or names_groups(estimand, model):
             return False
         if estimand.is_census_fit:
             return fixed.issuperset(model.variables)

@@ -124,7 +124,7 @@ def _other_categories(estimand: Estimand, model: Model) -> str | None:
 
 def _lacks_own_effects(estimand: Estimand, model: Model) -> str | None:
     """A group's own effects are added to the coefficients, so each needs one."""
-    design = model.design
+    design = model.main.design
     known = {*design.names, *["Intercept"] * bool(design.has_intercept or design.cells)}
     for group in (model.groups[t] for reach in estimand.reaches for t in own_terms(reach, model)):
         if reason := why_no_effects(model):

@@ -64,17 +64,16 @@ class OwnGroups:
     def within(self, root: Estimand, side: int, point: int) -> FittedBlock:
         """The block with the parameters that hold in the groups which that setting names."""
         block, model = self.block, self.block.sample.model
-        draws, parameters = block.draws.copy(), model.parameters
+        draws, main = block.draws.copy(), model.main
+        levels = main.names[main.parameters.locations] or [main.names[j] for j in main.design.cells]
         for t in own_terms(root.reaches[side], model):
             group = model.groups[t]
             draws[[model.names.index(name) for name in group.sd_names]] = 0
             for name, effect in zip(group.effects, self.effects[root, side, point, t], strict=True):
                 if name != "Intercept":
                     draws[model.names.index(name)] += effect
-                elif model.design.has_intercept:
-                    draws[parameters.locations] += -effect if model.family.has_thresholds else effect
                 else:
-                    draws[model.design.cells] += effect
+                    draws[list(map(model.names.index, levels))] += -effect if model.family.has_thresholds else effect
         return replace(block, fits=replace(block.fits, draws=draws))
 
 

@@ -23,7 +23,7 @@ class SetRows:
     def __init__(self, response: Response, setting: Intervention, points: int) -> None:
         self._response, self._model = response, response.model
         self._table = Table(setting, self._model.context.levels, np.array([0, points]))
-        designs = [self._model.design, *(group.design for group in self._model.groups if response.reads_columns)]
+        designs = [self._model.design, *(group.design for group in self._model.groups if response.has_slopes)]
         self.follows_sample = any(design.is_standardised for design in designs)
         self._trials = None if self._model.trials is None else self._model.trials_of(self._table)
         if not self.follows_sample:

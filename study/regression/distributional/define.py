@@ -68,17 +68,20 @@ def _parameters(formula: Formula, plain: Model, unknowns: list[str]) -> StackedP
     auxiliary = constants.pop(0) if family.auxiliary and family.auxiliary.name in constants else None
     cut_count = len(plain.categories or ()) - 1 if family.has_thresholds else 0
     design = StackedDesign(predictors, list(plain.context.variables))
-    return StackedParameters(predictors, design, cut_count, family.is_cumulative, auxiliary, constants + unknowns)
+    others = constants + unknowns
+    return StackedParameters(predictors, design, cut_count, family.is_cumulative, auxiliary, others, plain.groups)
 
 
-def _check_support(plain: Model, problems: Problems) -> None:
+def _check_support(plain: Model, is_recorded: bool, problems: Problems) -> None:
     family = plain.family
-    if plain.groups:
-        problems.add(
-            "formula",
-            "a group term cannot be combined with this family, further formulas, cs(), censored, or a recorded that "
-            "reads variables or unknowns. Drop it, and use engine = 'mle' with se = 'cluster(...)'.",
-        )
+    obstacles = {
+        "the categorical family, which has no one linear predictor": family.is_nominal,
+        "recorded in this model": is_recorded,
+        f"the {plain.link.name} link in this model": plain.predictor_bounds is not None,
+    }
+    for what in (what for what, holds in obstacles.items() if holds and plain.groups):
+        advice = f"Drop it, and use engine = 'mle' with se = 'cluster({plain.groups[0].by[0]})'."
+        problems.add("formula", f"a group term cannot be combined with {what}. {advice}")
     if plain.censored and family.distribution not in TAILS:
         able = ", ".join(name for name, each in FAMILIES.items() if each.distribution in TAILS)
         problems.add("censored", f"the {family.name} family cannot be censored. Choose from {able} and cox.")
@@ -111,7 +114,7 @@ def define_regression(
         return model
 
     plain = define_model(first, **options)
-    _check_support(plain, problems)
+    _check_support(plain, recorded is not None, problems)
     with problems.at("formula"):
         parsed = replace(parse_formulas(formula, dotted_variables(**options)), outcome=plain.formula.outcome)
         parameters = _parameters(parsed, plain, unknowns)

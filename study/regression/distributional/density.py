@@ -13,7 +13,21 @@ from study.regression.families.family import Auxiliary, Family
 from study.regression.families.links import Link
 from study.regression.written import ordinal
 from study.regression.written.densities import DENSITIES, TAILS, provided
-from study.symbolic.terms import BY_DRAW, BY_ROW, ZERO, Term, exp, leaf, lgamma, log, logistic, softplus, times, where
+from study.symbolic.terms import (
+    BY_DRAW,
+    BY_ROW,
+    EFFECT,
+    ZERO,
+    Term,
+    exp,
+    leaf,
+    lgamma,
+    log,
+    logistic,
+    softplus,
+    times,
+    where,
+)
 
 SCALE = Auxiliary("scale", None)  # of a cumulative model's latent variable. It is 1 where its columns are 0.
 
@@ -44,17 +58,21 @@ def column(j: int) -> Term:
     return leaf("design", j, BY_ROW)
 
 
-def _unknown(j: int) -> Term:
+def unknown(j: int) -> Term:
     return leaf("unknown", j, BY_DRAW)
 
 
 def _linear(place: Place) -> Term:
     """Intercept + xᵀβ, with the offset if it is η."""
     predictor = place.predictor
-    parts = [_unknown(place.locations.start)] if predictor.has_intercept else []
+    parts = [unknown(place.locations.start)] if predictor.has_intercept else []
     for k in range(len(predictor.design.names)):
-        parts.append(column(place.columns.start + k) * _unknown(place.slopes.start + k))
+        parts.append(column(place.columns.start + k) * unknown(place.slopes.start + k))
     return reduce(Term.__add__, parts, OFFSET if predictor.design.has_offset else ZERO)
+
+
+def _eta(parameters: StackedParameters) -> Term:
+    return _linear(parameters.places[0]) + (EFFECT if parameters.names[parameters.sds] else ZERO)
 
 
 def _inverse(link: Link, eta: Term) -> Term:
@@ -70,12 +88,12 @@ def _of_categories(family: Family, link: Link, parameters: StackedParameters) ->
     places = parameters.places
     if family.is_nominal:
         return Distribution(*ordinal.multinomial(Y, [ZERO, *map(_linear, places)]))
-    eta = _linear(places[0])
+    eta = _eta(parameters)
     if not family.has_thresholds:
         rate = _inverse(link, eta)
         walls = [rate, 1 - rate] if link.is_identity else [-eta] if link.is_logarithm else []
         return Distribution(times(Y, log(rate)) + times(TRIALS - Y, log(1 - rate)), [1 - rate, rate], walls=walls)
-    cuts = [_unknown(j) for j in range(parameters.cuts.start, parameters.cuts.stop)]
+    cuts = [unknown(j) for j in range(parameters.cuts.start, parameters.cuts.stop)]
     specific = [_linear(place) for place in places if place.predictor.name == SPECIFIC]
     cuts = list(map(Term.__sub__, cuts, specific)) or cuts
     thresholds = [cut - eta for cut in cuts]
@@ -93,11 +111,11 @@ def _of_numbers(family: Family, link: Link, parameters: StackedParameters, sides
     values = {
         each: within(each.range, predictors[each.name])
         if each.name in predictors
-        else _unknown(parameters.names.index(each.name))
+        else unknown(parameters.names.index(each.name))
         for each in family.auxiliaries
     }
     zero = next((values.pop(each) for each in list(values) if each.inflates_zeros), ZERO)
-    mean = _inverse(link, predictors[""])
+    mean = _inverse(link, _eta(parameters))
     assert family.distribution is not None
     arguments = family.arguments(Mean(mean), *values.values())
     density = DENSITIES[family.distribution][1](Y, *arguments)

@@ -1,6 +1,7 @@
 """Several linear predictors side by side: their columns, and where their coefficients stand among the parameters."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ import numpy as np
 from study.data.table import Table
 from study.jit.vectors import Floats, Integers
 from study.regression.design import Design
-from study.regression.parameters import Parameters, shift_locations
+from study.regression.parameters import Group, Parameters, shift_locations
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,10 @@ class StackedParameters(Parameters):
         are_ordered: bool,
         auxiliary: str | None,
         unknowns: Sequence[str],
+        groups: Sequence[Group] = (),
     ) -> None:
         intercepts = [f"{each.prefix}Intercept" for each in predictors if each.has_intercept]
-        super().__init__(design, cut_count, auxiliary, (), unknowns, intercepts)
+        super().__init__(design, cut_count, auxiliary, groups, unknowns, intercepts)
         self.coefficients = self.slopes.stop
         self.ordered = self.cuts if are_ordered else slice(0, 0)
         self.places: list[Place] = []
@@ -117,6 +119,11 @@ class StackedParameters(Parameters):
             self.places.append(Place(each, columns, slopes, locations, -1.0 if each.has_intercept else 1.0))
             column = columns.stop
             intercept += each.has_intercept
+
+    def without_groups(self) -> "StackedParameters":
+        shorter, end = copy(self), self.sds.start
+        shorter.names, shorter.sds, shorter.correlations = self.names[:end], slice(end, end), slice(end, end)
+        return shorter
 
     @property
     def uncentred(self) -> list[int]:

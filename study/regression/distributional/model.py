@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from study.regression.written.likelihood import WrittenLikelihood
 from study.regression.written.outcome import Outcome
 from study.regression.written.symbolic_model import SymbolicModel
 from study.symbolic.operations import evaluate
-from study.symbolic.terms import ONE, Term
+from study.symbolic.terms import EFFECT, ONE, ZERO, Term, substitute
 
 _FAR_ORIGIN = (
     "slopes and thresholds are in the units that scale has at {} = 0, which is outside these data; centre that "
@@ -45,6 +45,22 @@ class DistributionalModel(SymbolicModel):
     parameters: StackedParameters
     plain: Model
     recording: Recording | None
+
+    integrable: ClassVar[str] = "no group term with this family, further formulas, cs() or censored"
+
+    @property
+    def integrates_groups(self) -> bool:
+        return not self.groups
+
+    @property
+    def main(self) -> Model:
+        return self.plain
+
+    @cached_property
+    def without_groups(self) -> "DistributionalModel":
+        parameters = self.parameters.without_groups()
+        priors = tuple(prior for prior in self.priors if prior.span.start < len(parameters.names))
+        return replace(self, groups=(), parameters=parameters, priors=priors, plain=self.plain.without_groups)
 
     @property
     def why_impossible(self) -> str:  # type: ignore[override]
@@ -110,7 +126,7 @@ class DistributionalModel(SymbolicModel):
         found = dict.fromkeys(self.names, Range())
         for prior in self.priors:
             found |= dict.fromkeys(self.names[prior.span], Range(prior.distribution.lower, prior.distribution.upper))
-        return found
+        return found | {name: self.plain.ranges[name] for name in self.names[self.parameters.sds.start :]}
 
     # Terms.
 
@@ -119,8 +135,12 @@ class DistributionalModel(SymbolicModel):
         return terms.distribution_of(self.family, self.link, self.parameters, list(self.censored))
 
     @cached_property
-    def density(self) -> Term:
+    def density_given_effects(self) -> Term:
         return terms.row_density(self.family, self.distribution, self.recording)
+
+    @cached_property
+    def density(self) -> Term:
+        return substitute(self.density_given_effects, {EFFECT: ZERO}) if self.groups else self.density_given_effects
 
     @cached_property
     def predicted(self) -> Outcome:
@@ -172,10 +192,12 @@ class DistributionalModel(SymbolicModel):
 
     # Simulation.
 
-    def simulate(self, table: Table, reference: Table | None, draws: Floats, rng: np.random.Generator) -> Floats:
+    def simulate(
+        self, table: Table, reference: Table | None, draws: Floats, rng: np.random.Generator, eta: Any = 0.0
+    ) -> Floats:
         """As they would be recorded, but never censored."""
         outcome, shape = self.predicted, (table.rows, draws.shape[1])
-        leaves = self.leaves_at(table, reference, draws)
+        leaves = self.leaves_at(table, reference, draws) | {EFFECT: eta}
         if self.recording is not None:
             leaves |= {leaf: values[:, None] for leaf, values in self.recording_values(table).items()}
             chance = self.recording.chance(outcome.arguments)
@@ -187,7 +209,7 @@ class DistributionalModel(SymbolicModel):
             if self.trials is None:
                 drawn = outcome.simulate(leaves, shape, rng)
             else:
-                rates, trials = outcome.mean(leaves, shape), self.trials_of(table)[:, None]
+                rates, trials = outcome.probabilities(leaves, shape)[:, 1], self.trials_of(table)[:, None]
                 counts = np.nan_to_num(trials).astype(np.int64)
                 drawn = rng.binomial(counts, np.nan_to_num(rates).clip(0, 1)) + 0 * rates * trials
         for holds in evaluate(conditions, leaves):

@@ -91,6 +91,10 @@ def _entries(plain: Model, parameters: StackedParameters) -> Iterator[tuple[str,
                 yield name, _Entry(keys, _default(own.name, "normal(0, 1)", rule))
     for name in parameters.names[parameters.cuts]:
         yield name, _Entry(("cuts",), inherited[name])
+    for name in parameters.names[parameters.sds]:
+        yield name, _Entry((name, "sd"), inherited[name], Range(0.0))
+    for name in parameters.names[parameters.correlations]:
+        yield name, _Entry((), inherited[name])
     for each in family.auxiliaries:
         if each.name in parameters.names:
             default = inherited.get(each.name) or _default(each.name, each.prior or "")
@@ -207,6 +211,7 @@ def first_guess(model: DistributionalModel, whole: Regression, thresholds: Float
     count = residual.size
     main = _part(whole, model.parameters.places[0])
     lines = [np.zeros((count, len(model.plain.names)))]
+    lines[0][:, model.plain.parameters.sds] = 0.7
     guesses = []
     for line in lines if family.is_polytomous else starting_points(model.plain, main):
         guess = _inherit(model, line, 0.0)

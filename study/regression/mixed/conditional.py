@@ -9,8 +9,9 @@ from study.jit.vectors import Floats
 from study.regression.mixed.covariance import roots_of
 from study.regression.mixed.factor import invert
 from study.regression.mixed.maxima import CRITICAL
-from study.regression.mixed.mode import find_mode, rows_of
+from study.regression.mixed.mode import find_mode
 from study.regression.mixed.products import times_roots
+from study.regression.mixed.rows import rows_of
 from study.regression.mixed.structure import Grouping
 from study.regression.model import Model
 from study.regression.sample import Sample

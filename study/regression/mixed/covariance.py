@@ -43,3 +43,13 @@ def spreads_of(groups: Sequence[Group], roots: Floats) -> tuple[Floats, Floats]:
     earlier, later = correlated_pairs(groups)
     units = roots / np.where(sds > 0, sds, 1)[:, None]
     return sds, (units[earlier] * units[later]).sum(axis=1).clip(-1, 1)
+
+
+def lkj_draws(groups: Sequence[Group], count: int, rng: np.random.Generator) -> Floats:
+    """Correlations (C, count) from LKJ(1): for k effects, those of k standard normal vectors of length k + 1."""
+    found = [np.empty((0, count))]
+    for size in (len(group.effects) for group in groups if group.correlation_names):
+        vectors = rng.normal(size=(count, size, size + 1))
+        vectors /= np.linalg.norm(vectors, axis=2, keepdims=True)
+        found.append((vectors @ vectors.transpose(0, 2, 1)).T[np.triu_indices(size, 1)])
+    return np.vstack(found)

@@ -23,8 +23,9 @@ from study.regression.likelihood.rows import WEIGHT, X
 from study.regression.mixed.coordinates import Coordinates
 from study.regression.mixed.factor import invert, log_determinant, root_gradient, solve
 from study.regression.mixed.maxima import Maxima, batches, covariance_roots, irregular, spreads_at, standardised
-from study.regression.mixed.mode import BY_A, BY_B, CROSS_A, CURVATURE, SLOPE, Mode, Rows, find_mode, rows_of
+from study.regression.mixed.mode import Mode, find_mode
 from study.regression.mixed.products import outer_sums, row_variances, times_roots, to_effects, to_rows
+from study.regression.mixed.rows import CROSS_A, CURVATURE, SLOPE, Rows, rows_of
 from study.regression.mixed.search import Search
 from study.regression.mixed.structure import Grouping, Structure
 from study.regression.model import Model
@@ -46,17 +47,18 @@ def gradients(structure: Structure, rows: Rows, theta: Floats, roots: Floats, mo
     """
     inverse = invert(structure, mode.factor, np.empty(0))
     by_eta, by_theta = row_variances(structure, roots, inverse), np.zeros(theta.shape)
-    for own, part in rows.parts:
-        up, down = (part.derivatives(theta, mode.eta[own] + step, BY_A)[1][CURVATURE:] for step in (nudge, -nudge))
+    parts, alone = [(own, part, part.at(theta)) for own, part in rows.parts], CROSS_A + rows.inputs
+    for own, part, derivatives in parts:
+        up, down = (derivatives(mode.eta[own] + step, alone)[1][CURVATURE:] for step in (nudge, -nudge))
         bends = (up - down) * (by_eta[own] / (4 * nudge))
         by_eta[own] = -bends[0]
         by_theta += part.by_slot(bends[1:], len(theta))
     adjoint = solve(structure, mode.factor, times_roots(structure, roots, to_effects(structure, by_eta), True))
     shifts = to_rows(structure, times_roots(structure, roots, adjoint, False))
-    for own, part in rows.parts:
-        found = part.derivatives(theta, mode.eta[own], BY_B + 1)[1]
+    for own, part, derivatives in parts:
+        found = derivatives(mode.eta[own], alone + rows.inputs)[1]
         by_eta[own] += found[SLOPE] - shifts[own] * found[CURVATURE]
-        by_theta += part.by_slot(found[BY_A:] + shifts[own] * found[CROSS_A:BY_A], len(theta))
+        by_theta += part.by_slot(found[alone:] + shifts[own] * found[CROSS_A:alone], len(theta))
     by_theta[rows.slopes] = rows.rows[X:] @ by_eta
     by_roots = outer_sums(structure, to_effects(structure, by_eta), mode.u)
     by_roots += outer_sums(structure, to_effects(structure, mode.derivatives[SLOPE]), adjoint)
@@ -107,7 +109,7 @@ def _runaways(model: Model, theta: Floats, points: Floats, coordinates: Coordina
         for m, j in zip(*np.nonzero(abs(points) > _HUGE), strict=True):
             reasons[int(m)] = TOO_ALIKE.format(coordinates.names[coordinates.entries[0, j]])
     if own and own.runs_off_at > -np.inf:
-        is_far = theta[:, model.parameters.auxiliary.start] > own.runs_off_at
+        is_far = (theta[:, model.parameters.auxiliary] > own.runs_off_at).any(axis=1)
         reasons |= dict.fromkeys(np.flatnonzero(is_far).tolist(), own.no_maximum)
     return reasons
 

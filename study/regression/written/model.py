@@ -225,7 +225,9 @@ class WrittenModel(SymbolicModel):
 
     # Simulation.
 
-    def simulate(self, table: Table, reference: Table | None, draws: Floats, rng: np.random.Generator) -> Floats:
+    def simulate(
+        self, table: Table, reference: Table | None, draws: Floats, rng: np.random.Generator, eta: Any = 0.0
+    ) -> Floats:
         """Draws (rows, N) of the first outcome's values or positions, given all the other columns."""
         with np.errstate(all="ignore"):
             return self.predicted.simulate(self.leaves_at(table, None, draws), (table.rows, draws.shape[1]), rng)

@@ -4,7 +4,7 @@ import ast
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from study.regression.written.densities import DENSITIES, in_domain, normal_inte
 from study.regression.written.ordinal import Chances, adjacent, cumulative, multinomial, sequential
 from study.regression.written.translate import Position, Translation, arguments_of
 from study.symbolic.operations import evaluate
-from study.symbolic.terms import BY_DRAW, ZERO, Term, exp, log, number
+from study.symbolic.terms import BY_DRAW, ZERO, Term, exp, log, number, where
 
 # The distributions of ordered categories, with their arguments in order.
 ORDERED = {
@@ -64,18 +64,24 @@ class Outcome:
             return True
         return self.distribution != "cauchy" and len(self.arguments) == len(DISTRIBUTIONS[self.distribution].domains)
 
+    @cached_property
+    def roots(self) -> list[Term]:
+        """What a prediction reads: the categories' chances, all NaN if one is negative; or `zero` and the arguments."""
+        if self.categories is None:
+            return [self.zero, *self.arguments]
+        are_chances = reduce(Term.__mul__, (share >= 0 for share in self.arguments))
+        return [where(are_chances, share, np.nan) for share in self.arguments]
+
     def probabilities(self, leaves: Mapping[Term, Any], shape: tuple[int, ...]) -> Floats:
         """Each category's chance (rows, K, N), for leaves that broadcast to `shape` (rows, N)."""
-        shares = np.stack([np.broadcast_to(each, shape) for each in evaluate(self.arguments, leaves)], axis=1)
-        return np.where((shares >= 0).all(axis=1, keepdims=True), shares, np.nan)
+        return np.stack([np.broadcast_to(each, shape) for each in evaluate(self.roots, leaves)], axis=1)
 
-    def mean(self, leaves: Mapping[Term, Any], shape: tuple[int, ...]) -> Floats:
-        """E[y] (rows, N)."""
+    def mean(self, found: Any) -> Floats:
+        """E[y], from the values of its `roots`."""
         if self.categories is not None:
-            return np.einsum("rkn,k->rn", self.probabilities(leaves, shape), self.values)
+            return reduce(np.add, map(np.multiply, found, self.values))
         mean: Any = DISTRIBUTIONS[self.distribution].mean
-        zero, *arguments = evaluate([self.zero, *self.arguments], leaves)
-        return np.broadcast_to(mean(*arguments), shape) * (1 - zero)
+        return mean(*found[1:]) * (1 - found[0])
 
     def simulate(self, leaves: Mapping[Term, Any], shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Values or positions (rows, N); NaN where an argument is missing or not allowed."""
@@ -83,7 +89,7 @@ class Outcome:
         if self.categories is not None:
             running = np.cumsum(self.probabilities(leaves, shape), axis=1)
             return (running[:, :-1] < u[:, None]).sum(axis=1) + 0 * running[:, -1]
-        zero, *arguments = evaluate([self.zero, *self.arguments], leaves)
+        zero, *arguments = evaluate(self.roots, leaves)
         arguments = [np.broadcast_to(each, shape).flatten() for each in arguments]
         drawn = DISTRIBUTIONS[self.distribution].draw(u.ravel(), *arguments).reshape(shape)
         return drawn if self.zero is ZERO else np.where(rng.random(shape) < zero, 0.0, drawn)

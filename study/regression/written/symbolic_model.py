@@ -45,8 +45,14 @@ class SymbolicModel(Model, ABC):
         """Their values in any rows. `reference` is the sample that was fitted."""
 
     @abstractmethod
-    def simulate(self, table: Table, reference: Table | None, draws: Floats, rng: np.random.Generator) -> Floats:
+    def simulate(
+        self, table: Table, reference: Table | None, draws: Floats, rng: np.random.Generator, eta: Any = 0.0
+    ) -> Floats:
         """Draws (rows, N) of the outcome's values or positions; NaN where the draw makes no distribution."""
+
+    def predictor(self, x: Floats, offset: Floats, draws: Floats) -> Floats:
+        """Its terms read the columns themselves, so its η is only their `EFFECT`: 0, or NaN in an incomplete row."""
+        return np.repeat(0 * (x.sum(axis=0) + offset)[:, None], draws.shape[1], axis=1)
 
     def likelihood_of(self, table: Table, rows: Floats, order: Integers | None, bounds: Integers) -> WrittenLikelihood:
         return WrittenLikelihood.of(self.density, self.density_data(table, rows, order), rows, bounds)

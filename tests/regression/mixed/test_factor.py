@@ -12,8 +12,9 @@ from study.regression.define import define_model
 from study.regression.mixed import factor as sparse
 from study.regression.mixed.conditional import conditional_effects
 from study.regression.mixed.covariance import roots_of, spreads_of
-from study.regression.mixed.mode import find_mode, rows_of
+from study.regression.mixed.mode import find_mode
 from study.regression.mixed.products import times_roots, to_effects, to_rows
+from study.regression.mixed.rows import rows_of
 from study.regression.mixed.structure import grouping_of, structure_of
 from study.regression.sample import prepare
 from tests.blocks import sample_of

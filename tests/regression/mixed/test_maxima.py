@@ -45,7 +45,7 @@ def test_estimates_errors_and_degrees_of_freedom_equal_rs(name):
 
 
 def test_rows_in_several_parts_give_the_same_fit(monkeypatch):
-    monkeypatch.setattr("study.regression.mixed.mode._PART", 64)
+    monkeypatch.setattr("study.regression.mixed.rows._PART", 64)
     test_estimates_errors_and_degrees_of_freedom_equal_rs("ordinal slopes")
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from study.inference.space import CUBE, CUBE_BELOW, FREE
 from study.jit.lanes import LANES
 from study.jit.vectors import Floats, Integers
-from study.regression.mixed.mode import rows_of
 from study.regression.mixed.posterior.joint import Joint
 from study.regression.mixed.posterior.quadratic import Quadratic, expand, positive
 from study.regression.mixed.products import times_roots, to_rows
+from study.regression.mixed.rows import rows_of
 from study.regression.mixed.structure import Structure
 
 _PASSES, _NEAR_PASSES = 40, 5

@@ -17,9 +17,12 @@ from study.inference.fits import Attempt
 from study.inference.space import FREE
 from study.jit import kernel
 from study.jit.vectors import Floats, Integers
+from study.regression.distributional.model import DistributionalModel
 from study.regression.likelihood.block import family_sums
 from study.regression.likelihood.rows import OFFSET, X, Y, sort_into_strata
 from study.regression.mixed.posterior.joint import Joint
+from study.regression.mixed.rows import CROSS_A, SLOPE, Rows, rows_of
+from study.regression.model import Model
 from study.streams import stream_key
 
 _STEP = 1e-6  # of the differences that give the priors' and the transformations' derivatives
@@ -59,22 +62,54 @@ def _pull_back(
     return by_roots
 
 
-class _Density:
+class _FamilyLikelihood:
     """The family's sums see one slope, which is 0, of a column of ones. η is their offset, so that slope's scores are
-    the derivatives by η."""
+    the derivatives by η. They take the rows in their own `order`."""
 
-    def __init__(self, joint: Joint) -> None:
-        model, sample, grouping = joint.model, joint.target.sample, joint.grouping
-        parameters, own = model.parameters, slice(grouping.starts[joint.r], grouping.starts[joint.r + 1])
-        rows, n = sample.rows[:, own], own.stop - own.start
+    def __init__(self, model: Model, rows: Floats) -> None:
+        parameters, n = model.parameters, rows.shape[1]
         strata = rows[Y].astype(np.int64) * model.family.has_thresholds
         slots, fixed = parameters.slots(1 + X - len(rows))
-        order, self._bounds = sort_into_strata(strata, np.array([0, n]), len(slots))
-        self._joint, self._slope, self._offset = joint, parameters.slopes.start, rows[OFFSET, order]
-        self._rows = np.vstack([rows[:X, order], np.ones(n)])
+        self.order, self._bounds = sort_into_strata(strata, np.array([0, n]), len(slots))
+        self._slope, self._rows = parameters.slopes.start, np.vstack([rows[:X, self.order], np.ones(n)])
         self._sums = family_sums(model.family, model.link, model.recorded is not None)
         self._layout = (self._slope, slots, fixed, np.eye(2) if model.recorded is None else model.recorded)
         self._own = np.r_[parameters.intercept, 0, parameters.slopes.stop : parameters.sds.start].astype(np.int64)
+
+    def __call__(self, theta: Floats, eta: Floats) -> tuple[float, Floats, Floats]:
+        """Its value, its gradient (d,) by the parameters that are not in η, and that by each η."""
+        own, scores, gradient = theta[self._own], np.zeros((self._own.size, eta.size)), np.zeros(theta.size)
+        own[self._slope], self._rows[OFFSET] = 0.0, eta
+        values, gradients, _ = self._sums.derivatives(self._rows, self._bounds, self._layout, _FIRST, own[None], scores)
+        gradients[0, self._slope] = 0
+        np.add.at(gradient, self._own, gradients[0])
+        return values[0], gradient, scores[self._slope]
+
+
+class _CompiledLikelihood:
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self.order = rows, np.arange(rows.rows.shape[1])
+
+    def __call__(self, theta: Floats, eta: Floats) -> tuple[float, Floats, Floats]:
+        alone = CROSS_A + self._rows.inputs
+        value, found = self._rows.derivatives(theta[:, None], eta[:, None], alone + self._rows.inputs)
+        return value[0], self._rows.by_slot(found[alone:], theta.size)[:, 0], found[SLOPE, :, 0]
+
+
+class _Density:
+    def __init__(self, joint: Joint) -> None:
+        model, sample, grouping = joint.model, joint.target.sample, joint.grouping
+        own = slice(grouping.starts[joint.r], grouping.starts[joint.r + 1])
+        rows, n = sample.rows[:, own], own.stop - own.start
+        self._slopes: slice | Integers = model.parameters.slopes
+        self._likelihood: _FamilyLikelihood | _CompiledLikelihood
+        if isinstance(model, DistributionalModel):
+            compiled = rows_of(sample, joint.r)
+            rows, self._slopes, self._likelihood = compiled.rows, compiled.slopes, _CompiledLikelihood(compiled)
+        else:
+            self._likelihood = _FamilyLikelihood(model, rows)
+        order = self._likelihood.order
+        self._joint, self._offset = joint, rows[OFFSET, order]
         parts, places = [], []
         for codes, block in zip(grouping.codes[:, own], grouping.blocks, strict=True):
             width = block.stop - block.start
@@ -87,31 +122,23 @@ class _Density:
         self._information = np.zeros(self._places.size)
         self._units = np.full(len(model.names), _START)
 
-    def _likelihood(self, theta: Floats, coefficients: Floats, shift: float = 0.0) -> tuple[float, Floats, Floats]:
-        """Its value, its gradient by the intercept, thresholds and auxiliary parameter (d,), and by each η."""
-        own, scores, gradient = theta[self._own], np.zeros((self._own.size, self._offset.size)), np.zeros(theta.size)
-        own[self._slope], self._rows[OFFSET] = shift, self._offset + self._design @ coefficients
-        values, gradients, _ = self._sums.derivatives(self._rows, self._bounds, self._layout, _FIRST, own[None], scores)
-        gradients[0, self._slope] = 0
-        np.add.at(gradient, self._own, gradients[0])
-        return values[0], gradient, scores[self._slope]
-
     def scale_at(self, u: Floats) -> None:
         """Take the information, and the coefficients' units, from the rows' curvature at u without effects."""
         parameters, q = self._joint.model.parameters, self._places.size
         theta = self._joint.at(u[:, None].copy(), np.zeros(1))[0][:, 0]
-        coefficients, step = np.r_[np.zeros(q), theta[parameters.slopes]], 1e-4 * theta[parameters.sds].max()
-        below, above = (self._likelihood(theta, coefficients, shift)[2] for shift in (0.0, step))
+        eta = self._offset + self._design @ np.r_[np.zeros(q), theta[self._slopes]]
+        step = 1e-4 * theta[parameters.sds].max()
+        below, above = (self._likelihood(theta, eta + shift)[2] for shift in (0.0, step))
         weights = np.nan_to_num(abs(below - above) / step, posinf=0)
         information = self._transposed.power(2) @ weights
         self._information, precisions = information[:q], self._joint.target.priors.scales[self._joint.r] ** -2.0
-        precisions[parameters.slopes] += information[q:]
+        precisions[self._slopes] += information[q:]
         precisions[parameters.locations] += weights.sum()
         self._units = np.where(self._joint.target.space.kinds == FREE, precisions**-0.5, _START)
 
     def __call__(self, u: Floats, z: Floats) -> tuple[float, Floats]:
         """The log posterior, and its gradient by u / units and by z."""
-        d, q, slopes = u.size, z.size, self._joint.model.parameters.slopes
+        d, q, slopes = u.size, z.size, self._slopes
         log_priors, gradient = np.zeros(d + 1), np.empty(d + q)
         thetas, all_roots = self._joint.at(
             u[:, None] + np.eye(d, d + 1, 1) * (_STEP * self._units)[:, None], log_priors
@@ -119,7 +146,7 @@ class _Density:
         theta, roots, coefficients = thetas[:, 0], all_roots[..., 0].copy(), np.empty(self._design.shape[1])
         coefficients[q:] = theta[slopes]
         standard, log_prior = _effects(z, self._places, self._information, roots, coefficients)
-        value, by_theta, by_eta = self._likelihood(theta, coefficients)
+        value, by_theta, by_eta = self._likelihood(theta, self._offset + self._design @ coefficients)
         by_coefficient = self._transposed @ by_eta
         by_theta[slopes] = by_coefficient[q:]
         by_roots = _pull_back(by_coefficient, standard, self._places, self._information, roots, gradient[d:])

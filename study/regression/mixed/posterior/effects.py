@@ -13,8 +13,9 @@ from study.jit.lanes import LANES, in_lanes
 from study.jit.vectors import Floats, Integers
 from study.regression.mixed.covariance import roots_of
 from study.regression.mixed.factor import solve_lower, solve_upper
-from study.regression.mixed.mode import SLOPE, Mode, Rows, find_mode, rows_of
+from study.regression.mixed.mode import Mode, find_mode
 from study.regression.mixed.products import times_roots, to_effects, to_rows
+from study.regression.mixed.rows import SLOPE, Rows, rows_of
 from study.regression.mixed.structure import Grouping, Structure
 from study.regression.sample import Sample
 

@@ -6,10 +6,11 @@ product is an unbiased estimate, which importance weights may use in place of th
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import scipy
 
 from study.jit import inline, kernel, named
 from study.jit.special import LOG_2, exp, log, single_exp2, single_log2
@@ -17,9 +18,9 @@ from study.jit.vectors import Floats, Integers, add_multiple, copy, fill
 from study.regression.families.family import Family
 from study.regression.families.links import Link
 from study.regression.likelihood.rows import OFFSET, TRIALS, WEIGHT, X, Y
-from study.regression.mixed.mode import Rows, rows_of
 from study.regression.mixed.posterior.joint import Joint
 from study.regression.mixed.posterior.lattice import POINTS, Lattice, lattice
+from study.regression.mixed.rows import CompiledRows, FamilyRows, Rows, rows_of
 from study.regression.mixed.structure import Structure
 
 # Single precision serves up to so many trials in one leaf and in all, and up to this size of a term of η.
@@ -143,6 +144,25 @@ def _leaf_kernel(family: Family, link: Link, is_single: bool) -> Callable[..., F
     return integrate_leaves
 
 
+def _integrate_compiled(
+    rows: CompiledRows, arrays: Any, theta: Floats, coefficients: Floats, roots: Floats, means: Floats, blocks: Floats,
+    rule: Any, shifts: Integers,
+) -> Floats:  # fmt: skip
+    """The same sum for a compiled model, whose `rows` are in the order of their leaves."""
+    edges, data, _, columns, places, factors = arrays
+    density, sizes, turns = rows.loop(theta, 0), np.diff(edges), shifts[:, None] + np.arange(POINTS)
+    starts = np.arange(len(places) + 1) * places.shape[1]
+    design = scipy.sparse.csr_array((factors.ravel(), places.ravel(), starts), (len(places), len(coefficients)))
+    base, means = design @ coefficients + data[:, OFFSET, None], means[: blocks[:, 0].size // POINTS]
+    totals = np.full(turns.shape, -np.inf)
+    for nodes, log_weights in zip(*rule, strict=True):
+        u = means.reshape(sizes.size, -1, POINTS) + np.einsum("gabn,bgn->gan", blocks, nodes[:, turns])
+        effects = np.einsum("abn,gbn->gan", roots, u).repeat(sizes, axis=0)
+        values = np.add.reduceat(density(base + np.einsum("ia,ian->in", columns, effects))[0], edges[:-1])
+        totals = np.logaddexp(totals, values + log_weights[turns] - (u * u).sum(axis=1) / 2)
+    return totals.sum(axis=0)
+
+
 @dataclass(frozen=True)
 class Leaves:
     """`arrays` has the rows in the order of their leaves: where each leaf's begin, their outcomes, strata and columns
@@ -173,9 +193,9 @@ class Leaves:
             else:
                 leaf_roots: Any = roots[own, own].astype(self.real)
         coefficients: Any = np.concatenate([theta[rows.slopes], effects[first:]], dtype=self.real)
-        pairs = np.where(rows.slots[..., None] >= 0, theta[rows.slots], rows.fixed[..., None])
+        others = rows.pairs(theta) if isinstance(rows, FamilyRows) else theta
         shifts = rng.integers(rule.shifts, size=self.count)
-        return self.kernel(self.arrays, pairs, coefficients, leaf_roots, u, blocks, tuple(rule), shifts)
+        return self.kernel(self.arrays, others, coefficients, leaf_roots, u, blocks, tuple(rule), shifts)
 
 
 def leaves_of(joint: Joint, structure: Structure, theta: Floats) -> Leaves:
@@ -193,11 +213,17 @@ def leaves_of(joint: Joint, structure: Structure, theta: Floats) -> Leaves:
     trials = np.bincount(nodes[:, 0], rows.rows[WEIGHT] * rows.rows[TRIALS])
     largest = (abs(theta[rows.slopes]) @ abs(rows.rows[X:]) + abs(rows.rows[OFFSET])).max()
     is_single = model.link.is_logistic and (model.family.has_categories or model.family.has_trials)
+    is_single &= isinstance(rows, FamilyRows)
     is_single &= bool(trials.max() <= _SINGLE_LEAF and trials.sum() <= _SINGLE_TOTAL and largest <= _SINGLE_TERM)
     real = np.float32 if is_single else np.float64
     edges = np.searchsorted(nodes[order, 0], np.arange(count + 1))
     kinds = (real, np.int64, real, np.int64, real)
-    parts = zip((rows.rows[:X].T, rows.strata, columns, np.hstack(places), np.hstack(factors)), kinds, strict=True)
+    strata = rows.strata if isinstance(rows, FamilyRows) else order
+    parts = zip((rows.rows[:X].T, strata, columns, np.hstack(places), np.hstack(factors)), kinds, strict=True)
     arrays = (edges, *(np.ascontiguousarray(each[order], kind) for each, kind in parts))
-    own_kernel = _leaf_kernel(model.family, model.link, is_single)
+    own_kernel: Callable[..., Floats]
+    if isinstance(rows, CompiledRows):
+        own_kernel = partial(_integrate_compiled, rows.only(order))
+    else:
+        own_kernel = _leaf_kernel(model.family, model.link, is_single)
     return Leaves(structure, rows, arrays, list(joint.grouping.blocks), own_kernel, real, count, width)

@@ -16,8 +16,8 @@ from study.jit.lanes import LANES, add, load, spread, store
 from study.jit.vectors import Floats, Integers
 from study.regression.likelihood.rows import WEIGHT, X
 from study.regression.mixed.factor import cross_products, factorise, log_determinant, solve_upper
-from study.regression.mixed.mode import BY_A, BY_B, CROSS_A, CROSS_B, CURVATURE, SLOPE, Rows
 from study.regression.mixed.posterior.joint import Joint
+from study.regression.mixed.rows import BY_A, BY_B, CROSS_A, CROSS_B, CURVATURE, SLOPE, CompiledRows, FamilyRows, Rows
 from study.regression.mixed.structure import Structure
 
 # Four Gauss–Hermite nodes fill the first lanes, and again the others, where the auxiliary parameter is a step larger.
@@ -156,7 +156,7 @@ def inner_of(joint: Joint) -> Integers:
     return np.r_[parameters.slopes, parameters.intercept, parameters.slopes.stop : last].astype(np.int64)
 
 
-def _thresholds(rows: Rows, at_nodes: Floats, weights: Floats, columns: Floats) -> tuple[Floats, Floats]:
+def _thresholds(rows: FamilyRows, at_nodes: Floats, weights: Floats, columns: Floats) -> tuple[Floats, Floats]:
     """Write the thresholds' columns (n, d + 1), which are ∂²ℓ/∂η∂τ over ∂²ℓ/∂η². Gives their gradient, and the
     curvature that those columns leave out, which is that of each category's width. A side without one has slot -1."""
     size, slots, every = columns.shape[1], rows.slots[rows.strata], np.arange(weights.size)
@@ -166,6 +166,30 @@ def _thresholds(rows: Rows, at_nodes: Floats, weights: Floats, columns: Floats) 
     upper, lower = np.eye(size)[rows.slots.T]
     of_a, of_b, of_width = (np.bincount(rows.strata, each, len(rows.slots)) for each in (by_a, by_b, widths))
     return of_a @ upper + of_b @ lower, (upper - lower).T * of_width @ (upper - lower)
+
+
+def _others(
+    rows: CompiledRows, theta: Floats, eta: Floats, at_nodes: Floats, weights: Floats, columns: Floats
+) -> tuple[Floats, Floats]:
+    """As `_thresholds`, for all of a compiled model's parameters that are not in η.
+
+    A scale's column would be as noisy as the residuals, so such a one is replaced by its regression on η's columns.
+    """
+    parameters, size, m, own = rows.model.parameters, columns.shape[1], rows.inputs, rows.others
+    cross, scores = (at_nodes[CROSS_A:] @ _MEAN).reshape(2, m, -1)
+    gradient, curvature = np.zeros(size), np.zeros((size, size))
+    gradient[own] = scores.sum(axis=1)
+    for j, step in zip(own, 10 * _STEP / np.sqrt((scores**2).sum(axis=1) + 1e-6), strict=True):
+        moved = theta + step * np.eye(len(theta), 1, -j)
+        after = rows.derivatives(moved, eta, CROSS_A + 2 * m)[1][CROSS_A + m :].sum(axis=1) @ _MEAN
+        curvature[j, own] = (gradient[own] - after) / step
+    basis = np.vstack([np.ones(weights.size), rows.rows[X:]])
+    columns[:, own] = -basis.T @ np.linalg.pinv(basis * weights @ basis.T, hermitian=True) @ (basis @ cross.T)
+    specific = [place.slopes for place in parameters.places if place.predictor.threshold is not None]
+    exact = np.isin(own, np.r_[parameters.cuts, *specific])
+    columns[:, own[exact]] = -(cross[exact] / weights).T
+    curvature[np.ix_(own, own)] -= columns[:, own].T * weights @ columns[:, own]
+    return gradient, np.nan_to_num(curvature + curvature.T) / 2
 
 
 def expand(joint: Joint, structure: Structure, rows: Rows, u: Floats, shifts: Floats, spreads: Floats) -> Quadratic:
@@ -180,19 +204,22 @@ def expand(joint: Joint, structure: Structure, rows: Rows, u: Floats, shifts: Fl
     lanes = np.repeat(theta.T, LANES, axis=1)
     lanes[parameters.auxiliary, LANES // 2 :] *= 1 + _STEP
     eta = rows.predictor(lanes) + shifts[:, None] + spreads[:, None] * _NODES
-    _, at_nodes = rows.derivatives(lanes, eta, 2 if model.is_linear else BY_B + 1)
+    _, at_nodes = rows.derivatives(lanes, eta, CROSS_A + 2 * rows.inputs * (not model.is_linear))
     slopes, weights = at_nodes[SLOPE] @ _MEAN, at_nodes[CURVATURE] @ _MEAN
     weights = np.maximum(weights, _FLAT * abs(weights).mean())
 
     columns, gradient, curvature = np.zeros((slopes.size, d + 1)), np.zeros(d + 1), np.zeros((d + 1, d + 1))
-    if model.family.has_thresholds:
+    if isinstance(rows, CompiledRows):
+        gradient, curvature = _others(rows, lanes, eta, at_nodes, weights, columns)
+    elif isinstance(rows, FamilyRows) and model.family.has_thresholds:
         gradient, curvature = _thresholds(rows, at_nodes, weights, columns)
     elif model.family.auxiliary and not model.is_linear:  # it is taken as orthogonal to the mean
         j, totals = parameters.auxiliary.start, at_nodes[BY_B].sum(axis=0)
         gradient[j] = totals @ _MEAN
         curvature[j, j] = (gradient[j] - totals @ _MEAN[::-1]) / (_STEP * theta[0, j])
-    columns[:, parameters.intercept], columns[:, parameters.slopes] = 1.0, rows.rows[X:].T
-    gradient[: parameters.slopes.stop] = slopes @ columns[:, : parameters.slopes.stop]
+    linear = rows.slopes if isinstance(rows, CompiledRows) else slice(parameters.slopes.stop)
+    columns[:, linear], columns[:, rows.slopes] = 1.0, rows.rows[X:].T
+    gradient[linear] = slopes @ columns[:, linear]
 
     gradients, hessians = gradient[None, :d].copy(), np.ascontiguousarray(-curvature[None, :d, :d])
     target.priors.add_derivatives(which, theta, 1.0, (log_jacobian, gradients, hessians))
