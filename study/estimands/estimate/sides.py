@@ -6,6 +6,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from study.data.table import Table
+from study.distributions.rowwise import LANES
 from study.estimands.estimand import Estimand, Intervention, Reach
 from study.estimands.estimate.averages import Average
 from study.estimands.estimate.fitted import FittedBlock
@@ -15,6 +16,12 @@ from study.jit.vectors import Floats, Integers
 from study.regression.response import Response
 from study.regression.written.model import WrittenModel
 from study.survey.design import SurveyDesign
+
+
+def _padded(values: Floats) -> Floats:
+    """(k, total) to whole vectors of draws, so that a draw is rounded alike in any block."""
+    spare = -values.shape[1] % LANES
+    return np.concatenate([values, values[:, -1:].repeat(spare, axis=1)], axis=1) if spare else values
 
 
 class SetRows:
@@ -41,14 +48,16 @@ class SetRows:
 
     def values(self, points: Integers, block: FittedBlock) -> Floats:
         """The response at these points and at each draw (points × C, total)."""
+        draws, total = _padded(block.draws), block.starts[-1]
         if self.follows_sample:
             eta, effects = self._standardised(points, block)
+            eta, effects = _padded(eta), list(map(_padded, effects))
         else:
-            eta = self._model.predictor(self._x[:, points], self._offset[points], block.draws)
+            eta = self._model.predictor(self._x[:, points], self._offset[points], draws)
             effects = [column[points, None] for column in self._effects]
-        values = self._response.at(eta, block.draws, effects)
+        values = self._response.at(eta, draws, effects)[..., :total]
         values = values if self._trials is None else values * self._trials[points, None, None]
-        return values.reshape(-1, eta.shape[1])
+        return np.ascontiguousarray(values.reshape(-1, total))
 
 
 @dataclass(frozen=True)
