@@ -62,7 +62,7 @@ def is_right(c):
         # Its limit is a variable of the process, and the whole outcome is hidden.
         (c.model == "censored", c.population != "file_outcome"),
         (c.model in ("second", "cs", "curve"), c.engine != "grid" and c.treatment != "recoded"),
-        (c.family in COMPILED or c.model in ("second", "cs", "censored"), c.units != "group_term"),
+        (c.family in ("categorical", "cox"), c.units != "group_term"),
         (c.family == "cox", c.engine == "mle" and c.model in ("formula", "censored", "vector")),
         (c.units == "none", c.sizes == "fixed"),
         (c.sizes in ("crossed", "slope"), c.units == "group_term"),

@@ -14,8 +14,11 @@ pytestmark = pytest.mark.validate
 REFUSALS = (
     "cannot be combined with group terms",
     "grid takes ",
+    "a group term cannot be combined with recorded",
     "laplace takes one random intercept at most",
+    "laplace takes no group term with this family",
     "robust errors take one random intercept at most",
+    "robust errors take no group term with this family",
     "a finite population cannot have a crossed unit",
     "with a finite population, whole units are selected",
 )
