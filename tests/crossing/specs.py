@@ -213,6 +213,8 @@ def _estimands(c):
     visit = {"visit": 2} if c.sizes == "visits" else {}
     point = {"mean": y, "at": {"Z": 1, "X": [-0.5, 1], "H": 1} | visit | ({"V": 0} if c.model == "vector" else {})}
     found = {"point": point, "log": {"expression": "log(point)"}}
+    if link_of(c) == "identity":  # some draws of such a mean may be negative
+        found["log"]["expression"] = "log(1 + exp(point))"
     slope = {"coefficient": _slope(c)}
     if c.population == "file_outcome":
         point["truth"] = {"method": "m"}

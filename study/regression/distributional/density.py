@@ -121,7 +121,8 @@ def _of_numbers(family: Family, link: Link, parameters: StackedParameters, sides
     density = DENSITIES[family.distribution][1](Y, *arguments)
     if zero is not ZERO:
         counted = log(1 - zero) + density
-        density = where(Y > 0, counted, log(zero) + softplus(counted - log(zero)))
+        gap = counted - log(zero)  # the sum starts from its greater part, which a vast gap would otherwise round away
+        density = where(Y > 0, counted, where(gap > 0, counted, log(zero)) + softplus(where(gap > 0, -gap, gap)))
     for side in sides:
         density = where(RIGHT if side == "right" else LEFT, TAILS[family.distribution][side](Y, *arguments), density)
     low, high = family.mean_range.low, family.mean_range.high

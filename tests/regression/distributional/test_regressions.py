@@ -13,6 +13,7 @@ from study.checks.forecast import _large_size
 from study.cli import main
 from study.plan.plan import bind
 from study.regression.distributional.likelihood import CategoryLikelihood
+from tests.blocks import sample_of
 from tests.reference import data_file
 
 ROWS = pd.read_csv(data_file("families_200.csv"))
@@ -250,3 +251,10 @@ def test_a_check_feels_its_way_to_a_large_sample_if_recorded_has_an_unknown():
     method = {"formula": "y ~ x", "family": "ordinal", "recorded": "[1, k, k, k, 1]", "priors": {"k": "uniform(0, 1)"}}
     plan = bind(votes(100) | {"methods": {"m": method}})
     assert _large_size(plan, plan.cells[0], "m", budget=0) == 400
+
+
+def test_a_vanishing_chance_of_a_structural_zero_leaves_the_poissons_likelihood():
+    y = np.array([0, 0, 3, 7, 0, 2])
+    sample = sample_of("y ~ 1; zero ~ 1", pd.DataFrame({"y": y}), family="zero_inflated_poisson")
+    found = sample.likelihood.at(0, np.array([[1.0] * 3, [-50, -1e20, -1e46]]))
+    assert found == pytest.approx([stats.poisson.logpmf(y, np.e).sum()] * 3)
