@@ -23,7 +23,7 @@ from study.spec.options import FitOptions
 FORMAT = 2  # format 1 has the same layout, but its formula is read as a `Format1Formula`
 
 _KIND = "study fit"
-_ARRAYS = ("draws", "weights", "starts", "correlation", "df", "is_separated", "is_aliased")
+_ARRAYS = ("draws", "weights", "starts", "correlation", "df", "is_separated", "is_aliased", "least_errors")
 
 
 def write_fit(path: Path, bound: BoundData, fits: Fits) -> Path:

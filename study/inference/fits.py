@@ -80,7 +80,8 @@ class Fits:
     of d directions. Any function of draws thus gives its own delta method. `correlation` (R, d, d) is the estimate's
     covariance in units of those directions, and is infinite on the diagonal where the likelihood is flat along one.
     `is_separated` (R,) says that a slope has run off along one, and `is_aliased` that a column is determined by others.
-    A parameter on its bound has a direction to itself, whose one step reaches its 95% limit: the slope is a secant's.
+    A parameter on its bound has a direction to itself, whose one step reaches a 95% limit: the slope is a secant's.
+    `least_errors` (R, d) widen the errors of the parameters themselves, and of no function of them.
 
     `df` (R,) are the degrees of freedom of the errors, infinite for a normal. A weighted posterior has them too: its
     draws are stretched by `student_scales`. `bread` (R, d, d) is for `sensitivity`. `freedom` gives each quantity
@@ -97,6 +98,7 @@ class Fits:
     is_separated: NDArray[np.bool_] | None = None
     is_aliased: NDArray[np.bool_] | None = None
     freedom: Freedom | None = None
+    least_errors: Floats | None = None
 
     @classmethod
     def collect(cls, answers: Sequence[Attempt], dimension: int) -> "Fits":
@@ -280,6 +282,16 @@ class Fits:
         estimate, on_bound = self._point_estimates(values, bounds)
         return (on_bound | np.isnan(estimate)) & self.is_separated[:, None]
 
+    def _widened(self, values: Floats, errors: Floats) -> Floats:
+        """The errors (R, Q) of values (Q, total), raised to `least_errors` where those are a parameter's own."""
+        if self.least_errors is None or not self.least_errors.any():
+            return errors
+        least, width = np.zeros(errors.shape), 2 * self.draws.shape[0] + 1
+        for j in np.flatnonzero(self.least_errors.any(axis=0)):
+            is_same = (values == self.draws[j]).reshape(len(values), -1, width).all(axis=2)
+            least[self.ok] = np.maximum(least[self.ok], is_same.T * self.least_errors[self.ok, j, None])
+        return np.maximum(errors, least)
+
     def _wald(
         self,
         values: Floats,
@@ -295,7 +307,7 @@ class Fits:
         estimate, on_bound = self._point_estimates(values, bounds)
         variance = self.variance(values) if error is None else error[0]
         df = self.degrees_of_freedom(values, variance) if error is None else error[1]
-        sd = np.where(np.isnan(estimate) | on_bound, np.nan, np.sqrt(variance.T))
+        sd = np.where(np.isnan(estimate) | on_bound, np.nan, self._widened(values, np.sqrt(variance.T)))
         distinct, which = np.unique(df.T, return_inverse=True)
         critical = stdtrit(distinct, (1 + level) / 2)[which.reshape(df.T.shape)]
         lower, upper, t = wald(estimate, sd, critical, bounds, null)

@@ -148,7 +148,7 @@ def _put_on_bound(found: Maxima, target: Target, u: Floats) -> None:
         points = np.c_[u[some, :-1], step * errors]
         drops[:, k] = found.values[some] - target.derivatives(found.which[some], points)[0]
     distances = np.sqrt(2 * np.maximum.accumulate(np.nan_to_num(drops, nan=np.inf).clip(0, 1e6), axis=1))
-    found.reaches[some, -1] = errors * [np.interp(CRITICAL, own, RAY) for own in distances]
+    found.reaches[some, -1, -1] = errors * [np.interp(CRITICAL, own, RAY) for own in distances]
     places = abs(found.directions[some, -1]).argmax(axis=1)
     found.directions[some, :, places], found.flat[some, places] = found.directions[some, :, -1], found.flat[some, -1]
     found.theta[some, -1] = found.directions[some, -1] = found.directions[some, :, -1] = 0
@@ -174,8 +174,8 @@ def _maxima(sample: Sample, reml: bool, reasons: dict[int, str]) -> Iterator[Max
         theta, directions = as_parameters(target, which, u[which], axes.directions[which])
         sds, covariance = model.parameters.sds, np.tile(np.eye(u.shape[1]), (which.size, 1, 1))
         is_singular = (theta[:, sds] < _ZERO * np.linalg.norm(directions[:, sds], axis=2)).any(axis=1)
-        flat = axes.flat[which]
-        found = Maxima(which, theta, values[which], directions, covariance, flat, np.zeros(theta.shape), is_singular)
+        flat, reaches, least = axes.flat[which], np.zeros(directions.shape), np.zeros(theta.shape)
+        found = Maxima(which, theta, values[which], directions, covariance, flat, reaches, least, is_singular)
         if is_singular.any():
             _put_on_bound(found, target, u[which])
         yield found
@@ -212,7 +212,7 @@ def _errors(sample: Sample, found: Maxima, se: str | None) -> tuple[Floats, Floa
 def _delta_points(sample: Sample, found: Maxima) -> Floats:
     """The 2d + 1 points of each fit, as `Fits` describes them. The steps are taken on the centred scale."""
     (count, d), steps = found.theta.shape, STEP * found.directions
-    ups = steps + found.reaches[:, None] * np.eye(d) if found.reaches.any() else steps
+    ups = steps + found.reaches
     points = found.theta[:, :, None] + np.concatenate([np.zeros((count, d, 1)), ups, -steps], axis=2)
     points = np.ascontiguousarray(points.transpose(1, 0, 2)).reshape(d, -1)
     return sample.model.parameters.uncentre(points, sample.means[found.which], np.arange(count + 1) * (2 * d + 1))
@@ -232,12 +232,15 @@ def maximise(sample: Sample, options: EngineOptions) -> Fits:
     which, ok, flat = found.which, np.zeros(count, bool), np.zeros((count, d), bool)
     ok[which], flat[which] = True, found.flat
     variances = np.einsum("rjj->rj", covariance)
-    variances[which] = np.where(found.reaches != 0, (2 * STEP / CRITICAL) ** 2, variances[which])
+    variances[which] = np.where(found.reaches.any(axis=1), (2 * STEP / CRITICAL) ** 2, variances[which])
     variances[flat] = np.inf
 
     records, empty = blank_records(count, "mle"), _empty_categories(sample)
     records["log_likelihood"][which] = found.values
+    least = None
     if model.groups:
+        least = np.zeros((count, d))
+        least[which] = found.least_errors
         records["singular"] = np.full(count, np.nan)
         records["singular"][which] = found.is_singular
     for r, text in reasons.items():
@@ -250,4 +253,4 @@ def maximise(sample: Sample, options: EngineOptions) -> Fits:
     held = _aliased(sample).sum(axis=1)
     is_separated = ok & (flat.sum(axis=1) - empty.sum(axis=1) > held)
     weights = np.full(points.shape[1], 1 / (2 * d + 1))
-    return Fits(points, weights, starts, records, covariance, df, bread, is_separated, held > 0, freedom)
+    return Fits(points, weights, starts, records, covariance, df, bread, is_separated, held > 0, freedom, least)

@@ -6,7 +6,7 @@ import numpy as np
 
 from study.jit.lanes import LANES, in_lanes
 from study.jit.vectors import Floats
-from study.regression.mixed.covariance import roots_of
+from study.regression.mixed.covariance import correlated_pairs, roots_of
 from study.regression.mixed.factor import invert
 from study.regression.mixed.maxima import CRITICAL
 from study.regression.mixed.mode import find_mode, rows_of
@@ -26,14 +26,18 @@ class Effects(NamedTuple):
 def off_bounds(model: Model, points: Floats) -> Floats:
     """The parameters (d,) at which to take the effects' variance, from a fit's 2d + 1 points.
 
-    They are the estimates, but on a bound those would leave some effects no variance at all. So an SD of 0 moves by
-    its standard error, and a correlation of ±1, in which the variance is linear, by 1 / 1.96² of the way to its limit.
+    They are the estimates, but on a bound those would leave some effects no variance at all. So the covariance moves
+    1 / 1.96² of each way to a limit, which takes an SD of 0 to its standard error.
     """
     theta, d = points[:, 0].copy(), len(points)
-    reaches = np.diagonal(points[:, 1 : d + 1] + points[:, d + 1 :]) - 2 * theta
+    ends = np.c_[theta, points[:, 1 : d + 1] + points[:, d + 1 :] - theta[:, None]]
     sds, correlations = model.parameters.sds, model.parameters.correlations
-    theta[sds] += reaches[sds] / CRITICAL * (theta[sds] == 0)
-    theta[correlations] += reaches[correlations] / CRITICAL**2 * (abs(theta[correlations]) == 1)
+    roots = roots_of(model.groups, ends[sds], ends[correlations])
+    covariances = np.einsum("ikn,jkn->nij", roots, roots)
+    moved = covariances[0] + (covariances - covariances[0]).sum(axis=0) / CRITICAL**2
+    theta[sds] = np.sqrt(np.diagonal(moved).clip(0))
+    scales = np.outer(theta[sds], theta[sds])
+    theta[correlations] = (moved / np.where(scales > 0, scales, np.inf))[correlated_pairs(model.groups)].clip(-1, 1)
     return theta
 
 

@@ -159,6 +159,7 @@ def laplace_maxima(
             whole,
             sources @ sources.transpose(0, 2, 1),
             np.pad(axes.flat[own], ((0, 0), (0, errors.shape[1]))),
-            np.pad(spreads.reaches, ((0, 0), (f, 0))),
+            np.pad(spreads.reaches, ((0, 0), (f, 0), (f, 0))),
+            np.pad(spreads.least_errors, ((0, 0), (f, 0))),
             spreads.is_singular,
         )

@@ -132,10 +132,10 @@ def _estimates(search: Search, ok: Integers, peaks: Peaks, problems: list[_Probl
         changes[:, v + 1 + t, p:, p:] = own @ own.transpose(0, 2, 1) * np.sqrt(2 / (groups[:, t, None, None] - 1))
 
     constant = (powers * np.log(np.einsum("rjj->rj", basis))).sum(axis=1) - nu / 2 * (1 + np.log(2 * np.pi / nu))
-    flat, reaches = np.zeros((count, d), bool), np.zeros((count, d))
-    flat[:, :p], reaches[:, p + 1 :] = dropped[:, :p], spreads.reaches
+    flat, reaches, least = np.zeros((count, d), bool), np.zeros((count, d, d)), np.zeros((count, d))
+    flat[:, :p], reaches[:, p + 1 :, p + 1 :], least[:, p + 1 :] = dropped[:, :p], spreads.reaches, spreads.least_errors
     values = peaks.outputs[:, 0, 0] + constant
-    return Maxima(ok, theta, values, directions, covariance, flat, reaches, spreads.is_singular, changes)
+    return Maxima(ok, theta, values, directions, covariance, flat, reaches, least, spreads.is_singular, changes)
 
 
 def linear_maxima(

@@ -36,7 +36,8 @@ class Maxima(NamedTuple):
     directions: Floats  # (M, d, d), one a column
     covariance: Floats  # (M, d, d), in units of those
     flat: NDArray[np.bool_]  # (M, d)
-    reaches: Floats  # (M, d): from a parameter on its bound to its 95% limit, and 0 for the others
+    reaches: Floats  # (M, d, d): in the column of a parameter on its bound, the way to a 95% limit off the bound
+    least_errors: Floats  # (M, d): as in `Fits`
     is_singular: NDArray[np.bool_]  # (M,): some term's covariance is not of full rank
     changes: Floats | None = None  # as in `Satterthwaite`
 
@@ -46,9 +47,8 @@ class Maxima(NamedTuple):
             return parts[0]
         if not parts:
             vectors, matrices = np.empty((0, d)), np.empty((0, d, d))
-            parts = [
-                cls(np.arange(0), vectors, np.empty(0), matrices, matrices, vectors > 0, vectors, np.empty(0, bool))
-            ]
+            none = np.empty(0)
+            parts = [cls(np.arange(0), vectors, none, matrices, matrices, vectors > 0, matrices, vectors, none > 0)]
         return cls._make(None if own[0] is None else np.concatenate(own) for own in zip(*parts, strict=True))
 
     def only(self, kept: NDArray[np.bool_]) -> "Maxima":
@@ -101,15 +101,16 @@ class Spreads(NamedTuple):
     estimates: Floats
     roots: Floats
     reaches: Floats
+    least_errors: Floats
     is_singular: NDArray[np.bool_]
 
 
 def _extremes(search: Search, which: Integers, points: Floats, roots: Floats, mixing: Floats) -> Floats:
-    """The SDs and correlations (M, v, N) at points that span the 95% region about singular maxima (M, k).
+    """The SDs and correlations (2, M, v, N) at points that span two 95% regions about singular maxima (M, k).
 
     There is one on each side of each coordinate, on the line along which the others follow it best; the same, moved to
     the limits of the diagonal entries that are 0; and one for each term where its correlations alone have turned.
-    For a correlation the likelihood ratio is too lenient with few groups, so its region has Student's radius.
+    For a correlation the likelihood ratio is too lenient with few groups, so the second has Student's radius.
     """
     from scipy.special import stdtrit
 
@@ -130,15 +131,17 @@ def _extremes(search: Search, which: Integers, points: Floats, roots: Floats, mi
         inwards = (moves[..., :size] * is_zero[..., :size]).sum(axis=2, keepdims=True)
         corners = centre + moves * ~np.tile(is_zero, 2) + inwards
         found.append(coordinates.spreads(mixing, np.concatenate([limits, corners], axis=2)))
-    return np.concatenate([found[0][:, :size], found[1][:, size:]], axis=1)
+    return np.array(found)
 
 
 def spreads_at(search: Search, which: Integers, peaks: Peaks, roots: Floats, mixing: Floats, units: Floats) -> Spreads:
     """For the regular `peaks` of the searches `which`, with their `covariance_roots`, given T (M, K, K) and the SDs'
     unit on the stencil (M, N).
 
-    Where a term is singular, derivatives miss the way back from the bound, so its parameters' errors are made to reach
-    the likelihood's own limits. A correlation with an effect that does not vary is given as 0, and may be anything.
+    Where a term is singular, derivatives miss the way back from the bound, so each column that Λ̃ has lost is grown to
+    the likelihood's own limit. All the term's parameters move together on that way, and so the variance at given
+    values of the slopes does not depend on their origin. Each parameter's own error is made to reach its furthest
+    limit. A correlation with an effect that does not vary is given as 0, and may be anything.
     """
     coordinates, f, size = search.coordinates, search.fixed, search.coordinates.terms.size
     values = coordinates.spreads(mixing, peaks.stencil[:, f:])
@@ -148,15 +151,22 @@ def spreads_at(search: Search, which: Integers, peaks: Peaks, roots: Floats, mix
     is_void = is_zero[:, coordinates.entries[:, size:]].any(axis=1)
     estimates[:, size:] = np.where(is_whole, np.sign(estimates[:, size:]), estimates[:, size:])
     on_bound = np.hstack([is_zero, is_void | is_whole])
-    is_lost = (peaks.stencil[:, f : f + size, 0] == 0) @ coordinates.ties
+    is_gone = peaks.stencil[:, f : f + size, 0] == 0
+    is_lost, reaches = is_gone @ coordinates.ties, np.zeros((*estimates.shape, estimates.shape[1]))
+    reaches[:, size:, size:] = is_void[:, None] * np.eye(is_void.shape[1])
     if (some := np.flatnonzero(is_lost.any(axis=1))).size:
         far = _extremes(search, which[some], peaks.stencil[some, :, 0], roots[some], mixing[some])
-        far[:, :size] *= units[some, :1, None]
-        distances[some] = abs(far - estimates[some, :, None]).max(axis=2) * is_lost[some]
-    errors, sources = standardised(peaks.derivatives(values) * ~on_bound[..., None] @ roots)
-    errors = np.maximum(errors, distances / CRITICAL)
-    distances[:, size:] = np.where(is_void, 2, -estimates[:, size:] * distances[:, size:])
-    return Spreads(estimates, sources * errors[..., None], distances * on_bound, is_lost.any(axis=1))
+        far[:, :, :size] *= units[some, :1, None]
+        moves = (far - estimates[some, :, None]) * is_lost[some, :, None]
+        distances[some] = abs(np.concatenate([moves[0, :, :size], moves[1, :, size:]], axis=1)).max(axis=2)
+        is_free = on_bound[some]
+        for j, ties in enumerate(coordinates.ties):
+            m = np.flatnonzero(is_gone[some, j] & (is_free & ties).any(axis=1))
+            places = (is_free[m] & ties).argmax(axis=1)
+            reaches[some[m], :, places], is_free[m, places] = moves[0, m, :, j] * ties, False
+    distances[:, size:][is_void] = 2
+    delta = peaks.derivatives(values) * ~on_bound[..., None] @ roots
+    return Spreads(estimates, delta, reaches, distances / CRITICAL, is_lost.any(axis=1))
 
 
 def standardised(roots: Floats) -> tuple[Floats, Floats]:

@@ -283,3 +283,22 @@ def test_a_mean_over_new_groups_follows_the_estimates():
     variance = "`sd[g]`**2 + 4*`sd[x|g]`**2 + 4*`cor[Intercept,x|g]`*`sd[g]`*`sd[x|g]` + `sd[h]`**2"
     expected, predicted = found.summary(f"exp(Intercept + 2*x + ({variance})/2)").iloc[0], found.predict({"x": [2.0]})
     assert [predicted.expected.item(), predicted.expected_se.item()] == pytest.approx([expected.estimate, expected.se])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli"])
+@pytest.mark.parametrize("sd", [0, 1])
+def test_the_origin_of_a_slope_changes_no_error_of_a_singular_fits_means(family, sd, tmp_path):
+    """Every group has the same noise, so the covariance has the rank 0 or, with effects in proportion, 1."""
+    rng = np.random.default_rng(0)
+    g, x = np.arange(12).repeat(30), np.tile(rng.normal(size=30), 12)
+    y = 1 + x + sd * np.linspace(-2, 2, 12)[g] * (1 + x / 4) + np.tile(rng.logistic(size=30), 12)
+    y = y if family == "gaussian" else 1 * (y > 0)
+    errors = []
+    for origin in (0, 23):
+        found = fit("y ~ x + (x | g)", {"y": y, "x": x + origin, "g": g}, family=family)
+        assert found.diagnostics["singular"] == 1
+        rows = {"x": origin + np.array([-1, 2]), "g": 3}
+        errors.append([found.predict(rows, unit=unit).expected_se for unit in ("average", "own")])
+    np.testing.assert_allclose(*errors, rtol=1e-3)
+    found.save(tmp_path / "a.fit")
+    assert study.load_fit(tmp_path / "a.fit").summary().equals(found.summary())
