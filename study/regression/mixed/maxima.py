@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from study.errors import StudyError
 from study.jit.vectors import Floats, Integers
+from study.regression.mixed.coordinates import Coordinates
 from study.regression.mixed.search import Peaks, Search
 from study.regression.mixed.structure import Structure
 
@@ -18,6 +19,7 @@ CRITICAL = 1.96  # how many standard errors a parameter's `reaches` stand for
 RAY = CRITICAL * np.array([0, 0.05, 0.2, 0.5, 1, 1.8, 4, 20])  # in standard errors
 _TURN = np.cos(np.pi * np.array([0, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1]))  # multiples of correlations
 _BATCH = 500_000  # entries and rows of the replicates that are searched together
+_SPOKES = 32  # pairs of opposite points on the edge of a region
 _ON_BOUND = 1 - 1e-12
 
 _NOT_IDENTIFIED = (
@@ -134,6 +136,26 @@ def _extremes(search: Search, which: Integers, points: Floats, roots: Floats, mi
     return np.array(found)
 
 
+def _correlation_distances(
+    coordinates: Coordinates, points: Floats, roots: Floats, mixing: Floats, estimates: Floats
+) -> Floats:
+    """How far correlations (M, C) move on the edge of their term's 95% Wald region about points (M, v), whose
+    covariance has the roots (M, v, k). They are far from linear there if an SD is uncertain or a slope is not centred.
+
+    Limits that stay inside ±1 are found on Fisher's scale, which allows for a part of that.
+    """
+    terms = coordinates.terms[coordinates.entries[0]]
+    is_shared, spokes = terms[:, None] == terms, np.random.default_rng(0).standard_normal((terms.size, _SPOKES))
+    spokes *= CRITICAL / np.sqrt(is_shared @ spokes**2)
+    moves = np.linalg.cholesky(roots @ roots.transpose(0, 2, 1) * is_shared) @ np.hstack([spokes, -spokes])
+    edge = coordinates.spreads(mixing, points[..., None] + moves)[:, coordinates.terms.size :]
+    centre = estimates[..., None]
+    plain = abs(edge - centre)
+    with np.errstate(all="ignore"):
+        linked = np.fmin(plain, abs(np.arctanh(edge) - np.arctanh(centre)) * (1 - centre**2)).max(axis=2)
+    return np.where(abs(estimates) + plain.max(axis=2) < 1, linked, plain.max(axis=2))
+
+
 def spreads_at(search: Search, which: Integers, peaks: Peaks, roots: Floats, mixing: Floats, units: Floats) -> Spreads:
     """For the regular `peaks` of the searches `which`, with their `covariance_roots`, given T (M, K, K) and the SDs'
     unit on the stencil (M, N).
@@ -141,7 +163,7 @@ def spreads_at(search: Search, which: Integers, peaks: Peaks, roots: Floats, mix
     Where a term is singular, derivatives miss the way back from the bound, so each column that Λ̃ has lost is grown to
     the likelihood's own limit. All the term's parameters move together on that way, and so the variance at given
     values of the slopes does not depend on their origin. Each parameter's own error is made to reach its furthest
-    limit. A correlation with an effect that does not vary is given as 0, and may be anything.
+    limit. A correlation may be anything if an SD's limits reach 0, and is given as 0 if that SD is.
     """
     coordinates, f, size = search.coordinates, search.fixed, search.coordinates.terms.size
     values = coordinates.spreads(mixing, peaks.stencil[:, f:])
@@ -164,8 +186,12 @@ def spreads_at(search: Search, which: Integers, peaks: Peaks, roots: Floats, mix
             m = np.flatnonzero(is_gone[some, j] & (is_free & ties).any(axis=1))
             places = (is_free[m] & ties).argmax(axis=1)
             reaches[some[m], :, places], is_free[m, places] = moves[0, m, :, j] * ties, False
-    distances[:, size:][is_void] = 2
     delta = peaks.derivatives(values) * ~on_bound[..., None] @ roots
+    if is_void.size:
+        may_vanish = estimates <= np.maximum(CRITICAL * standardised(delta)[0], distances)
+        edge = _correlation_distances(coordinates, peaks.stencil[:, f:, 0], roots[:, f:], mixing, estimates[:, size:])
+        is_open = may_vanish[:, coordinates.entries[:, size:]].any(axis=1)
+        distances[:, size:] = np.where(is_open, 2, np.maximum(distances[:, size:], edge))
     return Spreads(estimates, delta, reaches, distances / CRITICAL, is_lost.any(axis=1))
 
 

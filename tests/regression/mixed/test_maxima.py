@@ -302,3 +302,14 @@ def test_the_origin_of_a_slope_changes_no_error_of_a_singular_fits_means(family,
     np.testing.assert_allclose(*errors, rtol=1e-3)
     found.save(tmp_path / "a.fit")
     assert study.load_fit(tmp_path / "a.fit").summary().equals(found.summary())
+
+
+@pytest.mark.parametrize(("origin", "sds"), [(3, (0.5, 0.2)), (23, (0.2, 0.05))])
+def test_a_correlation_with_a_slope_that_is_not_centred_is_covered(origin, sds):
+    rng, (g, x) = np.random.default_rng(0), np.indices((20, 5)).reshape(2, -1) - [[0], [2]]
+    effects = rng.normal(0, sds, (200, 20, 2))[:, g]
+    outcomes = effects[..., 0] + effects[..., 1] * x + rng.normal(size=(200, 100))
+    fits = fits_of("y ~ x + (x | g)", [pd.DataFrame({"y": y, "x": x + origin, "g": g}) for y in outcomes], "mle")
+    found = fits.summarise(fits.draws[-1:], bounds=Range(-1, 1, is_closed=True))
+    truth = -origin * sds[1] / np.hypot(sds[0], origin * sds[1])
+    assert ((found["lower"] <= truth) & (truth <= found["upper"])).mean() > 0.95 - 3 * (0.05 * 0.95 / 200) ** 0.5
