@@ -80,7 +80,7 @@ class Fits:
     of d directions. Any function of draws thus gives its own delta method. `correlation` (R, d, d) is the estimate's
     covariance in units of those directions, and is infinite on the diagonal where the likelihood is flat along one.
     `is_separated` (R,) says that a slope has run off along one, and `is_aliased` that a column is determined by others.
-    A parameter on its bound has a direction to itself, whose one step reaches a 95% limit: the slope is a secant's.
+    A direction that leads off a bound has one step, which reaches a 95% limit: the slope is a secant's.
     `least_errors` (R, d) widen the errors of the parameters themselves, and of no function of them.
 
     `df` (R,) are the degrees of freedom of the errors, infinite for a normal. A weighted posterior has them too: its

@@ -22,7 +22,7 @@ from study.jit.vectors import Floats, Integers
 from study.regression.likelihood.rows import WEIGHT, X
 from study.regression.mixed.coordinates import Coordinates
 from study.regression.mixed.factor import invert, log_determinant, root_gradient, solve
-from study.regression.mixed.maxima import Maxima, batches, covariance_roots, irregular, spreads_at, standardised
+from study.regression.mixed.maxima import Maxima, batches, covariance_roots, irregular, spreads_at
 from study.regression.mixed.mode import BY_A, BY_B, CROSS_A, CURVATURE, SLOPE, Mode, Rows, find_mode, rows_of
 from study.regression.mixed.products import outer_sums, row_variances, times_roots, to_effects, to_rows
 from study.regression.mixed.search import Search
@@ -148,17 +148,18 @@ def laplace_maxima(
         mixing, units = (np.array([problems[m][k] for m in ok]) for k in (1, 2))
         roots = covariance_roots(peaks)
         spreads = spreads_at(search, ok, peaks, roots, mixing, units[:, None])
-        errors, sources = standardised(spreads.roots)
+        v = spreads.estimates.shape[1]
+        sources = np.where(spreads.reaches.any(axis=1), 0, 1)[..., None] * np.eye(v, f + v, f)
         sources = np.concatenate([roots[:, :f] * (~axes.flat[own] * sizes[own, None])[..., None], sources], axis=1)
         whole = np.zeros(sources.shape)
-        whole[:, :f, :f], whole[:, f:, f:] = directions[ok], errors[:, None] * np.eye(errors.shape[1])
+        whole[:, :f, :f], whole[:, f:, f:] = directions[ok], spreads.roots
         yield Maxima(
             own,
             np.hstack([theta[ok], spreads.estimates]),
             peaks.outputs[:, 0, 0],
             whole,
             sources @ sources.transpose(0, 2, 1),
-            np.pad(axes.flat[own], ((0, 0), (0, errors.shape[1]))),
+            np.pad(axes.flat[own], ((0, 0), (0, v))),
             np.pad(spreads.reaches, ((0, 0), (f, 0), (f, 0))),
             np.pad(spreads.least_errors, ((0, 0), (f, 0))),
             spreads.is_singular,

@@ -24,7 +24,7 @@ from study.regression.families.family import EXACT_FIT
 from study.regression.likelihood.rows import OFFSET, WEIGHT, X, Y
 from study.regression.mixed.coordinates import Coordinates, orthonormalise
 from study.regression.mixed.factor import cross_products, factorise, invert, log_determinant, root_gradient
-from study.regression.mixed.maxima import Maxima, batches, covariance_roots, irregular, spreads_at, standardised
+from study.regression.mixed.maxima import Maxima, batches, covariance_roots, irregular, spreads_at
 from study.regression.mixed.search import Peaks, Search
 from study.regression.mixed.structure import Grouping, Structure
 from study.regression.sample import Sample
@@ -107,17 +107,16 @@ def _estimates(search: Search, ok: Integers, peaks: Peaks, problems: list[_Probl
     spreads = spreads_at(search, ok, peaks, roots, mixing, sigmas)
 
     d = p + 1 + v
-    directions, covariance = np.zeros((2, count, d, d))
+    directions = np.zeros((count, d, d))
     whitening = basis[:, :p, :p] @ inverses[:, 0].transpose(0, 2, 1)
     beta = ((whitening @ factors[:, 0, p, :p, None])[..., 0] - basis[:, :p, p]) / unit[:, None]
     theta = np.hstack([beta, sigmas[:, :1], spreads.estimates])
     by_coordinates = np.concatenate([peaks.derivatives(sigmas[:, None]) @ roots, spreads.roots], axis=1)
     by_sigma = theta[:, p:] * np.r_[1, search.coordinates.identity] / np.sqrt(2 * nu)[:, None]
-    errors, sources = standardised(np.concatenate([by_coordinates, by_sigma[..., None]], axis=2))
     directions[:, :p, :p] = whitening * sigmas[:, 0, None, None]
-    directions[:, p:, p:] = errors[:, None] * np.eye(v + 1)
-    covariance[:, :p, :p] = ~dropped[:, None, :p] * np.eye(p)
-    covariance[:, p:, p:] = sources @ sources.transpose(0, 2, 1)
+    directions[:, p:, p:] = np.concatenate([by_sigma[..., None], by_coordinates], axis=2)
+    is_regular = np.c_[~dropped[:, :p], np.ones(count), ~spreads.reaches.any(axis=1)]
+    covariance = is_regular[:, None] * np.eye(d)
 
     terms = search.coordinates.terms[search.coordinates.entries[0]]
     groups = search.groups[ok]
@@ -128,8 +127,8 @@ def _estimates(search: Search, ok: Integers, peaks: Peaks, problems: list[_Probl
     changes[:, :v, :p, :p] = slopes.transpose(0, 2, 1).reshape(count, v, p, p)
     changes[:, v] = covariance * np.sqrt(2 / nu)[:, None, None]
     for t in range(groups.shape[1]):
-        own = sources * np.r_[terms == t, False]
-        changes[:, v + 1 + t, p:, p:] = own @ own.transpose(0, 2, 1) * np.sqrt(2 / (groups[:, t, None, None] - 1))
+        own = covariance[:, p:, p:] * np.r_[False, terms == t]
+        changes[:, v + 1 + t, p:, p:] = own * np.sqrt(2 / (groups[:, t, None, None] - 1))
 
     constant = (powers * np.log(np.einsum("rjj->rj", basis))).sum(axis=1) - nu / 2 * (1 + np.log(2 * np.pi / nu))
     flat, reaches, least = np.zeros((count, d), bool), np.zeros((count, d, d)), np.zeros((count, d))

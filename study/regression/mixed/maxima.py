@@ -38,7 +38,7 @@ class Maxima(NamedTuple):
     directions: Floats  # (M, d, d), one a column
     covariance: Floats  # (M, d, d), in units of those
     flat: NDArray[np.bool_]  # (M, d)
-    reaches: Floats  # (M, d, d): in the column of a parameter on its bound, the way to a 95% limit off the bound
+    reaches: Floats  # (M, d, d): for a direction that leads off a bound, the way to its 95% limit
     least_errors: Floats  # (M, d): as in `Fits`
     is_singular: NDArray[np.bool_]  # (M,): some term's covariance is not of full rank
     changes: Floats | None = None  # as in `Satterthwaite`
@@ -98,7 +98,10 @@ def irregular(search: Search, peaks: Peaks) -> dict[int, str]:
 
 
 class Spreads(NamedTuple):
-    """The SDs and correlations (M, v), with a root (M, v, k) of their covariance, and as in `Maxima`."""
+    """The SDs and correlations (M, v), with a root (M, v, v) of their covariance, and as in `Maxima`.
+
+    The root's columns are their directions: a step in one parameter alone may make a singular covariance impossible.
+    """
 
     estimates: Floats
     roots: Floats
@@ -175,18 +178,14 @@ def spreads_at(search: Search, which: Integers, peaks: Peaks, roots: Floats, mix
     on_bound = np.hstack([is_zero, is_void | is_whole])
     is_gone = peaks.stencil[:, f : f + size, 0] == 0
     is_lost, reaches = is_gone @ coordinates.ties, np.zeros((*estimates.shape, estimates.shape[1]))
-    reaches[:, size:, size:] = is_void[:, None] * np.eye(is_void.shape[1])
+    reaches[:, size:, size:] = (is_void & is_gone[:, coordinates.entries[1, size:]])[:, None] * np.eye(is_void.shape[1])
     if (some := np.flatnonzero(is_lost.any(axis=1))).size:
         far = _extremes(search, which[some], peaks.stencil[some, :, 0], roots[some], mixing[some])
         far[:, :, :size] *= units[some, :1, None]
         moves = (far - estimates[some, :, None]) * is_lost[some, :, None]
         distances[some] = abs(np.concatenate([moves[0, :, :size], moves[1, :, size:]], axis=1)).max(axis=2)
-        is_free = on_bound[some]
-        for j, ties in enumerate(coordinates.ties):
-            m = np.flatnonzero(is_gone[some, j] & (is_free & ties).any(axis=1))
-            places = (is_free[m] & ties).argmax(axis=1)
-            reaches[some[m], :, places], is_free[m, places] = moves[0, m, :, j] * ties, False
-    delta = peaks.derivatives(values) * ~on_bound[..., None] @ roots
+        reaches[some, :, :size] = moves[0, ..., :size] * is_gone[some, None] * coordinates.ties.T
+    delta = peaks.derivatives(values) * ~on_bound[..., None] @ roots[..., f:]
     if is_void.size:
         may_vanish = estimates <= np.maximum(CRITICAL * standardised(delta)[0], distances)
         edge = _correlation_distances(coordinates, peaks.stencil[:, f:, 0], roots[:, f:], mixing, estimates[:, size:])

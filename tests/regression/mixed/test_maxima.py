@@ -304,6 +304,19 @@ def test_the_origin_of_a_slope_changes_no_error_of_a_singular_fits_means(family,
     assert study.load_fit(tmp_path / "a.fit").summary().equals(found.summary())
 
 
+def test_nor_does_it_where_three_effects_lie_close_to_a_plane():
+    rng = np.random.default_rng(0)
+    g, (x, z, noise) = np.arange(12).repeat(20), np.tile(rng.normal(size=(3, 20)), 12)
+    a, b, c = rng.normal(0, [[1], [0.4], [0.1]], (3, 12))[:, g]
+    y = a + b * x + (a / 2 + b + c) * z + noise
+    errors = []
+    for origin in (0, 23):
+        found = fit("y ~ x + z + (x + z | g)", {"y": y, "x": x + origin, "z": z - origin, "g": g})
+        assert found.diagnostics["singular"] == 1
+        errors.append(found.predict({"x": origin + 1, "z": [-1 - origin, 1 - origin], "g": 3}, unit="own").expected_se)
+    np.testing.assert_allclose(*errors, rtol=1e-3)
+
+
 @pytest.mark.parametrize(("origin", "sds"), [(3, (0.5, 0.2)), (23, (0.2, 0.05))])
 def test_a_correlation_with_a_slope_that_is_not_centred_is_covered(origin, sds):
     rng, (g, x) = np.random.default_rng(0), np.indices((20, 5)).reshape(2, -1) - [[0], [2]]
