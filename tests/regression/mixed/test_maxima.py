@@ -283,3 +283,46 @@ def test_a_mean_over_new_groups_follows_the_estimates():
     variance = "`sd[g]`**2 + 4*`sd[x|g]`**2 + 4*`cor[Intercept,x|g]`*`sd[g]`*`sd[x|g]` + `sd[h]`**2"
     expected, predicted = found.summary(f"exp(Intercept + 2*x + ({variance})/2)").iloc[0], found.predict({"x": [2.0]})
     assert [predicted.expected.item(), predicted.expected_se.item()] == pytest.approx([expected.estimate, expected.se])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli"])
+@pytest.mark.parametrize("sd", [0, 1])
+def test_the_origin_of_a_slope_changes_no_error_of_a_singular_fits_means(family, sd, tmp_path):
+    """Every group has the same noise, so the covariance has the rank 0 or, with effects in proportion, 1."""
+    rng = np.random.default_rng(0)
+    g, x = np.arange(12).repeat(30), np.tile(rng.normal(size=30), 12)
+    y = 1 + x + sd * np.linspace(-2, 2, 12)[g] * (1 + x / 4) + np.tile(rng.logistic(size=30), 12)
+    y = y if family == "gaussian" else 1 * (y > 0)
+    errors = []
+    for origin in (0, 23):
+        found = fit("y ~ x + (x | g)", {"y": y, "x": x + origin, "g": g}, family=family)
+        assert found.diagnostics["singular"] == 1
+        rows = {"x": origin + np.array([-1, 2]), "g": 3}
+        errors.append([found.predict(rows, unit=unit).expected_se for unit in ("average", "own")])
+    np.testing.assert_allclose(*errors, rtol=1e-3)
+    found.save(tmp_path / "a.fit")
+    assert study.load_fit(tmp_path / "a.fit").summary().equals(found.summary())
+
+
+def test_nor_does_it_where_three_effects_lie_close_to_a_plane():
+    rng = np.random.default_rng(0)
+    g, (x, z, noise) = np.arange(12).repeat(20), np.tile(rng.normal(size=(3, 20)), 12)
+    a, b, c = rng.normal(0, [[1], [0.4], [0.1]], (3, 12))[:, g]
+    y = a + b * x + (a / 2 + b + c) * z + noise
+    errors = []
+    for origin in (0, 23):
+        found = fit("y ~ x + z + (x + z | g)", {"y": y, "x": x + origin, "z": z - origin, "g": g})
+        assert found.diagnostics["singular"] == 1
+        errors.append(found.predict({"x": origin + 1, "z": [-1 - origin, 1 - origin], "g": 3}, unit="own").expected_se)
+    np.testing.assert_allclose(*errors, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("origin", "sds"), [(3, (0.5, 0.2)), (23, (0.2, 0.05))])
+def test_a_correlation_with_a_slope_that_is_not_centred_is_covered(origin, sds):
+    rng, (g, x) = np.random.default_rng(0), np.indices((20, 5)).reshape(2, -1) - [[0], [2]]
+    effects = rng.normal(0, sds, (200, 20, 2))[:, g]
+    outcomes = effects[..., 0] + effects[..., 1] * x + rng.normal(size=(200, 100))
+    fits = fits_of("y ~ x + (x | g)", [pd.DataFrame({"y": y, "x": x + origin, "g": g}) for y in outcomes], "mle")
+    found = fits.summarise(fits.draws[-1:], bounds=Range(-1, 1, is_closed=True))
+    truth = -origin * sds[1] / np.hypot(sds[0], origin * sds[1])
+    assert ((found["lower"] <= truth) & (truth <= found["upper"])).mean() > 0.95 - 3 * (0.05 * 0.95 / 200) ** 0.5
