@@ -14,7 +14,7 @@ from study.posterior.ranges import Range
 from study.regression.distributional.model import DistributionalModel
 from study.regression.model import Model
 from study.regression.written.symbolic_model import SymbolicModel
-from study.symbolic.elementwise import elementwise
+from study.symbolic.elementwise import Elementwise
 from study.symbolic.operations import evaluate
 from study.symbolic.terms import EFFECT
 
@@ -175,11 +175,13 @@ class SymbolicResponse(Response):
     def _typical(self, draws: Floats, effects: list[Floats], rows: int) -> tuple[Typical, list[Floats]]:
         self.model.require_mean()
         outcome, inputs = self.model.predicted, self.model.inputs
-        leaves = self.model.at_draws(dict(zip(inputs, effects, strict=False)), draws)
-        loop = elementwise(*outcome.roots).given(leaves, rows, draws.shape[1]) if self.is_compiled else None
+        columns, loop = dict(zip(inputs, effects, strict=False)), None
+        if self.is_compiled:
+            data = {**self.model.constants, **{leaf: column[:, 0] for leaf, column in columns.items()}}
+            loop = Elementwise(outcome.roots, data, rows).at(draws)
 
         def typical(eta: Floats) -> Floats:
-            found = loop(eta) if loop else evaluate(outcome.roots, leaves | {EFFECT: eta})
+            found = loop(eta) if loop else evaluate(outcome.roots, self.model.at_draws(columns | {EFFECT: eta}, draws))
             with np.errstate(all="ignore"):
                 parts = found if self.by_category else [outcome.mean(found)]
             return np.stack([np.broadcast_to(each, eta.shape) for each in parts], axis=1)

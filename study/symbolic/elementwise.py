@@ -5,8 +5,7 @@ The loop holds the rest, so it is the same however many coefficients there are.
 """
 
 import itertools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -17,7 +16,7 @@ from study.jit.vectors import TILE, Floats, copy, fill
 from study.symbolic.compiling import call, compiled
 from study.symbolic.operations import evaluate
 from study.symbolic.program import LinearForm, inputs_of, source_of
-from study.symbolic.terms import BY_DRAW, BY_ROW, EFFECT, Term
+from study.symbolic.terms import BY_DRAW, BY_ROW, EFFECT, ONE, Term, ordered
 
 _RUN = 32  # the loop runs on to a multiple of this, so that it rounds every place alike
 
@@ -48,52 +47,53 @@ def _run(
             copy(out[j, first : first + size], tiles[a + b + c + j])
 
 
-@dataclass(frozen=True)
-class Elementwise:
-    """The loop's slots hold its `columns`, `scalars` and `predictors`, then `EFFECT`, and then the roots."""
-
-    constants: list[Term]
-    columns: list[Term]
-    scalars: list[Term]
-    predictors: list[LinearForm]
-    roots: int
-    slots: int
-    source: str
-
-    def given(self, leaves: Mapping[Term, Any], rows: int, count: int) -> Callable[[Any], Floats]:
-        """The roots' values (roots, rows, count) as a function of `EFFECT`. The other leaves' are numbers, columns of
-        rows or rows of draws."""
-        parts = [term for form in self.predictors for pair in form.items() for term in pair]
-        terms = list(dict.fromkeys([*self.constants, *self.columns, *self.scalars, *parts]))
-        found = dict(zip(terms, evaluate(terms, leaves), strict=True))
-
-        def stacked(some: Any, size: int) -> Floats:
-            out = np.empty((len(some), size))
-            for row, term in zip(out, some, strict=True):
-                row[:] = np.ravel(found[term])
-            return out
-
-        fixed = stacked(self.constants, 1)[:, 0], stacked(self.columns, rows), stacked(self.scalars, count)
-        by_both = np.empty((len(self.predictors) + 1, rows, count))
-        for form, out in zip(self.predictors, by_both, strict=False):
-            np.matmul(stacked(form.values(), rows).T, stacked(form, count), out=out)
-        address = compiled(self.source).address
-
-        def values(effect: Any) -> Floats:
-            by_both[-1], out = effect, np.empty((self.roots, rows * count))
-            _run(address, self.slots, *fixed, by_both.reshape(len(by_both), -1), out)
-            return out.reshape(-1, rows, count)
-
-        return values
-
-
 @lru_cache(maxsize=256)
-def elementwise(*roots: Term) -> Elementwise:
-    (constants, columns, scalars, predictors), forms = inputs_of(roots, whole_draws=True)
+def _layout(roots: tuple[Term, ...]) -> tuple[list[list[Term]], dict[Term, LinearForm], int, str]:
+    """The inputs and their forms, the number of slots, and the source. The slots hold the columns, the scalars and the
+    predictors, then `EFFECT`, and then the roots."""
+    (constants, *varying), forms = inputs_of(roots, whole_draws=True)
     numbers = itertools.count()
     places = (f"w[{len(constants) + number * TILE} + i]" for number in numbers)
     reads = {term: f"w[{place}]" for place, term in enumerate(constants)}
-    reads |= zip([*columns, *scalars, *predictors, EFFECT], places, strict=False)
+    reads |= zip([*itertools.chain(*varying), EFFECT], places, strict=False)
     source = source_of({f"{next(places)} =": root for root in roots}, reads, BY_ROW | BY_DRAW, places)
-    forms_read = [forms[each] for each in predictors]
-    return Elementwise(constants, columns, scalars, forms_read, len(roots), next(numbers), source)
+    return [constants, *varying], forms, next(numbers), source
+
+
+def _stacked(values: Sequence[Any], size: int) -> Floats:
+    out = np.empty((len(values), size))
+    for row, value in zip(out, values, strict=True):
+        row[:] = value
+    return out
+
+
+class Elementwise:
+    """The roots in some rows, whose `data` are the leaves that do not vary by draw: numbers, or columns (rows,)."""
+
+    def __init__(self, roots: Sequence[Term], data: Mapping[Term, Any], rows: int) -> None:
+        (constants, columns, self._scalars, predictors), forms, self._slots, source = _layout(tuple(roots))
+        self._roots, self._address = len(roots), compiled(source).address
+        self._constants, self._columns = (
+            _stacked(evaluate(terms, data), size) for terms, size in ((constants, 1), (columns, rows))
+        )
+        self._factors = [_stacked(evaluate([*forms[each].values()], data), rows).T for each in predictors]
+        self._places = [[-1 if key is ONE else int(key.value) for key in forms[each]] for each in predictors]
+        leaves = [node for node in ordered(self._scalars) if not node.arguments]
+        self._known = {node: data[node] for node in leaves if node in data}
+        self._unknowns = {node: int(node.value) for node in leaves if node.varies}
+
+    def at(self, draws: Floats) -> Callable[[Any], Floats]:
+        """The roots' values (roots, rows, N) at draws (d, N) of the unknowns, as a function of `EFFECT`."""
+        shape = self._columns.shape[1], draws.shape[1]
+        leaves = self._known | {node: draws[j] for node, j in self._unknowns.items()}
+        inputs = self._constants[:, 0].copy(), self._columns, _stacked(evaluate(self._scalars, leaves), shape[1])
+        by_both, theta = np.empty((len(self._factors) + 1, *shape)), np.concatenate([draws, np.ones((1, shape[1]))])
+        for factors, places, out in zip(self._factors, self._places, by_both, strict=False):
+            np.matmul(factors, theta[places], out=out)
+
+        def values(effect: Any) -> Floats:
+            by_both[-1], out = effect, np.empty((self._roots, *shape))
+            _run(self._address, self._slots, *inputs, by_both.reshape(len(by_both), -1), out.reshape(self._roots, -1))
+            return out
+
+        return values

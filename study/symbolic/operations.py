@@ -95,6 +95,8 @@ OPERATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
 
 def evaluate(roots: Sequence[Term], leaves: Mapping[Term, Any]) -> list[Any]:
     """The roots' values, given those of their leaves as numbers or as arrays that broadcast."""
+    if all(root in leaves for root in roots):
+        return [leaves[root] for root in roots]
     found = dict(leaves)
     nodes = [node for node in ordered(roots, leaves) if node not in leaves]
     last_reader = {each: node for node in nodes for each in node.arguments} | dict.fromkeys(roots)

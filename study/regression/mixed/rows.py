@@ -18,7 +18,7 @@ from study.regression.families.family import Family
 from study.regression.families.links import Link, misrecorded
 from study.regression.likelihood.rows import OFFSET, TRIALS, WEIGHT, X, Y
 from study.regression.sample import Sample
-from study.symbolic.elementwise import elementwise
+from study.symbolic.elementwise import Elementwise
 from study.symbolic.program import inputs_of
 from study.symbolic.terms import BY_ROW, EFFECT, ZERO, Term, derivatives, leaf, substitute, times
 
@@ -166,16 +166,22 @@ class CompiledRows(Rows):
     def only(self, some: slice | Integers) -> Self:
         return replace(self, rows=self.rows[:, some], data={term: own[some] for term, own in self.data.items()})
 
+    @cached_property
+    def _loops(self) -> Callable[[int], Elementwise]:
+        terms, data, rows = self.terms, self.data, self.rows.shape[1]
+        return cache(lambda count: Elementwise(terms[: 1 + count], data, rows))
+
     def loop(self, theta: Floats, count: int) -> Callable[[Floats], Floats]:
         """From η (n, N) to each row's log-likelihood and its first `count` derivatives, (1 + count, n, N)."""
-        leaves = self.model.at_draws(self.data, theta)
-        return elementwise(*self.terms[: 1 + count]).given(leaves, self.rows.shape[1], theta.shape[1])
+        return self._loops(count).at(theta)
 
     def at(self, theta: Floats) -> AtEta:
-        loop = cache(partial(self.loop, theta))
+        loops: dict[int, Callable[[Floats], Floats]] = {}
 
         def found(eta: Floats, count: int) -> tuple[Floats, Floats]:
-            out = loop(2 if count <= 2 else len(self.terms) - 1)(eta)
+            size = 2 if count <= 2 else len(self.terms) - 1
+            loops[size] = loops.get(size) or self.loop(theta, size)
+            out = loops[size](eta)
             return out[0].sum(axis=0), out[1 : 1 + count]
 
         return found

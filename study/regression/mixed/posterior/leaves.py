@@ -159,6 +159,7 @@ def _integrate_compiled(
         u = means.reshape(sizes.size, -1, POINTS) + np.einsum("gabn,bgn->gan", blocks, nodes[:, turns])
         effects = np.einsum("abn,gbn->gan", roots, u).repeat(sizes, axis=0)
         values = np.add.reduceat(density(base + np.einsum("ia,ian->in", columns, effects))[0], edges[:-1])
+        values[~np.isfinite(values)] = -np.inf  # a far node's mean overflows
         totals = np.logaddexp(totals, values + log_weights[turns] - (u * u).sum(axis=1) / 2)
     return totals.sum(axis=0)
 
