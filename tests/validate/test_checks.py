@@ -59,7 +59,7 @@ def spec_of(family, n):
         "variables": {"X": "normal(2, 1)", "G": "bernoulli(0.4)", "M": "1 + poisson(4)", "Y": outcome},
         "grid": {"n": [n]},
         "methods": {"m": method | ({"trials": "M"} if family == "binomial" else {})},
-        "estimands": {"slope": {"coefficient": "X", "null": 0}},
+        "estimands": {"slope": {"coefficient": "2_X" if family == "categorical" else "X", "null": 0}},
     }
 
 

@@ -187,7 +187,7 @@ def test_frequencies_are_repeated_rows():
         (["y ~ x", "sigma ~ y"], {}, "y is the outcome"),
         (["y ~ x", "sigma ~ (1 | z)"], {}, "no group term"),
         (["y ~ x", "sigma ~ z"], {"priors": {"sigma": "exponential(1)"}}, "priors.sigma: this model has no such"),
-        ("y ~ x + (1 | z)", {"family": "student"}, "a group term cannot be combined"),
+        ("vote ~ x + (1 | z)", {"family": "categorical"}, "a group term cannot be combined"),
         ("y ~ cs(x)", {}, r"cs\(\) is for the ordinal"),
         ("vote ~ x + cs(x)", {"family": "ordinal"}, "take it out of the rest"),
         ("vote ~ z:cs(x)", {"family": "ordinal"}, "a term of its own"),

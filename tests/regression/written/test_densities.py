@@ -93,7 +93,8 @@ def test_a_distribution_is_scipys(text):
         leaves = model.at_draws(
             {k: np.reshape(v, (-1, 1)) for k, v in model.density_data(table, None, None).items()}, theta
         )
-        np.testing.assert_allclose(model.predicted.mean(leaves, (X.size, 1))[:, 0], means, rtol=1e-9)
+        found = model.predicted.mean(evaluate(model.predicted.roots, leaves))
+        np.testing.assert_allclose(np.broadcast_to(found, (X.size, 1))[:, 0], means, rtol=1e-9)
     if np.isfinite(sds).all():
         drawn = model.counted(model.simulate(table, None, theta.repeat(50, axis=1), rng))
         z = (drawn.T - means) / sds
