@@ -26,6 +26,7 @@ _NODES = np.tile(_FOUR, 2)
 _MEAN = np.r_[_FOUR_WEIGHTS / _FOUR_WEIGHTS.sum(), np.zeros(LANES // 2)]
 _STEP = 1e-4
 _FLAT = 1e-8  # the least curvature of a row, as a share of the mean
+_RISE = 3.0  # in log density
 
 
 class Conditional(NamedTuple):
@@ -192,6 +193,19 @@ def _others(
     return gradient, np.nan_to_num(curvature + curvature.T) / 2
 
 
+def _concave(curvatures: Floats, slopes: Floats, weights: Floats) -> Floats:
+    """Positive curvatures (n,) in place of the rows' own.
+
+    Where a log density bends upwards, as a Student-t's does at an outlier, a flat line in its place would rise without
+    end. So no row's parabola may then rise by over `_RISE`, and the others give up the curvature that this adds.
+    """
+    least = _FLAT * abs(curvatures).mean()
+    if curvatures.min() < -least:
+        raised = np.maximum(curvatures, slopes**2 / (2 * _RISE * weights + 1e-300))
+        curvatures = raised * max(curvatures.sum() / raised.sum(), 0.5)
+    return np.maximum(curvatures, least)
+
+
 def expand(joint: Joint, structure: Structure, rows: Rows, u: Floats, shifts: Floats, spreads: Floats) -> Quadratic:
     """At the point u, where the effects add a normal of mean `shifts` and SD `spreads` (n,) to each row's η.
 
@@ -205,8 +219,8 @@ def expand(joint: Joint, structure: Structure, rows: Rows, u: Floats, shifts: Fl
     lanes[parameters.auxiliary, LANES // 2 :] *= 1 + _STEP
     eta = rows.predictor(lanes) + shifts[:, None] + spreads[:, None] * _NODES
     _, at_nodes = rows.derivatives(lanes, eta, CROSS_A + 2 * rows.inputs * (not model.is_linear))
-    slopes, weights = at_nodes[SLOPE] @ _MEAN, at_nodes[CURVATURE] @ _MEAN
-    weights = np.maximum(weights, _FLAT * abs(weights).mean())
+    slopes = at_nodes[SLOPE] @ _MEAN
+    weights = _concave(at_nodes[CURVATURE] @ _MEAN, slopes, rows.rows[WEIGHT])
 
     columns, gradient, curvature = np.zeros((slopes.size, d + 1)), np.zeros(d + 1), np.zeros((d + 1, d + 1))
     if isinstance(rows, CompiledRows):
