@@ -7,6 +7,7 @@ method is off by in samples of 150 units or 600 rows.
 import tempfile
 import zlib
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -39,8 +40,11 @@ def refusal(choice, seed):
 
 
 def measured(choice, seed, replications):
-    """A row for each quantity, with its bias in empirical SEs, its coverage, and its model SE over the empirical."""
-    with tempfile.TemporaryDirectory() as folder:
+    """A row for each quantity, with its bias in empirical SEs, its coverage, and its model SE over the empirical.
+
+    Truths are integrated on the first million rows alone. That leaves an error far below what so few replications show.
+    """
+    with tempfile.TemporaryDirectory() as folder, patch("study.process.integration._MOST_WORK", 2**20):
         table = study.run(_spec(choice, seed, replications, folder), out=f"{folder}/out", jobs=1).table()
     return pd.DataFrame(
         {
