@@ -19,6 +19,7 @@ SLICE = [
     "gaussian formula default mle cluster informative random all infinite none bernoulli none",
     "ordinal second default mle none fixed outcome all infinite recorded bernoulli none",
     "poisson written default mle cluster fixed strata outcome finite design recoded none",
+    "gaussian vector default mle group_term slope strata outcome finite none bernoulli ml",
 ]
 
 

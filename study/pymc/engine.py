@@ -44,10 +44,8 @@ def chains_of(sample: Sample) -> Run:
             for tries in (0, _TRIES_AMONG_PRIORS, 0, _TRIES_AMONG_PRIORS)
         ]
         draws, divergences = run_in_turn(models, settings, length, seed)
-        shift = np.tensordot(sample.means[0], draws[parameters.slopes], 1)  # undo the predictors' centring
-        draws[parameters.intercept] -= shift
-        draws[parameters.cuts] += shift
-        return Trace(draws, divergences)
+        original = parameters.uncentre(np.ascontiguousarray(draws).reshape(len(draws), -1), sample.means)
+        return Trace(original.reshape(draws.shape), divergences)
 
     return run
 

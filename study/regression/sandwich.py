@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.inference.fits import Attempt, Fits, student_scales
 from study.inference.newton import CONVERGED, find_modes
@@ -107,6 +108,11 @@ def _unseen_variance(sample: Sample, which: Integers, theta: Floats) -> Floats:
     return lacking @ lacking.transpose(0, 2, 1)
 
 
+def _is_outside(target: Target, r: int, u: Floats) -> NDArray[np.bool_]:
+    """Whether (N,) points (d, N) lie beyond a bound or a wall."""
+    return target.bound_normals(r, u).any(axis=0) if target.has_hard_bounds else ~(target.density(r, u) > -np.inf)
+
+
 def _moved(target: Target, r: int, draws: Floats, weights: Floats, move: Floats, df: float) -> tuple[Floats, Floats]:
     """Centred draws (d, N) moved about their mean: without Student's tails, and with. One that would cross a bound
     stops short of it."""
@@ -114,9 +120,11 @@ def _moved(target: Target, r: int, draws: Floats, weights: Floats, move: Floats,
     offsets = points - (points @ weights)[:, None]
     moved = []
     for scales in (1.0, student_scales(df, weights.size)):
-        steps = move @ offsets * scales - offsets
-        for factor in (0.7, 0.5, 0.5, 0.0) if target.has_hard_bounds else ():
-            steps[:, target.bound_normals(r, points + steps).any(axis=0)] *= factor
+        steps, outside = move @ offsets * scales - offsets, np.arange(weights.size)
+        for factor in (0.7, 0.5, 0.5, 0.0) if target.has_hard_bounds or target.has_walls else ():
+            if outside.size:
+                outside = outside[_is_outside(target, r, (points + steps).take(outside, axis=1))]
+                steps[:, outside] *= factor
         moved.append(target.draws(r, points + steps))
     return moved[0], moved[1]
 

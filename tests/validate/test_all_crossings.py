@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from joblib import Parallel, delayed
 
-from tests.crossing.features import FEATURES, crossing
+from tests.crossing.features import COMPILED, FEATURES, crossing
 from tests.crossing.verdicts import label, measured, refusal, wrong
 
 pytestmark = pytest.mark.validate
@@ -24,10 +24,16 @@ REFUSALS = (
 )
 
 
+def _replications(choice, kind):
+    """Fewer where a replicate is dear. The tolerances follow their number."""
+    is_compiled = choice.family in COMPILED or choice.model in ("second", "cs")
+    if is_compiled and (choice.units == "group_term" or choice.extra == "misclassified"):
+        return 120 if choice.engine == "mle" else 40
+    return (900 if choice.engine == "mle" else 300) // (1 if choice.units != "group_term" and kind == "plain" else 3)
+
+
 def _table(choice, seed, kind):
-    is_quick = choice.units != "group_term" and kind == "plain"
-    replications = (900 if choice.engine == "mle" else 300) // (1 if is_quick else 3)
-    return measured(choice, seed, replications).assign(spec=label(choice), **vars(choice))
+    return measured(choice, seed, _replications(choice, kind)).assign(spec=label(choice), **vars(choice))
 
 
 @pytest.mark.parametrize(("kind", "count"), [("plain", 110), ("compiled", 1), ("multilevel", 1)])

@@ -88,9 +88,10 @@ def test_shortcuts_move_no_limit(formula, family, monkeypatch):
     assert gaps(quick, exact).max() < 4 * LIMIT_ERROR
 
 
-def test_no_draw_lets_thresholds_cross_in_any_row():
+@pytest.mark.parametrize("options", [{}, {"weights": "exp(x)"}, {"weights": "exp(x)", "engine": "laplace"}])
+def test_no_draw_lets_thresholds_cross_in_any_row(options):
     rows = study.simulate(votes(1500) | {"methods": {"m": {"formula": "y ~ x"}}, "estimands": {"e": {"mean": "y"}}})
-    fit = study.fit("y ~ z + cs(x)", rows, family="ordinal")
+    fit = study.fit("y ~ z + cs(x)", rows, family="ordinal", **options)
     ends = fit.predict({"x": [rows.x.min(), rows.x.max()], "z": [0, 0]})
     assert (ends.probability >= 0).all()
 
@@ -104,6 +105,17 @@ def test_the_printed_priors_give_the_same_fit_which_can_be_saved(formula, family
     again = study.fit(formula, ROWS, family=family, priors=fit.priors)
     assert gaps(again.summary(), fit.summary()).max() < 4 * LIMIT_ERROR
     assert pickle.loads(pickle.dumps(study.load_fit(tmp_path / "a.fit", ROWS))).text() == fit.text()
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [("y ~ x; sigma ~ x", "gaussian"), ("vote ~ x + cs(z)", "ordinal"), ("vote ~ x", "categorical")],
+)
+def test_pymc_gives_each_predictor_its_own_intercept(formula, family):
+    rows = ROWS.assign(x=ROWS.x + 5)
+    ours, theirs = (study.fit(formula, rows, family=family, engine=engine).summary() for engine in ("auto", "pymc"))
+    assert gaps(ours, theirs).max() < 4 * np.sqrt(2) * LIMIT_ERROR
 
 
 def test_units_and_origins_change_no_conclusion():
