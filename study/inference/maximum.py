@@ -123,12 +123,15 @@ def find_only_maxima(target: Target, which: Integers) -> tuple[Modes, Axes, dict
         elif abs(curvatures[m, 0]) < _RIDGE:
             reasons[r] = _NOT_IDENTIFIED.format(_chief(target, vectors[m, :, 0]))
         else:
-            reasons[r] = _NO_MAXIMUM.format(
-                _chief(target, modes.step[r] * np.maximum(np.linalg.norm(roots[r], axis=1), 1))
-            )
+            reasons[r] = why_unbounded(target, modes.step[r] * np.maximum(np.linalg.norm(roots[r], axis=1), 1))
     is_maximum = np.zeros(target.rows.size, bool)
     is_maximum[[r for r in which.tolist() if r not in reasons]] = True
     return modes, _axes(target, modes, is_maximum, is_maximum), reasons
+
+
+def why_unbounded(target: Target, direction: Floats) -> str:
+    """The reason to give for a likelihood that keeps rising along a direction (d,)."""
+    return _NO_MAXIMUM.format(_chief(target, direction))
 
 
 def _chief(target: Target, direction: Floats) -> str:

@@ -11,7 +11,7 @@ from study.inference.fits import STEP, Fits, blank_records
 from study.inference.freedom import Freedom, Satterthwaite
 from study.inference.likelihood import Hazard
 from study.inference.maximum import Axes, as_parameters, find_maxima, find_only_maxima
-from study.inference.newton import IMPOSSIBLE, Modes
+from study.inference.newton import CONVERGED, IMPOSSIBLE, Modes, find_modes, find_peaks
 from study.inference.options import EngineOptions, is_cr2
 from study.inference.target import Target
 from study.jit.vectors import Floats, Integers
@@ -28,6 +28,7 @@ from study.regression.target import target_of
 
 _LARGE_SD = 5.0  # between groups, on a link's scale; beyond it the quadrature may be too coarse to converge
 _ZERO = 1e-4  # an SD between groups, in its standard errors
+_ROUGHLY = 1e-4  # squared standard errors from a mode that is only a start
 _MONOTONE = "monotone likelihood: a group has no events, or a predictor puts the events in order"
 
 
@@ -138,6 +139,25 @@ def _search(sample: Sample, reasons: dict[int, str]) -> tuple[Integers, Target, 
     return np.flatnonzero(ok), target, u, modes.value, axes
 
 
+def _start_without_groups(sample: Sample, reasons: dict[int, str]) -> tuple[Integers, Target, Floats, Axes]:
+    """As `_search`, for Laplace's method to start from.
+
+    Pooling the groups hides heavy tails and extra zeros, so a likelihood with peaks may have a maximum only with its
+    groups. It starts from the posterior's mode, unless collinear columns need the flat axes.
+    """
+    plain, failures = prepare(sample.model.without_groups, sample.table), dict(reasons)
+    which, target, u, _, axes = _search(plain, failures)
+    if target.hazard == Hazard.PEAKS:
+        posterior, usable = replace(target, power=1.0), _usable(plain, reasons)
+        usable = usable[plain.regression.dependent[usable] < 0]
+        modes = find_modes(posterior, usable, _ROUGHLY, [find_peaks(posterior, usable, _ROUGHLY)[1]])
+        found = usable[modes.state[usable] == CONVERGED]
+        u[found], axes.directions[found], axes.flat[found] = modes.u[found], modes.roots[found], False
+        which = np.union1d(which, found)
+    reasons |= {r: failures[r] for r in failures.keys() - set(which.tolist())}
+    return which, target, u, axes
+
+
 def _put_on_bound(found: Maxima, target: Target, u: Floats) -> None:
     """Give one intercept's SD of 0 the last direction, and its reach to where the log-likelihood has fallen by
     1.96² / 2. The likelihood is even in that SD, so at 0 no other parameter moves with it."""
@@ -167,8 +187,7 @@ def _maxima(sample: Sample, reml: bool, reasons: dict[int, str]) -> Iterator[Max
             reasons.setdefault(r, _collinear(sample, r))
         yield from linear_maxima(sample, grouping, _usable(sample, reasons), aliased, reml, reasons)
     elif not model.integrates_groups:
-        which, plain, u, _, axes = _search(prepare(model.without_groups, sample.table), reasons)
-        yield from laplace_maxima(sample, grouping, which, plain, u, axes, reasons)
+        yield from laplace_maxima(sample, grouping, *_start_without_groups(sample, reasons), reasons)
     else:
         which, target, u, values, axes = _search(sample, reasons)
         theta, directions = as_parameters(target, which, u[which], axes.directions[which])

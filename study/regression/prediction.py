@@ -92,9 +92,9 @@ class Prediction:
         step = max(_CHUNK_VALUES // (self.points.shape[1] * len(model.categories or [0])), 1)
         for first in range(0, self.table.rows, step):
             rows = slice(first, first + step)
-            eta = model.predictor(
-                x[:, rows], offset[rows] + (0 if self.shifts is None else self.shifts[rows]), self.points
-            )
+            eta = model.predictor(x[:, rows], offset[rows], self.points)
+            if self.shifts is not None:
+                eta += self.shifts[rows, None]
             for column, places, effects in self._own:
                 eta += column[rows, None] * effects[places[rows]]
             yield rows, eta

@@ -11,6 +11,7 @@ from study.data.table import Table
 from study.distributions.rowwise import whole_vectors
 from study.jit.vectors import Floats, Integers
 from study.posterior.ranges import Range
+from study.regression.distributional.density import SCALE
 from study.regression.distributional.model import DistributionalModel
 from study.regression.model import Model
 from study.regression.written.symbolic_model import SymbolicModel
@@ -20,10 +21,9 @@ from study.symbolic.terms import EFFECT
 
 Typical = Callable[[Floats], Floats]
 
-# The trapezoidal rule over a standard normal. It keeps 4 digits of a logistic mean up to an SD of 4 between units,
-# where Gauss-Hermite with as many nodes keeps 2.
-_NODES = np.linspace(-4.8, 4.8, 25)
-_WEIGHTS = np.exp(-0.5 * _NODES**2) / np.exp(-0.5 * _NODES**2).sum()
+# The trapezoidal rule over a standard normal. With 25 nodes it keeps 4 digits of a logistic mean up to an SD of 4
+# between units, where Gauss-Hermite keeps 2. Its step is halved each time that the SD doubles beyond that.
+_STEPS, _WIDEST, _MOST_HALVINGS = 24, 4.0, 3
 
 
 @dataclass(frozen=True)
@@ -126,15 +126,30 @@ class Response:
 
     def at(self, eta: Floats, draws: Floats, effects: list[Floats]) -> Floats:
         """The predictions for η (rows, N), averaged over N(0, spread²) group effects if it `integrates`."""
-        typical, effects = self._typical(draws, effects, len(eta))
+        return self._averaged(eta, draws, effects, 0)
+
+    def _noise(self, draws: Floats, effects: list[Floats]) -> Floats | float:
+        """The scale of η on which a chance changes, in the link's own."""
+        return 1.0
+
+    def _averaged(self, eta: Floats, draws: Floats, effects: list[Floats], halvings: int) -> Floats:
+        typical, columns = self._typical(draws, effects, len(eta))
         if not self.integrates:
             return typical(eta)
-        spread = self._spread(draws, effects)
+        spread = self._spread(draws, columns)
         if self.model.link.is_logarithm:
             return typical(eta + 0.5 * spread**2)
-        total = _WEIGHTS[0] * typical(eta + _NODES[0] * spread)
-        for node, weight in zip(_NODES[1:], _WEIGHTS[1:], strict=True):
+        nodes = np.linspace(-4.8, 4.8, (_STEPS << halvings) + 1)
+        weights = np.exp(-0.5 * nodes**2) / np.exp(-0.5 * nodes**2).sum()
+        total = weights[0] * typical(eta + nodes[0] * spread)
+        for node, weight in zip(nodes[1:], weights[1:], strict=True):
             total += weight * typical(eta + node * spread)
+        is_coarse = np.broadcast_to(spread > _WIDEST * 2**halvings * self._noise(draws, effects), eta.shape)
+        if halvings < _MOST_HALVINGS and (some := np.flatnonzero(is_coarse.any(axis=0))).size:
+            padded = whole_vectors(some)
+            own = [each.take(padded, axis=-1) if each.shape[-1] > 1 else each for each in effects]
+            finer = self._averaged(eta.take(padded, axis=1), draws.take(padded, axis=1), own, halvings + 1)
+            total[..., some] = np.where(is_coarse[:, None, some], finer[..., : some.size], total[..., some])
         return total
 
     def of_rows(self, eta: Floats, parameters: Floats, starts: Integers, effects: list[Floats]) -> Floats:
@@ -187,6 +202,12 @@ class SymbolicResponse(Response):
             return np.stack([np.broadcast_to(each, eta.shape) for each in parts], axis=1)
 
         return typical, effects[len(inputs) :]
+
+    def _noise(self, draws: Floats, effects: list[Floats]) -> Floats | float:
+        assert isinstance(self.model, DistributionalModel)
+        places = (place for place in self.model.parameters.places if place.predictor.name == SCALE.name)
+        pairs = (pair for own in places for pair in zip(effects[1:][own.columns], draws[own.slopes], strict=True))
+        return np.exp(sum(column * slope for column, slope in pairs))
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ def check_units(bound: BoundCell, obstacles: Obstacles, problems: Problems) -> N
 
 def _faults_of_mean(name: str, model: Model, mean: Estimand, process: Process) -> Iterator[str]:
     predictors = set(model.variables).difference(model.formula.outcome.names, model.formula.grouping, [mean.target])
+    predictors -= {name for each in model.censored.values() for name in each.names}.difference(model.design.variables)
     if mean.truth is None and mean.over != "sample" and (drawn := _redrawn_effect(process, model, mean)):
         yield (
             f"{name} estimates a group's own mean, but the function behind {drawn} draws the groups' effects in each "

@@ -14,7 +14,8 @@ import numpy as np
 
 from study import limits
 from study.errors import StudyError
-from study.inference.maximum import Axes, as_parameters
+from study.inference.likelihood import Hazard
+from study.inference.maximum import Axes, as_parameters, why_unbounded
 from study.inference.space import pull_back_gradients
 from study.inference.target import Target
 from study.jit.lanes import LANES
@@ -26,7 +27,7 @@ from study.regression.mixed.maxima import Maxima, batches, covariance_roots, irr
 from study.regression.mixed.mode import Mode, find_mode
 from study.regression.mixed.products import outer_sums, row_variances, times_roots, to_effects, to_rows
 from study.regression.mixed.rows import CROSS_A, CURVATURE, SLOPE, Rows, rows_of
-from study.regression.mixed.search import Search
+from study.regression.mixed.search import Peaks, Search
 from study.regression.mixed.structure import Grouping, Structure
 from study.regression.model import Model
 from study.regression.sample import Sample
@@ -34,6 +35,7 @@ from study.regression.sample import Sample
 _TRIALS = np.array([0.03, 0.1, 0.2, 0.4, 0.7, 1, 1.5, 2.5])
 _NUDGE = 1e-4  # of η, for the third derivatives
 _HUGE = 10.0  # an SD on the scale of a chance's link: nearly every group's outcomes are then all alike
+_STILL_GOING = 0.02  # a last Newton step, in the standard errors of the start
 
 TOO_ALIKE = "outcomes hardly vary within groups, so {} is too large to estimate; use a Bayesian engine"
 
@@ -114,10 +116,19 @@ def _runaways(model: Model, theta: Floats, points: Floats, coordinates: Coordina
     return reasons
 
 
+def _unbounded(plain: Target, peaks: Peaks, axes: Floats, errors: Floats) -> dict[int, str]:
+    """The searches whose steps stay long while their gain vanishes, as where `nu` runs to infinity. Their coordinates
+    have the `axes` (M, f, f), and their starts had the standard `errors` (M, f)."""
+    which, f = np.flatnonzero(peaks.is_settled), errors.shape[1]
+    steps = np.linalg.pinv(-peaks.hessians[which, :f, :f], 0) @ peaks.outputs[which, 1 : f + 1, :1]
+    moves = zip(which.tolist(), (axes[which] @ steps)[..., 0] / errors[which], strict=True)
+    return {m: why_unbounded(plain, move) for m, move in moves if abs(move).max() > _STILL_GOING}
+
+
 def laplace_maxima(
     sample: Sample, grouping: Grouping, which: Integers, plain: Target, u: Floats, axes: Axes, reasons: dict[int, str]
 ) -> Iterator[Maxima]:
-    """For the replicates `which`, a batch at a time, given the maxima u (R, f) of the `plain` target, which has no
+    """For the replicates `which`, a batch at a time, given the starts u (R, f) in the `plain` target, which has no
     group terms, and their axes. Failures join `reasons`."""
     model, f = sample.model, u.shape[1]
     coordinates, groups = Coordinates(model.groups), grouping.counts.T
@@ -142,7 +153,10 @@ def laplace_maxima(
         peaks = search.peaks()
         ends = u[some] + (scaled[some] @ peaks.stencil[:, :f, :1].copy())[..., 0]
         theta, directions = as_parameters(plain, some, ends, axes.directions[some])
-        failures = irregular(search, peaks) | _runaways(model, theta, peaks.stencil[:, f:, 0], coordinates)
+        failures = irregular(search, peaks)
+        if plain.hazard == Hazard.PEAKS:
+            failures |= _unbounded(plain, peaks, scaled[some], np.linalg.norm(axes.directions[some], axis=2))
+        failures |= _runaways(model, theta, peaks.stencil[:, f:, 0], coordinates)
         reasons |= {int(some[m]): why for m, why in failures.items()}
         if not (ok := np.delete(np.arange(some.size), list(failures))).size:
             continue
