@@ -110,7 +110,9 @@ def _unseen_variance(sample: Sample, which: Integers, theta: Floats) -> Floats:
 
 def _is_outside(target: Target, r: int, u: Floats) -> NDArray[np.bool_]:
     """Whether (N,) points (d, N) lie beyond a bound or a wall."""
-    return target.bound_normals(r, u).any(axis=0) if target.has_hard_bounds else ~(target.density(r, u) > -np.inf)
+    if target.has_hard_bounds:
+        return np.asarray(target.bound_normals(r, u).any(axis=0))
+    return ~(target.density(r, u) > -np.inf)
 
 
 def _moved(target: Target, r: int, draws: Floats, weights: Floats, move: Floats, df: float) -> tuple[Floats, Floats]:

@@ -2,8 +2,9 @@
 
     log-likelihood ≈ Σ log p(yᵢ | ηᵢ) − |û|² / 2 − log |ΛᵀZᵀWZΛ + I| / 2,
 
-where W is each row's observed curvature in η. The search starts from the fit without group terms, in whose directions
-it measures the fixed parameters. Those that are flat there, as under separation, are flat here too, and are held.
+where W is each row's observed curvature in η. The search starts from the model without group terms (its maximum or, if
+the family has peaks, its posterior mode), in whose directions it measures the fixed parameters. Those that are flat
+there, as under separation, are flat here too, and are held.
 """
 
 from collections.abc import Iterator
