@@ -63,7 +63,8 @@ def find_mode(
 ) -> Mode:
     """For a structure without a border. It stops when no u is to move by `within` of its prior SD.
 
-    A step that loses is halved. Where the curvature is not positive definite, rows of negative curvature count as flat.
+    A step that loses is halved. Where the curvature is not positive definite, each row counts by the size of its own.
+    From far in a Student's t tail, that steps straight to the row.
     """
     fixed, derivatives_at = rows.predictor(theta), rows.at(theta)
     u = np.zeros((structure.effects, LANES)) if start is None else start
@@ -81,7 +82,7 @@ def find_mode(
         lengths = _lengths(step, is_lost)
         if np.isnan(longest := lengths.max()):
             is_bent = np.isnan(lengths)
-            safe = factorise(structure, cross_products(structure, np.maximum(derivatives[CURVATURE], 0)), roots)
+            safe = factorise(structure, cross_products(structure, abs(derivatives[CURVATURE])), roots)
             step[:, is_bent] = solve(structure, safe, gradient)[:, is_bent]
             is_lost |= is_bent & ~(_lengths(step, is_lost) > within)
         if longest < within or count == _STEPS - 1:

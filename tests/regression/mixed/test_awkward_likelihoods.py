@@ -38,6 +38,15 @@ def test_heavy_tails_that_pooling_hides_are_estimated():
     assert found == pytest.approx([0.444, 2.742, 1.863, -308.013], abs=1e-3)
 
 
+@pytest.mark.parametrize("engine", ["mle", "auto"])
+def test_heavy_tailed_noise_that_the_groups_dwarf_is_found_without_chains(engine):
+    rows, rng = _rows(30, 12)
+    rows["y"] = 0.5 * rows.x + rng.normal(size=30)[rows.g] + 0.01 * rng.standard_t(3, 360)
+    fit = study.fit("y ~ x + (1 | g)", rows, family="student", engine=engine)
+    assert fit.diagnostics["engine"] != "nuts"
+    assert fit.summary().iloc[:, 0][["x", "sigma"]].tolist() == pytest.approx([0.5, 0.01], abs=0.002)
+
+
 @pytest.mark.parametrize(("family", "name"), [("student", "nu"), ("zero_inflated_poisson", "zero")])
 def test_a_parameter_that_runs_to_its_bound_fails_as_it_does_without_groups(family, name):
     rows, rng = _rows(20, 8)

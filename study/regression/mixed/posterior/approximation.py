@@ -10,10 +10,11 @@ from study.jit.vectors import Floats, Integers
 from study.regression.mixed.posterior.joint import Joint
 from study.regression.mixed.posterior.quadratic import Quadratic, expand, positive
 from study.regression.mixed.products import times_roots, to_rows
-from study.regression.mixed.rows import rows_of
+from study.regression.mixed.rows import CompiledRows, rows_of
 from study.regression.mixed.structure import Structure
 
 _PASSES, _NEAR_PASSES = 40, 5
+_FULL_STEPS = 2  # a compiled model's later ones are halved, or its location and a small scale may swing ever wider
 _LEVEL = 0.3  # in the logarithm of a variance
 _TOLERANCE = 0.1  # of a step's squared length, in posterior SDs; the weights mend the rest
 _DIFFERENCE = 2e-3
@@ -112,6 +113,7 @@ def approximate(
             break
         reach = (abs(step) / _units(joint, u)[inner])[is_bent | (inner >= joint.model.parameters.slopes.stop)]
         longest = max(reach.max(initial=1.0), 0 if is_linear else (abs(change) / (2 + abs(shifts) / 2)).max())
+        longest *= 2 if count >= _FULL_STEPS and isinstance(rows, CompiledRows) else 1
         u[inner] += step / longest
         shifts = shifts + (drawn[:, 0] - shifts) / longest
         spreads = np.minimum(np.sqrt(((drawn[:, 1:] - drawn[:, :1]) ** 2).mean(axis=1)), spreads + 1)
