@@ -287,7 +287,8 @@ def _file(c, spec, folder, seed, n):
 
 def spec_of(c, seed, replications, folder):
     spec, (scheme, chance), shares = _process(c), _scheme(c), SHARES
-    n = ROWS if c.units == "none" else 80 if c.sizes in ("nested", "crossed", "slope") else UNITS
+    is_dear = c.units == "group_term" and c.sizes in ("nested", "crossed", "slope")
+    n = ROWS if c.units == "none" else 80 if is_dear else UNITS
     if c.selection == "pairs":
         n = ROWS if c.units == "none" else 100
     if c.extra == "misclassified":  # it discards about two thirds of the information

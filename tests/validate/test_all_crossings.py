@@ -29,7 +29,7 @@ def _replications(choice, kind):
     is_compiled = choice.family in COMPILED or choice.model in ("second", "cs")
     if is_compiled and (choice.units == "group_term" or choice.extra == "misclassified"):
         return 120 if choice.engine == "mle" else 40
-    return (900 if choice.engine == "mle" else 300) // (1 if choice.units != "group_term" and kind == "plain" else 3)
+    return (900 if choice.engine == "mle" else 300) // (3 if choice.units == "group_term" or kind == "compiled" else 1)
 
 
 def _table(choice, seed, kind):
