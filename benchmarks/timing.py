@@ -36,6 +36,7 @@ def run_count(spec, budget):
     """How many replicates take about `budget` seconds. It also compiles and imports all that they need."""
     plan = bind(spec)
     run_seconds(spec, 1)
+    plan.compute(plan.cells[0], plan.methods, np.arange(1))  # a run calls a user's function in another process
     for count in (1, 10, 100, 1000):
         start = time.perf_counter()
         plan.compute(plan.cells[0], plan.methods, np.arange(count))
