@@ -29,4 +29,5 @@ windows:
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q -e ".[dev]"
+	$(BIN)/python -m compileall -q study  # as pip does for an install that is not editable
 	touch $@

@@ -15,15 +15,17 @@ SLICE = [
     "bernoulli formula default auto none fixed outcome all infinite recorded bernoulli none",
     "poisson formula default mle cluster fixed class class infinite response bernoulli none",
     "binomial formula default mle none fixed random all file_outcome margins bernoulli robust",
-    "gaussian formula default mle none fixed strata all finite design bernoulli none",
     "gaussian formula default mle cluster informative random all infinite none bernoulli none",
+    "gaussian vector default mle group_term slope strata outcome finite none bernoulli ml",
+]
+SLOW = [
+    "gaussian formula default mle none fixed strata all finite design bernoulli none",
     "ordinal second default mle none fixed outcome all infinite recorded bernoulli none",
     "poisson written default mle cluster fixed strata outcome finite design recoded none",
-    "gaussian vector default mle group_term slope strata outcome finite none bernoulli ml",
 ]
 
 
-@pytest.mark.parametrize("levels", SLICE)
+@pytest.mark.parametrize("levels", SLICE + [pytest.param(each, marks=pytest.mark.validate) for each in SLOW])
 def test_a_right_model_is_unbiased_and_covers(levels):
     choice = SimpleNamespace(**dict(zip(FEATURES, levels.split(), strict=True)))
     assert is_right(choice)
