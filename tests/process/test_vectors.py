@@ -37,7 +37,7 @@ def test_a_vector_has_its_means_and_covariances(cor):
     x = matrix_of(sample({"X": "mvnormal([1, 2, 3], [1, 2, 0.5], R)"}, 20_000, parameters={"R": cor}).table)
     correlations = cor if np.ndim(cor) else cor + (1 - cor) * np.eye(3)
     assert_covariance(x - [1, 2, 3], np.outer([1, 2, 0.5], [1, 2, 0.5]) * correlations)
-    assert stats.kstest(x[:, 2], "norm", (3, 0.5)).pvalue > 1e-3
+    assert stats.kstest(x[:, 2], stats.norm(3, 0.5).cdf).pvalue > 1e-3
 
 
 @pytest.mark.parametrize("cor", ["r", "[[1, r], [r, 1]]"])
